@@ -1,0 +1,43 @@
+"""What every file format provides."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of one file. The reader never reuses or changes these arrays."""
+
+    values: NDArray[Any]
+    """(rows, features), with NaN for a missing cell."""
+    locate: Callable[[int], str]
+    """Names a row of this batch for a message: "row 17 of a.npy", "line 5 of b.csv"."""
+    labels: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    """The columns that identify rows, by name."""
+
+
+class Reader(Protocol):
+    """An opened file. It holds no handle between passes."""
+
+    @property
+    def n_rows(self) -> int: ...
+    @property
+    def n_features(self) -> int: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def feature_names(self) -> tuple[str, ...] | None: ...
+    @property
+    def label_names(self) -> tuple[str, ...]: ...
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences that tell the user how the file was read."""
+
+    def batches(self, max_rows: int, *, labels: bool = False) -> Iterator[Batch]:
+        """One pass over the rows, in order, in memory proportional to ``max_rows``."""
