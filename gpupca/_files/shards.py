@@ -1,0 +1,224 @@
+"""Any number of files, read as one matrix."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpupca._errors import InputError, require
+from gpupca._files.chunked import ChunkedReader, open_hdf5, open_zarr
+from gpupca._files.common import convert, listed, promote
+from gpupca._files.flat import open_npy, open_safetensors
+from gpupca._files.paths import PathName, find_files, format_of
+from gpupca._files.reader import Batch, Reader
+
+# In fewer rows than this, a row number cannot be told from a measurement.
+_FEW_ROWS = 10
+
+
+class Files:
+    """Files that are read, in order, as one matrix. Made by `open_files`.
+
+    Attributes
+    ----------
+    paths : tuple of pathlib.Path
+    n_rows, n_features : int
+    dtype : numpy.dtype
+        The narrowest type for the values of every file.
+    feature_names : tuple of str or None
+    label_names : tuple of str
+        The columns that identify rows and are not analysed.
+    notes : tuple of str
+        Sentences that say how the files were read.
+    """
+
+    def __init__(
+        self, paths: tuple[Path, ...], readers: Sequence[Reader], options: Mapping[str, Any]
+    ) -> None:
+        self.paths, self._options = paths, options
+        self._readers = [reader for reader in readers if reader.n_rows] or [readers[0]]
+        first = self._readers[0]
+        self.n_rows = sum(reader.n_rows for reader in self._readers)
+        self.n_features = first.n_features
+        self.dtype = promote(reader.dtype for reader in self._readers)
+        self.feature_names = first.feature_names
+        self.label_names = tuple(dict.fromkeys(n for r in self._readers for n in r.label_names))
+        self.notes = tuple(dict.fromkeys(note for r in self._readers for note in r.notes))
+
+    def __repr__(self) -> str:
+        where = listed(self.paths, 3) or "an open array"
+        return f"<Files: {self.n_rows:,} x {self.n_features:,} {self.dtype} in {where}>"
+
+    def batches(self, max_rows: int, *, labels: bool = False) -> Iterator[Batch]:
+        """One pass over the rows, at most ``max_rows`` at a time, with their labels if asked."""
+        if max_rows < 1:
+            raise InputError(f"max_rows must be at least 1, not {max_rows}.")
+        for reader in self._readers:
+            order = None
+            if self.feature_names and reader.feature_names != self.feature_names:
+                position = {name: j for j, name in enumerate(reader.feature_names or ())}
+                order = [position[name] for name in self.feature_names]
+            for batch in reader.batches(max_rows, labels=labels):
+                values = convert(batch, self.dtype)
+                row_labels = {
+                    name: batch.labels[name] if name in batch.labels else np.full(len(values), None)
+                    for name in (self.label_names if labels else ())
+                }
+                yield Batch(values if order is None else values[:, order], batch.locate, row_labels)
+
+    def select(self, names: Sequence[str]) -> Files:
+        """The same files with exactly these feature columns, in this order.
+
+        Files whose columns have no names are returned unchanged.
+        """
+        names = tuple(names)
+        is_unnamed = self.feature_names is None and not set(names) <= set(self.label_names)
+        if is_unnamed or names == self.feature_names:
+            return self
+        exclude = [name for name in self._options.get("exclude", ()) if name not in names]
+        return open_files(self.paths, **{**self._options, "columns": names, "exclude": exclude})
+
+
+def open_files(
+    paths: PathName | Iterable[PathName],
+    *,
+    array: str | None = None,
+    columns: Sequence[str] | None = None,
+    exclude: Sequence[str] = (),
+    **table_options: Any,
+) -> Files:
+    """Open files as one matrix, to be read in batches.
+
+    Parameters
+    ----------
+    paths : path or iterable of paths
+        Files, globs or folders of shards. Matches are taken in natural order, 2 before 10.
+    array : str, optional
+        Which array to read from a safetensors, HDF5 or Zarr file that holds several.
+    columns : sequence of str, optional
+        The features of a Parquet file or a table, in order. Other columns become labels.
+    exclude : sequence of str
+        Columns to keep as labels and not analyse.
+    **table_options
+        How to read CSV, TSV and xlsx files.
+
+    Returns
+    -------
+    Files
+
+    Raises
+    ------
+    InputError
+        If a file is missing or damaged, the files do not agree, or an option does not apply.
+    """
+    options = {
+        "array": array,
+        "columns": None if columns is None else _names(columns, "columns"),
+        "exclude": _names(exclude, "exclude") or None,
+        **table_options,
+    }
+    options = {name: value for name, value in options.items() if value is not None}
+    if options.get("columns") == ():
+        raise InputError("columns= (--columns) is empty. Name at least one, or leave it out.")
+    found = find_files(paths)
+    readers = {path: _open(path, options) for path in found}
+    largest = max(found, key=lambda path: readers[path].n_rows)
+    lead = readers[largest]
+    if lead.n_rows and not lead.n_features:
+        raise InputError(f"{largest} has rows but no columns. Give a file with some features.")
+    for path, reader in readers.items():
+        if 0 < reader.n_rows < _FEW_ROWS and _differ_in_roles(reader, lead):
+            readers[path] = _open(path, {**options, "columns": lead.feature_names})
+        if reader.n_rows:
+            _check_alike(path, readers[path], largest, lead)
+    files = Files(found, list(readers.values()), options)
+    if set(options.get("columns", ())) == set(files.feature_names or [None]):
+        files.feature_names = options["columns"]
+    return files
+
+
+def open_stored(stored: object) -> Files | None:
+    """Wrap an open h5py Dataset or Zarr array. None for anything else."""
+    for module, kind in (("h5py", "Dataset"), ("zarr", "Array")):
+        if isinstance(stored, getattr(sys.modules.get(module), kind, ())):
+            if module == "h5py" and not stored:
+                raise InputError(
+                    "The h5py dataset's file is closed. Keep it open, or give its path."
+                )
+            source = f"the {module} array {getattr(stored, 'name', None) or '/'!r}"
+            return Files((), [ChunkedReader(source, partial(nullcontext, stored))], {})
+    return None
+
+
+def _names(given: Sequence[str], option: str) -> tuple[str, ...]:
+    names = (given,) if isinstance(given, str) else tuple(given)
+    if repeated := [repr(name) for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{option}= (--{option}) repeats {listed(repeated)}. Name each once.")
+    return names
+
+
+def _open(path: Path, options: Mapping[str, Any]) -> Reader:
+    kind = format_of(path)
+    if kind == "table":
+        from gpupca._files.tables import open_table
+
+        _check_options(path, options, set(options) - {"array"})
+        return open_table(path, **options)
+    if kind == "Parquet":
+        _check_options(path, options, {"columns", "exclude"})
+        require("pyarrow.parquet", "parquet", f"Reading {path}")
+        from gpupca._files.parquet import ParquetReader
+
+        return ParquetReader(path, **options)
+    if kind == "npy":
+        _check_options(path, options, set())
+        return open_npy(path)
+    _check_options(path, options, {"array"})
+    if kind == "safetensors":
+        return open_safetensors(path, **options)
+    return (open_hdf5 if kind == "HDF5" else open_zarr)(path, **options)
+
+
+def _check_options(path: Path, options: Mapping[str, Any], accepted: set[str]) -> None:
+    for name in options:
+        if name not in accepted:
+            raise InputError(
+                f"{name}= (--{name.replace('_', '-')}) does not apply to the format of {path}. "
+                "Leave it out."
+            )
+
+
+def _differ_in_roles(one: Reader, other: Reader) -> bool:
+    """Whether two files have the same columns but not the same features."""
+    if not one.feature_names or not other.feature_names:
+        return False
+    ours, theirs = set(one.feature_names), set(other.feature_names)
+    return ours != theirs and ours | set(one.label_names) == theirs | set(other.label_names)
+
+
+def _check_alike(path: Path, reader: Reader, lead_path: Path, lead: Reader) -> None:
+    ours, theirs = reader.feature_names, lead.feature_names
+    if (ours is None) != (theirs is None):
+        named, unnamed = (lead_path, path) if ours is None else (path, lead_path)
+        raise InputError(
+            f"{named} names its features and {unnamed} does not, so they cannot be matched. "
+            "Save every shard in the same way."
+        )
+    if different := sorted(set(ours or ()) ^ set(theirs or ())):
+        raise InputError(
+            f"{path} and {lead_path} have different features: only one of them has "
+            f"{listed(map(repr, different))} as numbers. Name the shared columns with columns= "
+            "(--columns), or leave the odd file out."
+        )
+    if reader.n_features != lead.n_features:
+        raise InputError(
+            f"{path} has {reader.n_features} features, but {lead_path} has {lead.n_features}. "
+            "Every shard must have the same width: leave the odd file out."
+        )
