@@ -1,0 +1,107 @@
+"""Which columns are variables, and whether all their cells can be read."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+
+from gpupca._errors import InputError
+from gpupca._files.tables.cells import Kind
+from gpupca._files.tables.header import Header
+from gpupca._files.tables.sources import listed
+from gpupca._files.tables.survey import MANY_WORDS, Survey
+
+_IDENTIFIER = re.compile(
+    r"(?i:(.*[ _.-])?id|#|no\.|nr\.?|row ?(names?|number)?|date|unnamed: 0)|.*[a-z]I[Dd]"
+)
+
+
+def positions(header: Header, names: Sequence[str], flag: str, file: str) -> list[int]:
+    index = {name: j for j, name in enumerate(header.names)}
+    if unknown := [name for name in names if name not in index]:
+        raise InputError(
+            f"{file} has no column {listed(unknown)} ({flag}). Its columns are "
+            f"{listed(header.names)}."
+        )
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{flag} names {listed(repeated)} more than once. Name each once.")
+    return [index[name] for name in names]
+
+
+def find_labels(
+    survey: Survey, header: Header, chosen: Sequence[int] | None, excluded: Sequence[int]
+) -> dict[int, str | None]:
+    """The columns that are not variables, each with the reason; None for mere padding."""
+    wanted, unwanted = set(chosen or ()), set(excluded)
+    used = (survey.counts[Kind.BLANK] < survey.n_rows).tolist()
+    leftmost = used.index(True)
+    reasons: dict[int, str | None] = {}
+    for j, name in enumerate(header.names):
+        counts = survey.counts[:, j].tolist()
+        numbers, words = sum(counts[: Kind.BLANK]), sum(counts[Kind.TEXT :])
+        whole = not any(counts[Kind.EITHER : Kind.ALMOST])
+        if j in unwanted:
+            reasons[j] = "left out by --exclude"
+        elif j in wanted:
+            continue
+        elif not used[j] and (j in header.unnamed or name == f"column_{j + 1}"):
+            reasons[j] = None
+        elif chosen is not None:
+            reasons[j] = "not among the chosen columns"
+        elif not numbers:
+            reasons[j] = "text" if words else "no values"
+        elif words > numbers and len(survey.words[j]) > min(numbers, MANY_WORDS - 1):
+            # Names may include a "911". A few words over and over, such as "ND", are not names.
+            reasons[j] = "text"
+        elif whole and (_IDENTIFIER.fullmatch(name) or counts[Kind.PADDED] >= min(2, numbers / 4)):
+            # A lone 05 among many numbers is a slip of the hand, not a code.
+            reasons[j] = "identifiers"
+        elif j == leftmost and j in header.unnamed:
+            reasons[j] = "row names"
+        elif j == leftmost and survey.n_rows > 2 and survey.consecutive[j]:
+            reasons[j] = "a running number"
+    return reasons
+
+
+def find_decimal(survey: Survey, features: Sequence[int], given: str | None) -> str:
+    locate = survey.source.locate
+    point, comma, either = (
+        survey.first([kind], features) for kind in (Kind.POINT, Kind.COMMA, Kind.EITHER)
+    )
+    if given:
+        if wrong := (comma if given == "." else point):
+            raise InputError(
+                f"{wrong[1]!r} on {locate(wrong[0])} is not a number with the decimal mark "
+                f"{given!r}. Correct it, or change --decimal."
+            )
+        return given
+    if point and comma:
+        remedy = " Numbers stored as text need --decimal ','." * (survey.source.unit == "row")
+        raise InputError(
+            f"{point[1]!r} on {locate(point[0])} has a decimal point, but {comma[1]!r} on "
+            f"{survey.source.unit} {comma[0]} has a decimal comma. Write them alike.{remedy}"
+        )
+    if either and not (point or comma or survey.source.implies_point):
+        raise InputError(
+            f"{either[1]!r} on {locate(either[0])} may have a decimal mark or a thousands "
+            "separator. Name the decimal mark: --decimal '.' or --decimal ','."
+        )
+    return "," if comma else "."
+
+
+def check_cells(survey: Survey, header: Header, features: Sequence[int]) -> None:
+    n_cells, line = survey.shortest
+    if n_cells <= max(features):
+        raise survey.ragged(n_cells, line)
+    if stray := survey.first([Kind.ALMOST, Kind.TEXT, Kind.TOTAL, Kind.STATISTIC], features):
+        line, text, j = stray
+        text = text if len(text) < 60 else text[:57] + "..."
+        raise InputError(
+            f"{text!r} in column {header.names[j]!r} on {survey.source.locate(line)} is not a "
+            f"number. Correct it, treat it as missing with --na {shlex.quote(text)}, leave the "
+            f"{survey.source.unit} out with --skip-lines {line}, or keep the column as a label "
+            f"with --exclude {shlex.quote(header.names[j])}. If it is a column's name, pass "
+            f"--header {line}."
+        )
