@@ -1,0 +1,52 @@
+"""Fast principal component analysis on CPUs and GPUs that checks its own accuracy."""
+
+import importlib
+from types import ModuleType
+
+from gpupca._backend import Device, devices
+from gpupca._errors import (
+    AccuracyError,
+    DeviceError,
+    GpupcaError,
+    GpupcaWarning,
+    InputError,
+    MemoryLimitError,
+    MissingExtraError,
+)
+from gpupca._files import Files, open_files
+from gpupca._fit import fit, from_covariance
+from gpupca._model import Model, load
+from gpupca._moments import Moments
+from gpupca._outliers import Outliers
+from gpupca._report import Report
+from gpupca._table import Table
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AccuracyError",
+    "Device",
+    "DeviceError",
+    "Files",
+    "GpupcaError",
+    "GpupcaWarning",
+    "InputError",
+    "MemoryLimitError",
+    "MissingExtraError",
+    "Model",
+    "Moments",
+    "Outliers",
+    "Report",
+    "Table",
+    "devices",
+    "fit",
+    "from_covariance",
+    "load",
+    "open_files",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("plot", "sklearn"):  # imported on use, with their optional dependencies
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

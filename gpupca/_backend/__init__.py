@@ -1,0 +1,58 @@
+"""The only code that names CuPy, torch or JAX: dispatch, portable kernels, tuned overrides."""
+
+from gpupca._backend import sparse
+from gpupca._backend.arrays import (
+    Array,
+    Element,
+    HostArray,
+    Precision,
+    element_of,
+    is_sparse,
+    namespace,
+    sample,
+    take,
+    to_host,
+)
+from gpupca._backend.dispatch import (
+    Device,
+    adopt,
+    backend_named,
+    deliver,
+    devices,
+    faster_gpu,
+    home_of,
+    is_array,
+)
+from gpupca._backend.host import HOST
+from gpupca._backend.portable import CHAIN, Backend, Slab, Sums, spans
+from gpupca._backend.threads import own_cores, read_ahead
+
+__all__ = [
+    "CHAIN",
+    "HOST",
+    "Array",
+    "Backend",
+    "Device",
+    "Element",
+    "HostArray",
+    "Precision",
+    "Slab",
+    "Sums",
+    "adopt",
+    "backend_named",
+    "deliver",
+    "devices",
+    "element_of",
+    "faster_gpu",
+    "home_of",
+    "is_array",
+    "is_sparse",
+    "namespace",
+    "own_cores",
+    "read_ahead",
+    "sample",
+    "spans",
+    "sparse",
+    "take",
+    "to_host",
+]

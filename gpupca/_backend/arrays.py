@@ -1,0 +1,113 @@
+"""Questions about an array of any library. Only libraries already imported are consulted."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import array_api_compat as compat
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupca._errors import InputError
+
+Array: TypeAlias = Any
+HostArray: TypeAlias = NDArray[Any]
+Precision: TypeAlias = Literal["float32", "float64"]
+
+
+class Element(NamedTuple):
+    """An element type, described the same way for every library."""
+
+    name: str
+    size: int
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.name
+
+    @property
+    def precision(self) -> Precision:
+        """The type of components and scores, which also selects the accuracy contract."""
+        return "float32" if self.is_float and self.size <= 4 else "float64"
+
+    @property
+    def exceeds_float64(self) -> bool:
+        """Whether a cast to float64 can lose digits."""
+        return self.size > 8 or (self.size == 8 and not self.is_float)
+
+
+@functools.cache
+def _element_named(name: str) -> Element:
+    if name == "bool":
+        return Element(name, 1)
+    family = name.partition("_")[0].rstrip("0123456789")
+    if family in ("float", "bfloat", "int", "uint"):
+        return Element(name, max(1, int(name.partition("_")[0].removeprefix(family)) // 8))
+    if family == "complex":
+        raise InputError(
+            "The data is complex, and gpupca takes real numbers. Pass the real and imaginary "
+            "parts as separate columns, or the magnitudes."
+        )
+    kind = "text" if family.lower().startswith(("str", "bytes")) else f"of type {name}"
+    raise InputError(f"The data is {kind}, not numbers. Convert it, or leave those columns out.")
+
+
+def element_of(dtype: Any) -> Element:
+    # bfloat16 has no kind that `isdtype` understands, so go by name.
+    name = dtype.name if isinstance(dtype, np.dtype) else str(dtype).rpartition(".")[2]
+    return _element_named(name)
+
+
+def is_sparse(values: object) -> bool:
+    if isinstance(values, np.ndarray):
+        return False
+    modules = (sys.modules.get(name) for name in ("scipy.sparse", "cupyx.scipy.sparse"))
+    return any(module is not None and module.issparse(values) for module in modules)
+
+
+def is_cupy(values: object) -> bool:
+    """Whether this is a CuPy array, dense or sparse."""
+    cupy = sys.modules.get("cupy")
+    stored = values.data if is_sparse(values) else values  # type: ignore[attr-defined]
+    return cupy is not None and isinstance(stored, cupy.ndarray)
+
+
+def namespace(values: Array) -> Any:
+    # NumPy conforms by itself, and its compat wrapper is slow to import.
+    return np if isinstance(values, np.ndarray) else compat.array_namespace(values)
+
+
+def to_host(values: Array) -> Any:
+    """The values in NumPy or SciPy, shared where they already are in host memory."""
+    if isinstance(values, np.ndarray | np.generic):
+        return np.asarray(values)
+    if is_cupy(values):
+        return values.get()
+    if is_sparse(values):
+        return values
+    if compat.is_torch_array(values):
+        values = values.detach().cpu().resolve_neg()
+        if element_of(values.dtype).name.startswith(("bfloat", "float8")):
+            values = values.float()
+        return values.numpy()
+    if compat.is_jax_array(values):
+        return np.asarray(values)
+    return np.from_dlpack(values, device="cpu")
+
+
+def take(values: Array, indices: HostArray, axis: int) -> Array:
+    """The rows or columns at these indices, without touching the rest."""
+    stored = values.data if is_sparse(values) else values
+    xp = namespace(stored)
+    if xp is np or is_cupy(values):  # their `take` may first copy a strided array whole
+        index = xp.asarray(indices)
+        return values[index] if axis == 0 else values[:, index]
+    return xp.take(values, xp.asarray(indices.tolist(), device=compat.device(values)), axis=axis)
+
+
+def sample(values: Array, indices: HostArray) -> HostArray:
+    """A few rows, dense and on the host."""
+    rows = to_host(take(values, indices, 0))
+    return rows.toarray() if is_sparse(rows) else rows

@@ -1,0 +1,2 @@
+def start_up_seconds():
+    return 1e9

@@ -1,0 +1,192 @@
+"""The tuned NumPy path: cache-sized blocks in a reused buffer, syrk, and all cores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpupca._backend import sparse, threads
+from gpupca._backend.arrays import Array, HostArray, Precision, element_of, is_sparse, to_host
+from gpupca._backend.portable import CHAIN, Backend, Slab, Sums, shift_at, spans
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+SYRK_ROWS = 4096  # optimized BLAS kernels cut the long sum into runs within CHAIN by themselves
+CACHE_BYTES = 512 << 10
+TILED_WIDTH = 128  # narrower rows are subtracted faster as one flat run than by broadcasting
+
+
+class HostBackend(Backend):
+    has_float64 = True
+
+    def __init__(self, block_bytes: int = 64 << 20) -> None:
+        super().__init__(np, "cpu")
+        self.block_bytes, self.wide = block_bytes, self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HostBackend, (self.block_bytes,)
+
+    def within(self, memory: int | None) -> Backend:
+        return self if memory is None else HostBackend(min(self.block_bytes, memory // 32))
+
+    def busy(self) -> AbstractContextManager[Any]:
+        # BLAS threads spin after each call, and would take the cores from the next pass.
+        return threads.own_cores()
+
+    def workers(self) -> int:
+        return threads.usable_cores()
+
+    def map(self, function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
+        return threads.ordered_map(function, items, workers)
+
+    def holds(self, values: Array) -> bool:
+        return isinstance(values, np.ndarray)
+
+    def put(self, values: Array, precision: Precision | None = None) -> Array:
+        return np.asarray(to_host(values), dtype=precision)
+
+    def multiplies_in_float32(self) -> bool:
+        return True
+
+    def block_rows(self, width: int, precision: Precision) -> int:
+        return max(1, min(SYRK_ROWS, self.block_bytes // (8 * width)))
+
+    def _cached_rows(self, values: Array, precision: Precision, least: int) -> int:
+        """A block length for kernels that read a block twice and do little with it."""
+        if _is_column_major(values):
+            least = CHAIN
+        row_bytes = values.shape[1] * (4 if precision == "float32" else 8)
+        return min(
+            max(least, CACHE_BYTES // row_bytes), self.block_rows(values.shape[1], precision)
+        )
+
+    def blocks(
+        self, slab: Slab, precision: Precision, length: int
+    ) -> Iterator[tuple[slice, Array]]:
+        values, shift, factors = slab
+        if shift is None and factors is None and _suits_blas(values, precision):
+            yield from ((span, values[span]) for span in spans(len(values), length))
+            return
+        n, p = values.shape
+        huge = shift is not None and element_of(values.dtype).exceeds_float64
+        if huge and (element_of(values.dtype).is_float or np.abs(slab.shift).max() >= 2**52):
+            yield from self._huge_blocks(slab, length)
+            return
+        order: Any = "F" if _is_column_major(values) else "C"
+        buffer = np.empty((min(length, n), p), precision, order)
+        tiled = shift is not None and shift.ndim == 1 and order == "C"
+        tiled = tiled and p < TILED_WIDTH and n > 2 * length
+        if shift is not None:
+            shift = shift.astype(precision)
+            shift = np.tile(shift, (length, 1)) if tiled else shift
+        for span, piece in self.pieces(values, length):
+            block = buffer[: len(piece)]
+            if shift is None or piece.dtype != block.dtype:
+                np.copyto(block, piece, casting="unsafe")
+                piece = block
+            if shift is not None:
+                np.subtract(piece, shift[: len(piece)] if tiled else shift_at(shift, span), block)
+            if factors is not None:
+                block *= factors[span, None].astype(precision)
+            yield span, block
+
+    def _huge_blocks(self, slab: Slab, length: int) -> Iterator[tuple[slice, Array]]:
+        """Shift first and round after, for values with more digits than float64."""
+        if not element_of(slab.values.dtype).is_float:
+            yield from super().blocks(slab, "float64", length)
+            return
+        for span, piece in self.pieces(slab.values, length):
+            block = (piece - shift_at(slab.shift, span)).astype(np.float64)
+            yield span, block if slab.factors is None else block * slab.factors[span, None]
+
+    def scatter(self, slab: Slab, precision: Precision) -> Sums:
+        p = slab.values.shape[1]
+        first, second = np.zeros(p), None
+        product = np.empty((p, p), precision)
+        for span, block in self.blocks(slab, precision, self.block_rows(p, precision)):
+            np.matmul(block.T, block, out=product)  # NumPy turns this into syrk
+            if second is None:
+                second = product.astype(np.float64)
+            else:
+                second += product
+            first += _column_sums(block, None if slab.factors is None else slab.factors[span])
+        return Sums(first, second)
+
+    def squares(self, slab: Slab, precision: Precision) -> Sums:
+        if sparse.suits(slab.values):
+            matrix = sparse.formed(to_host(slab.values), slab.shift, slab.factors, "float64")
+            return Sums(*sparse.column_sums(matrix, slab.factors))
+        p = slab.values.shape[1]
+        first, second = np.zeros(p), np.zeros(p)
+        length = min(CHAIN, self._cached_rows(slab.values, precision, 32))
+        for span, block in self.blocks(slab, precision, length):
+            first += _column_sums(block, None if slab.factors is None else slab.factors[span])
+            second += np.einsum("ij,ij->j", block, block)
+        return Sums(first, second)
+
+    def apply(self, slab: Slab, vectors: Array, centre: Array, precision: Precision) -> Sums:
+        columns = np.ascontiguousarray(to_host(vectors).T, precision)
+        centre = self.put(centre, precision)
+        n = slab.values.shape[0]
+        if sparse.suits(slab.values):
+            matrix = sparse.formed(to_host(slab.values), slab.shift, slab.factors, precision)
+            blocks: Iterable[tuple[slice, Array]] = [(slice(0, n), matrix)]
+        else:
+            blocks = self.blocks(slab, precision, self._cached_rows(slab.values, precision, 256))
+        first, second = np.zeros(len(centre)), np.zeros(vectors.shape)
+        for span, block in blocks:
+            factors = None if slab.factors is None else slab.factors[span].astype(precision)
+            scores = block @ columns
+            scores -= centre if factors is None else factors[:, None] * centre
+            first += _column_sums(scores, factors)
+            second += scores.T @ block
+        return Sums(first, second)
+
+    def project(self, slab: Slab, matrix: Array, minus: Array, precision: Precision) -> Array:
+        if sparse.suits(slab.values) and (slab.shift is None or slab.shift.ndim == 1):
+            rows = sparse.formed(to_host(slab.values), slab.shift, slab.factors, precision)
+            return rows @ matrix - minus
+        scores = np.empty((slab.values.shape[0], matrix.shape[1]), precision)
+        length = self._cached_rows(slab.values, precision, 1024)
+        for span, block in self.blocks(slab, precision, length):
+            product = np.matmul(block, matrix, out=scores[span])
+            product -= minus
+        return scores
+
+    def pieces(self, values: Array, length: int) -> Iterator[tuple[slice, Array]]:
+        return super().pieces(to_host(values) if is_sparse(values) else values, length)
+
+    def triangle(self, matrix: Array) -> Array:
+        return np.linalg.qr(matrix, mode="r")
+
+
+def _is_column_major(values: Array) -> bool:
+    return isinstance(values, np.ndarray) and abs(values.strides[0]) < abs(values.strides[1])
+
+
+def _suits_blas(values: Array, precision: Precision) -> bool:
+    return (
+        isinstance(values, np.ndarray)
+        and values.dtype == precision
+        and values.flags.aligned
+        and min(values.strides) == values.itemsize
+    )
+
+
+def _column_sums(block: HostArray, factors: HostArray | None) -> HostArray:
+    """Sums by product, in runs of at most CHAIN rows: gemv does not cut its own."""
+    n, p = block.shape
+    factors = np.ones(n, block.dtype) if factors is None else factors.astype(block.dtype)
+    whole = n - n % CHAIN
+    if whole == 0:
+        return factors @ block
+    runs = factors[:whole].reshape(-1, 1, CHAIN) @ block[:whole].reshape(-1, CHAIN, p)
+    total = runs.sum(axis=(0, 1), dtype=np.float64)
+    return total if whole == n else total + factors[whole:] @ block[whole:]
+
+
+HOST = HostBackend()

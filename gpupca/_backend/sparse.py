@@ -1,0 +1,97 @@
+"""Kernels on CSR matrices, written against the interface that SciPy and CuPy share."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from gpupca._backend.arrays import (
+    Array,
+    HostArray,
+    element_of,
+    is_cupy,
+    is_sparse,
+    namespace,
+    to_host,
+)
+
+
+def _library(matrix: Array) -> Any:
+    return sys.modules["cupyx.scipy.sparse" if is_cupy(matrix) else "scipy.sparse"]
+
+
+def _assemble(like: Array, data: Array, indices: Array, indptr: Array, rows: int) -> Array:
+    if is_cupy(like):
+        return _library(like).csr_matrix((data, indices, indptr), shape=(rows, like.shape[1]))
+    # SciPy's constructor would copy arrays that are views of larger ones.
+    matrix = _library(like).csr_array((rows, like.shape[1]), dtype=data.dtype)
+    matrix.data, matrix.indices, matrix.indptr = data, indices, indptr
+    return matrix
+
+
+def suits(values: Array) -> bool:
+    """Whether the sparse kernels apply: they cast before they shift."""
+    if not is_sparse(values):
+        return False
+    if not element_of(values.dtype).exceeds_float64 or values.nnz == 0:
+        return True
+    return max(-float(values.data.min()), float(values.data.max())) < 2**53
+
+
+def canonical(matrix: Array) -> Array:
+    """CSR with no repeated entries. The caller's matrix is left as it is."""
+    if matrix.format == "csr":
+        view = _assemble(matrix, matrix.data, matrix.indices, matrix.indptr, matrix.shape[0])
+        if view.has_canonical_format:
+            return view
+    matrix = matrix.tocsr(copy=True) if matrix.format == "csc" else matrix.copy().tocsr()
+    matrix.sum_duplicates()
+    return matrix
+
+
+def rows_of(matrix: Array, span: slice) -> Array:
+    if span.stop - span.start == matrix.shape[0]:
+        return matrix
+    indptr = matrix.indptr[span.start : span.stop + 1]
+    first, last = int(indptr[0]), int(indptr[-1])
+    data, indices = matrix.data[first:last], matrix.indices[first:last]
+    return _assemble(matrix, data, indices, indptr - first, span.stop - span.start)
+
+
+def stack(matrices: list[Array]) -> Array:
+    return _library(matrices[0]).vstack(matrices, format="csr")
+
+
+def with_data(matrix: Array, data: Array) -> Array:
+    return _assemble(matrix, data, matrix.indices, matrix.indptr, matrix.shape[0])
+
+
+def formed(
+    matrix: Array, shift: HostArray | None, factors: HostArray | None, precision: str
+) -> Array:
+    """``(matrix - shift) * factors[:, None]``, sparse because few columns have a shift."""
+    xp, n = namespace(matrix.data), matrix.shape[0]
+    matrix = with_data(matrix, matrix.data.astype(precision, copy=False))
+    if shift is not None:
+        columns = np.flatnonzero(shift)
+        parts = (
+            np.tile(shift[columns].astype(precision), n),
+            np.tile(columns, n).astype(matrix.indices.dtype),
+            (np.arange(n + 1) * len(columns)).astype(matrix.indices.dtype),
+        )
+        data, indices, indptr = (xp.asarray(part) for part in parts)
+        matrix = matrix - _assemble(matrix, data, indices, indptr, n)
+    if factors is not None:
+        repeated = np.repeat(factors.astype(precision), np.diff(to_host(matrix.indptr)))
+        matrix = with_data(matrix, matrix.data * xp.asarray(repeated))
+    return matrix
+
+
+def column_sums(matrix: Array, factors: HostArray | None) -> tuple[Array, Array]:
+    """Weighted sums and sums of squares of a float64 matrix's columns."""
+    xp = namespace(matrix.data)
+    ones = xp.ones(matrix.shape[0])
+    first = matrix.T @ (ones if factors is None else xp.asarray(factors))
+    return first, with_data(matrix, matrix.data * matrix.data).T @ ones

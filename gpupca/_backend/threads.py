@@ -1,0 +1,112 @@
+"""One worker thread per core with single-threaded BLAS, which beats threaded BLAS."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_owner = threading.RLock()
+_claimed: list[int] = []  # the owner's worker count, while there is an owner
+
+
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def blas_threads() -> int:
+    """The user's current limit; 1 for a BLAS that cannot be controlled."""
+    return min((library.num_threads for library in _blas().lib_controllers), default=1)
+
+
+def usable_cores() -> int:
+    """How many workers `own_cores` would give if no other fit were running."""
+    return max(_claimed, default=0) or blas_threads()
+
+
+@contextmanager
+def own_cores(*, share: bool = True) -> Iterator[int]:
+    """Trade BLAS's threads for workers of our own, and yield how many there may be.
+
+    The BLAS limit is process-wide and must be restored by the thread that set it, so one
+    thread at a time owns it. Concurrent fits leave it alone and use no workers. Without
+    `share`, someone else's threads fill the cores, and there are no workers either.
+    """
+    if not _owner.acquire(blocking=False):
+        yield 1
+        return
+    try:
+        if _claimed:
+            yield _claimed[0]
+        elif (cores := blas_threads()) == 1:
+            yield 1
+        else:
+            with _blas().limit(limits=1):
+                try:
+                    _claimed.append(cores if share and blas_threads() == 1 else 1)
+                    yield _claimed[0]
+                finally:
+                    _claimed.clear()
+    finally:
+        _owner.release()
+
+
+def _limit_this_thread() -> None:
+    # MKL and OpenMP builds keep the limit per thread.
+    for library in _blas().lib_controllers:
+        library.set_num_threads(1)
+
+
+def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
+    """Map on worker threads, in order, while this thread fetches the next item."""
+    items = iter(items)
+    first = list(islice(items, 2 if workers > 1 else 0))
+    shareable = len(first) == 2
+    items = chain(iter(first), items)
+    del first
+    if not shareable:
+        yield from map(function, items)
+        return
+
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    with own_cores() as cores:
+        if cores == 1:
+            yield from map(function, items)
+            return
+        workers = min(workers, cores)
+        pending: deque[Future[R]] = deque()
+        pool = ThreadPoolExecutor(workers, "gpupca", _limit_this_thread)
+        try:
+            for item in items:
+                pending.append(pool.submit(function, item))
+                if len(pending) > workers + 1:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def read_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Fetch each item on another thread while the one before it is in use."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    def fetch() -> list[T]:
+        return list(islice(items, 1))
+
+    with ThreadPoolExecutor(1, "gpupca-read") as pool:
+        coming = pool.submit(fetch)
+        while fetched := coming.result():
+            coming = pool.submit(fetch)
+            yield fetched.pop()

@@ -1,0 +1,1 @@
+"""The mathematics, against the Array API alone and with no I/O."""

@@ -1,0 +1,142 @@
+"""Summaries of rows that merge exactly: (weight, mean) and the spread about that mean."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, NamedTuple, TypeAlias
+
+from gpupca._backend import Array, Backend, HostArray, Sums, namespace, spans, to_host
+
+Form: TypeAlias = Literal["diagonal", "scatter", "factor"]
+
+
+class Summary(NamedTuple):
+    """The first two moments of some rows.
+
+    The mean is kept as ``shift + offset``: one float64 could not hold the small gap between
+    two large means, and merging depends on that gap.
+    """
+
+    backend: Backend
+    form: Form
+    n_rows: int
+    """Rows of positive weight, which bound the rank."""
+    weight: float
+    shift: HostArray
+    offset: HostArray
+    matrix: Array
+    """The scatter Xc'Xc, its diagonal, or a factor F with F'F equal to it."""
+    magnitudes: HostArray
+    """Sums of the squares that were really multiplied. Rounding errors scale with them."""
+    lean: HostArray
+    """The mean of the values that were really multiplied."""
+
+    @property
+    def mean(self) -> HostArray:
+        return self.shift + self.offset
+
+    def diagonal(self) -> HostArray:
+        xp = self.backend.xp
+        return to_host(self.matrix if self.form == "diagonal" else _diagonal(xp, self.matrix))
+
+    def norms(self) -> HostArray:
+        """The length of each centered column."""
+        xp = self.backend.xp
+        if self.form != "factor":
+            squares = self.diagonal()
+            return (squares * (squares > 0)) ** 0.5
+        unit = xp.max(xp.abs(self.matrix), axis=0) + 1e-300  # keeps the squares in range
+        return to_host(unit * xp.sqrt(xp.sum((self.matrix / unit) ** 2, axis=0)))
+
+    def as_scatter(self) -> Summary:
+        if self.form != "factor":
+            return self
+        return self._replace(form="scatter", matrix=self.matrix.T @ self.matrix)
+
+    def copied(self) -> Summary:
+        return self._replace(matrix=self.backend.xp.asarray(self.matrix, copy=True))
+
+    def on(self, backend: Backend) -> Summary:
+        return self._replace(backend=backend, matrix=backend.put(self.matrix))
+
+
+def _diagonal(xp: Array, matrix: Array) -> Array:
+    return xp.asarray(xp.linalg.diagonal(matrix), copy=True)
+
+
+def add_outer(matrix: Array, left: Array, weight: float, right: Array | None = None) -> None:
+    """``matrix += weight * left right'``, in strips so that no second matrix is made."""
+    size, right = left.shape[0], left if right is None else right
+    for span in spans(size, max((1 << 17) // size, size // 16, 1)):
+        matrix[span, :] += (weight * left[span])[:, None] * right
+
+
+def from_sums(
+    backend: Backend, sums: Sums, n_rows: int, weight: float, shift: HostArray | None
+) -> Summary:
+    """Center the totals of shifted rows. They are used up."""
+    first, matrix = sums
+    mean = first / weight
+    offset = to_host(mean)
+    shift = namespace(offset).zeros_like(offset) if shift is None else shift
+    if matrix.ndim == 1:
+        centered, magnitudes = matrix - first * mean, to_host(matrix)
+        return Summary(
+            backend, "diagonal", n_rows, weight, shift, offset, centered, magnitudes, offset
+        )
+    magnitudes = to_host(_diagonal(backend.xp, matrix))
+    add_outer(matrix, mean, -weight)
+    return Summary(backend, "scatter", n_rows, weight, shift, offset, matrix, magnitudes, offset)
+
+
+def from_rows(
+    backend: Backend, rows: Array, roots: Array, n_rows: int, weight: float, shift: HostArray
+) -> Summary:
+    """The QR summary of shifted rows, each already times the root of its weight."""
+    mean = backend.zeros((rows.shape[1],))
+    for _ in range(2):  # the second round removes the rounding error of the first
+        correction = (roots / weight) @ rows
+        rows = rows - roots[:, None] * correction
+        mean = mean + correction
+    offset = to_host(mean)
+    zeros = namespace(offset).zeros_like(offset)
+    factor = _compressed(backend, rows)
+    return Summary(backend, "factor", n_rows, weight, shift, offset, factor, zeros, zeros)
+
+
+def _compressed(backend: Backend, factor: Array) -> Array:
+    return backend.triangle(factor) if factor.shape[0] > factor.shape[1] else factor
+
+
+def merge(a: Summary, b: Summary) -> Summary:
+    """Chan's update. A scatter matrix in `a` is used up."""
+    if a.form != b.form:
+        a, b = a.as_scatter(), b.as_scatter()
+    backend, weight = a.backend, a.weight + b.weight
+    share = b.weight / weight
+    gap = (b.shift - a.shift) + (b.offset - a.offset)
+    between, matrix = backend.put(gap * math.sqrt(a.weight * share)), a.matrix
+    if a.form == "factor":
+        matrix = _compressed(backend, backend.join([matrix, b.matrix, between[None, :]]))
+    elif a.form == "diagonal":
+        matrix = matrix + b.matrix + between**2
+    else:
+        matrix += b.matrix
+        add_outer(matrix, between, 1.0)
+    # The heavier side's shift is the nearer to the mean.
+    shift, offset = (
+        (a.shift, a.offset + gap * share)
+        if share <= 0.5
+        else (b.shift, b.offset - gap * (a.weight / weight))
+    )
+    return Summary(
+        backend,
+        a.form,
+        a.n_rows + b.n_rows,
+        weight,
+        shift,
+        offset,
+        matrix,
+        a.magnitudes + b.magnitudes,
+        a.lean + (b.lean - a.lean) * share,
+    )

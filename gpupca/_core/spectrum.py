@@ -1,0 +1,71 @@
+"""How many components to keep, and the conventions that make them unique."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gpupca._backend import Array, Backend, HostArray, namespace, to_host
+
+
+class Wanted(NamedTuple):
+    """A number of components, a share of the variance, or (with neither) all of them."""
+
+    number: int | None = None
+    share: float | None = None
+
+    def among(self, shares: HostArray, most: int) -> int:
+        """How many to keep, given the leading variances over the total.
+
+        More than ``len(shares)`` if those are not enough, but never more than `most`.
+        """
+        if self.share is None:
+            return most if self.number is None else min(self.number, most)
+        xp = namespace(shares)
+        return min(int(xp.count_nonzero(xp.cumulative_sum(shares) <= self.share)) + 1, most)
+
+
+def with_positive_peaks(vectors: Array, tolerance: float) -> Array:
+    """Flip rows so that the largest entry is positive, or the first of those that tie."""
+    xp = namespace(vectors)
+    sizes = xp.abs(vectors)
+    tied = sizes >= xp.max(sizes, axis=1, keepdims=True) * (1 - tolerance)
+    first = xp.argmax(xp.astype(tied, xp.int8), axis=1, keepdims=True)
+    return vectors * xp.sign(xp.take_along_axis(vectors, first, axis=1))
+
+
+def orthonormalized(
+    backend: Backend,
+    rows: Array,
+    against: Array,
+    draw: Callable[[tuple[int, ...]], Array],
+    *,
+    projected: bool = False,
+) -> Array:
+    """Orthonormal rows, perpendicular to `against`, that span what `rows` add to it.
+
+    Where they add too little, the rest is random. Everything large here is a product, which
+    is much faster than Householder QR on any device. `projected` says that the rows are
+    perpendicular to `against` to working precision already.
+    """
+    for attempt in range(12):
+        removed = 0.0
+        if against.shape[0] and (attempt or not projected):
+            overlap = rows @ against.T
+            rows = rows - overlap @ against
+            removed = float(backend.xp.max(backend.xp.sum(overlap**2, axis=1)))
+        gram = to_host(rows @ rows.T)
+        host = namespace(gram)
+        sizes, axes = host.linalg.eigh(gram)
+        largest = float(sizes[-1])
+        if not largest > 1e-200:
+            rows, projected = draw(rows.shape), False
+            continue
+        # The symmetric inverse root moves the rows least.
+        root = (axes / host.sqrt(host.maximum(sizes, 1e-15 * largest))) @ axes.T
+        rows = backend.put(root) @ rows
+        if sizes[0] > 1e-2 * max(largest, removed):
+            return rows
+        if sizes[0] < 1e-15 * largest and attempt:
+            rows = rows + 1e-16 * draw(rows.shape)
+    raise FloatingPointError("the basis could not be orthonormalized")

@@ -1,0 +1,264 @@
+"""The entry points: `fit` and `from_covariance`."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from gpupca import _arguments
+from gpupca._backend import HOST, Backend, Element, HostArray, backend_named, element_of
+from gpupca._core.spectrum import Wanted
+from gpupca._errors import GpupcaWarning, InputError
+from gpupca._fitted import Fitted, from_solution
+from gpupca._impute import impute
+from gpupca._model import Model
+from gpupca._moments import Moments
+from gpupca._report import Report
+from gpupca._rows.base import Rows, refuse_too_few
+from gpupca._rows.block import Block
+from gpupca._rows.inputs import open_rows
+from gpupca._rows.matrix import Matrix, as_matrix
+from gpupca._rows.progress import Progress
+from gpupca._rows.resident import ResidentRows
+from gpupca._solvers import given, placement, plan
+from gpupca._solvers.accuracy import Contract
+from gpupca._solvers.problem import Problem
+
+
+def fit(
+    data: Any,
+    n_components: int | float | None = None,
+    *,
+    center: bool = True,
+    scale: bool | Any = False,
+    whiten: bool = False,
+    weights: Any = None,
+    solver: str = "auto",
+    tol: float | None = None,
+    precision: str = "auto",
+    device: str = "auto",
+    memory: int | str | None = None,
+    seed: int = 0,
+    missing: str = "error",
+    progress: bool | None = None,
+) -> Model:
+    """Fit a principal component analysis. The result is within the contract, or this raises.
+
+    Parameters
+    ----------
+    data : array, sparse matrix, dataframe, Dask array, paths, stream or Moments
+        Rows are observations. A stream is an iterator of row blocks, a list of them, or a
+        function that returns a new iterator. The data is never modified.
+    n_components : int, float or None
+        A count from 1 to p; a share of the variance in (0, 1) to exceed; or None for min(N, p).
+    center : bool
+        Subtract the mean. Without it, ``X'X / N`` takes the place of the covariance.
+    scale : bool or array of shape (p,)
+        Divide each column by its standard deviation, or by these numbers.
+    whiten : bool
+        Give the scores unit variance. A component at the rounding floor scores zero.
+    weights : array of shape (N,), optional
+        How many times each row counts.
+    solver : {"auto", "covariance", "gram", "svd", "krylov"}
+        A named solver is never swapped for another.
+    tol : float, optional
+        The relative error allowed in each eigenvalue: by default 1e-4 for floats of up to 32
+        bits, else 1e-9.
+    precision : {"auto", "full", "mixed"}
+        Whether the covariance solver may find the subspace in 16 bits. The contract is the same.
+    device : {"auto", "cpu", "cuda", "cuda:N"}
+        "auto" works where the data is, and moves host data to a GPU when that pays.
+    memory : int or str, optional
+        The most that the fit may allocate, in bytes or as text such as "2GB".
+    seed : int
+        Seeds the iterative solvers.
+    missing : {"error", "drop", "impute"}
+        What to do about NaN and masked entries.
+    progress : bool, optional
+        Show a bar. By default, only for long work on a terminal or in a notebook.
+
+    Returns
+    -------
+    Model
+
+    Raises
+    ------
+    InputError, DeviceError, MemoryLimitError, AccuracyError
+    """
+    _arguments.choice("solver", solver, ("auto", *plan.SOLVERS))
+    _arguments.choice("precision", precision, ("auto", "full", "mixed"))
+    _arguments.choice("missing", missing, ("error", "drop", "impute"))
+    if precision == "mixed" and solver not in ("auto", "covariance"):
+        raise InputError('precision="mixed" is for the covariance solver. Use solver="auto".')
+    center, whiten = _arguments.flag("center", center), _arguments.flag("whiten", whiten)
+    tol, seed = _arguments.tolerance(tol), _arguments.seed(seed)
+    request = plan.Request(solver, precision, _arguments.memory(memory))
+    if device != "auto":
+        backend_named(device)  # refuse before a stream is touched
+
+    def posed(p: int, element: Element, names: tuple[str, ...] | None) -> Problem:
+        wanted, divisors = _arguments.wanted(n_components, p), _arguments.scale(scale, p, names)
+        return Problem(wanted, center, divisors, Contract.of(element.precision, tol), seed)
+
+    if isinstance(data, Moments):
+        if weights is not None:
+            raise InputError("Moments are already weighted. Pass weights to Moments.of instead.")
+        names, home = data.feature_names, data._home
+        fitted, constant = _fit_moments(
+            data, posed(data.n_features, data._element, names), request, device
+        )
+    else:
+        rows = open_rows(data)
+        if rows.n_rows is not None:
+            refuse_too_few(rows.n_rows)
+        names, home, problem = (
+            rows.names,
+            rows.home,
+            posed(rows.n_features, rows.element, rows.names),
+        )
+        rows.weights, rows.progress = _arguments.weights(weights, rows.n_rows), Progress(progress)
+        try:
+            run = _fit_imputed if missing == "impute" else _fit_rows
+            if missing == "drop":
+                rows.drop_gaps()
+            fitted, constant = run(rows, problem, request, device)
+        finally:
+            rows.progress.close()
+    if _is_true(scale) and constant.any():
+        _warn_constant(constant, names)
+    engine = HOST if device == "auto" else backend_named(device, home).within(request.memory)
+    return Model(fitted._replace(whiten=whiten, missing=missing, feature_names=names), home, engine)
+
+
+def _is_true(scale: Any) -> bool:
+    return scale is True or scale is np.True_
+
+
+def _warn_constant(constant: HostArray, names: tuple[str, ...] | None) -> None:
+    indices = np.flatnonzero(constant).tolist()
+    listed = ", ".join(str(i) if names is None else repr(names[i]) for i in indices[:20])
+    more = f" and {len(indices) - 20:,} more" * (len(indices) > 20)
+    warnings.warn(
+        f"A constant column cannot be standardized, and is left unscaled: column {listed}{more}.",
+        GpupcaWarning,
+        stacklevel=3,
+    )
+
+
+def _finished(
+    outcome: plan.Outcome,
+    problem: Problem,
+    element: Element,
+    backend: Backend,
+    n_rows: int,
+    **facts: Any,
+) -> tuple[Fitted, HostArray]:
+    """The model's figures, and which columns are constant."""
+    solution, solver, arithmetic, why = outcome
+    eigen = solution.eigen
+    error = 0.0 if eigen is None else problem.contract.relative(eigen.leading, eigen.errors)
+    report = Report(
+        solver, why, arithmetic, backend.name, backend.device_name, error_estimate=error, **facts
+    )
+    return from_solution(solution, problem, element, n_rows, report), solution.columns.constant
+
+
+def _fit_rows(
+    rows: Rows, problem: Problem, request: plan.Request, device: str
+) -> tuple[Fitted, HostArray]:
+    def run() -> tuple[Fitted, HostArray]:
+        with rows.backend.active():
+            outcome = plan.solve(problem, rows, request)
+            backend = rows.backend.at("float64" if outcome.arithmetic == "float64" else "float32")
+            return _finished(
+                outcome, problem, rows.element, backend, rows.rows_used,
+                passes=rows.passes, dropped_rows=rows.rows_dropped, notes=rows.notes,
+            )  # fmt: skip
+
+    return placement.run_placed(run, problem, rows, request, device)
+
+
+def _fit_imputed(
+    rows: Rows, problem: Problem, request: plan.Request, device: str
+) -> tuple[Fitted, HostArray]:
+    where, passes = (
+        rows.backend.device_name if device == "auto" and rows.backend.is_gpu else device,
+        1,
+    )
+
+    def fit_complete(values: HostArray, wanted: Wanted) -> tuple[Fitted, HostArray]:
+        nonlocal passes
+        complete = ResidentRows(Matrix(values, HOST, HOST, rows.names))
+        complete.weights, complete.notes = rows.weights, rows.notes
+        result = _fit_rows(complete, problem._replace(wanted=wanted), request, where)
+        passes += complete.passes
+        return result
+
+    imputed = impute(rows, problem.wanted, request.memory, lambda *task: fit_complete(*task)[0])
+    if imputed is None:
+        return _fit_rows(rows, problem, request, device)
+    fitted, constant = fit_complete(imputed.values, problem.wanted)
+    report = dataclasses.replace(
+        fitted.report, passes=passes, iterations=imputed.iterations, converged=imputed.converged
+    )
+    return fitted._replace(report=report), constant
+
+
+def _fit_moments(
+    moments: Moments, problem: Problem, request: plan.Request, device: str
+) -> tuple[Fitted, HostArray]:
+    refuse_too_few(math.ceil(moments.n_samples))
+    summary = moments._nonempty()
+    backend = summary.backend if device == "auto" else backend_named(device, summary.backend)
+    with backend.active():
+        outcome = given.from_moments(problem, summary.on(backend).copied(), request)
+        return _finished(outcome, problem, moments._element, backend, summary.n_rows, passes=0)
+
+
+def from_covariance(
+    C: Any,
+    n_components: int | float | None = None,
+    *,
+    mean: Any = None,
+    n_samples: int | None = None,
+) -> Model:
+    """Fit a PCA to a covariance or correlation matrix.
+
+    Eigenvalues below about 1e-15 of the largest are rounding noise, as they are in `C` itself.
+
+    Parameters
+    ----------
+    C : array or dataframe of shape (p, p)
+        Symmetric and positive semidefinite.
+    n_components : int, float or None
+        As for `fit`.
+    mean : array of shape (p,), optional
+        What `transform` subtracts. Zeros by default.
+    n_samples : int, optional
+        The rows behind `C`. Without it there are no singular values.
+    """
+    values, backend, home, names = as_matrix(C)
+    p, element = values.shape[1], element_of(values.dtype)
+    if values.shape[0] != p or p == 0:
+        raise InputError(
+            f"A covariance matrix is square, not {tuple(values.shape)}. For data, use fit."
+        )
+    centre = np.zeros(p) if mean is None else _arguments.vector("mean", mean, p, "column")
+    if n_samples is not None and not _arguments.is_count(n_samples, 2):
+        raise InputError(f"n_samples must be an integer of at least 2, not {n_samples!r}.")
+    problem = Problem(
+        _arguments.wanted(n_components, p), True, False, Contract.of(element.precision, None), 0
+    )
+    backend = backend.wide
+    with backend.active():
+        block = Block(backend, values, names=names)
+        block.refuse_nonfinite("Compute the covariance from complete rows.")
+        outcome = given.from_covariance(
+            problem, backend, backend.dense(block.slab(None)), centre, n_samples
+        )
+        fitted, _ = _finished(outcome, problem, element, backend, n_samples or p, passes=0)
+    return Model(fitted._replace(n_samples=n_samples and int(n_samples), feature_names=names), home)

@@ -1,0 +1,117 @@
+"""Summaries of data that can be merged and then fitted."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpupca import _arguments
+from gpupca._backend import Array, Backend, Element, deliver, take
+from gpupca._core import moments
+from gpupca._core.moments import Summary
+from gpupca._errors import InputError
+from gpupca._model import placed
+from gpupca._rows.base import NoWeight
+from gpupca._rows.inputs import open_rows
+from gpupca._solvers import plan
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Moments:
+    """The row count, mean and covariance of some data, in O(p^2) memory.
+
+    Moments of separate batches merge into exactly those of the whole, and `fit` accepts the
+    result in place of the data, under the same accuracy contract.
+
+    Examples
+    --------
+    >>> total = Moments.of(first_batch).merge(Moments.of(second_batch))
+    >>> model = gpupca.fit(total, 10)
+    """
+
+    _summary: Summary | None
+    _home: Backend
+    _element: Element
+    n_features: int
+    feature_names: tuple[str, ...] | None
+
+    @classmethod
+    def of(cls, X: Any, *, weights: Any = None) -> Moments:
+        """Summarise, in one pass, any input that `fit` takes. It may have one row or none."""
+        rows = open_rows(X)
+        rows.weights, rows.fewest_rows = _arguments.weights(weights, rows.n_rows), 0
+        try:
+            with rows.backend.active():
+                summary: Summary | None = plan.safe_summary(rows)
+        except NoWeight:
+            summary = None
+        return cls(summary, rows.home, rows.element, rows.n_features, rows.names)
+
+    def merge(self, other: Moments) -> Moments:
+        """The moments of both sets of rows together. Named columns are matched by name."""
+        if not isinstance(other, Moments):
+            raise InputError("merge takes another Moments. Use merge(Moments.of(X)).")
+        mine, theirs = self.feature_names, other.feature_names
+        if other.n_features != self.n_features or (mine and theirs and {*mine} != {*theirs}):
+            raise InputError(
+                f"Cannot merge moments of different columns: {mine or self.n_features} and "
+                f"{theirs or other.n_features}. Give every batch the same columns."
+            )
+        if self._summary is None or other._summary is None:
+            return self if other._summary is None else other
+        backend = self._summary.backend
+        with backend.active():
+            added = other._summary.on(backend)
+            if mine and theirs and mine != theirs:
+                position = {name: index for index, name in enumerate(theirs)}
+                added = _reordered(added, np.array([position[name] for name in mine]))
+            merged = moments.merge(self._summary.copied(), added)
+        # The narrower data sets the contract: its scatter matrix has no more digits to give.
+        element = min(self._element, other._element, key=lambda each: each.precision)
+        return Moments(merged, self._home, element, self.n_features, mine or theirs)
+
+    def _nonempty(self) -> Summary:
+        if self._summary is None:
+            raise InputError("These moments are of no rows. Merge them with some that are not.")
+        return self._summary
+
+    @property
+    def n_samples(self) -> float:
+        """The number of rows, or the sum of their weights."""
+        weight = 0.0 if self._summary is None else self._summary.weight
+        return int(weight) if weight.is_integer() else weight
+
+    @property
+    def mean(self) -> Array:
+        return placed(self._nonempty().mean, self._home)
+
+    @property
+    def covariance(self) -> Array:
+        """(p, p), with divisor N - 1."""
+        summary = self._nonempty()
+        if summary.weight <= 1:
+            raise InputError("A covariance needs at least 2 rows. Merge these moments with more.")
+        with summary.backend.active():
+            if summary.form == "factor":  # divide first, to keep the squares in range
+                root = summary.matrix / math.sqrt(summary.weight - 1)
+                return deliver(root.T @ root, self._home)
+            return deliver(
+                (summary.matrix + summary.matrix.T) / (2 * summary.weight - 2), self._home
+            )
+
+    def __repr__(self) -> str:
+        return f"<Moments of {self.n_samples:,} rows x {self.n_features:,} features>"
+
+
+def _reordered(summary: Summary, order: Any) -> Summary:
+    matrix = take(summary.matrix, order, 1)
+    return summary._replace(
+        matrix=matrix if summary.form == "factor" else take(matrix, order, 0),
+        shift=summary.shift[order],
+        offset=summary.offset[order],
+        magnitudes=summary.magnitudes[order],
+        lean=summary.lean[order],
+    )

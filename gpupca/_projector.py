@@ -1,0 +1,165 @@
+"""Running a fitted model over rows: on which backend, in which precision, and with what checks."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from gpupca import _gaps
+from gpupca._backend import (
+    HOST,
+    Array,
+    Backend,
+    Precision,
+    deliver,
+    element_of,
+    is_sparse,
+    spans,
+    to_host,
+)
+from gpupca._core.projection import Projection
+from gpupca._errors import InputError
+from gpupca._fitted import Fitted
+from gpupca._rows.block import Block, offset_by
+from gpupca._rows.mapping import RowFunction, map_rows
+from gpupca._rows.matrix import Matrix, rows_of
+from gpupca._rows.resident import even_length
+
+Operation = Literal["scores", "rows", "reconstruction", "errors", "distances"]
+
+SMALL_ENTRIES = 1 << 19  # too few to be worth threads
+UPLOAD_ENTRIES = 1 << 23  # too few to be worth a GPU
+SLAB_ENTRIES = 1 << 22
+REMEDY = 'Remove or fill it, or fit with missing="impute" to project rows that have gaps.'
+
+
+def score_names(k: int) -> tuple[str, ...]:
+    return tuple(f"PC{number}" for number in range(1, k + 1))
+
+
+def column_names(fitted: Fitted) -> tuple[str, ...]:
+    return fitted.feature_names or tuple(f"x{index}" for index in range(len(fitted.mean)))
+
+
+class Projector:
+    def __init__(self, fitted: Fitted, engine: Backend) -> None:
+        """`engine` takes large batches of host data: the CPU, or the GPU that was asked for."""
+        self.fitted, self.engine = fitted, engine
+        self._projections: dict[tuple[Any, ...], Projection] = {}
+        self._functions: dict[Operation, RowFunction] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Projector, (self.fitted, HOST)  # the other process may have no GPU
+
+    def __call__(self, operation: Operation, data: Any) -> Any:
+        if operation not in self._functions:
+            fitted = self.fitted
+            features = functools.partial(column_names, fitted)
+            scores = functools.partial(score_names, len(fitted.components))
+            outputs = {"scores": scores, "rows": features, "reconstruction": features}
+            inputs = None if operation == "rows" else fitted.feature_names
+            apply = functools.partial(self._apply, operation)
+            self._functions[operation] = RowFunction(apply, inputs, outputs.get(operation))
+        return map_rows(self._functions[operation], data)
+
+    def _projection(
+        self, operation: Operation, backend: Backend, precision: Precision
+    ) -> Projection:
+        whiten = operation == "distances" or (
+            self.fitted.whiten and operation in ("scores", "rows")
+        )
+        key = (backend.identity, precision, whiten)
+        if key not in self._projections:
+            subspace = self.fitted.subspace(whiten)
+            with backend.active():
+                if precision == "float32" and not (
+                    subspace.fits_float32() and backend.multiplies_in_float32()
+                ):
+                    precision = "float64"
+                self._projections[key] = Projection(subspace, backend.at(precision), precision)
+        return self._projections[key]
+
+    def _apply(self, operation: Operation, matrix: Matrix, locate: Callable[[int], str]) -> Array:
+        values, backend, home, names = matrix
+        n, width = values.shape
+        expected = self.fitted.components.shape[operation != "rows"]
+        if width != expected:
+            what = "components" if operation == "rows" else "features"
+            raise InputError(
+                f"The data has {width} columns, and the model has {expected} {what}. "
+                "Pass rows with those columns, in the same order."
+            )
+        precision = element_of(values.dtype).precision
+        on_host = backend is HOST
+        if on_host and n * width >= UPLOAD_ENTRIES:
+            backend = self.engine
+        projection = self._projection(operation, backend, precision)
+        output: Precision = "float64" if operation in ("errors", "distances") else precision
+
+        def run(span: slice) -> Array:
+            block = Block(
+                backend, rows_of(values, span), None, 0, offset_by(locate, span.start), names
+            )
+            with projection.backend.active():
+                return self._checked(operation, projection, block, output)
+
+        if n * width <= SMALL_ENTRIES or not on_host:
+            return deliver(run(slice(0, n)), home)
+        result = np.empty((n, *run(slice(0, 0)).shape[1:]), output)
+
+        def store(span: slice) -> None:
+            result[span] = to_host(run(span))
+
+        entries = backend.block_bytes if backend.is_gpu else SLAB_ENTRIES
+        stored = values.nnz // n if is_sparse(values) else width
+        longest = max(1, entries // max(stored, math.prod(result.shape[1:])))
+        workers = backend.workers()
+        for _ in backend.map(store, spans(n, even_length(n, longest, workers)), workers):
+            pass
+        return deliver(result, home)
+
+    def _checked(
+        self, operation: Operation, projection: Projection, block: Block, output: Precision
+    ) -> Array:
+        result = _compute(operation, projection, block.values, output)
+        if projection.backend.all_finite(result):
+            return result
+        missing = self.fitted.missing
+        block.refuse_nonfinite(REMEDY if missing == "error" else None)
+        gaps = block.rows_with("isnan")
+        if missing == "impute" and operation != "rows" and gaps.any():
+            filled = np.array(HOST.dense(block.slab(None)))
+            _gaps.fill(self.fitted, filled, np.isnan(filled))
+            result, gaps = _compute(operation, projection, filled, output), np.zeros_like(gaps)
+        if not np.isfinite(to_host(result)[~gaps]).all():
+            raise InputError(
+                f"The result overflows {output}: these rows are far outside the range of the fitted "
+                "data. Check their units, or pass them as float64."
+            )
+        return result
+
+
+def _compute(
+    operation: Operation, projection: Projection, values: Array, output: Precision
+) -> Array:
+    backend = projection.backend
+    if values.shape[0] == 0:
+        k, p = projection.subspace.components.shape
+        tail = {"scores": (k,), "errors": (), "distances": (2,)}.get(operation, (p,))
+        return backend.at(output).zeros((0, *tail), output)
+    if operation == "errors":
+        result = projection.residuals(values, scaled=False)
+    elif operation == "rows":
+        result = projection.rows(values)
+    elif operation == "reconstruction":
+        result = projection.rows(projection.scores(values))
+    elif operation == "distances":
+        inside = backend.xp.sum(projection.scores(values) ** 2, axis=1)
+        result = backend.xp.stack([inside, projection.residuals(values, scaled=True)], axis=1)
+    else:
+        result = projection.scores(values)
+    return backend.at(output).put(result, output)

@@ -1,0 +1,1 @@
+"""Where data comes from: arrays, sparse matrices, frames, iterators, files and Dask."""

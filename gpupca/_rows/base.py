@@ -1,0 +1,132 @@
+"""Every input is a sequence of row blocks with one operation: fold."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Any, TypeVar
+
+from gpupca._backend import Array, Backend, Element, HostArray
+from gpupca._errors import InputError
+from gpupca._rows.block import Block, numbered, offset_by
+from gpupca._rows.progress import Progress
+
+S = TypeVar("S")
+
+
+class NoWeight(InputError):
+    """No row counts."""
+
+
+def visit(summarise: Callable[[Block], S], drop: bool, block: Block) -> tuple[int, S | None]:
+    """The number of rows that count, and their summary if they have any weight."""
+    with block.backend.active():
+        block = block.without_gaps() if drop else block
+        return block.values.shape[0], summarise(block) if block.n_rows else None
+
+
+class Rows:
+    """The rows of one fit. Subclasses say what they are; the planner sets the pace."""
+
+    repeatable = True
+    is_local = True
+    resident: Array | None = None
+    """The whole matrix, if it is in memory."""
+    seconds_per_byte = 0.0
+    """What reading the rows again costs, beyond reading memory."""
+    density: float | None = None
+    """The share of entries stored, for sparse rows."""
+    notes: tuple[str, ...] = ()
+
+    def __init__(
+        self,
+        backend: Backend,
+        home: Backend,
+        element: Element,
+        shape: tuple[int | None, int],
+        names: tuple[str, ...] | None,
+    ) -> None:
+        self.backend, self.home, self.element, self.names = backend, home, element, names
+        self.source = backend
+        """Where the values are. `backend`, which does the work, may be changed."""
+        self.n_rows, self.n_features = shape
+        if self.n_features == 0:
+            raise InputError("The data has no columns. PCA needs at least one numeric column.")
+        self.weights: HostArray | None = None
+        self.drops_gaps = False
+        self.progress = Progress(False)
+        self.slab_rows, self.workers, self.passes = 1 << 16, 1, 0
+        self.fewest_rows, self.rows_used, self.rows_dropped = 2, 0, 0
+
+    @property
+    def row_bytes(self) -> float:
+        size = self.element.size
+        return self.n_features * (size if self.density is None else self.density * (size + 4))
+
+    def batches(self) -> Iterator[tuple[Array, Callable[[int], str] | None]]:
+        """One pass, in runs of about `slab_rows`, each with a way to name its rows if it has one."""
+        raise NotImplementedError
+
+    def common_shift(self) -> tuple[HostArray | None] | None:
+        """One shift for every block, if rows from all over the data are at hand."""
+        return None
+
+    def drop_gaps(self) -> None:
+        self.drops_gaps = True
+
+    def blocks(self) -> Iterator[Block]:
+        start, weights = 0, self.weights
+        for values, locate in self.batches():
+            stop = start + values.shape[0]
+            if weights is not None and stop > len(weights):
+                raise InputError(
+                    f"There are more rows than the {len(weights)} weights. Give one each."
+                )
+            part = None if weights is None else weights[start:stop]
+            locate = locate or offset_by(numbered, start)
+            yield Block(self.backend, values, part, start, locate, self.names)
+            self.progress.show(self.passes, stop, self.n_rows)
+            start = stop
+        if self.n_rows not in (None, start):
+            raise InputError(
+                f"The data had {self.n_rows} rows, and {start} when it was read again. It must "
+                "be the same on every pass: a callable should return a new iterator each time."
+            )
+        if weights is not None and start < len(weights):
+            raise InputError(f"There are {start} rows and {len(weights)} weights. Give one each.")
+        self.n_rows = start
+
+    def fold(self, summarise: Callable[[Block], S], merge: Callable[[S, S], S]) -> S:
+        """Summarise every block and merge the results in order. `merge` may use up both."""
+        self.passes += 1
+        self.rows_used, total = self._fold(summarise, merge)
+        if self.drops_gaps and self.n_rows is not None:
+            self.rows_dropped = self.n_rows - self.rows_used
+        if self.rows_used < self.fewest_rows:
+            refuse_too_few(self.rows_used, dropped=self.drops_gaps)
+        if total is None:
+            raise NoWeight("Every row has weight zero. Give at least one row a positive weight.")
+        return total
+
+    def _fold(
+        self, summarise: Callable[[Block], S], merge: Callable[[S, S], S]
+    ) -> tuple[int, S | None]:
+        task = functools.partial(visit, summarise, self.drops_gaps)
+        results: Any = self.backend.map(task, self.blocks(), self.workers)
+        with closing(results):
+            return functools.reduce(functools.partial(combine, merge), results, (0, None))
+
+
+def combine(
+    merge: Callable[[S, S], S], left: tuple[int, S | None], right: tuple[int, S | None]
+) -> tuple[int, S | None]:
+    (m, a), (n, b) = left, right
+    return m + n, b if a is None else a if b is None else merge(a, b)
+
+
+def refuse_too_few(n_rows: int, *, dropped: bool = False) -> None:
+    if n_rows < 2:
+        rows = f"{n_rows} {'complete ' * dropped}row{'' if n_rows == 1 else 's'}"
+        remedy = 'Try missing="impute".' if dropped else "Rows are observations: is it transposed?"
+        raise InputError(f"The data has {rows}, and PCA needs at least 2. {remedy}")

@@ -1,0 +1,72 @@
+"""Tall data: one pass for the p x p scatter matrix, then its eigenvectors."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+from gpupca._backend import Array, Backend, HostArray, Precision, take
+from gpupca._core.moments import Summary, add_outer
+from gpupca._rows.base import Rows
+from gpupca._solvers import eigen as eigensolver
+from gpupca._solvers.accuracy import Rounding, certified, worst_drift
+from gpupca._solvers.passes import checked_columns, summarise
+from gpupca._solvers.problem import Problem, Solution
+
+
+def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
+    return from_summary(problem, summarise(rows, "scatter", precision), precision, rows)
+
+
+def from_summary(
+    problem: Problem, summary: Summary, precision: Precision, rows: Rows | None = None
+) -> Solution:
+    """The summary's matrix is used up."""
+    backend, columns = summary.backend, checked_columns(problem, summary, precision, rows)
+    if not columns.spread:
+        return Solution(backend, columns, None)
+    diagonal, root, units = summary.diagonal(), math.sqrt(summary.weight), columns.units
+    magnitudes = np.maximum(summary.magnitudes, diagonal) / units / units
+    lean, matrix, divisors = summary.lean * root / units, summary.matrix, backend.put(units)
+    matrix /= divisors
+    matrix /= divisors[:, None]
+    if not problem.center:
+        add_outer(matrix, backend.put(summary.mean * root / units), 1.0)
+
+    # Zero columns are set aside, since their eigenvalues need no proof.
+    live = np.flatnonzero(~columns.null | (magnitudes > 0))
+    if len(live) < len(units):
+        matrix = take(take(matrix, live, 0), live, 1)
+    rank = min(summary.n_rows - problem.center, len(live))
+    eigen = eigensolver.leading(backend, matrix, rank, problem)
+    rounding = Rounding(backend, eigen, magnitudes[live], lean[live])
+    measure = None
+    if rows is not None and precision == "float32":
+        measure = functools.partial(_measured_drift, rows, summary, diagonal)
+    chain = (backend if rows is None else rows.backend.at(precision)).chain(len(units), precision)
+    drift = worst_drift(min(chain, summary.n_rows), precision)
+    eigen = certified(eigen, rounding, problem.contract, drift, measure)
+    problem.check_null_space(eigen, rank, len(live))
+    if len(live) < len(units):
+        eigen = eigen._replace(vectors=_with_zeros(backend, eigen.vectors, live, len(units)))
+    return Solution(backend, columns, eigen)
+
+
+def _measured_drift(rows: Rows, summary: Summary, diagonal: HostArray) -> float:
+    exact = summarise(rows, "diagonal", "float64")
+    sizes = summary.magnitudes + 1e-300
+    gap = (exact.shift - summary.shift) + (exact.offset - summary.offset)
+    squares, sums = (
+        np.abs(diagonal - exact.diagonal()) / sizes,
+        np.abs(gap) * np.sqrt(summary.weight / sizes),
+    )
+    return float(max(squares.max(), sums.max()))
+
+
+def _with_zeros(backend: Backend, vectors: Array, live: HostArray, size: int) -> Array:
+    source = np.full(size, len(live))
+    source[live] = np.arange(len(live))
+    padded = backend.xp.concat([vectors, backend.zeros((vectors.shape[0], 1))], axis=1)
+    return take(padded, source, 1)

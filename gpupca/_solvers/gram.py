@@ -1,0 +1,111 @@
+"""Wide data in memory: the N x N matrix of products between rows, then back to the columns."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from gpupca._backend import Array, Backend, HostArray, Precision, Slab, Sums, spans, to_host
+from gpupca._core.moments import add_outer
+from gpupca._core.spectrum import orthonormalized
+from gpupca._rows.base import Rows
+from gpupca._rows.matrix import rows_of
+from gpupca._rows.resident import even_length, transposed
+from gpupca._solvers import eigen as eigensolver
+from gpupca._solvers.accuracy import Rounding, certified, worst_drift
+from gpupca._solvers.operator import shift_for
+from gpupca._solvers.passes import survey
+from gpupca._solvers.problem import Draws, Problem, Solution, require_finite
+
+S = TypeVar("S")
+
+
+class _Columns:
+    """The shifted and scaled columns of the data, as the rows of slabs."""
+
+    def __init__(
+        self, rows: Rows, backend: Backend, shift: HostArray | None, factors: HostArray | None
+    ) -> None:
+        self._rows, self._backend = rows, backend
+        self._whole = Slab(
+            transposed(rows.resident), None if shift is None else shift[:, None], factors
+        )
+
+    def fold(self, summarise: Callable[[Slab], S], merge: Callable[[S, S], S]) -> S:
+        rows, (values, shift, factors) = self._rows, self._whole
+        p, n = values.shape
+        rows.passes += 1
+
+        def visit(span: slice) -> S:
+            parts = (None if part is None else part[span] for part in (shift, factors))
+            with self._backend.active():
+                return summarise(Slab(rows_of(values, span), *parts))
+
+        length = even_length(p, max(8 * n, rows.slab_rows * p // n), rows.workers)
+        return functools.reduce(merge, self._backend.map(visit, spans(p, length), rows.workers))
+
+
+def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
+    summary, columns = survey(problem, rows, precision)
+    backend, wide, units = rows.backend.at(precision), summary.backend, columns.units
+    if not columns.spread:
+        return Solution(wide, columns, None)
+    shift = (
+        shift_for(summary, precision, sparse=rows.density is not None) if problem.center else None
+    )
+    # One common unit can wait until after the products, unless they would leave the range.
+    unit = float(units[0]) if problem.scale is False and 1e-8 < units[0] < 1e12 else None
+    data = _Columns(rows, backend, shift, None if unit else 1 / units)
+    n = rows.resident.shape[0]  # type: ignore[union-attr]
+    roots = np.ones(n) if rows.weights is None else np.sqrt(rows.weights)
+    factors = roots / (unit or 1.0)
+
+    matrix = wide.put(data.fold(lambda slab: backend.scatter(slab, precision), Sums.plus).second)
+    diagonal = to_host(wide.xp.linalg.diagonal(matrix)).copy()
+    require_finite(diagonal)
+    matrix *= wide.put(factors)
+    matrix *= wide.put(factors[:, None])
+    constant = wide.put(roots / math.sqrt(summary.weight))
+    if problem.center:
+        _project_out(matrix, constant)
+
+    def measure_drift() -> float:
+        exact = data.fold(lambda slab: wide.squares(slab, "float64"), Sums.plus).second
+        return float((np.abs(to_host(exact) - diagonal) / (diagonal + 1e-300)).max())
+
+    eigen = eigensolver.leading(wide, matrix, columns.rank, problem)
+    rounding = Rounding(wide, eigen, diagonal * factors**2, np.zeros(n))
+    drift = worst_drift(backend.chain(n, precision), precision)
+    eigen = certified(
+        eigen, rounding, problem.contract, drift, measure_drift if precision == "float32" else None
+    )
+
+    left = eigen.vectors[: eigen.kept, :]
+    if problem.center:
+        left = left - (left @ constant)[:, None] * constant
+    weights = backend.put((left * wide.put(factors)).T, precision)
+    zero = backend.zeros((eigen.kept,), precision)
+    parts = data.fold(lambda slab: [backend.project(slab, weights, zero, precision)], operator.iadd)
+    images = wide.put(backend.join(parts), "float64").T
+    return Solution(wide, columns, eigen._replace(vectors=_directions(wide, images, problem.seed)))
+
+
+def _project_out(matrix: Array, unit_vector: Array) -> None:
+    """P M P for P = I - u u', which finishes the centering in float64."""
+    image = matrix @ unit_vector
+    image = image - (float(image @ unit_vector) / 2) * unit_vector
+    add_outer(matrix, image, -1.0, unit_vector)
+    add_outer(matrix, unit_vector, -1.0, image)
+
+
+def _directions(backend: Backend, images: Array, seed: int) -> Array:
+    """The right singular vectors of ``U'X``. Normalizing alone would magnify errors in U."""
+    xp = backend.xp
+    lengths = xp.sqrt(xp.sum(images**2, axis=1, keepdims=True)) + 1e-300
+    basis = orthonormalized(backend, images / lengths, images[:0, :], Draws(backend, seed))
+    return backend.svd(images @ basis.T)[1] @ basis
