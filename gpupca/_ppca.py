@@ -1,0 +1,176 @@
+"""Probabilistic PCA for `gpupca.sklearn`, built on the public API alone."""
+
+from __future__ import annotations
+
+import functools
+import math
+from numbers import Integral
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupca import InputError, Model, Moments, fit
+
+
+def _rounding_floors(host: Model) -> tuple[NDArray[Any], float]:
+    """The variance that rounding alone can give each component, and any direction at all."""
+    eps = float(np.finfo(host.components.dtype).eps)
+    solving = 20 * eps * math.sqrt(host.explained_variance[0])
+    storing = np.linalg.norm(host.components * (eps / 2 * host.mean / host.scale), axis=1)
+    return (solving + storing) ** 2, solving**2
+
+
+def likeliest_rank(model: Model) -> int:
+    """The rank from 1 to p - 1 with the most evidence, given a model of all p components.
+
+    The evidence is the Laplace approximation in Minka's "Automatic choice of dimensionality
+    for PCA". Its sums over pairs are carried from one rank to the next, so it costs O(p^2).
+    """
+    host = model.to("cpu")
+    n, p, top = host.n_samples or 0, host.n_features, host.explained_variance[0]
+    floors, least = _rounding_floors(host)
+    resolved = host.explained_variance > floors
+    values = host.explained_variance * resolved / (top or 1.0)
+
+    def log_sum(terms: NDArray[Any]) -> float:
+        return float(np.log(np.maximum(terms, np.finfo(float).tiny)).sum())  # ties give zeros
+
+    best, carried = (-math.inf, 1), 0.0
+    for k in range(1, p):
+        if not resolved[k - 1]:
+            break
+        last, rest, half = values[k - 1], values[k:], (p - k + 1) / 2
+        carried += math.lgamma(half) - half * math.log(math.pi) - math.log(2)
+        carried -= n / 2 * math.log(last)
+        carried -= (log_sum(last - rest) + log_sum(1 / last - 1 / values[: k - 1])) / 2
+        noise, parameters = max(rest.mean(), least / top), p * k - k * (k - 1) / 2
+        evidence = carried + parameters / 2 * math.log(2 * math.pi / n)
+        evidence -= (p - k) / 2 * (n * math.log(noise) + log_sum(1 / noise - 1 / values[:k]))
+        best = max(best, (evidence, k))
+    return best[1]
+
+
+class Normal:
+    """The model's variance along its first k components, and one noise variance across them.
+
+    It is in the units of the data, whether or not the model scales or whitens. A model cannot
+    be empty, so k = 0 comes with a model of one component.
+    """
+
+    def __init__(self, model: Model, k: int) -> None:
+        self.model, self.k, self.noise = model, k, model.noise_variance
+        if k == 0:
+            self.noise = model.total_variance / min(model.n_samples or 0, model.n_features)
+
+    def _is_singular(self, host: Model) -> bool:
+        floors, least = _rounding_floors(host)
+        flat = (host.explained_variance <= floors)[: self.k].any()
+        return bool(flat or (self.k < host.n_features and self.noise <= least))
+
+    def _power(self, exponent: int) -> Any:
+        """The covariance or its inverse, which have the same eigenvectors."""
+        model, components = self.model, self.model.components
+        xp, device = compat.array_namespace(components), compat.device(components)
+        variances, scale = model.explained_variance, model.scale**exponent
+        directions = xp.astype(components, variances.dtype)
+        across = self.noise**exponent if self.k < model.n_features else 0.0
+        matrix = across * xp.eye(model.n_features, dtype=variances.dtype, device=device)
+        if self.k:
+            matrix += (directions.T * (variances**exponent - across)) @ directions
+        return matrix * scale * scale[:, None]
+
+    def covariance(self) -> Any:
+        return self._power(1)
+
+    def precision(self) -> Any:
+        if self._is_singular(self.model.to("cpu")):
+            raise InputError(
+                "The covariance is singular, so it has no inverse: the data has no variance in "
+                "some direction. Keep fewer components than the rank of the centered data."
+            )
+        return self._power(-1)
+
+    def log_density(self, X: Any) -> Any:
+        """For each row, without a p x p matrix. Minus infinity if the covariance is singular."""
+        host, k, p = self.model.to("cpu"), self.k, self.model.n_features
+        singular, variances = self._is_singular(host), host.explained_variance
+        if singular or k == p:
+            scores = self.model.transform(X)
+            xp, device = compat.array_namespace(scores), compat.device(scores)
+            if singular:
+                return xp.full_like(scores[:, 0], -math.inf)
+            if not host.whiten:
+                scores = scores / xp.asarray(np.sqrt(variances), dtype=scores.dtype, device=device)
+            squares, log_volume = xp.sum(scores**2, axis=1), 0.0
+        else:
+            distances = self.model.outliers(X)
+            along = 1.0 if k else float(variances[0]) / self.noise
+            squares = along * distances.t_squared + distances.q / self.noise
+            log_volume = (p - k) * math.log(self.noise)
+        log_volume += float(np.log(variances[:k]).sum() + 2 * np.log(host.scale).sum())
+        return -(squares + log_volume + p * math.log(2 * math.pi)) / 2
+
+
+class Solution:
+    """A fit that is made when first needed, so that adding a batch costs no eigensolve."""
+
+    def __init__(self, data: Any, wanted: Any, **options: Any) -> None:
+        self._data, self._wanted, self._options = data, wanted, options
+        n, p = (data.n_samples, data.n_features) if isinstance(data, Moments) else data.shape
+        count = int(wanted) if isinstance(wanted, Integral) else 0
+        if isinstance(wanted, bool) or count > p:
+            raise InputError(
+                f"n_components={wanted!r} is not valid. Give a count from 0 to n_features={p}."
+            )
+        self.shortfall = ""
+        """Why these rows are too few, if they are."""
+        if n < 2:
+            self.shortfall = f"PCA needs at least 2 rows, and has n_samples={n}. Check the data."
+        elif n < count:
+            self.shortfall = f"n_components={count} is more than n_samples={n}. Ask for fewer."
+        elif wanted == "mle" and n < p:
+            self.shortfall = (
+                "n_components='mle' is only supported if n_samples >= n_features, and "
+                f"{n} < {p}. Ask for a count or a share of the variance."
+            )
+
+    def check_options(self) -> None:
+        """Refuse a bad device or scale now, not after the last of many batches."""
+        fit(np.arange(2.0).repeat(self._data.n_features).reshape(2, -1), 1, **self._options)
+
+    @functools.cached_property
+    def normal(self) -> Normal:
+        if self.shortfall:
+            raise InputError(self.shortfall)
+        if self._wanted == "mle":
+            model = fit(self._data, **self._options)
+            model = model.truncate(likeliest_rank(model))
+        else:
+            model = fit(self._data, 1 if self._wanted == 0 else self._wanted, **self._options)
+        if not isinstance(self._data, Moments):
+            self._data = None  # the user's rows must not be kept alive, or pickled
+        return Normal(model, 0 if self._wanted == 0 else model.n_components)
+
+    def moments(self) -> Moments:
+        """Of the rows so far. A model that dropped no component holds as much as they do."""
+        if isinstance(self._data, Moments):
+            return self._data
+        model = self.normal.model
+        host, n = model.to("cpu"), int(model.n_samples or 0)
+        rank = min(n - 1, model.n_features)
+        if model.n_components < rank:
+            raise InputError(
+                "partial_fit cannot continue from fit, which dropped some components of its rows. "
+                "Give every batch, the first too, to partial_fit of a new estimator."
+            )
+        # These rank + 1 weighted rows have the same count, mean and scatter as the data.
+        weights = np.append(np.ones(rank), n - rank)
+        roots = np.sqrt(weights)[:, None]
+        contrasts = np.linalg.qr(roots, mode="complete").Q[:, 1:] / roots
+        lengths = np.sqrt(host.explained_variance[:rank] * (n - 1))
+        rows = host.mean + (contrasts * lengths) @ host.components[:rank] * host.scale
+        like = model.mean
+        xp, device = compat.array_namespace(like), compat.device(like)
+        return Moments.of(xp.asarray(rows, dtype=like.dtype, device=device), weights=weights)
