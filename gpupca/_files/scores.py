@@ -24,7 +24,7 @@ _LIBRARIES = {".parquet": ("pyarrow.parquet", "parquet"), ".xlsx": ("openpyxl", 
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@]")
 _PLAIN_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
-_CELLS_AS_TEXT = 1 << 16
+_CELLS_AS_TEXT = 1 << 12  # about 1 MB, so that writing text fits a small memory limit
 
 
 def check_output(path: PathName, inputs: Iterable[PathName], *, n_rows: int = 0) -> str:

@@ -1,0 +1,127 @@
+"""What the command accepts."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from typing import Any, NoReturn
+
+import gpupca
+
+_READING: dict[str, dict[str, Any]] = {
+    "array": {"metavar": "NAME", "help": "which array of a safetensors, HDF5 or Zarr file"},
+    "columns": {
+        "metavar": "NAME",
+        "nargs": "+",
+        "action": "extend",
+        "help": "the variables, separated by spaces; other columns become labels",
+    },
+    "exclude": {
+        "metavar": "NAME",
+        "nargs": "+",
+        "action": "extend",
+        "help": "columns to keep as labels",
+    },
+    "sheet": {"metavar": "NAME", "help": "which sheet of a workbook"},
+    "encoding": {"metavar": "NAME", "help": "for text that is not UTF-8, such as cp1252"},
+    "delimiter": {"metavar": "D", "help": "one character, 'tab' or 'space'"},
+    "decimal": {"metavar": "MARK", "help": "the decimal mark, '.' or ','"},
+    "header": {"metavar": "LINE", "help": "the line that holds the names, from 1, or 'none'"},
+    "skip_lines": {
+        "metavar": "LINE",
+        "nargs": "+",
+        "action": "extend",
+        "type": int,
+        "help": "lines to leave out, from 1",
+    },
+    # One text at a time: a list would swallow a file named after it, and nothing would notice.
+    "na": {"metavar": "TEXT", "action": "append", "help": "also means missing; may be repeated"},
+    "keep_totals": {"action": "store_true", "help": "take rows that look like totals as data"},
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        if re.search(r"required: .*FILE|--skip-lines: invalid", message):
+            message += ". Name files first, and separate a flag's values with spaces"
+        self.exit(2, f"gpupca: error: {message}. See {self.prog} --help.\n")
+
+
+def _components(text: str) -> int | float:
+    if re.fullmatch(r"0*[1-9][0-9]*", text):
+        return int(text)
+    if re.fullmatch(r"0?\.0*[1-9][0-9]*", text):
+        return float(text)
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is neither a count, such as 3, nor a share of the variance, such as 0.95"
+    )
+
+
+def _size(text: str) -> int:
+    if match := re.fullmatch(r"(\d+\.?\d*(?:e\d)?) ?(?:([kmgt])(i?))?b?", text.lower()):
+        unit = (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
+        if size := int(float(match[1]) * unit):
+            return size
+    raise argparse.ArgumentTypeError(f"{text!r} is not a size, such as 512MB or 2GB")
+
+
+def _add_input(command: argparse.ArgumentParser) -> None:
+    command.add_argument("files", metavar="FILE", nargs="+", help="files, globs or folders")
+    command.add_argument("--device", metavar="D", default="auto", help="auto, cpu, cuda or cuda:N")
+    command.add_argument("--memory", metavar="M", type=_size, help="the most to use, such as 2GB")
+    group = command.add_argument_group("reading files")
+    for name, settings in _READING.items():
+        group.add_argument(f"--{name.replace('_', '-')}", default=None, **settings)
+
+
+def reading_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `gpupca.open_files` that were given."""
+    return {name: value for name in _READING if (value := getattr(args, name)) is not None}
+
+
+def parser() -> argparse.ArgumentParser:
+    root = _Parser(prog="gpupca", description=gpupca.__doc__)
+    root.add_argument("--version", action="version", version=f"gpupca {gpupca.__version__}")
+    commands = root.add_subparsers(dest="command", required=True)
+
+    def command(name: str, purpose: str, usage: str) -> argparse.ArgumentParser:
+        usage = f"gpupca {name} {usage}"
+        return commands.add_parser(
+            name, help=purpose, description=purpose, usage=usage, allow_abbrev=False
+        )
+
+    scores = "the scores, as .csv, .tsv, .parquet, .xlsx or .npy"
+    as_json = "print the model's figures as JSON"
+
+    fit = command("fit", "fit a PCA to files and print its variance table", "FILE... [options]")
+    add = fit.add_argument
+    add("-k", type=_components, help="components: a count, or a share such as 0.95 (default: all)")
+    add("--scale", action="store_true", help="divide each column by its standard deviation")
+    add("--no-center", dest="center", action="store_false", help="do not subtract the mean")
+    add("--whiten", action="store_true", help="give the scores unit variance")
+    add(
+        "--missing",
+        choices=("error", "drop", "impute"),
+        default="error",
+        help="what to do about missing cells (default: error)",
+    )
+    add("-o", "--output", metavar="MODEL", help="save the model, as .npz")
+    add("--scores", metavar="FILE", help=f"write {scores}")
+    add("--plot", metavar="FILE", help="draw an overview, as .png, .svg or .pdf")
+    add("--color", metavar="NAME", help="the label column that colours the overview")
+    add("--json", action="store_true", help=as_json)
+    _add_input(fit)
+
+    transform = command(
+        "transform", "write the scores of files under a model", "MODEL FILE... -o FILE [options]"
+    )
+    transform.add_argument("model", metavar="MODEL", help="a model saved by fit -o")
+    transform.add_argument("-o", "--output", metavar="FILE", required=True, help=scores)
+    _add_input(transform)
+
+    show = command("show", "print a saved model", "MODEL [--json]")
+    show.add_argument("model", metavar="MODEL", help="a model saved by fit -o")
+    show.add_argument("--json", action="store_true", help=as_json)
+
+    command("devices", "list the devices that can be used here", "")
+    return root
