@@ -43,3 +43,11 @@ def require(module: str, extra: str, purpose: str) -> Any:
             f"{purpose} needs {module.partition('.')[0]}, which could not be imported. Install "
             f'the {extra!r} extra: pip install ".[{extra}]" in a clone of gpupca.'
         ) from error
+
+
+def out_of_memory(device: str, error: MemoryError) -> MemoryLimitError:
+    other = "" if device == "cpu" else ' Or use device="cpu".'
+    return MemoryLimitError(
+        f"Out of memory on {device} ({error}). Pass memory= with what is really free, so that "
+        f"gpupca plans for it, or ask for fewer components or rows at once.{other}"
+    )

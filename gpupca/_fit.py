@@ -171,13 +171,12 @@ def _fit_rows(
     rows: Rows, problem: Problem, request: plan.Request, device: str
 ) -> tuple[Fitted, HostArray]:
     def run() -> tuple[Fitted, HostArray]:
-        with rows.backend.active():
-            outcome = plan.solve(problem, rows, request)
-            backend = rows.backend.at("float64" if outcome.arithmetic == "float64" else "float32")
-            return _finished(
-                outcome, problem, rows.element, backend, rows.rows_used,
-                passes=rows.passes, dropped_rows=rows.rows_dropped, notes=rows.notes,
-            )  # fmt: skip
+        outcome = plan.solve(problem, rows, request)
+        backend = rows.backend.at("float64" if outcome.arithmetic == "float64" else "float32")
+        return _finished(
+            outcome, problem, rows.element, backend, rows.rows_used,
+            passes=rows.passes, dropped_rows=rows.rows_dropped, notes=rows.notes,
+        )  # fmt: skip
 
     return placement.run_placed(run, problem, rows, request, device)
 

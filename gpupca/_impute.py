@@ -14,7 +14,7 @@ from gpupca._core.spectrum import Wanted
 from gpupca._errors import GpupcaWarning, InputError, MemoryLimitError
 from gpupca._fitted import Fitted
 from gpupca._rows.base import Rows
-from gpupca._solvers.plan import size_text
+from gpupca._solvers.pace import size_text
 
 MOST_ROUNDS = 200
 SETTLED = 1e-4  # the root mean square change of the filled values, in column deviations

@@ -101,6 +101,11 @@ class Model:
         return placed(self._fitted.loadings, self._home)
 
     @property
+    def resolved(self) -> tuple[bool, ...]:
+        """Which components stand above the rounding floor. Whitening scores the others zero."""
+        return tuple(self._fitted.resolved.tolist())
+
+    @property
     def n_samples(self) -> float | None:
         """The number of rows, or the sum of their weights."""
         return self._fitted.n_samples

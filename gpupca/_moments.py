@@ -97,10 +97,10 @@ class Moments:
         with summary.backend.active():
             if summary.form == "factor":  # divide first, to keep the squares in range
                 root = summary.matrix / math.sqrt(summary.weight - 1)
-                return deliver(root.T @ root, self._home)
-            return deliver(
-                (summary.matrix + summary.matrix.T) / (2 * summary.weight - 2), self._home
-            )
+                half = root.T @ root / 2
+            else:
+                half = summary.matrix / (2 * summary.weight - 2)
+            return deliver(half + half.T, self._home)
 
     def __repr__(self) -> str:
         return f"<Moments of {self.n_samples:,} rows x {self.n_features:,} features>"

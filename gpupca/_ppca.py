@@ -14,12 +14,9 @@ from numpy.typing import NDArray
 from gpupca import InputError, Model, Moments, fit
 
 
-def _rounding_floors(host: Model) -> tuple[NDArray[Any], float]:
-    """The variance that rounding alone can give each component, and any direction at all."""
-    eps = float(np.finfo(host.components.dtype).eps)
-    solving = 20 * eps * math.sqrt(host.explained_variance[0])
-    storing = np.linalg.norm(host.components * (eps / 2 * host.mean / host.scale), axis=1)
-    return (solving + storing) ** 2, solving**2
+def _rounding_floor(host: Model) -> float:
+    """The variance that the contract cannot tell from zero."""
+    return float((20 * np.finfo(host.components.dtype).eps) ** 2 * host.explained_variance[0])
 
 
 def likeliest_rank(model: Model) -> int:
@@ -30,8 +27,7 @@ def likeliest_rank(model: Model) -> int:
     """
     host = model.to("cpu")
     n, p, top = host.n_samples or 0, host.n_features, host.explained_variance[0]
-    floors, least = _rounding_floors(host)
-    resolved = host.explained_variance > floors
+    resolved, least = np.array(host.resolved), _rounding_floor(host)
     values = host.explained_variance * resolved / (top or 1.0)
 
     def log_sum(terms: NDArray[Any]) -> float:
@@ -65,9 +61,8 @@ class Normal:
             self.noise = model.total_variance / min(model.n_samples or 0, model.n_features)
 
     def _is_singular(self, host: Model) -> bool:
-        floors, least = _rounding_floors(host)
-        flat = (host.explained_variance <= floors)[: self.k].any()
-        return bool(flat or (self.k < host.n_features and self.noise <= least))
+        flat = not all(host.resolved[: self.k])
+        return flat or (self.k < host.n_features and self.noise <= _rounding_floor(host))
 
     def _power(self, exponent: int) -> Any:
         """The covariance or its inverse, which have the same eigenvectors."""

@@ -61,9 +61,11 @@ class Projector:
             features = functools.partial(column_names, fitted)
             scores = functools.partial(score_names, len(fitted.components))
             outputs = {"scores": scores, "rows": features, "reconstruction": features}
-            inputs = None if operation == "rows" else fitted.feature_names
+            inputs = scores() if operation == "rows" else fitted.feature_names
             apply = functools.partial(self._apply, operation)
-            self._functions[operation] = RowFunction(apply, inputs, outputs.get(operation))
+            self._functions[operation] = RowFunction(
+                apply, inputs, outputs.get(operation), needs_names=operation != "rows"
+            )
         return map_rows(self._functions[operation], data)
 
     def _projection(
@@ -94,6 +96,7 @@ class Projector:
                 "Pass rows with those columns, in the same order."
             )
         precision = element_of(values.dtype).precision
+        names = names if operation == "rows" else self.fitted.feature_names
         on_host = backend is HOST
         if on_host and n * width >= UPLOAD_ENTRIES:
             backend = self.engine
@@ -134,7 +137,8 @@ class Projector:
         if missing == "impute" and operation != "rows" and gaps.any():
             filled = np.array(HOST.dense(block.slab(None)))
             _gaps.fill(self.fitted, filled, np.isnan(filled))
-            result, gaps = _compute(operation, projection, filled, output), np.zeros_like(gaps)
+            on_host = self._projection(operation, HOST, "float64")
+            result, gaps = _compute(operation, on_host, filled, output), np.zeros_like(gaps)
         if not np.isfinite(to_host(result)[~gaps]).all():
             raise InputError(
                 f"The result overflows {output}: these rows are far outside the range of the fitted "

@@ -26,17 +26,19 @@ def save(fitted: Fitted, path: Path) -> None:
         "format": FORMAT,
         "format_version": VERSION,
         **fitted._asdict(),
+        # Every entry is always there, so that losing one cannot pass for its absence.
+        "n_samples": fitted.n_samples or 0,
+        "feature_names": np.array(fitted.feature_names or (), str),
         "report": json.dumps(dataclasses.asdict(fitted.report)),
         # These follow from the rest, and are here for readers with NumPy alone.
         "n_components": len(fitted.components),
         "explained_variance_ratio": fitted.ratios,
-        "singular_values": fitted.singular_values,
+        "singular_values": () if fitted.n_samples is None else fitted.singular_values,
         "noise_variance": fitted.noise_variance,
         "loadings": fitted.loadings,
     }
-    arrays: dict[str, Any] = {name: np.asarray(v) for name, v in entries.items() if v is not None}
     with atomic_output(path) as temporary, temporary.open("wb") as file:
-        np.savez(file, **arrays)
+        np.savez(file, **entries)
 
 
 def load(path: Path) -> Fitted:
@@ -96,7 +98,9 @@ def _parse(archive: Mapping[str, HostArray]) -> Fitted:
 
     k, p = archive["components"].shape
     report = json.loads(entry("report", "U"))
-    names = tuple(entry("feature_names", "U", p).tolist()) if "feature_names" in archive else None
+    names = (
+        tuple(entry("feature_names", "U", p).tolist()) if archive["feature_names"].size else None
+    )
     fitted = Fitted(
         components=entry("components", "f", k, p),
         explained_variance=entry("explained_variance", "f", k),
@@ -105,7 +109,7 @@ def _parse(archive: Mapping[str, HostArray]) -> Fitted:
         resolved=entry("resolved", "b", k),
         total_variance=entry("total_variance", "f"),
         residual_moments=entry("residual_moments", "f", 3),
-        n_samples=entry("n_samples", "if") if "singular_values" in archive else None,
+        n_samples=entry("n_samples", "if") or None,
         center=entry("center", "b"),
         report=Report(**{**report, "notes": tuple(report["notes"])}),
         whiten=entry("whiten", "b"),

@@ -118,7 +118,7 @@ def test_likelihood_is_that_of_the_covariance_in_the_units_of_the_data(k, whiten
 
 
 @pytest.mark.parametrize(
-    ("X", "k"), [(data(4, 6), 3), (data(4, 6), 4), (data()[:, [0, 1, 2, 2]], 4)]
+    ("X", "k"), [(X, k) for X in (data(4, 6), data()[:, [0, 1, 2, 2]]) for k in (3, 4)]
 )
 def test_a_singular_covariance_has_no_precision_or_density(X, k):
     pca = PCA(k).fit(X)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import array_api_compat as compat
@@ -70,8 +71,19 @@ def is_sparse(values: object) -> bool:
 def is_cupy(values: object) -> bool:
     """Whether this is a CuPy array, dense or sparse."""
     cupy = sys.modules.get("cupy")
-    stored = values.data if is_sparse(values) else values  # type: ignore[attr-defined]
+    stored = getattr(values, "data", None) if is_sparse(values) else values
     return cupy is not None and isinstance(stored, cupy.ndarray)
+
+
+def is_column_major(values: Array) -> bool:
+    return isinstance(values, np.ndarray) and abs(values.strides[0]) < abs(values.strides[1])
+
+
+def own_device(values: Array) -> AbstractContextManager[Any]:
+    """CuPy allocates on the current device, whichever holds the operands."""
+    if not is_cupy(values):
+        return nullcontext()
+    return sys.modules["cupy"].cuda.Device((values.data if is_sparse(values) else values).device.id)
 
 
 def namespace(values: Array) -> Any:
@@ -84,7 +96,8 @@ def to_host(values: Array) -> Any:
     if isinstance(values, np.ndarray | np.generic):
         return np.asarray(values)
     if is_cupy(values):
-        return values.get()
+        with own_device(values):
+            return values.get()
     if is_sparse(values):
         return values
     if compat.is_torch_array(values):
@@ -102,9 +115,15 @@ def take(values: Array, indices: HostArray, axis: int) -> Array:
     stored = values.data if is_sparse(values) else values
     xp = namespace(stored)
     if xp is np or is_cupy(values):  # their `take` may first copy a strided array whole
-        index = xp.asarray(indices)
-        return values[index] if axis == 0 else values[:, index]
+        with own_device(values):
+            index = xp.asarray(indices)
+            return values[index] if axis == 0 else values[:, index]
     return xp.take(values, xp.asarray(indices.tolist(), device=compat.device(values)), axis=axis)
+
+
+def copied(values: Array) -> Array:
+    with own_device(values):
+        return values.copy() if is_sparse(values) else namespace(values).asarray(values, copy=True)
 
 
 def sample(values: Array, indices: HostArray) -> HostArray:

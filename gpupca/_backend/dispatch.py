@@ -42,10 +42,10 @@ def devices() -> list[Device]:
     return found + [Device(f"cuda:{index}", True, card) for index, card in enumerate(cards)]
 
 
-def _cuda(index: int | None) -> Backend:
+def _cuda(index: int | None, stream: Any = None) -> Backend:
     from gpupca._backend.cuda import CudaBackend
 
-    return CudaBackend(index)
+    return CudaBackend(index, stream)
 
 
 def backend_named(device: object, current: Backend = HOST) -> Backend:
@@ -57,7 +57,7 @@ def backend_named(device: object, current: Backend = HOST) -> Backend:
         return HOST
     if match[1] is None:
         return current if current.is_gpu else _cuda(None)
-    return _cuda(int(match[1]))
+    return current if current.is_gpu and current.device_name == match[0] else _cuda(int(match[1]))
 
 
 def faster_gpu(seconds_on: Callable[[Backend], float]) -> Backend | None:
@@ -119,8 +119,8 @@ def adopt(values: Array) -> tuple[Array, Backend]:
         if kind == _DLPACK_CUDA:
             from gpupca._backend import cuda_runtime
 
-            view = cuda_runtime.view(values)
-            values = values if view is None else view
+            if (view := cuda_runtime.view(values)) is not None:
+                return view, _cuda(view.device.id, cuda_runtime.stream_of(values))
     return values, home_of(values)
 
 

@@ -8,8 +8,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpupca._backend import sparse, threads
-from gpupca._backend.arrays import Array, HostArray, Precision, element_of, is_sparse, to_host
+from gpupca._backend import threads
+from gpupca._backend.arrays import (
+    Array,
+    HostArray,
+    Precision,
+    element_of,
+    is_column_major,
+    is_sparse,
+    to_host,
+)
 from gpupca._backend.portable import CHAIN, Backend, Slab, Sums, shift_at, spans
 
 T = TypeVar("T")
@@ -25,7 +33,11 @@ class HostBackend(Backend):
 
     def __init__(self, block_bytes: int = 64 << 20) -> None:
         super().__init__(np, "cpu")
-        self.block_bytes, self.wide = block_bytes, self
+        self.block_bytes = block_bytes
+
+    @property
+    def wide(self) -> Backend:
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return HostBackend, (self.block_bytes,)
@@ -57,7 +69,7 @@ class HostBackend(Backend):
 
     def _cached_rows(self, values: Array, precision: Precision, least: int) -> int:
         """A block length for kernels that read a block twice and do little with it."""
-        if _is_column_major(values):
+        if is_column_major(values):
             least = CHAIN
         row_bytes = values.shape[1] * (4 if precision == "float32" else 8)
         return min(
@@ -72,11 +84,10 @@ class HostBackend(Backend):
             yield from ((span, values[span]) for span in spans(len(values), length))
             return
         n, p = values.shape
-        huge = shift is not None and element_of(values.dtype).exceeds_float64
-        if huge and (element_of(values.dtype).is_float or np.abs(slab.shift).max() >= 2**52):
+        if slab.loses_digits():
             yield from self._huge_blocks(slab, length)
             return
-        order: Any = "F" if _is_column_major(values) else "C"
+        order: Any = "F" if is_column_major(values) else "C"
         buffer = np.empty((min(length, n), p), precision, order)
         tiled = shift is not None and shift.ndim == 1 and order == "C"
         tiled = tiled and p < TILED_WIDTH and n > 2 * length
@@ -117,9 +128,8 @@ class HostBackend(Backend):
         return Sums(first, second)
 
     def squares(self, slab: Slab, precision: Precision) -> Sums:
-        if sparse.suits(slab.values):
-            matrix = sparse.formed(to_host(slab.values), slab.shift, slab.factors, "float64")
-            return Sums(*sparse.column_sums(matrix, slab.factors))
+        if slab.stays_sparse():
+            return super().squares(slab, precision)
         p = slab.values.shape[1]
         first, second = np.zeros(p), np.zeros(p)
         length = min(CHAIN, self._cached_rows(slab.values, precision, 32))
@@ -129,14 +139,11 @@ class HostBackend(Backend):
         return Sums(first, second)
 
     def apply(self, slab: Slab, vectors: Array, centre: Array, precision: Precision) -> Sums:
+        if slab.stays_sparse():
+            return super().apply(slab, vectors, centre, precision)
         columns = np.ascontiguousarray(to_host(vectors).T, precision)
         centre = self.put(centre, precision)
-        n = slab.values.shape[0]
-        if sparse.suits(slab.values):
-            matrix = sparse.formed(to_host(slab.values), slab.shift, slab.factors, precision)
-            blocks: Iterable[tuple[slice, Array]] = [(slice(0, n), matrix)]
-        else:
-            blocks = self.blocks(slab, precision, self._cached_rows(slab.values, precision, 256))
+        blocks = self.blocks(slab, precision, self._cached_rows(slab.values, precision, 256))
         first, second = np.zeros(len(centre)), np.zeros(vectors.shape)
         for span, block in blocks:
             factors = None if slab.factors is None else slab.factors[span].astype(precision)
@@ -147,9 +154,8 @@ class HostBackend(Backend):
         return Sums(first, second)
 
     def project(self, slab: Slab, matrix: Array, minus: Array, precision: Precision) -> Array:
-        if sparse.suits(slab.values) and (slab.shift is None or slab.shift.ndim == 1):
-            rows = sparse.formed(to_host(slab.values), slab.shift, slab.factors, precision)
-            return rows @ matrix - minus
+        if slab.stays_sparse():
+            return super().project(slab, matrix, minus, precision)
         scores = np.empty((slab.values.shape[0], matrix.shape[1]), precision)
         length = self._cached_rows(slab.values, precision, 1024)
         for span, block in self.blocks(slab, precision, length):
@@ -162,10 +168,6 @@ class HostBackend(Backend):
 
     def triangle(self, matrix: Array) -> Array:
         return np.linalg.qr(matrix, mode="r")
-
-
-def _is_column_major(values: Array) -> bool:
-    return isinstance(values, np.ndarray) and abs(values.strides[0]) < abs(values.strides[1])
 
 
 def _suits_blas(values: Array, precision: Precision) -> bool:

@@ -38,6 +38,16 @@ class Slab(NamedTuple):
     """float64: one per column, or of shape (rows, 1) for one per row."""
     factors: HostArray | None = None
 
+    def stays_sparse(self) -> bool:
+        return sparse.suits(self.values) and (self.shift is None or self.shift.ndim == 1)
+
+    def loses_digits(self) -> bool:
+        """Whether casting to float64 before shifting would round away part of the spread."""
+        element = element_of(self.values.dtype)
+        if self.shift is None or not element.exceeds_float64:
+            return False
+        return element.is_float or bool(np.abs(self.shift).max() >= 2**52)
+
 
 class Sums(NamedTuple):
     """A kernel's totals over rows, in float64: weighted column sums, and sums of products."""
@@ -61,8 +71,6 @@ class Speeds(NamedTuple):
     float64: float
     memory: float
     """Bytes read per second."""
-    eigh: float
-    """Cubed dimensions per second in a full symmetric eigensolve."""
     step: float
     """Seconds of overhead in one Lanczos step."""
     sparse: float
@@ -74,21 +82,26 @@ class Speeds(NamedTuple):
 class Backend:
     """An array library on one device."""
 
-    speeds = Speeds(float32=3.2e11, float64=1.5e11, memory=3e10, eigh=8e9, step=4e-4, sparse=0.08)
+    speeds = Speeds(float32=3.2e11, float64=1.5e11, memory=3e10, step=4e-4, sparse=0.08)
     krylov_width = 16
     block_bytes = 16 << 20
     is_gpu = False
     trusts_mixed = False
-    qr_bytes = 1 << 20
+    buffers = 2
+    """How many blocks' worth of memory a kernel uses."""
 
     def __init__(self, xp: Any, device: Any) -> None:
         self.xp, self.device = xp, device
-        self.identity = (xp.__name__, str(device))
 
     def __reduce__(self) -> tuple[Any, ...]:
         from gpupca._backend.dispatch import home_of
 
         return home_of, (self.put(np.zeros(0, np.float32)),)
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """Equal for backends that can share arrays and settings."""
+        return self.xp, str(self.device)
 
     @property
     def name(self) -> str:
@@ -104,13 +117,13 @@ class Backend:
             return element_of(self.xp.asarray(np.zeros(0)).dtype).size == 8
         return "float64" in self.xp.__array_namespace_info__().dtypes(device=self.device)
 
-    @functools.cached_property
+    @property
     def wide(self) -> Backend:
         """Where the float64 totals and factorizations live: here if possible, else the host."""
         from gpupca._backend.host import HOST
 
-        writable = compat.is_writeable_array(self.zeros((1,), "float32"))
-        return self if self.has_float64 and writable else HOST
+        # The totals are updated in place, which JAX does not allow.
+        return self if self.has_float64 and self.name != "jax" else HOST
 
     def at(self, precision: Precision) -> Backend:
         """The backend that multiplies in this precision."""
@@ -167,8 +180,8 @@ class Backend:
     def multiplies_in_float32(self) -> bool:
         """False if a global setting makes float32 products drop digits, as TF32 does."""
         entry = 1 + 2.0**-18
-        probe = self.zeros((256, 256), "float32") + entry
-        identity = self.xp.eye(256, dtype=probe.dtype, device=self.device)
+        probe = self.zeros((128, 128), "float32") + entry
+        identity = self.xp.eye(128, dtype=probe.dtype, device=self.device)
         return bool(self.xp.all(probe @ identity == entry))
 
     def is_worth_float32(self) -> bool:
@@ -183,6 +196,18 @@ class Backend:
     def slab_bytes(self, resident: bool) -> float:
         """How much of the data one kernel call should get."""
         return 32 << 20
+
+    def qr_bytes(self) -> int:
+        """The same for a QR factorization."""
+        return 1 << 20
+
+    def staged(self, values: Array) -> Array:
+        """The values in the place from which many passes are cheapest."""
+        return values
+
+    def formed(self, slab: Slab, precision: Precision) -> Array:
+        """A sparse slab as a sparse matrix here."""
+        return sparse.formed(to_host(slab.values), slab.shift, slab.factors, precision)
 
     def pieces(self, values: Array, length: int) -> Iterator[tuple[slice, Array]]:
         """Dense runs of rows on this device, in their own type."""
@@ -199,7 +224,7 @@ class Backend:
         xp, dtype = self.xp, self.dtype(precision)
         shift = None if slab.shift is None else self.put(slab.shift, precision)
         factors = None if slab.factors is None else self.put(slab.factors, precision)
-        split = shift is not None and element_of(slab.values.dtype).exceeds_float64
+        split = slab.loses_digits()
         for span, piece in self.pieces(slab.values, length):
             if split:  # the high part has at most 53 bits, so it is cast exactly
                 low = piece & 2047
@@ -222,9 +247,13 @@ class Backend:
         widened = (Sums(wide.put(a, "float64"), wide.put(b, "float64")) for a, b in terms)
         return functools.reduce(Sums.plus, widened)
 
+    def _put_factors(self, slab: Slab, precision: Precision) -> Array:
+        if slab.factors is None:
+            return self.zeros((slab.values.shape[0],), precision) + 1
+        return self.put(slab.factors, precision)
+
     def _weighted_blocks(self, slab: Slab, precision: Precision) -> Iterator[tuple[Array, Array]]:
-        n, p = slab.values.shape
-        factors = self.put(np.ones(n) if slab.factors is None else slab.factors, precision)
+        p, factors = slab.values.shape[1], self._put_factors(slab, precision)
         for span, block in self.blocks(slab, precision, self.block_rows(p, precision)):
             yield factors[span], block
 
@@ -235,6 +264,8 @@ class Backend:
 
     def squares(self, slab: Slab, precision: Precision) -> Sums:
         """Column sums and the diagonal of B'B."""
+        if slab.stays_sparse():
+            return Sums(*sparse.column_sums(self.formed(slab, "float64"), slab.factors))
         blocks = self._weighted_blocks(slab, precision)
         return self._total(
             Sums(f @ block, self.xp.sum(block * block, axis=0)) for f, block in blocks
@@ -258,6 +289,12 @@ class Backend:
         """
         columns, centre = self.put(vectors, precision).T, self.put(centre, precision)
 
+        if slab.stays_sparse():
+            matrix = self.formed(slab, precision)
+            roots = self._put_factors(slab, precision)
+            scores = matrix @ self.xp.ascontiguousarray(columns) - roots[:, None] * centre
+            return self._total([Sums(roots @ scores, (matrix.T @ scores).T)])
+
         def products(factors: Array, block: Array) -> Sums:
             scores = block @ columns - factors[:, None] * centre
             return Sums(factors @ scores, scores.T @ block)
@@ -266,6 +303,8 @@ class Backend:
 
     def project(self, slab: Slab, matrix: Array, minus: Array, precision: Precision) -> Array:
         """``B @ matrix - minus``, for operands that are already here in that precision."""
+        if slab.stays_sparse():
+            return self.formed(slab, precision) @ matrix - minus
         length = self.block_rows(slab.values.shape[1], precision)
         blocks = self.blocks(slab, precision, length)
         return self.join([block @ matrix - minus for _, block in blocks])
@@ -277,9 +316,12 @@ class Backend:
     def join(self, parts: list[Array]) -> Array:
         return parts[0] if len(parts) == 1 else self.xp.concat(parts, axis=0)
 
+    def eigh_seconds(self, size: int) -> float:
+        return 5e-5 + size**2 * (size + 700) / 8e9  # small solves run far below the peak rate
+
     def eigh(self, matrix: Array) -> tuple[HostArray, Array]:
         """Descending eigenvalues on the host, and the eigenvectors as rows."""
-        values, vectors = self.xp.linalg.eigh(matrix)
+        values, vectors = self.xp.linalg.eigh(self.put(matrix))
         return to_host(values)[::-1], self.xp.flip(vectors.T, axis=0)
 
     def svd(self, matrix: Array) -> tuple[HostArray, Array]:

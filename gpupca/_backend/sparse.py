@@ -51,11 +51,13 @@ def canonical(matrix: Array) -> Array:
     return matrix
 
 
-def rows_of(matrix: Array, span: slice) -> Array:
+def rows_of(matrix: Array, span: slice, starts: HostArray | None = None) -> Array:
+    """A view of some rows. `starts` is a host copy of ``indptr``, which saves waiting for a GPU."""
     if span.stop - span.start == matrix.shape[0]:
         return matrix
     indptr = matrix.indptr[span.start : span.stop + 1]
-    first, last = int(indptr[0]), int(indptr[-1])
+    starts = matrix.indptr if starts is None else starts
+    first, last = int(starts[span.start]), int(starts[span.stop])
     data, indices = matrix.data[first:last], matrix.indices[first:last]
     return _assemble(matrix, data, indices, indptr - first, span.stop - span.start)
 

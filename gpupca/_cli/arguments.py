@@ -7,6 +7,7 @@ import re
 from typing import Any, NoReturn
 
 import gpupca
+from gpupca import _arguments
 
 _READING: dict[str, dict[str, Any]] = {
     "array": {"metavar": "NAME", "help": "which array of a safetensors, HDF5 or Zarr file"},
@@ -57,12 +58,11 @@ def _components(text: str) -> int | float:
     )
 
 
-def _size(text: str) -> int:
-    if match := re.fullmatch(r"(\d+\.?\d*(?:e\d)?) ?(?:([kmgt])(i?))?b?", text.lower()):
-        unit = (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
-        if size := int(float(match[1]) * unit):
-            return size
-    raise argparse.ArgumentTypeError(f"{text!r} is not a size, such as 512MB or 2GB")
+def _size(text: str) -> int | None:
+    try:
+        return _arguments.memory(text)
+    except gpupca.InputError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size, such as 512MB or 2GB") from None
 
 
 def _add_input(command: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Literal, NamedTuple, TypeAlias
 
-from gpupca._backend import Array, Backend, HostArray, Sums, namespace, spans, to_host
+from gpupca._backend import Array, Backend, HostArray, Sums, copied, namespace, spans, to_host
 
 Form: TypeAlias = Literal["diagonal", "scatter", "factor"]
 
@@ -54,14 +54,14 @@ class Summary(NamedTuple):
         return self._replace(form="scatter", matrix=self.matrix.T @ self.matrix)
 
     def copied(self) -> Summary:
-        return self._replace(matrix=self.backend.xp.asarray(self.matrix, copy=True))
+        return self._replace(matrix=copied(self.matrix))
 
     def on(self, backend: Backend) -> Summary:
         return self._replace(backend=backend, matrix=backend.put(self.matrix))
 
 
 def _diagonal(xp: Array, matrix: Array) -> Array:
-    return xp.asarray(xp.linalg.diagonal(matrix), copy=True)
+    return copied(xp.linalg.diagonal(matrix))
 
 
 def add_outer(matrix: Array, left: Array, weight: float, right: Array | None = None) -> None:
@@ -93,15 +93,32 @@ def from_rows(
     backend: Backend, rows: Array, roots: Array, n_rows: int, weight: float, shift: HostArray
 ) -> Summary:
     """The QR summary of shifted rows, each already times the root of its weight."""
-    mean = backend.zeros((rows.shape[1],))
-    for _ in range(2):  # the second round removes the rounding error of the first
-        correction = (roots / weight) @ rows
-        rows = rows - roots[:, None] * correction
-        mean = mean + correction
+    column, mean = roots[:, None], (roots / weight) @ rows
+    rows, column = _stirred(backend, rows - column * mean), _stirred(backend, copied(column))
+    correction = (column[:, 0] / weight) @ rows  # the rounding error of the first mean
+    rows -= column * correction
+    mean = mean + correction
     offset = to_host(mean)
     zeros = namespace(offset).zeros_like(offset)
     factor = _compressed(backend, rows)
     return Summary(backend, "factor", n_rows, weight, shift, offset, factor, zeros, zeros)
+
+
+def _stirred(backend: Backend, rows: Array) -> Array:
+    """Rotate pairs of rows by unrelated angles, in place, which leaves F'F as it is.
+
+    Repeated rows make every rounding in QR's long sums go the same way, to well over 20 eps.
+    """
+    xp, half = backend.xp, rows.shape[0] // 2
+    turns = xp.arange(half, dtype=xp.float64, device=backend.device)[:, None] * 0.618033988749895
+    tangent = turns - xp.floor(turns)
+    cosine = 1 / xp.sqrt(1 + tangent**2)
+    upper, lower, sine = rows[:half, :], rows[half : 2 * half, :], tangent * cosine
+    rows[:half, :], rows[half : 2 * half, :] = (
+        cosine * upper + sine * lower,
+        cosine * lower - sine * upper,
+    )
+    return rows
 
 
 def _compressed(backend: Backend, factor: Array) -> Array:

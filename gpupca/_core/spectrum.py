@@ -61,11 +61,11 @@ def orthonormalized(
         if not largest > 1e-200:
             rows, projected = draw(rows.shape), False
             continue
-        # The symmetric inverse root moves the rows least.
-        root = (axes / host.sqrt(host.maximum(sizes, 1e-15 * largest))) @ axes.T
-        rows = backend.put(root) @ rows
+        root = axes.T / host.sqrt(host.maximum(sizes, 1e-15 * largest))[:, None]
         if sizes[0] > 1e-2 * max(largest, removed):
-            return rows
+            return backend.put(axes @ root) @ rows  # the symmetric root moves the rows least
+        # Not that one here: it would mix magnified noise into the dominant direction.
+        rows = backend.put(root) @ rows
         if sizes[0] < 1e-15 * largest and attempt:
             rows = rows + 1e-16 * draw(rows.shape)
     raise FloatingPointError("the basis could not be orthonormalized")

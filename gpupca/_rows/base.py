@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
 from gpupca._backend import Array, Backend, Element, HostArray
@@ -65,12 +65,21 @@ class Rows:
         return self.n_features * (size if self.density is None else self.density * (size + 4))
 
     def batches(self) -> Iterator[tuple[Array, Callable[[int], str] | None]]:
-        """One pass, in runs of about `slab_rows`, each with a way to name its rows if it has one."""
+        """One pass in runs of about `slab_rows`, each with its own way to name rows, if any."""
         raise NotImplementedError
 
     def common_shift(self) -> tuple[HostArray | None] | None:
         """One shift for every block, if rows from all over the data are at hand."""
         return None
+
+    @contextmanager
+    def staged(self) -> Iterator[None]:
+        """Keep a copy of resident rows on the backend's device for a while."""
+        original, self.resident = self.resident, self.backend.staged(self.resident)
+        try:
+            yield
+        finally:
+            self.resident = original
 
     def drop_gaps(self) -> None:
         self.drops_gaps = True
@@ -114,8 +123,11 @@ class Rows:
     ) -> tuple[int, S | None]:
         task = functools.partial(visit, summarise, self.drops_gaps)
         results: Any = self.backend.map(task, self.blocks(), self.workers)
+        total: tuple[int, S | None] = (0, None)
         with closing(results):
-            return functools.reduce(functools.partial(combine, merge), results, (0, None))
+            for result in results:
+                total = combine(merge, total, result)
+        return total
 
 
 def combine(

@@ -84,11 +84,12 @@ class Block(NamedTuple):
             return np.zeros(n, bool)
         home = home_of(values)
         xp, passes = home.xp, getattr(home.xp, test)
-        if is_sparse(values):
-            marks = sparse.with_data(values, xp.astype(passes(values.data), xp.float32))
-            return to_host(marks @ xp.ones(p, dtype=xp.float32)) > 0
-        pieces = home.pieces(values, home.block_rows(p, "float64"))
-        return np.concatenate([to_host(xp.any(passes(piece), axis=1)) for _, piece in pieces])
+        with home.active():
+            if is_sparse(values):
+                marks = sparse.with_data(values, xp.astype(passes(values.data), xp.float32))
+                return to_host(marks @ xp.ones(p, dtype=xp.float32)) > 0
+            pieces = home.pieces(values, home.block_rows(p, "float64"))
+            return np.concatenate([to_host(xp.any(passes(piece), axis=1)) for _, piece in pieces])
 
     def without_gaps(self) -> Block:
         kept = np.flatnonzero(~self.rows_with("isnan"))
@@ -108,8 +109,7 @@ class Block(NamedTuple):
         row = int(bad.argmax())
         entries = sample(self.values, np.array([row]))[0]
         column = int((np.isinf(entries) if remedy is None else ~np.isfinite(entries)).argmax())
-        name = "" if self.names is None else f" ({self.names[column]!r})"
-        place = f"{self.locate(row)}, column {column}{name}"
+        place = f"{self.locate(row)}, column {self.names[column] if self.names else column!r}"
         if np.isnan(entries[column]):
             raise InputError(f"Missing value (NaN) at {place}. {remedy}")
         raise InputError(f"Infinity at {place}. Remove that row, or replace the value.")

@@ -27,12 +27,17 @@ def _wrapped(data: Any) -> tuple[Any, Any]:
         frame = nw.from_native(data)
     except nw.exceptions.DuplicateError as error:
         raise InputError(f"Give each column its own name. {error}") from error
-    return nw, frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+    return nw, frame
+
+
+def names_of(data: Any) -> list[str]:
+    return [str(name) for name in _wrapped(data)[1].collect_schema().names()]
 
 
 def to_array(data: Any, wanted: Sequence[str] | None) -> tuple[HostArray, tuple[str, ...]]:
     """The values and names of the wanted columns, or of all. A null becomes NaN."""
     nw, frame = _wrapped(data)
+    frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
     position = {str(name): index for index, name in enumerate(frame.columns)}
     names = tuple(position if wanted is None else wanted)
     if absent := [name for name in names if name not in position]:
@@ -76,8 +81,7 @@ def _stacked(columns: list[HostArray]) -> HostArray:
 
 def like(data: Any, values: HostArray, names: Sequence[str]) -> Any:
     """The values as the same kind of frame as `data`, with its index."""
-    nw = require("narwhals", "frames", "A dataframe")
-    frame = nw.from_native(data)
+    nw, frame = _wrapped(data)
     result = nw.from_numpy(values, list(names), backend=frame.implementation)
     if isinstance(frame, nw.LazyFrame):
         return result.lazy().to_native()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,12 @@ class RowFunction(NamedTuple):
     input_names: tuple[str, ...] | None
     output_names: Callable[[], tuple[str, ...]] | None
     """With none, a dataframe is answered with an array."""
+    needs_names: bool
+    """If not, columns that lack the input names are taken by position."""
+
+    def names_among(self, present: Collection[str] | None) -> tuple[str, ...] | None:
+        names = self.input_names
+        return names if self.needs_names or {*(present or ())} >= {*(names or ())} else None
 
 
 def map_rows(function: RowFunction, data: Any) -> Any:
@@ -43,7 +49,9 @@ def map_rows(function: RowFunction, data: Any) -> Any:
 
 def _map_matrix(function: RowFunction, data: Any, locate: Callable[[int], str]) -> Any:
     if frames.is_frame(data):
-        result = function.apply(as_matrix(data, function.input_names), locate)
+        result = function.apply(
+            as_matrix(data, function.names_among(frames.names_of(data))), locate
+        )
         names = function.output_names
         return result if names is None else frames.like(data, result, names())
     values = as_array(frames.in_order(data, function.input_names))
@@ -61,8 +69,8 @@ def _map_stream(function: RowFunction, batches: Any) -> Iterator[Any]:
 
 
 def _map_files(function: RowFunction, files: Files) -> Array:
-    if function.input_names is not None:
-        files = files.select(function.input_names)
+    if (names := function.names_among(files.feature_names)) is not None:
+        files = files.select(names)
     length = max(1, FILE_BATCH_BYTES // (files.dtype.itemsize * max(1, files.n_features)))
     empty = _map_matrix(function, np.empty((0, files.n_features), files.dtype), numbered)
     result, start = np.empty((files.n_rows, *empty.shape[1:]), empty.dtype), 0

@@ -13,13 +13,14 @@ class Progress:
     """``shown`` is True, False, or None for long work on a terminal or in a notebook."""
 
     def __init__(self, shown: bool | None) -> None:
-        self._shown, self._bar = shown, None
+        self._shown = shown
+        self._bar: Any = None
         self._begins = time.monotonic() + (0 if shown else QUIET_SECONDS)
 
     def show(self, pass_number: int, done: int, total: int | None) -> None:
         if self._shown is False or time.monotonic() < self._begins:
             return
-        bar: Any = self._bar
+        bar = self._bar
         if bar is None:
             watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
             if not (self._shown or watched):

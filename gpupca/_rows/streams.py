@@ -6,7 +6,18 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from gpupca._backend import HOST, Array, element_of, is_sparse, namespace, read_ahead, spans, sparse
+from gpupca._backend import (
+    HOST,
+    Array,
+    copied,
+    element_of,
+    is_sparse,
+    namespace,
+    own_device,
+    read_ahead,
+    spans,
+    sparse,
+)
 from gpupca._errors import InputError
 from gpupca._files import Reader
 from gpupca._rows.base import Rows
@@ -45,7 +56,7 @@ class StreamRows(Rows):
         known = list(matrices) if self._stored else [m for m in [next(matrices, None)] if m]
         if not known:
             raise InputError(
-                "The stream has no rows. If it is an iterator that was already read, make a new one."
+                "The stream has no rows. If it is an iterator that was read before, make a new one."
             )
         self._begun: Iterator[Matrix] | None = chain(iter(known), matrices)
         first, elements = known[0], (element_of(matrix.values.dtype) for matrix in known)
@@ -69,7 +80,7 @@ class StreamRows(Rows):
                     waiting, count = [], 0
                 piece = rows_of(values, span)
                 # A generator may refill its buffer while workers still read it.
-                waiting.append(piece if self._stored else _copied(piece))
+                waiting.append(piece if self._stored else copied(piece))
                 count += length
                 if self._is_enough(count, len(waiting)):
                     yield _joined(waiting), None
@@ -96,14 +107,12 @@ def _alike(a: Array, b: Array) -> bool:
     return type(a) is type(b) and bool(a.dtype == b.dtype)
 
 
-def _copied(values: Array) -> Array:
-    return values.copy() if is_sparse(values) else namespace(values).asarray(values, copy=True)
-
-
 def _joined(parts: list[Array]) -> Array:
+    first = parts[0]
     if len(parts) == 1:
-        return parts[0]
-    return sparse.stack(parts) if is_sparse(parts[0]) else namespace(parts[0]).concat(parts, axis=0)
+        return first
+    with own_device(first):
+        return sparse.stack(parts) if is_sparse(first) else namespace(first).concat(parts, axis=0)
 
 
 class FileRows(Rows):

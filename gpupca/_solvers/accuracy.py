@@ -72,7 +72,9 @@ class Contract(NamedTuple):
     def relative(self, values: HostArray, errors: Errors) -> float:
         """The worst relative error among the eigenvalues that may be above the floor."""
         floor, error = (FLOOR_EPS * self.eps) ** 2 * float(values[0]), errors.eigenvalue
-        return float((error / np.maximum(values - error, floor))[values + error > floor].max())
+        worst = (error / np.maximum(values - error, floor))[values + error > floor].max()
+        # Undoing the scaling rounds them, and a device may hold them in the narrow type.
+        return float(worst) + 16 * EPS["float64"] + self.eps / 2
 
 
 class Eigen(NamedTuple):
@@ -108,6 +110,11 @@ def whole_spectrum(values: HostArray, vectors: Array, kept: int, errors: Errors)
 def worst_drift(chain: int, precision: Precision) -> float:
     """The relative error of a running sum whose roundings all go one way, as equal terms do."""
     return (chain / 6 + 2) * EPS[precision]
+
+
+def in_float64(precision: Precision) -> float:
+    """What a magnitude counts for, beside products in this precision, if it was added in float64."""
+    return EPS["float64"] / EPS[precision]
 
 
 class Rounding:
@@ -173,11 +180,11 @@ def certified(
 
 def product_noise(asymmetry: HostArray, coordinates: HostArray) -> Errors:
     """What rounding in ``Q C Q'``, seen as its asymmetry, does to vectors with these rows."""
-    pushed = coordinates @ asymmetry.T
-    size = np.sqrt((pushed**2).sum(axis=1))
-    # Noise between two basis vectors counts as far as a Ritz vector leans on both.
     squared = coordinates**2
-    return Errors(3 * np.sqrt(((squared @ asymmetry**2) * squared).sum(axis=1)), 2 * size)
+    seen = np.abs(((coordinates @ np.triu(asymmetry)) * coordinates).sum(axis=1))
+    # Noise between two basis vectors counts as far as a Ritz vector leans on both.
+    typical = np.sqrt(((squared @ asymmetry**2) * squared).sum(axis=1))
+    return Errors(2 * seen + 3 * typical, 2 * np.linalg.norm(coordinates @ asymmetry, axis=1))
 
 
 def null_error(eigen: Eigen, nullity: int) -> float:

@@ -11,7 +11,7 @@ from gpupca._backend import Array, Backend, HostArray, Precision, take
 from gpupca._core.moments import Summary, add_outer
 from gpupca._rows.base import Rows
 from gpupca._solvers import eigen as eigensolver
-from gpupca._solvers.accuracy import Rounding, certified, worst_drift
+from gpupca._solvers.accuracy import Rounding, certified, in_float64, worst_drift
 from gpupca._solvers.passes import checked_columns, summarise
 from gpupca._solvers.problem import Problem, Solution
 
@@ -33,7 +33,9 @@ def from_summary(
     matrix /= divisors
     matrix /= divisors[:, None]
     if not problem.center:
-        add_outer(matrix, backend.put(summary.mean * root / units), 1.0)
+        restored = summary.mean * root / units
+        add_outer(matrix, backend.put(restored), 1.0)
+        magnitudes += restored**2 * in_float64(precision)
 
     # Zero columns are set aside, since their eigenvalues need no proof.
     live = np.flatnonzero(~columns.null | (magnitudes > 0))

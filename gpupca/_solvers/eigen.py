@@ -37,24 +37,19 @@ def _iteration_seconds(backend: Backend, size: int, k: int, contract: Contract) 
     if size < 4 * backend.krylov_width + 3 * k:
         return math.inf
     steps = lanczos.expected_steps(k, backend.krylov_width, contract)
-    checks = 2 * min(steps * backend.krylov_width, 5 * k + 200) ** 3 / lanczos.HOST_EIGH_RATE
+    checks = 2 * backend.eigh_seconds(int(min(steps * backend.krylov_width, 5 * k + 200)))
     return steps * _step_seconds(backend, size, k) + checks
-
-
-def _full_seconds(backend: Backend, size: int) -> float:
-    # Small solves run far below the rate of large ones.
-    return size**2 * (size + 700) / backend.speeds.eigh
 
 
 def seconds(backend: Backend, size: int, problem: Problem) -> float:
     k = planned_count(problem.wanted, size)
-    return min(_full_seconds(backend, size), _iteration_seconds(backend, size, k, problem.contract))
+    return min(backend.eigh_seconds(size), _iteration_seconds(backend, size, k, problem.contract))
 
 
 def leading(backend: Backend, matrix: Array, rank: int, problem: Problem) -> Eigen:
     """For a symmetric float64 matrix of trace 1."""
     size, wanted, contract = matrix.shape[0], problem.wanted, problem.contract
-    k, full = planned_count(wanted, size), _full_seconds(backend, size)
+    k, full = planned_count(wanted, size), backend.eigh_seconds(size)
     if _iteration_seconds(backend, size, k, contract) < full:
         step = _step_seconds(backend, size, k)
         task = lanczos.Task(lambda v: v @ matrix, backend, size, rank, wanted, contract, step, full)

@@ -23,7 +23,6 @@ from gpupca._solvers.accuracy import (
 from gpupca._solvers.problem import Draws, require_finite
 
 SHARE_OF_ALLOWANCE = 0.6  # the rest is left for rounding
-HOST_EIGH_RATE = 4e9  # cubed dimensions per second, for the small projected matrix
 
 
 class Task(NamedTuple):
@@ -124,10 +123,11 @@ class _Basis:
     def ritz(self) -> _Ritz:
         m = self.done
         # The lower triangle is the exact recurrence; rounding shows only above it.
-        values, vectors = np.linalg.eigh(self._matrix[:m, :m], "L")
-        coordinates = vectors.T[::-1]
+        lower = np.tril(self._matrix[:m, :m])
+        values, vectors = self.task.backend.eigh(lower + np.tril(lower, -1).T)
+        coordinates = np.ascontiguousarray(to_host(vectors))
         spill = coordinates @ self._matrix[m : self.filled, :m].T
-        return _Ritz(np.maximum(values[::-1], 0), coordinates, np.sqrt((spill**2).sum(axis=1)))
+        return _Ritz(np.maximum(values, 0), coordinates, np.sqrt((spill**2).sum(axis=1)))
 
     def vectors(self, coordinates: HostArray) -> Array:
         return self.task.backend.put(np.ascontiguousarray(coordinates)) @ self._rows[: self.done, :]
@@ -201,7 +201,7 @@ def _converge(task: Task, basis: _Basis) -> Eigen | int:
         basis.step()
         steps += 1
         m, exhausted = basis.done, basis.done == task.size
-        check_cost = m**3 / HOST_EIGH_RATE / task.step_seconds
+        check_cost = task.backend.eigh_seconds(m) / task.step_seconds
         full = m + 2 * width > min(basis_limit(k, width), task.room)
         early = m < 2 * k + width or steps < due
         if not (exhausted or full) and (m <= width or (early and check_cost > 0.05)):
@@ -220,7 +220,7 @@ def _converge(task: Task, basis: _Basis) -> Eigen | int:
                 if not exhausted and _may_hide_copies(ritz, k, width, noise, allowed):
                     return k
                 vectors = basis.vectors(ritz.coordinates[: k + SPARE_VECTORS])
-                dropped = max(0.0, 1 - float(values.sum()))
+                dropped = max(0.0, 1 - float(values.sum())) * (k < task.rank)
                 squares = basis.dropped_squares(vectors[:k, :])
                 return Eigen(ritz.values, vectors, k, errors.plus(noise), dropped, squares)
             due = steps + min(math.log10(excess) / 1.5, 8 * check_cost)

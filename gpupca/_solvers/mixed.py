@@ -93,7 +93,7 @@ def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
     errors = Errors(rise, _lengths(backend, spill[:kept, :]))
     errors = errors.plus(product_noise(projected - projected.T, coordinates[:kept]))
 
-    dropped = max(0.0, 1 - float(values[:kept].sum()))
+    dropped = max(0.0, 1 - float(values[:kept].sum())) * (kept < columns.rank)
     squares = rough.dropped_squares + float(values[kept:] @ values[kept:])
     eigen = Eigen(values, backend.put(coordinates) @ basis, kept, errors, dropped, squares)
     eigen = eigen.with_errors(covariance.unseen_errors(eigen))

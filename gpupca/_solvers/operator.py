@@ -65,7 +65,8 @@ class Covariance:
         summary, values = self.summary, eigen.leading
         squares = (summary.norms() ** 2 + summary.weight * self._offset**2) / self.columns.units**2
         along = to_host(eigen.vectors[: eigen.kept, :] ** 2 @ self.backend.put(squares))
-        bias = worst_drift(CHAIN, self.precision)
+        chain = CHAIN if self.rows.density is None else 2 * self.rows.slab_rows
+        bias = worst_drift(chain, self.precision)
         noise = 2 * EPS[self.precision] * np.sqrt(along)
         error = bias * values + noise * (2 * np.sqrt(values) + noise)
         if self.restored_mean is not None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from gpupca._backend import HOST, Backend, backend_named, faster_gpu
-from gpupca._errors import DeviceError, GpupcaError, MemoryLimitError
+from gpupca._errors import DeviceError, GpupcaError, MemoryLimitError, out_of_memory
 from gpupca._rows.base import Rows
 from gpupca._solvers import plan
 from gpupca._solvers.problem import Problem
@@ -35,12 +35,9 @@ def run_placed(
 def _run_on(backend: Backend, run: Callable[[], T], rows: Rows, request: plan.Request) -> T:
     rows.backend = backend.within(request.memory)
     try:
-        return run()
+        with rows.source.active(), rows.backend.active():
+            return run()
     except MemoryError as error:
         if isinstance(error, GpupcaError):
             raise
-        other = ', or use device="cpu"' * backend.is_gpu
-        raise MemoryLimitError(
-            f"Out of memory on {backend.device_name} ({error}). Pass memory= with what is really "
-            f"free, so that gpupca plans for it; or ask for fewer components{other}."
-        ) from None
+        raise out_of_memory("cpu", error) from None

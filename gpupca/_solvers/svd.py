@@ -6,11 +6,17 @@ import math
 
 import numpy as np
 
+from gpupca._backend import Array, Backend, HostArray, to_host
 from gpupca._core.moments import Summary
 from gpupca._rows.base import Rows
 from gpupca._solvers.accuracy import EPS, FLOOR_EPS, Errors, whole_spectrum
 from gpupca._solvers.passes import summarise
 from gpupca._solvers.problem import Problem, Solution, require_finite
+
+# LAPACK's SVD stops at about 100 eps of the largest value, five times the contract's floor.
+# That is within the relative allowance of any deviation above this share of the largest.
+LAPACK_EPS = 100
+SMALL = 1e-3
 
 
 def solve(problem: Problem, rows: Rows) -> Solution:
@@ -26,10 +32,28 @@ def from_summary(problem: Problem, summary: Summary) -> Solution:
         factor = backend.join(
             [backend.put(summary.mean * math.sqrt(summary.weight))[None, :], factor]
         )
-    deviations, vectors = backend.svd(factor / backend.put(columns.units))
-    values = deviations[: columns.rank] ** 2
-    kept = problem.wanted.among(values, len(values))
+    factor = factor / backend.put(columns.units)
+    deviations, vectors = backend.svd(factor)
+    kept = problem.wanted.among(deviations**2, min(columns.rank, len(deviations)))
+    large = int((deviations > SMALL * deviations[0]).sum())
+    if large < len(deviations) and (kept >= large or kept == columns.rank):
+        deviations, vectors = _sharpened(backend, factor, deviations, vectors, large)
+    values, leading = deviations[: columns.rank] ** 2, deviations[:kept]
     # This is the stable SVD by which the contract's floor is defined, so there is no check.
-    slip = FLOOR_EPS * EPS["float64"] * deviations[0]
-    errors = Errors(slip * (2 * deviations[:kept] + slip), np.full(kept, slip * deviations[0]))
+    slip = FLOOR_EPS * EPS["float64"] * deviations[0] + LAPACK_EPS * EPS["float64"] * leading
+    errors = Errors(slip * (2 * leading + slip), slip * deviations[0])
     return Solution(backend, columns, whole_spectrum(values, vectors, kept, errors))
+
+
+def _sharpened(
+    backend: Backend, factor: Array, deviations: HostArray, vectors: Array, large: int
+) -> tuple[HostArray, Array]:
+    """Rotate the large directions out of the small ones, and factor those again on their own."""
+    upper, lower = vectors[:large, :], vectors[large:, :]
+    couplings = to_host((factor @ upper.T).T @ (factor @ lower.T))
+    above, below = deviations[:large, None] ** 2, deviations[large:] ** 2
+    angles = backend.put(couplings / np.where(above > 2 * below, above - below, np.inf))
+    upper, lower = upper + angles @ lower, lower - angles.T @ upper
+    small, axes = backend.svd(factor @ lower.T)
+    merged = np.minimum.accumulate(np.concatenate([deviations[:large], small]))
+    return merged, backend.join([upper, axes @ lower])

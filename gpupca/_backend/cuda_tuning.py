@@ -1,0 +1,51 @@
+"""Every number that tunes the CUDA path. `ci/gpu` measures or sweeps each of them."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+MIB = 1 << 20
+
+
+class Tunable(NamedTuple):
+    value: float
+    status: Literal["measured", "estimated"]
+    meaning: str
+
+
+# fmt: off
+TUNABLES = {
+    "block_bytes":     Tunable(128 * MIB, "estimated", "the reused buffer of shifted rows"),
+    "float32_rows":    Tunable(16384,     "estimated", "most rows in one float32 sum of products"),
+    "float16_rows":    Tunable(32768,     "estimated", "the same on tensor cores, which truncate"),
+    "panel_width":     Tunable(256,       "estimated", "narrowest column panel of a Gram triangle"),
+    "most_panels":     Tunable(4,         "estimated", "panels; 4 do 10/16 of a full product"),
+    "syrk_width":      Tunable(2**31,     "estimated", "columns from which syrk replaces panels"),
+    "krylov_width":    Tunable(32,        "estimated", "vectors in a Krylov block"),
+    "host_eigh_size":  Tunable(128,       "estimated", "largest eigensolve done on the host"),
+    "eigh_latency":    Tunable(1.2e-5,    "estimated", "seconds per row of a device eigensolve"),
+    "eigh_rate":       Tunable(7e11,      "estimated", "its cubed rows per second, on an H100"),
+    "step_seconds":    Tunable(8e-4,      "estimated", "launches and waits in one Lanczos step"),
+    "sum_threads":     Tunable(1 << 18,   "estimated", "threads in the column kernels"),
+    "fill_threads":    Tunable(8,         "estimated", "host threads that fill a pinned buffer"),
+    "stream_bytes":    Tunable(256 * MIB, "estimated", "rows of a stream gathered for one upload"),
+    "memory_share":    Tunable(0.8,       "estimated", "of free device memory, used by default"),
+    "cheap_float64":   Tunable(4,         "estimated", "largest float32:float64 ratio to widen at"),
+    "sm_flops":        Tunable(3.8e11,    "estimated", "float32 rate of one multiprocessor"),
+    "sm_bandwidth":    Tunable(1.5e10,    "estimated", "bytes per second, per multiprocessor"),
+    "tensor_speedup":  Tunable(10,        "estimated", "of float16 products over float32"),
+    "upload_rate":     Tunable(2e10,      "estimated", "bytes per second from host arrays"),
+    "cold_start":      Tunable(1.5,       "estimated", "seconds to import CuPy and start CUDA"),
+    "warm_start":      Tunable(0.01,      "estimated", "seconds of overhead after that"),
+    # Set to 1 only when ci/gpu has passed on a real card: it lets "auto" call gemmEx.
+    "mixed_verified":  Tunable(0,         "estimated", 'whether precision="auto" may be mixed'),
+}
+# fmt: on
+
+
+def tuned(name: str) -> float:
+    return TUNABLES[name].value
+
+
+def count(name: str) -> int:
+    return int(TUNABLES[name].value)

@@ -1,0 +1,97 @@
+"""The accuracy contract on the 32 hard inputs, for every backend and solver."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import gpupca
+from tests import hard_cases
+from tests.support import SOLVERS, host
+
+cases = pytest.mark.parametrize("name", hard_cases.CASES)
+
+
+@functools.cache
+def truth_of(name):
+    case = hard_cases.CASES[name]
+    return hard_cases.reference(case.X, case.k)
+
+
+def check(name, data, **options):
+    case = hard_cases.CASES[name]
+    model = gpupca.fit(data, case.k, **options)
+    if dtype_of(name).kind != "f":  # a device without float64 can only round their results
+        model = model.to("cpu")
+    figures = map(host, (model.explained_variance, model.components, model.mean))
+    score = hard_cases.score(truth_of(name), dtype_of(name), *figures)
+    assert score.ok, (score, model.report)
+    assert score.relative_error <= model.report.error_estimate
+    return model
+
+
+@functools.cache
+def dtype_of(name):
+    return hard_cases.CASES[name].X.dtype
+
+
+@cases
+def test_defaults(place, name):
+    X = hard_cases.CASES[name].X
+    data = place(X)
+    check(name, data)
+    np.testing.assert_array_equal(host(data), hard_cases.CASES[name].X)
+
+
+@cases
+def test_mixed_precision(place, name):
+    X = hard_cases.CASES[name].X
+    check(name, place(X), precision="mixed")
+
+
+BEYOND_SQUARING = {"scales_1e12_f64", "decay_12_f64", "duplicates_f64", "huge_1e153_f64"}
+MAY_REFUSE = {
+    "covariance": BEYOND_SQUARING,
+    "gram": BEYOND_SQUARING,
+    "krylov": BEYOND_SQUARING | {"timestamp_f64", "two_rows_f64"},
+    "svd": set(),
+}
+
+
+@cases
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_named_solver_is_right_or_refuses(name, solver):
+    X = hard_cases.CASES[name].X
+    if solver == "gram" and len(X) > 2000:
+        with pytest.raises(gpupca.MemoryLimitError, match='solver="auto"'):
+            gpupca.fit(X, 2, solver=solver, memory="500MB")
+    elif name in MAY_REFUSE[solver]:
+        with pytest.raises(gpupca.AccuracyError, match='solver="svd"'):
+            check(name, X, solver=solver)
+    else:
+        assert check(name, X, solver=solver).report.solver == solver
+
+
+def batches(X):
+    edges = np.unique(np.geomspace(1, len(X), 9).astype(int))[:-1]
+    return np.split(X, edges)
+
+
+@cases
+@pytest.mark.parametrize("kind", ["iterator", "list", "moments", "sparse"])
+def test_other_kinds_of_input(name, kind):
+    X = hard_cases.CASES[name].X
+    if kind == "sparse":
+        native = X.astype(np.float32 if X.dtype == np.float16 else X.dtype.newbyteorder("="))
+        data = pytest.importorskip("scipy.sparse").csr_array(native)
+    elif kind == "moments":
+        data = functools.reduce(gpupca.Moments.merge, map(gpupca.Moments.of, batches(X)))
+    else:
+        data = {"iterator": iter, "list": list}[kind](batches(X))
+    if kind == "iterator" and name == "wide_f32":
+        with pytest.raises(gpupca.MemoryLimitError, match="repeatable"):
+            gpupca.fit(data, 5, memory="100MB")
+    elif name != "wide_f32" or kind != "moments":
+        check(name, data)
+    else:
+        assert data.n_samples == len(X)

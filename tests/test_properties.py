@@ -1,0 +1,47 @@
+"""Seeded property tests, and a slice of the randomized campaign."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+import gpupca
+from tests import campaign
+from tests.support import assert_within_contract
+
+shapes = array_shapes(min_dims=2, max_dims=2, min_side=2, max_side=9)
+floats = st.floats(-1e6, 1e6, width=32).filter(lambda value: not 0 < abs(value) < 1e-20)
+matrices = st.one_of(
+    arrays(np.float32, shapes, elements=floats),
+    arrays(np.float64, shapes, elements=floats),
+    arrays(st.sampled_from([np.int8, np.int64, np.bool_]), shapes),
+)
+
+
+@given(matrices)
+def test_any_small_matrix_is_within_the_contract(X):
+    assert_within_contract(gpupca.fit(X), X)
+
+
+@given(matrices, st.data())
+def test_row_order_and_batching_do_not_matter(X, data):
+    shuffled = X[data.draw(st.permutations(range(len(X))))]
+    edges = sorted(data.draw(st.lists(st.integers(0, len(X)), max_size=4)))
+    assert_within_contract(gpupca.fit(iter(np.split(shuffled, edges))), X)
+
+
+@given(matrices)
+def test_all_components_reconstruct_the_rows(X):
+    size = np.abs(X.astype(float)).max()
+    rebuilt = gpupca.fit(X).reconstruct(X)
+    np.testing.assert_allclose(rebuilt, X, 0, 100 * np.finfo(rebuilt.dtype).eps * size)
+
+
+# After the first 100, the trials that once went wrong.
+@pytest.mark.parametrize(
+    "seed", [*range(100), 340, 441, 492, 493, 514, 824, 885, 1243, 2104, 2502, 2623, 2668]
+)
+def test_campaign(seed):
+    outcome, detail = campaign.run(seed)
+    assert outcome in campaign.FINE, detail
