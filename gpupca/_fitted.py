@@ -126,15 +126,16 @@ def from_solution(
         variances[:found], vectors = eigen.leading * total, eigen.vectors[:found, :]
     if found < k:
         vectors = _completed(solution, vectors, k, problem.seed)
-    vectors = with_positive_peaks(vectors, SIGN_TIES[precision])
+    vectors = with_positive_peaks(backend.put(vectors, precision), SIGN_TIES[precision])
+    components = np.ascontiguousarray(to_host(vectors))
 
     floor = FLOOR_EPS * EPS[precision] * math.sqrt(variances[0])
     if element.is_float:  # values far from zero were rounded before they ever got here
         coarseness = EPS[precision] / 2 * columns.mean / columns.scale * ~columns.constant
-        floor = floor + np.sqrt(to_host(vectors**2 @ backend.put(coarseness**2)))
+        floor = floor + np.sqrt(components**2 @ coarseness**2)
     weight = columns.weight
     return Fitted(
-        components=np.ascontiguousarray(to_host(backend.put(vectors, precision))),
+        components=components,
         explained_variance=variances,
         mean=columns.mean,
         scale=columns.scale,

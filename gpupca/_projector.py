@@ -141,8 +141,8 @@ class Projector:
             result, gaps = _compute(operation, on_host, filled, output), np.zeros_like(gaps)
         if not np.isfinite(to_host(result)[~gaps]).all():
             raise InputError(
-                f"The result overflows {output}: these rows are far outside the range of the fitted "
-                "data. Check their units, or pass them as float64."
+                f"The result overflows {output}: these rows are far outside the range of the "
+                "fitted data. Check their units, or pass them as float64."
             )
         return result
 

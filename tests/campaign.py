@@ -200,11 +200,13 @@ def run(seed):
             break
     else:
         return "silent miss", (score, model.report)
-    # The reference is itself a float64 SVD, good to a few eps of the largest deviation.
+    # The reference is itself a float64 SVD, good to a few eps of the largest deviation
+    # and to the drift of its sums over repeated rows.
     values = truth.eigenvalues
     eps = hard_cases.tolerance(trial.X.dtype)[1]
     counted = values[values > (hard_cases.EPS_MULTIPLE * eps) ** 2 * values[0]]
     doubt = 8 * np.finfo(float).eps * np.sqrt(values[0] / counted[-1]) if len(counted) else 0
+    doubt += min(len(truth.factor.T) + len(trial.X), 4096) * np.finfo(float).eps / 4
     if score.relative_error > model.report.error_estimate + doubt:
         return "error underestimated", (score.relative_error, model.report)
     return "ok", None

@@ -396,8 +396,8 @@ def _properties(device):
 
 
 _SHARED = _functions(
-    "abs", "all", "any", "arange", "floor", "argmax", "ascontiguousarray", "eye", "isinf", "isnan", "max", "ones",
-    "sign", "sqrt", "stack", "sum", "take_along_axis", "zeros",
+    "abs", "all", "any", "arange", "argmax", "ascontiguousarray", "eye", "floor", "isinf", "isnan",
+    "max", "ones", "sign", "sqrt", "stack", "sum", "zeros",
 ) | {"asarray": asarray}  # fmt: skip
 
 # Every name here is also looked for in the real CuPy, by test_cupy_wheel.py.
@@ -423,7 +423,8 @@ MODULES = {
     },
     "cupyx.scipy": {},
     "cupyx.scipy.sparse": {
-        "csr_matrix": csr_matrix, "vstack": _vstack, "issparse": lambda x: isinstance(x, csr_matrix),
+        "csr_matrix": csr_matrix, "vstack": _vstack,
+        "issparse": lambda x: isinstance(x, csr_matrix),
     },
     "cupy_backends": {},
     "cupy_backends.cuda": {},

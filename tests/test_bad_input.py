@@ -121,7 +121,7 @@ def test_a_job_too_big_for_memory_is_refused_before_any_work():
 
 @pytest.mark.parametrize("unit", [1e-170, 1e170])
 def test_variances_beyond_float64_are_refused(unit):
-    with pytest.raises(gpupca.AccuracyError, match="do not fit in float64.*scale=True"):
+    with pytest.raises(gpupca.AccuracyError, match=r"do not fit in float64.*scale=True"):
         gpupca.fit(X * unit)
 
 

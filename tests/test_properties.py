@@ -40,7 +40,7 @@ def test_all_components_reconstruct_the_rows(X):
 
 # After the first 100, the trials that once went wrong.
 @pytest.mark.parametrize(
-    "seed", [*range(100), 340, 441, 492, 493, 514, 824, 885, 1243, 2104, 2502, 2623, 2668]
+    "seed", [*range(100), 340, 441, 492, 493, 514, 824, 885, 1243, 2104, 2502, 2623, 2668, 4562, 5595, 5611, 5660]
 )
 def test_campaign(seed):
     outcome, detail = campaign.run(seed)

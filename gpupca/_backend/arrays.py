@@ -39,7 +39,6 @@ class Element(NamedTuple):
         return self.size > 8 or (self.size == 8 and not self.is_float)
 
 
-@functools.cache
 def _element_named(name: str) -> Element:
     if name == "bool":
         return Element(name, 1)
@@ -55,6 +54,7 @@ def _element_named(name: str) -> Element:
     raise InputError(f"The data is {kind}, not numbers. Convert it, or leave those columns out.")
 
 
+@functools.lru_cache(256, typed=True)
 def element_of(dtype: Any) -> Element:
     # bfloat16 has no kind that `isdtype` understands, so go by name.
     name = dtype.name if isinstance(dtype, np.dtype) else str(dtype).rpartition(".")[2]
@@ -93,6 +93,8 @@ def namespace(values: Array) -> Any:
 
 def to_host(values: Array) -> Any:
     """The values in NumPy or SciPy, shared where they already are in host memory."""
+    if type(values) is np.ndarray:
+        return values
     if isinstance(values, np.ndarray | np.generic):
         return np.asarray(values)
     if is_cupy(values):

@@ -81,9 +81,11 @@ def is_array(values: object) -> bool:
 
 def home_of(values: Array) -> Backend:
     """The library and device in which results for these values are returned."""
+    if isinstance(values, np.ndarray):
+        return HOST
     if is_cupy(values):
         return _cuda((values.data if is_sparse(values) else values).device.id)
-    if isinstance(values, np.ndarray) or is_sparse(values):
+    if is_sparse(values):
         return HOST
     device = compat.device(values)
     if compat.is_jax_array(values):  # a sharding describes the input's shape, not the results'
@@ -126,6 +128,8 @@ def adopt(values: Array) -> tuple[Array, Backend]:
 
 def deliver(result: Array, home: Backend) -> Any:
     """A result as an array of the home library, shared if it is on the right card already."""
+    if home is HOST:
+        return to_host(result)
     if is_cupy(result) and not home.is_gpu and home.name in ("torch", "jax"):
         probe = home.zeros((1,), "float32")
         if _memory_kind(probe) == _DLPACK_CUDA and probe.__dlpack_device__()[1] == result.device.id:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpupca._backend import threads
+from gpupca._backend import host_tiles, threads
 from gpupca._backend.arrays import (
     Array,
     HostArray,
@@ -24,7 +24,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 SYRK_ROWS = 4096  # optimized BLAS kernels cut the long sum into runs within CHAIN by themselves
-CACHE_BYTES = 512 << 10
+CACHE_BYTES = 1 << 20
 TILED_WIDTH = 128  # narrower rows are subtracted faster as one flat run than by broadcasting
 
 
@@ -66,6 +66,12 @@ class HostBackend(Backend):
 
     def block_rows(self, width: int, precision: Precision) -> int:
         return max(1, min(SYRK_ROWS, self.block_bytes // (8 * width)))
+
+    def _scatter_rows(self, width: int, precision: Precision) -> int:
+        """Longer blocks spare calls on narrow rows, and handling of the product on wide ones."""
+        row_bytes = width * np.dtype(precision).itemsize
+        runs = min(4, max(1, 2 * CACHE_BYTES // (SYRK_ROWS * row_bytes), width // 128))
+        return max(1, min(runs * SYRK_ROWS, self.block_bytes // row_bytes))
 
     def _cached_rows(self, values: Array, precision: Precision, least: int) -> int:
         """A block length for kernels that read a block twice and do little with it."""
@@ -116,14 +122,18 @@ class HostBackend(Backend):
 
     def scatter(self, slab: Slab, precision: Precision) -> Sums:
         p = slab.values.shape[1]
-        first, second = np.zeros(p), None
-        product = np.empty((p, p), precision)
-        for span, block in self.blocks(slab, precision, self.block_rows(p, precision)):
-            np.matmul(block.T, block, out=product)  # NumPy turns this into syrk
-            if second is None:
-                second = product.astype(np.float64)
+        length = self._scatter_rows(p, precision)
+        tiled = p <= host_tiles.NARROW and slab.values.shape[0] > length and host_tiles.available()
+        first, second, product = np.zeros(p), None, np.empty((p, p), precision)
+        for span, block in self.blocks(slab, precision, length):
+            if tiled and len(block) % CHAIN == 0 and block.flags.c_contiguous:
+                term = host_tiles.narrow_scatter(block)
             else:
-                second += product
+                term = np.matmul(block.T, block, out=product)  # NumPy turns this into syrk
+            if second is None:
+                second = term.astype(np.float64)
+            else:
+                second += term
             first += _column_sums(block, None if slab.factors is None else slab.factors[span])
         return Sums(first, second)
 
@@ -142,14 +152,24 @@ class HostBackend(Backend):
         if slab.stays_sparse():
             return super().apply(slab, vectors, centre, precision)
         columns = np.ascontiguousarray(to_host(vectors).T, precision)
-        centre = self.put(centre, precision)
-        blocks = self.blocks(slab, precision, self._cached_rows(slab.values, precision, 256))
+        centre, (n, _) = self.put(centre, precision), slab.values.shape
+        factors = None if slab.factors is None else slab.factors.astype(precision)
         first, second = np.zeros(len(centre)), np.zeros(vectors.shape)
-        for span, block in blocks:
-            factors = None if slab.factors is None else slab.factors[span].astype(precision)
+        if factors is None and host_tiles.suit(slab.values, len(centre)):
+            length = min(CHAIN // 2, self._cached_rows(slab.values, precision, 64))
+            tiles, run = host_tiles.Tiles(columns, centre, length), length * 64
+            scores = np.empty((min(run, n), len(centre)), precision)
+            for span, block in self.blocks(slab, precision, length):
+                parts, start = tiles.cut(block), span.start % run
+                tiles.add(tiles.scores(parts, scores[start : start + len(block)]), parts)
+                if span.stop % run == 0 or span.stop == n:
+                    tiles.drain_into(second)
+                    first += _column_sums(scores[: start + len(block)], None)
+            return Sums(first, second)
+        for span, block in self.blocks(slab, precision, self._cached_rows(slab.values, precision, 256)):
             scores = block @ columns
-            scores -= centre if factors is None else factors[:, None] * centre
-            first += _column_sums(scores, factors)
+            scores -= centre if factors is None else factors[span, None] * centre
+            first += _column_sums(scores, None if factors is None else factors[span])
             second += scores.T @ block
         return Sums(first, second)
 
@@ -165,6 +185,13 @@ class HostBackend(Backend):
 
     def pieces(self, values: Array, length: int) -> Iterator[tuple[slice, Array]]:
         return super().pieces(to_host(values) if is_sparse(values) else values, length)
+
+    def svd(self, matrix: Array) -> tuple[HostArray, Array]:
+        try:
+            return super().svd(matrix)
+        except np.linalg.LinAlgError:  # divide and conquer fails on rare matrices; try another
+            left, values, _ = np.linalg.svd(matrix[::-1].T, full_matrices=False)
+            return values, left.T
 
     def triangle(self, matrix: Array) -> Array:
         return np.linalg.qr(matrix, mode="r")

@@ -29,6 +29,11 @@ def blas_threads() -> int:
     return min((library.num_threads for library in _blas().lib_controllers), default=1)
 
 
+def blas_kernels() -> set[str | None]:
+    """The processor families whose kernels the loaded OpenBLAS libraries chose."""
+    return {getattr(library, "architecture", None) for library in _blas().lib_controllers} - {None}
+
+
 def usable_cores() -> int:
     """How many workers `own_cores` would give if no other fit were running."""
     return max(_claimed, default=0) or blas_threads()

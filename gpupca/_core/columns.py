@@ -40,7 +40,9 @@ def describe(summary: Summary, *, center: bool, scale: bool | HostArray) -> Colu
             f"The weights add up to {weight:g}, and a variance needs more than 1: a weight counts "
             "a row that many times. Multiply the weights so that they add up to the number of rows."
         )
-    constant = norms == 0
+    # No float64 shift equals a huge integer, so such a column is constant but not zero.
+    constant = norms <= 2e-15 * math.sqrt(weight) * xp.abs(summary.offset)
+    norms = xp.where(constant, 0.0, norms)
     if scale is True:
         scale = xp.where(constant, 1.0, norms / math.sqrt(weight - 1))
     elif scale is False:

@@ -30,8 +30,9 @@ def with_positive_peaks(vectors: Array, tolerance: float) -> Array:
     xp = namespace(vectors)
     sizes = xp.abs(vectors)
     tied = sizes >= xp.max(sizes, axis=1, keepdims=True) * (1 - tolerance)
-    first = xp.argmax(xp.astype(tied, xp.int8), axis=1, keepdims=True)
-    return vectors * xp.sign(xp.take_along_axis(vectors, first, axis=1))
+    first = xp.argmax(xp.astype(tied, xp.int8), axis=1)
+    rows = xp.arange(first.shape[0], dtype=first.dtype, device=vectors.device)
+    return vectors * xp.sign(vectors[rows, first])[:, None]
 
 
 def orthonormalized(

@@ -70,7 +70,7 @@ def locators(array: Any) -> list[Callable[[int], str]]:
 
 
 class _Job:
-    """What every task of one pass shares. It is sent to each worker once."""
+    """What every task of one pass shares."""
 
     def __init__(self, rows: Rows, summarise: Callable[[Block], Any], merge: Any) -> None:
         self.backend, self.slab_rows = rows.backend, rows.slab_rows
@@ -118,7 +118,8 @@ class DaskRows(Rows):
             self._array = _measured(self._array)
         if self._array.shape[0] != len(self.weights):
             raise InputError(
-                f"There are {self._array.shape[0]} rows and {len(self.weights)} weights. Give one each."
+                f"There are {self._array.shape[0]} rows and {len(self.weights)} weights. "
+                "Give one each."
             )
         return list(np.split(self.weights, np.cumsum(self._array.chunks[0])[:-1]))
 
@@ -128,10 +129,12 @@ class DaskRows(Rows):
         from dask import delayed
 
         weights, array = self._chunk_weights(), self._array
-        job = delayed(_Job(self, summarise, merge), traverse=False)
+        job = _Job(self, summarise, merge)
+        # As a dependency of its own, the job would draw chunks to the worker that held it.
+        fold, merge_all = delayed(job.fold), delayed(job.merge)
         chunks = zip(array.to_delayed()[:, 0], weights, locators(array), strict=True)
-        level = [delayed(_Job.fold)(job, *chunk) for chunk in chunks]
+        level = [fold(*chunk) for chunk in chunks]
         while len(level) > 1:
-            level = [delayed(_Job.merge)(job, *level[group]) for group in spans(len(level), FAN_IN)]
+            level = [merge_all(*level[group]) for group in spans(len(level), FAN_IN)]
         with own_cores(share=False):
             return level[0].compute()

@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from gpupca._backend import is_array
 from gpupca._files import Files, open_files, open_stored
 from gpupca._rows.base import Rows
@@ -32,6 +34,8 @@ def is_stream(data: Any) -> bool:
 
 
 def open_rows(data: Any) -> Rows:
+    if type(data) is np.ndarray:  # the usual case, which small fits should not wait for
+        return ResidentRows(as_matrix(data))
     if is_dask(data):
         return DaskRows(data)
     if (files := as_files(data)) is not None:

@@ -113,7 +113,7 @@ def worst_drift(chain: int, precision: Precision) -> float:
 
 
 def in_float64(precision: Precision) -> float:
-    """What a magnitude counts for, beside products in this precision, if it was added in float64."""
+    """What a term added in float64 counts for, beside products in this precision."""
     return EPS["float64"] / EPS[precision]
 
 
@@ -189,4 +189,6 @@ def product_noise(asymmetry: HostArray, coordinates: HostArray) -> Errors:
 
 def null_error(eigen: Eigen, nullity: int) -> float:
     """The variance that may leak into a direction chosen perpendicular to all the kept ones."""
-    return float((eigen.errors.residual**2 / np.maximum(eigen.leading, 1e-300)).sum()) / nullity
+    values, errors = eigen.leading, eigen.errors
+    leaks = errors.residual**2 / (np.maximum(values, 1e-300) * nullity)
+    return float(np.minimum(leaks, values + errors.eigenvalue).sum())

@@ -22,7 +22,7 @@ def from_moments(problem: Problem, summary: Summary, request: Request) -> Outcom
     solver = "svd" if summary.form == "factor" else "covariance"
     if request.solver not in ("auto", solver) or request.precision == "mixed":
         raise InputError(
-            f'These moments are for the {solver} solver alone. Leave solver and precision at "auto".'
+            f'These moments suit only the {solver} solver. Leave solver and precision at "auto".'
         )
     try:
         if solver == "svd":

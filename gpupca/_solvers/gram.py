@@ -106,7 +106,9 @@ def _project_out(matrix: Array, unit_vector: Array) -> None:
 
 def _directions(backend: Backend, images: Array, seed: int) -> Array:
     """The right singular vectors of ``U'X``. Normalizing alone would magnify errors in U."""
-    xp = backend.xp
+    xp, (squares, axes) = backend.xp, backend.eigh(images @ images.T)
+    if squares[-1] > 1e-4 * squares[0]:  # little is lost by squaring
+        return (axes / backend.put(np.sqrt(squares))[:, None]) @ images
     lengths = xp.sqrt(xp.sum(images**2, axis=1, keepdims=True)) + 1e-300
     basis = orthonormalized(backend, images / lengths, images[:0, :], Draws(backend, seed))
     return backend.svd(images @ basis.T)[1] @ basis

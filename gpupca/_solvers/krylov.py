@@ -17,16 +17,15 @@ def solve(
     patience: float,
     room: float,
 ) -> Solution:
-    with rows.backend.busy():
-        covariance = Covariance(problem, rows, precision)
-        backend, columns, size = covariance.backend, covariance.columns, rows.n_features
-        if not columns.spread:
-            return Solution(backend, columns, None)
-        task = lanczos.Task(
-            covariance, backend, size, columns.rank, problem.wanted, problem.contract,
-            step_seconds, patience, room,
-        )  # fmt: skip
-        eigen = lanczos.leading(task, rows.backend.krylov_width, problem.seed)
+    covariance = Covariance(problem, rows, precision)
+    backend, columns, size = covariance.backend, covariance.columns, rows.n_features
+    if not columns.spread:
+        return Solution(backend, columns, None)
+    task = lanczos.Task(
+        covariance, backend, size, columns.rank, problem.wanted, problem.contract,
+        step_seconds, patience, room,
+    )  # fmt: skip
+    eigen = lanczos.leading(task, rows.backend.krylov_width, problem.seed)
     eigen = eigen.with_errors(covariance.unseen_errors(eigen))
     problem.contract.enforce(eigen.leading, eigen.errors)
     problem.check_null_space(eigen, columns.rank, size)

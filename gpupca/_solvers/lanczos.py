@@ -45,11 +45,15 @@ def basis_limit(k: int, width: int) -> int:
     return max(5 * k, 24 * width)
 
 
-def expected_steps(k: int, width: int, contract: Contract, slope: float = 1.0) -> float:
-    """For eigenvalues that fall as ``i ** -slope``, from the Chebyshev bound."""
+def _rate(k: int, width: int, slope: float = 1.0) -> float:
+    """The log of what a step divides residuals by, for eigenvalues that fall as ``i ** -slope``."""
     gap = (1 + width / k) ** min(slope, 8) - 1
+    return math.acosh(1 + 2 * max(gap, 1e-6))
+
+
+def expected_steps(k: int, width: int, contract: Contract, slope: float = 1.0) -> float:
     reduction = math.log(2 / min(contract.residual, math.sqrt(contract.eigenvalue)))
-    return 1.6 * k / width + reduction / math.acosh(1 + 2 * max(gap, 1e-6))
+    return 1.6 * k / width + reduction / _rate(k, width, slope)
 
 
 def leading(task: Task, width: int, seed: int) -> Eigen:
@@ -195,16 +199,17 @@ def _steps_left(task: Task, ritz: _Ritz, k: int, width: int, steps: int) -> floa
 
 def _converge(task: Task, basis: _Basis) -> Eigen | int:
     """The eigenpairs; or how many are wanted, if the block proves too narrow to trust."""
-    width, steps, due = basis.width, 0, 0.0
-    k = task.wanted.among(np.zeros(0), task.rank)
+    width, steps, k = basis.width, 0, task.wanted.among(np.zeros(0), task.rank)
+    due = expected_steps(k, width, task.contract)
     while True:
         basis.step()
         steps += 1
         m, exhausted = basis.done, basis.done == task.size
         check_cost = task.backend.eigh_seconds(m) / task.step_seconds
         full = m + 2 * width > min(basis_limit(k, width), task.room)
-        early = m < 2 * k + width or steps < due
-        if not (exhausted or full) and (m <= width or (early and check_cost > 0.05)):
+        # Before the forecast says so, look only if that is cheap beside the steps it may save.
+        early = steps + 0.5 < due and check_cost > 0.02 + 0.03 * (due - steps)
+        if not (exhausted or full) and (m <= width or early):
             continue
         ritz = basis.ritz()
         k = task.wanted.among(ritz.values, task.rank)
@@ -223,7 +228,7 @@ def _converge(task: Task, basis: _Basis) -> Eigen | int:
                 dropped = max(0.0, 1 - float(values.sum())) * (k < task.rank)
                 squares = basis.dropped_squares(vectors[:k, :])
                 return Eigen(ritz.values, vectors, k, errors.plus(noise), dropped, squares)
-            due = steps + min(math.log10(excess) / 1.5, 8 * check_cost)
+            due = steps + min(math.log(excess / SHARE_OF_ALLOWANCE) / (1.5 * _rate(k, width)), steps)
         left = _steps_left(task, ritz, k, width, steps)
         if max(steps, left) * task.step_seconds > task.patience:
             raise TooSlow("the spectrum is too flat for it to converge in good time")

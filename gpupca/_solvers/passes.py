@@ -63,10 +63,10 @@ def _merge_pairwise(stack: list[Summary], more: list[Summary]) -> list[Summary]:
     return stack
 
 
-def summarise(rows: Rows, form: Form, precision: Precision) -> Summary:
+def summarise(rows: Rows, form: Form, precision: Precision, *, shifted: bool = True) -> Summary:
     if form == "factor":
         return functools.reduce(moments.merge, reversed(rows.fold(_factors, _merge_pairwise)))
-    common = rows.common_shift()
+    common = rows.common_shift() if shifted else (None,)
     if common is None:
         return rows.fold(functools.partial(block_summary, form, precision), moments.merge)
     totals = rows.fold(functools.partial(_sums, form, precision, *common), _add)
@@ -113,9 +113,11 @@ def checked_columns(
 def survey(problem: Problem, rows: Rows, precision: Precision) -> tuple[Summary, Columns]:
     """Means and variances alone, good enough to need no error estimate of their own."""
     if problem.scale is not True and precision == "float32":
-        summary = summarise(rows, "diagonal", precision)
+        # Of few long rows, choosing a shift would cost more than finding that one was needed.
+        few = rows.resident is not None and rows.resident.shape[0] < 2000
+        summary = summarise(rows, "diagonal", precision, shifted=not few)
         columns = checked_columns(problem, summary, precision, rows)
-        if (summary.magnitudes / columns.units**2).sum() <= 4:
+        if columns.spread and (summary.magnitudes / columns.units**2).sum() <= 4:
             return summary, columns
     summary = summarise(rows, "diagonal", "float64")
     return summary, checked_columns(problem, summary, "float64", rows)

@@ -35,7 +35,7 @@ def run_placed(
 def _run_on(backend: Backend, run: Callable[[], T], rows: Rows, request: plan.Request) -> T:
     rows.backend = backend.within(request.memory)
     try:
-        with rows.source.active(), rows.backend.active():
+        with rows.backend.active():
             return run()
     except MemoryError as error:
         if isinstance(error, GpupcaError):

@@ -13,7 +13,7 @@ from gpupca._core.moments import Summary
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import AccuracyError, InputError, MemoryLimitError
 from gpupca._rows.base import Rows
-from gpupca._solvers import covariance, gram, krylov, mixed, remainder, svd
+from gpupca._solvers import covariance, gram, krylov, mixed, remainder, small, svd
 from gpupca._solvers.accuracy import Contract, Miss, TooSlow
 from gpupca._solvers.costs import Costs, Route
 from gpupca._solvers.eigen import planned_count
@@ -23,6 +23,7 @@ from gpupca._solvers.problem import Problem, Solution
 
 SOLVERS = ("covariance", "gram", "svd", "krylov")
 MOST_KRYLOV_STEPS = 3000
+THREADED_SIZE = 1200
 
 REPEATABLE = (
     "An iterator can be read only once: make it repeatable by passing a list of blocks, file "
@@ -38,6 +39,9 @@ class Request(NamedTuple):
 
     def memory_on(self, backend: Backend) -> float:
         return self.memory or backend.available_memory()
+
+
+DEFAULT = Request("auto", "auto", None)
 
 
 class Outcome(NamedTuple):
@@ -135,6 +139,12 @@ def _run(problem: Problem, rows: Rows, route: Route, later: list[Route], memory:
     return solver.solve(problem, rows, route.precision)
 
 
+def _is_all_passes(rows: Rows, route: Route) -> bool:
+    """Whether the work between passes is too small for BLAS's own threads to pay."""
+    size = min(rows.n_features, rows.n_rows or 0) if route.solver == "gram" else rows.n_features
+    return rows.workers > 1 and (route.solver == "krylov" or size <= THREADED_SIZE)
+
+
 def _rules_out(failed: Route, miss: Exception, other: Route) -> bool:
     if failed.mixed or other.solver == "svd":
         return False
@@ -144,6 +154,8 @@ def _rules_out(failed: Route, miss: Exception, other: Route) -> bool:
 
 
 def solve(problem: Problem, rows: Rows, request: Request) -> Outcome:
+    if request == DEFAULT and small.suits(problem, rows) and (solution := small.solve(problem, rows)):
+        return Outcome(solution, "covariance", "float64", "the data is small and well conditioned")
     waiting, memory = routes(problem, rows, request, rows.backend), request.memory_on(rows.backend)
     history: list[str] = []
     too_big: list[Route] = []
@@ -154,7 +166,10 @@ def solve(problem: Problem, rows: Rows, request: Request) -> Outcome:
             continue
         rows.slab_rows, rows.workers = steps
         try:
-            with rows.staged() if route.staged else nullcontext():
+            with (
+                rows.staged() if route.staged else nullcontext(),
+                rows.backend.busy() if _is_all_passes(rows, route) else nullcontext(),
+            ):
                 solution = _run(problem, rows, route, waiting, memory)
                 if route.solver != "svd" and rows.repeatable:
                     solution = remainder.checked(problem, rows, solution, route.precision)
