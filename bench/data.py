@@ -76,3 +76,17 @@ def error_of(variances, truth):
 
 def allowed_error(dtype):
     return 1e-9 if np.dtype(dtype) == np.float64 else 1e-4
+
+
+def true_sparse_variances(matrix, k):
+    """By ARPACK in float64."""
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    (n, p), wide = matrix.shape, matrix.astype(np.float64)
+    mean = wide.sum(axis=0) / n
+
+    def product(v):
+        return (wide.T @ (wide @ v) - n * mean * (mean @ v)) / (n - 1)
+
+    values = eigsh(LinearOperator((p, p), product), k, tol=1e-6, return_eigenvectors=False)
+    return np.sort(values)[::-1]

@@ -46,7 +46,9 @@ def main():
             winner = min(best, key=best.get)
             times = ", ".join(f"{name} {1e3 * value:.0f}" for name, value in best.items())
             line = f"{n} x {p} {dtype} {spectrum} k={k}: auto {1e3 * auto:.0f} ms"
-            cells.append((auto / best[winner], f"{line} ({report.solver}, {report.passes} passes); {times}"))
+            cells.append(
+                (auto / best[winner], f"{line} ({report.solver}, {report.passes} passes); {times}")
+            )
             print(f"{cells[-1][0]:.2f}x {cells[-1][1]}", flush=True)
     near = np.mean([ratio <= 1.3 for ratio, _ in cells])
     print(f"\n{len(cells)} cells, {near:.0%} within 1.3x of the best named solver. The worst:")

@@ -10,14 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from hypothesis import settings
 
 import gpupca
 from gpupca._backend import dispatch
 from tests import fake_cupy
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
-settings.load_profile("seeded")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 BACKENDS = [
@@ -70,14 +67,17 @@ def stand_in(monkeypatch):
         yield state
 
 
-@pytest.fixture(params=NAMED or BACKENDS)
+def _parameters(*prefixes):
+    names = [name for name in NAMED or BACKENDS if name.startswith(prefixes)]
+    return [pytest.param(name, marks=[pytest.mark.cupy] * (name == "cupy")) for name in names]
+
+
+@pytest.fixture(params=_parameters(""))
 def place(request, monkeypatch):
     return _place(request, monkeypatch)
 
 
-@pytest.fixture(
-    params=[name for name in NAMED or BACKENDS if name.startswith(("stand-in", "cupy"))]
-)
+@pytest.fixture(params=_parameters("stand-in", "cupy"))
 def card(request, monkeypatch):
     """The same, for the backends that make ``device="cuda"`` work."""
     return _place(request, monkeypatch)

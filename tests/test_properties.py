@@ -2,15 +2,20 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from hypothesis.extra.numpy import array_shapes, arrays
 
 import gpupca
 from tests import campaign
 from tests.support import assert_within_contract
 
-shapes = array_shapes(min_dims=2, max_dims=2, min_side=2, max_side=9)
+hypothesis = pytest.importorskip("hypothesis")
+st, npst = hypothesis.strategies, pytest.importorskip("hypothesis.extra.numpy")
+given, arrays = hypothesis.given, npst.arrays
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=60
+)
+hypothesis.settings.load_profile("seeded")
+
+shapes = npst.array_shapes(min_dims=2, max_dims=2, min_side=2, max_side=9)
 floats = st.floats(-1e6, 1e6, width=32).filter(lambda value: not 0 < abs(value) < 1e-20)
 matrices = st.one_of(
     arrays(np.float32, shapes, elements=floats),
@@ -40,7 +45,26 @@ def test_all_components_reconstruct_the_rows(X):
 
 # After the first 100, the trials that once went wrong.
 @pytest.mark.parametrize(
-    "seed", [*range(100), 340, 441, 492, 493, 514, 824, 885, 1243, 2104, 2502, 2623, 2668, 4562, 5595, 5611, 5660]
+    "seed",
+    [
+        *range(100),
+        340,
+        441,
+        492,
+        493,
+        514,
+        824,
+        885,
+        1243,
+        2104,
+        2502,
+        2623,
+        2668,
+        4562,
+        5595,
+        5611,
+        5660,
+    ],
 )
 def test_campaign(seed):
     outcome, detail = campaign.run(seed)

@@ -31,8 +31,8 @@ def test_the_shape_picks_the_solver(n, p, k, solver):
 
 
 def test_krylov_is_left_early_on_a_flat_spectrum():
-    X = np.random.default_rng(0).standard_normal((4000, 2500), np.float32)
-    report = gpupca.fit(X, 5, device="cpu").report
+    X = np.random.default_rng(0).standard_normal((10_000, 1500), np.float32)
+    report = gpupca.fit(X, 3, device="cpu").report
     assert "too flat" in report.why
     assert report.solver == "covariance"
     assert report.passes <= 6

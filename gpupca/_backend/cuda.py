@@ -48,6 +48,7 @@ class CudaBackend(Backend):
             memory=self._card.multiprocessors * tuned("sm_bandwidth"),
             upload=tuned("upload_rate"),
             step=tuned("step_seconds"),
+            start=tuned("step_seconds") / 2,
             sparse=0.02,
         )
 
@@ -127,9 +128,9 @@ class CudaBackend(Backend):
     def is_worth_float32(self) -> bool:
         return self._card.float64_ratio > tuned("cheap_float64")
 
-    def chain(self, width: int, precision: Precision) -> int:
+    def chains(self, width: int, precision: Precision) -> tuple[int, int]:
         rows = self._scatter_rows(width, precision)
-        return rows if precision == "float32" else min(rows, 8 * CHAIN)  # cuBLAS splits long sums
+        return rows, rows
 
     def block_rows(self, width: int, precision: Precision) -> int:
         rows = max(1, self.block_bytes // (8 * width))

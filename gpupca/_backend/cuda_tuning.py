@@ -1,4 +1,4 @@
-"""Every number that tunes the CUDA path. `ci/gpu` measures or sweeps each of them."""
+"""Every number that tunes the CUDA path. `ci/gpu` sweeps or measures those that set speed."""
 
 from __future__ import annotations
 

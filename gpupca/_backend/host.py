@@ -18,13 +18,14 @@ from gpupca._backend.arrays import (
     is_sparse,
     to_host,
 )
-from gpupca._backend.portable import CHAIN, Backend, Slab, Sums, shift_at, spans
+from gpupca._backend.portable import CHAIN, Backend, Slab, Sums, shift_at
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 SYRK_ROWS = 4096  # optimized BLAS kernels cut the long sum into runs within CHAIN by themselves
 CACHE_BYTES = 1 << 20
+SUM_CHAIN = 128
 TILED_WIDTH = 128  # narrower rows are subtracted faster as one flat run than by broadcasting
 
 
@@ -61,6 +62,9 @@ class HostBackend(Backend):
     def put(self, values: Array, precision: Precision | None = None) -> Array:
         return np.asarray(to_host(values), dtype=precision)
 
+    def chains(self, width: int, precision: Precision) -> tuple[int, int]:
+        return CHAIN, SUM_CHAIN
+
     def multiplies_in_float32(self) -> bool:
         return True
 
@@ -70,7 +74,7 @@ class HostBackend(Backend):
     def _scatter_rows(self, width: int, precision: Precision) -> int:
         """Longer blocks spare calls on narrow rows, and handling of the product on wide ones."""
         row_bytes = width * np.dtype(precision).itemsize
-        runs = min(4, max(1, 2 * CACHE_BYTES // (SYRK_ROWS * row_bytes), width // 128))
+        runs = min(4, max(1, 2 * CACHE_BYTES // (SYRK_ROWS * row_bytes), width // 192))
         return max(1, min(runs * SYRK_ROWS, self.block_bytes // row_bytes))
 
     def _cached_rows(self, values: Array, precision: Precision, least: int) -> int:
@@ -86,21 +90,22 @@ class HostBackend(Backend):
         self, slab: Slab, precision: Precision, length: int
     ) -> Iterator[tuple[slice, Array]]:
         values, shift, factors = slab
-        if shift is None and factors is None and _suits_blas(values, precision):
-            yield from ((span, values[span]) for span in spans(len(values), length))
-            return
         n, p = values.shape
         if slab.loses_digits():
             yield from self._huge_blocks(slab, length)
             return
         order: Any = "F" if is_column_major(values) else "C"
-        buffer = np.empty((min(length, n), p), precision, order)
+        buffer = None
         tiled = shift is not None and shift.ndim == 1 and order == "C"
         tiled = tiled and p < TILED_WIDTH and n > 2 * length
         if shift is not None:
             shift = shift.astype(precision)
             shift = np.tile(shift, (length, 1)) if tiled else shift
         for span, piece in self.pieces(values, length):
+            if shift is None and factors is None and _suits_blas(piece, precision):
+                yield span, piece
+                continue
+            buffer = np.empty(piece.shape, precision, order) if buffer is None else buffer
             block = buffer[: len(piece)]
             if shift is None or piece.dtype != block.dtype:
                 np.copyto(block, piece, casting="unsafe")
@@ -166,7 +171,9 @@ class HostBackend(Backend):
                     tiles.drain_into(second)
                     first += _column_sums(scores[: start + len(block)], None)
             return Sums(first, second)
-        for span, block in self.blocks(slab, precision, self._cached_rows(slab.values, precision, 256)):
+        for span, block in self.blocks(
+            slab, precision, self._cached_rows(slab.values, precision, 256)
+        ):
             scores = block @ columns
             scores -= centre if factors is None else factors[span, None] * centre
             first += _column_sums(scores, None if factors is None else factors[span])
@@ -207,13 +214,13 @@ def _suits_blas(values: Array, precision: Precision) -> bool:
 
 
 def _column_sums(block: HostArray, factors: HostArray | None) -> HostArray:
-    """Sums by product, in runs of at most CHAIN rows: gemv does not cut its own."""
+    """Sums by product, in runs of at most SUM_CHAIN rows: gemv does not cut its own."""
     n, p = block.shape
     factors = np.ones(n, block.dtype) if factors is None else factors.astype(block.dtype)
-    whole = n - n % CHAIN
-    if whole == 0:
+    whole = n - n % SUM_CHAIN
+    if n <= SUM_CHAIN:
         return factors @ block
-    runs = factors[:whole].reshape(-1, 1, CHAIN) @ block[:whole].reshape(-1, CHAIN, p)
+    runs = factors[:whole].reshape(-1, 1, SUM_CHAIN) @ block[:whole].reshape(-1, SUM_CHAIN, p)
     total = runs.sum(axis=(0, 1), dtype=np.float64)
     return total if whole == n else total + factors[whole:] @ block[whole:]
 

@@ -73,6 +73,8 @@ class Speeds(NamedTuple):
     """Bytes read per second."""
     step: float
     """Seconds of overhead in one Lanczos step."""
+    start: float
+    """Seconds to set a pass going."""
     sparse: float
     """The rate of a sparse product, as a share of the dense rate."""
     float16: float = 1.0
@@ -82,7 +84,7 @@ class Speeds(NamedTuple):
 class Backend:
     """An array library on one device."""
 
-    speeds = Speeds(float32=3.2e11, float64=1.5e11, memory=3e10, step=4e-4, sparse=0.08)
+    speeds = Speeds(float32=3.2e11, float64=1.5e11, memory=3e10, step=4e-4, start=3e-3, sparse=0.08)
     krylov_width = 16
     block_bytes = 16 << 20
     is_gpu = False
@@ -173,9 +175,9 @@ class Backend:
 
     # Rounding.
 
-    def chain(self, width: int, precision: Precision) -> int:
-        """The most terms that one running sum in `scatter` adds. In `apply` it is CHAIN."""
-        return CHAIN
+    def chains(self, width: int, precision: Precision) -> tuple[int, int]:
+        """The most terms in one running sum of `scatter`: of products, and of a column."""
+        return CHAIN, CHAIN
 
     def multiplies_in_float32(self) -> bool:
         """False if a global setting makes float32 products drop digits, as TF32 does."""

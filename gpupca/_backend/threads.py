@@ -21,7 +21,10 @@ _claimed: list[int] = []  # the owner's worker count, while there is an owner
 def _blas() -> Any:
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    # Wheels each bring a BLAS of their own, and only NumPy's does our work.
+    loaded = ThreadpoolController().select(user_api="blas")
+    bundled = [each.filepath for each in loaded.lib_controllers if "numpy" in each.filepath]
+    return loaded.select(filepath=bundled) if bundled else loaded
 
 
 def blas_threads() -> int:

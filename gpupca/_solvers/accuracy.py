@@ -117,63 +117,84 @@ def in_float64(precision: Precision) -> float:
     return EPS["float64"] / EPS[precision]
 
 
+class Drift(NamedTuple):
+    """The relative errors of a sum of products and of a column's sum."""
+
+    products: float
+    sums: float
+
+    @classmethod
+    def worst(cls, chains: tuple[int, int], terms: int, precision: Precision) -> Drift:
+        return cls(*(worst_drift(min(chain, terms), precision) for chain in chains))
+
+
 class Rounding:
     """The error made in forming a matrix of products, which no residual against it can show.
 
-    Entry (i, j) is off by about ``drift * sqrt(magnitudes[i] * magnitudes[j])``, and the mean
-    that was removed after multiplying (`lean`) by ``drift`` of itself.
+    Entry (i, j) is off by about ``drift.products * sqrt(magnitudes[i] * magnitudes[j])``, and
+    the mean that was removed after multiplying (`lean`) by ``drift.sums`` of itself.
     """
 
     def __init__(
         self, backend: Backend, eigen: Eigen, magnitudes: HostArray, lean: HostArray
     ) -> None:
-        values, vectors, k = eigen.values, eigen.vectors, eigen.kept
-        sizes = magnitudes + 2 * lean**2
-        self._eigen, self._size = eigen, len(sizes)
-        self._along = to_host(vectors**2 @ backend.put(sizes))
-        leaning, lean_squared = np.abs(to_host(vectors @ backend.put(lean))), float(lean @ lean)
-        self._coherent = values[: len(leaning)] + 3 * leaning**2
-        self._anywhere = 2 * float(sizes.max()) + 3 * lean_squared
-        scattered = np.sqrt(self._along[:k] * (max(1.0, float(magnitudes.sum())) / 4))
-        self._residual = scattered + values[:k] + (3 * math.sqrt(lean_squared)) * leaning[:k]
+        self._eigen, self._magnitudes, self._lean_squares = eigen, magnitudes, lean**2
+        columns = backend.put(np.stack([magnitudes, self._lean_squares], axis=1))
+        self._along, self._lean_along = to_host(eigen.vectors**2 @ columns).T
+        self._leaning = np.abs(to_host(eigen.vectors @ backend.put(lean)))
 
-    def errors(self, drift: float) -> Errors:
-        values, k, count = self._eigen.values, self._eigen.kept, len(self._along)
+    def errors(self, drift: Drift) -> Errors:
+        values, k, magnitudes = self._eigen.values, self._eigen.kept, self._magnitudes
+        count, size, (products, sums) = len(self._along), len(magnitudes), drift
+        scattered = products * self._along + 2 * sums * self._lean_along
+        # Errors of one sign in every entry scale the eigenvalue and the mean's square alike.
+        of_mean, lean_squared = products + 2 * sums, float(self._lean_squares.sum())
+        coherent = products * values[:count] + of_mean * self._leaning**2
+
         # Within a cluster, errors mix the directions and add up like a random matrix's.
-        reach, negated = (drift * math.sqrt(self._size)) * self._along, -values
+        reach, negated = math.sqrt(size) * scattered, -values
         crowd = negated.searchsorted(negated[:count] + reach, "right")
         crowd -= negated.searchsorted(negated[:count] - reach, "left")
-        if len(values) < self._size:  # an iteration may have seen only part of a cluster
-            crowd[crowd >= SPARE_VECTORS] = self._size
-        own = drift * (np.sqrt(crowd) * self._along + self._coherent)
+        if len(values) < size:  # an iteration may have seen only part of a cluster
+            crowd[crowd >= SPARE_VECTORS] = size
+        own = np.sqrt(crowd) * scattered + coherent
         if count > k:  # a dropped direction may really belong among the kept
             ceiling = float((values[k:count] + own[k:]).max())
-            if count < self._size:
-                ceiling = max(ceiling, float(values[count - 1]) + drift * self._anywhere)
+            if count < size:
+                entry = float((products * magnitudes + 2 * sums * self._lean_squares).max())
+                ceiling = max(ceiling, values[count - 1] + 2 * entry + of_mean * lean_squared)
             own = np.maximum(own, ceiling - values[:count])
-        return Errors(own[:k], drift * self._residual)
+
+        residual = np.sqrt(scattered[:k] * (products * max(1.0, float(magnitudes.sum())) / 4))
+        residual += products * values[:k] + of_mean * math.sqrt(lean_squared) * self._leaning[:k]
+        return Errors(own[:k], residual)
 
 
 def certified(
     eigen: Eigen,
     rounding: Rounding,
     contract: Contract,
-    drift: float,
+    drift: Drift,
     measure_drift: Callable[[], float] | None,
 ) -> Eigen:
     """Add the error of forming the matrix, or raise `Miss`.
 
-    The worst-case drift is tried first. Real drift is often a hundred times less, so where
-    that would decide the matter, it is measured against a float64 pass over the diagonal.
+    The worst-case drift is tried first. Real drift is often twenty times less, so where that
+    would decide the matter, it is measured against a float64 pass over the diagonal.
     """
+
+    def passes(result: Eigen) -> bool:
+        return contract.excess(eigen.leading, result.errors) <= 1
+
+    def at(measured: float) -> Eigen:
+        both = 2 * EPS["float32"] + max(2 * EPS["float32"], 3 * measured)
+        return eigen.with_errors(rounding.errors(Drift(both, both)))
+
     result = eigen.with_errors(rounding.errors(drift))
-    if measure_drift is not None and not contract.excess(eigen.leading, result.errors) <= 1:
-        least = 4 * EPS["float32"]
-        result = eigen.with_errors(rounding.errors(least))
-        if contract.excess(eigen.leading, result.errors) <= 1:
-            result = eigen.with_errors(
-                rounding.errors(least / 2 + max(least / 2, 3 * measure_drift()))
-            )
+    if passes(result):
+        return result
+    if measure_drift is not None and passes(at(0.0)):
+        result = at(measure_drift())
     contract.enforce(eigen.leading, result.errors)
     return result
 

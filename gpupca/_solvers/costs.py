@@ -10,6 +10,8 @@ from gpupca._solvers import eigen, lanczos
 from gpupca._solvers.mixed import PROBES, subspace_size
 from gpupca._solvers.problem import Problem
 
+KRYLOV_RISK = 1.2  # the spectrum may be flatter than the forecast assumes
+
 
 class Route(NamedTuple):
     solver: str
@@ -44,7 +46,7 @@ class Costs:
         uploads = backend.is_gpu and not rows.source.is_gpu
         self.fetch_seconds = size * (rows.seconds_per_byte + uploads / speeds.upload)
         self._stages = uploads and rows.resident is not None and size < memory / 2
-        self._read = size / speeds.memory
+        self._read = size / speeds.memory + speeds.start * min(1.0, size / 1e7)
         self._reread = self._read + self.fetch_seconds * (not self._stages)
 
     def _with_passes(self, route: Route) -> Route:
@@ -99,7 +101,7 @@ class Costs:
         width = min(backend.krylov_width, p)
         step = self._pass_seconds(width, precision) + eigen.step_overhead(backend, p, k)
         steps = min(lanczos.expected_steps(k, width, self._problem.contract), p / width)
-        seconds = steps * step + 2 * backend.eigh_seconds(int(steps * width))
+        seconds = KRYLOV_RISK * steps * step + 2 * backend.eigh_seconds(int(steps * width))
         shared = 16 * p * min(p, 2 * k + 6 * width) + self._result_bytes
         route = Route("krylov", precision, seconds, shared, 40 * width * p, 256, step)
         return self._with_passes(route)

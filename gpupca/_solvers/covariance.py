@@ -11,7 +11,7 @@ from gpupca._backend import Array, Backend, HostArray, Precision, take
 from gpupca._core.moments import Summary, add_outer
 from gpupca._rows.base import Rows
 from gpupca._solvers import eigen as eigensolver
-from gpupca._solvers.accuracy import Rounding, certified, in_float64, worst_drift
+from gpupca._solvers.accuracy import Drift, Rounding, certified, in_float64
 from gpupca._solvers.passes import checked_columns, summarise
 from gpupca._solvers.problem import Problem, Solution
 
@@ -45,10 +45,11 @@ def from_summary(
     eigen = eigensolver.leading(backend, matrix, rank, problem)
     rounding = Rounding(backend, eigen, magnitudes[live], lean[live])
     measure = None
-    if rows is not None and precision == "float32":
+    multiplier = backend if rows is None else rows.backend.at(precision)
+    # On a CPU, measuring few columns costs as much as starting again in float64.
+    if rows is not None and precision == "float32" and (multiplier.is_gpu or len(units) >= 128):
         measure = functools.partial(_measured_drift, rows, summary, diagonal)
-    chain = (backend if rows is None else rows.backend.at(precision)).chain(len(units), precision)
-    drift = worst_drift(min(chain, summary.n_rows), precision)
+    drift = Drift.worst(multiplier.chains(len(units), precision), summary.n_rows, precision)
     eigen = certified(eigen, rounding, problem.contract, drift, measure)
     problem.check_null_space(eigen, rank, len(live))
     if len(live) < len(units):

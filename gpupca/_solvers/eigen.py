@@ -55,7 +55,8 @@ def leading(backend: Backend, matrix: Array, rank: int, problem: Problem) -> Eig
         task = lanczos.Task(lambda v: v @ matrix, backend, size, rank, wanted, contract, step, full)
         with suppress(TooSlow):
             eigen = lanczos.leading(task, backend.krylov_width, problem.seed)
-            return eigen.with_errors(solver_errors(eigen.values, eigen.kept, size))
+            # The iteration has measured its products' rounding; this is the rest.
+            return eigen.with_errors(solver_errors(eigen.values, eigen.kept, 16))
     values, vectors = backend.eigh(matrix)
     values = np.maximum(values, 0)
     values[rank:] = 0

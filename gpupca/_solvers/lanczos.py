@@ -228,9 +228,12 @@ def _converge(task: Task, basis: _Basis) -> Eigen | int:
                 dropped = max(0.0, 1 - float(values.sum())) * (k < task.rank)
                 squares = basis.dropped_squares(vectors[:k, :])
                 return Eigen(ritz.values, vectors, k, errors.plus(noise), dropped, squares)
-            due = steps + min(math.log(excess / SHARE_OF_ALLOWANCE) / (1.5 * _rate(k, width)), steps)
+            due = steps + min(
+                math.log(excess / SHARE_OF_ALLOWANCE) / (1.5 * _rate(k, width)), steps
+            )
         left = _steps_left(task, ritz, k, width, steps)
-        if max(steps, left) * task.step_seconds > task.patience:
+        # Steps already taken are spent either way, so they count only as a backstop.
+        if max(steps / 1.5, left) * task.step_seconds > task.patience:
             raise TooSlow("the spectrum is too flat for it to converge in good time")
         if m + 2 * width > min(basis_limit(k, width), task.room) and m > k + 3 * width:
             basis.restart(ritz, (m + k) // 2)

@@ -154,7 +154,11 @@ def _rules_out(failed: Route, miss: Exception, other: Route) -> bool:
 
 
 def solve(problem: Problem, rows: Rows, request: Request) -> Outcome:
-    if request == DEFAULT and small.suits(problem, rows) and (solution := small.solve(problem, rows)):
+    if (
+        request == DEFAULT
+        and small.suits(problem, rows)
+        and (solution := small.solve(problem, rows))
+    ):
         return Outcome(solution, "covariance", "float64", "the data is small and well conditioned")
     waiting, memory = routes(problem, rows, request, rows.backend), request.memory_on(rows.backend)
     history: list[str] = []

@@ -46,7 +46,9 @@ def solve(problem: Problem, rows: Rows) -> Solution | None:
             return None
         matrix, offset = matrix / scale / scale[:, None], mean / scale
     trace = float(matrix.trace())
-    if not 1e-100 < trace < 1e200 or (rows.element.exceeds_float64 and np.abs(values).max() > 2**53):
+    if not 1e-100 < trace < 1e200 or (
+        rows.element.exceeds_float64 and np.abs(values).max() > 2**53
+    ):
         return None
 
     shares, vectors = np.linalg.eigh(matrix)

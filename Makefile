@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN = .venv/bin
+INSTALL = $(BIN)/python -m pip install --quiet
+# These would hold OpenBLAS to an older processor's kernels.
+BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
+
+.PHONY: demo test lint campaign bench bench-all
+
+demo: .venv/demo
+	$(BIN)/python docs/demo.py
+
+test: .venv/test
+	$(BIN)/python -m pytest -q --numprocesses 2
+
+lint: .venv/test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+campaign: .venv/test
+	$(BIN)/python -m tests.campaign
+
+# ONLY selects cases, as in: make bench ONLY=distilgpt2
+bench: .venv/bench
+	$(BENCH) -m pytest bench/bench_fit.py -k "$(ONLY)"
+
+bench-all: .venv/bench
+	$(BENCH) -m pytest bench --table bench/results/cpu.md
+	$(BENCH) -m bench.planner > bench/results/planner.txt
+	$(BENCH) -m bench.scaling docs/scaling.png > bench/results/scaling.md
+	$(BENCH) -m bench.accuracy > bench/results/accuracy.md
+
+.venv/pip:
+	$(PYTHON) -m venv .venv
+	$(INSTALL) "pip>=25.1"
+	touch $@
+
+.venv/demo: pyproject.toml .venv/pip
+	$(INSTALL) --editable ".[sklearn]"
+	touch $@
+
+# Each of these is a dependency group in pyproject.toml.
+.venv/test .venv/ci .venv/bench: .venv/%: pyproject.toml .venv/pip
+	$(INSTALL) --editable ".[all]" --group $*
+	touch $@

@@ -1,0 +1,67 @@
+"""The benchmark scripts run, at small size. No time is checked."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(*command, **variables):
+    return subprocess.run(
+        command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True
+    )
+
+
+def test_the_cpu_benchmarks(tmp_path):
+    pytest.importorskip("pytest_benchmark")
+    selected = "gpupca or shards or (test_fit and 1000-50-)"
+    result = run(
+        sys.executable,
+        "-m",
+        "pytest",
+        "bench",
+        "--small",
+        "-k",
+        selected,
+        "--table",
+        tmp_path / "table.md",
+    )
+    assert result.returncode == 0, result.stdout
+    assert "geometric mean" in (tmp_path / "table.md").read_text()
+
+
+def test_the_gpu_benchmarks_on_the_cpu(tmp_path):
+    result = run(sys.executable, "-m", "bench.gpu", tmp_path, "--cpu", "--seconds", "3000")
+    assert result.returncode == 0, result.stdout + result.stderr
+    parts = {path.stem: json.loads(path.read_text()) for path in tmp_path.glob("*.json")}
+    assert len(parts) == 6
+    for part in parts.values():
+        assert "not a GPU run" in part["machine"]
+        assert [row for row in part["rows"] if "failure" in row] == []
+    assert "speed-up" in parts["resident"]["rows"][-1]
+
+
+def test_one_failing_part_does_not_lose_the_others(tmp_path, monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "")  # or importing the script would set it
+    from bench import gpu, gpu_parts
+
+    def failing(machine):
+        yield {"kept": 1}
+        raise RuntimeError("the card fell off the bus")
+
+    monkeypatch.setattr(gpu_parts, "PARTS", {"a": failing, "b": lambda machine: [{"kept": 2}]})
+    assert gpu.main([str(tmp_path), "--cpu"]) == 1
+    first, second = (json.loads((tmp_path / f"{name}.json").read_text())["rows"] for name in "ab")
+    assert (first[0], second) == ({"kept": 1}, [{"kept": 2}])
+    assert "off the bus" in first[1]["failure"]
+
+
+def test_the_gpu_script_fails_without_a_card(tmp_path):
+    result = run("bash", "ci/gpu", tmp_path, PYTHON=sys.executable, CUDA_VISIBLE_DEVICES="")
+    assert result.returncode == 1
+    assert 'device="cpu"' in result.stdout
