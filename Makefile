@@ -9,8 +9,9 @@ BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 demo: .venv/demo
 	$(BIN)/python docs/demo.py
 
+# Idle BLAS threads would spin on the other test process's core.
 test: .venv/test
-	$(BIN)/python -m pytest -q --numprocesses 2
+	OPENBLAS_THREAD_TIMEOUT=10 $(BIN)/python -m pytest -q --numprocesses 2
 
 lint: .venv/test
 	$(BIN)/ruff check .

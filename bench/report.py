@@ -40,7 +40,8 @@ def machine():
             found.append(f"{library} {version(library)}")
         except PackageNotFoundError:
             continue
-    return f"{name}, {os.cpu_count()} cores, BLAS kernels {', '.join(map(str, kernels))}; {', '.join(found)}"
+    blas = ", ".join(map(str, kernels))
+    return f"{name}, {os.cpu_count()} cores, BLAS kernels {blas}; {', '.join(found)}"
 
 
 def duration(seconds):

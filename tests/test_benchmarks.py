@@ -12,9 +12,8 @@ ROOT = Path(__file__).parents[1]
 
 
 def run(*command, **variables):
-    return subprocess.run(
-        command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True
-    )
+    alone = {name: value for name, value in os.environ.items() if "PYTEST" not in name}
+    return subprocess.run(command, cwd=ROOT, env=alone | variables, capture_output=True, text=True)
 
 
 def test_the_cpu_benchmarks(tmp_path):

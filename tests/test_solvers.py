@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import gpupca
-from gpupca._backend import HOST, Backend, Slab, adopt
+from gpupca._backend import HOST, Backend, Slab, adopt, host_tiles
 from gpupca._backend.host import HostBackend
+from gpupca._core import moments
 from gpupca._solvers import lanczos
 from tests.support import assert_within_contract, decaying, host, peak_bytes
 
@@ -180,3 +181,34 @@ def test_tuned_kernels_agree_with_their_portable_twins(place, order, dtype, extr
     for index, (actual, expected) in enumerate(pairs):
         tolerance = 1e-4 if precision == "float32" or index == 7 else 1e-12
         np.testing.assert_allclose(host(actual), expected, 0, tolerance * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("shape", [(40_000, 1), (40_000, 13), (2100, 997), (700, 3001)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_small_matrix_tiles_agree_with_plain_products(monkeypatch, shape, dtype):
+    """Only some processors choose them, so they are switched on and off here."""
+    rng = np.random.default_rng(0)
+    slab, V = Slab(rng.random(shape, dtype), np.full(shape[1], 0.25)), rng.random((16, shape[1]))
+    results = []
+    for tiled in (True, False):
+        monkeypatch.setattr(host_tiles, "available", lambda tiled=tiled: tiled)
+        results.append(
+            [*HOST.scatter(slab, dtype.__name__), *HOST.apply(slab, V, V[:, 0], dtype.__name__)]
+        )
+    for actual, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(
+            actual, expected, 0, 200 * np.finfo(dtype).eps * np.abs(expected).max()
+        )
+
+
+def test_one_pass_over_float64_uses_qr_only_on_the_blocks_that_need_it(monkeypatch):
+    factored, from_rows = [], moments.from_rows
+    monkeypatch.setattr(moments, "from_rows", lambda *args: factored.append(1) or from_rows(*args))
+    easy, hard = decaying(3000, 10), decaying(3000, 10, power=20)
+    for X, expected in ((easy, 0), (hard, 1)):
+        model = gpupca.fit(iter([X]))
+        assert assert_within_contract(model, X).relative_error <= model.report.error_estimate
+        assert len(factored) == expected
+    assert gpupca.fit(iter([easy]), tol=1e-12).report.error_estimate < 1e-12
+    with pytest.raises(gpupca.AccuracyError, match="Fit the data itself"):
+        gpupca.fit(gpupca.Moments.of(easy), tol=1e-12)

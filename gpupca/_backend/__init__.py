@@ -26,7 +26,8 @@ from gpupca._backend.dispatch import (
     is_array,
 )
 from gpupca._backend.host import HOST
-from gpupca._backend.portable import CHAIN, Backend, Slab, Sums, spans
+from gpupca._backend.portable import Backend
+from gpupca._backend.slab import CHAIN, Slab, Sums, spans
 from gpupca._backend.threads import own_cores, read_ahead
 
 __all__ = [

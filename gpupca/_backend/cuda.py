@@ -22,7 +22,8 @@ from gpupca._backend.arrays import (
 from gpupca._backend.cuda_tuning import count, tuned
 from gpupca._backend.cuda_upload import uploaded
 from gpupca._backend.host import HOST
-from gpupca._backend.portable import CHAIN, Backend, Slab, Speeds, Sums, spans
+from gpupca._backend.portable import Backend, Speeds
+from gpupca._backend.slab import CHAIN, Slab, Sums, spans
 from gpupca._errors import GpupcaError, out_of_memory
 
 

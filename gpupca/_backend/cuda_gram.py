@@ -9,7 +9,7 @@ import numpy as np
 from gpupca._backend import cuda_runtime
 from gpupca._backend.arrays import Array
 from gpupca._backend.cuda_tuning import count
-from gpupca._backend.portable import spans
+from gpupca._backend.slab import spans
 
 ALIGNMENT = 8  # tensor cores want leading dimensions in multiples of this
 

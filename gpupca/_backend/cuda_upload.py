@@ -12,7 +12,7 @@ import numpy as np
 from gpupca._backend import cuda_runtime
 from gpupca._backend.arrays import Array, HostArray, is_column_major, to_host
 from gpupca._backend.cuda_tuning import count
-from gpupca._backend.portable import spans
+from gpupca._backend.slab import spans
 from gpupca._errors import DeviceError
 
 THREADED_BYTES = 4 << 20

@@ -18,15 +18,15 @@ from gpupca._backend.arrays import (
     is_sparse,
     to_host,
 )
-from gpupca._backend.portable import CHAIN, Backend, Slab, Sums, shift_at
+from gpupca._backend.portable import Backend
+from gpupca._backend.slab import CHAIN, Slab, Sums, shift_at
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-SYRK_ROWS = 4096  # optimized BLAS kernels cut the long sum into runs within CHAIN by themselves
+SYRK_ROWS = 4096
 CACHE_BYTES = 1 << 20
 SUM_CHAIN = 128
-TILED_WIDTH = 128  # narrower rows are subtracted faster as one flat run than by broadcasting
 
 
 class HostBackend(Backend):
@@ -73,6 +73,9 @@ class HostBackend(Backend):
 
     def _scatter_rows(self, width: int, precision: Precision) -> int:
         """Longer blocks spare calls on narrow rows, and handling of the product on wide ones."""
+        # OpenBLAS, MKL and BLIS cut a long sum into runs within CHAIN. Others may not.
+        if precision == "float32" and not threads.knows_blas():
+            return min(CHAIN, self.block_rows(width, precision))
         row_bytes = width * np.dtype(precision).itemsize
         runs = min(4, max(1, 2 * CACHE_BYTES // (SYRK_ROWS * row_bytes), width // 192))
         return max(1, min(runs * SYRK_ROWS, self.block_bytes // row_bytes))
@@ -82,25 +85,18 @@ class HostBackend(Backend):
         if is_column_major(values):
             least = CHAIN
         row_bytes = values.shape[1] * (4 if precision == "float32" else 8)
-        return min(
-            max(least, CACHE_BYTES // row_bytes), self.block_rows(values.shape[1], precision)
-        )
+        most = self.block_rows(values.shape[1], precision)
+        return min(max(least, CACHE_BYTES // row_bytes), most)
 
     def blocks(
         self, slab: Slab, precision: Precision, length: int
     ) -> Iterator[tuple[slice, Array]]:
         values, shift, factors = slab
-        n, p = values.shape
         if slab.loses_digits():
             yield from self._huge_blocks(slab, length)
             return
         order: Any = "F" if is_column_major(values) else "C"
-        buffer = None
-        tiled = shift is not None and shift.ndim == 1 and order == "C"
-        tiled = tiled and p < TILED_WIDTH and n > 2 * length
-        if shift is not None:
-            shift = shift.astype(precision)
-            shift = np.tile(shift, (length, 1)) if tiled else shift
+        buffer, shift = None, None if shift is None else shift.astype(precision)
         for span, piece in self.pieces(values, length):
             if shift is None and factors is None and _suits_blas(piece, precision):
                 yield span, piece
@@ -111,7 +107,7 @@ class HostBackend(Backend):
                 np.copyto(block, piece, casting="unsafe")
                 piece = block
             if shift is not None:
-                np.subtract(piece, shift[: len(piece)] if tiled else shift_at(shift, span), block)
+                _subtract(piece, shift_at(shift, span), block)
             if factors is not None:
                 block *= factors[span, None].astype(precision)
             yield span, block
@@ -160,6 +156,7 @@ class HostBackend(Backend):
         centre, (n, _) = self.put(centre, precision), slab.values.shape
         factors = None if slab.factors is None else slab.factors.astype(precision)
         first, second = np.zeros(len(centre)), np.zeros(vectors.shape)
+        length = min(CHAIN, self._cached_rows(slab.values, precision, 256))
         if factors is None and host_tiles.suit(slab.values, len(centre)):
             length = min(CHAIN // 2, self._cached_rows(slab.values, precision, 64))
             tiles, run = host_tiles.Tiles(columns, centre, length), length * 64
@@ -171,9 +168,7 @@ class HostBackend(Backend):
                     tiles.drain_into(second)
                     first += _column_sums(scores[: start + len(block)], None)
             return Sums(first, second)
-        for span, block in self.blocks(
-            slab, precision, self._cached_rows(slab.values, precision, 256)
-        ):
+        for span, block in self.blocks(slab, precision, length):
             scores = block @ columns
             scores -= centre if factors is None else factors[span, None] * centre
             first += _column_sums(scores, None if factors is None else factors[span])
@@ -211,6 +206,14 @@ def _suits_blas(values: Array, precision: Precision) -> bool:
         and values.flags.aligned
         and min(values.strides) == values.itemsize
     )
+
+
+def _subtract(rows: HostArray, shift: HostArray, out: HostArray) -> None:
+    n, p = rows.shape
+    if p < 128 and n % 128 == 0 and n > 1024 and shift.ndim == 1 and out.flags.c_contiguous:
+        # Broadcasting over short rows is slow, so take 128 of them as one.
+        rows, out, shift = rows.reshape(-1, 128 * p), out.reshape(-1, 128 * p), np.tile(shift, 128)
+    np.subtract(rows, shift, out)
 
 
 def _column_sums(block: HostArray, factors: HostArray | None) -> HostArray:

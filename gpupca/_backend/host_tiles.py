@@ -12,7 +12,7 @@ import numpy as np
 
 from gpupca._backend import threads
 from gpupca._backend.arrays import Array, HostArray, is_column_major
-from gpupca._backend.portable import CHAIN
+from gpupca._backend.slab import CHAIN
 
 SMALL = 1_000_000  # OpenBLAS's limit on m * n * k
 NARROW = 44  # the most columns for which a product over CHAIN rows is small

@@ -32,6 +32,10 @@ def blas_threads() -> int:
     return min((library.num_threads for library in _blas().lib_controllers), default=1)
 
 
+def knows_blas() -> bool:
+    return bool(_blas().lib_controllers)
+
+
 def blas_kernels() -> set[str | None]:
     """The processor families whose kernels the loaded OpenBLAS libraries chose."""
     return {getattr(library, "architecture", None) for library in _blas().lib_controllers} - {None}

@@ -112,4 +112,11 @@ class Costs:
         seconds = self.fetch_seconds + self._read + 10 * n * p * (rank + 32) / self._speeds.float64
         seconds += 3 * HOST.eigh_seconds(rank) * p / rank
         shared = 48 * rank * p + self._result_bytes
-        return Route("svd", "float64", seconds, shared, 16 * rank * p, least_rows=4 * p)
+        return Route(
+            "svd",
+            "float64",
+            seconds,
+            shared,
+            16 * rank * p,
+            least_rows=(4 if self._rows.repeatable else 32) * p,
+        )

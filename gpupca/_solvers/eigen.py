@@ -46,11 +46,15 @@ def seconds(backend: Backend, size: int, problem: Problem) -> float:
     return min(backend.eigh_seconds(size), _iteration_seconds(backend, size, k, problem.contract))
 
 
+def iterates(backend: Backend, size: int, problem: Problem) -> bool:
+    return seconds(backend, size, problem) < backend.eigh_seconds(size)
+
+
 def leading(backend: Backend, matrix: Array, rank: int, problem: Problem) -> Eigen:
     """For a symmetric float64 matrix of trace 1."""
     size, wanted, contract = matrix.shape[0], problem.wanted, problem.contract
     k, full = planned_count(wanted, size), backend.eigh_seconds(size)
-    if _iteration_seconds(backend, size, k, contract) < full:
+    if iterates(backend, size, problem):
         step = _step_seconds(backend, size, k)
         task = lanczos.Task(lambda v: v @ matrix, backend, size, rank, wanted, contract, step, full)
         with suppress(TooSlow):

@@ -15,11 +15,13 @@ from gpupca._core.columns import Columns
 from gpupca._core.moments import Form, Summary
 from gpupca._rows.base import Rows
 from gpupca._rows.block import Block
-from gpupca._solvers.accuracy import EPS, Miss
+from gpupca._solvers.accuracy import EPS, Miss, worst_drift
 from gpupca._solvers.problem import Problem, require_finite
 
 # A mean square below this may have lost terms to underflow.
 SMALLEST_SAFE = {"float32": 1e-30, "float64": 1e-290}
+
+CHOLESKY_ERROR = 1e-10
 
 Counted = tuple[Sums, int, float]
 
@@ -50,8 +52,31 @@ def block_summary(form: Form, precision: Precision, block: Block) -> Summary:
     return moments.from_rows(backend, rows, roots, block.n_rows, block.weight, shift)
 
 
-def _factors(block: Block) -> list[Summary]:
-    return [block_summary("factor", "float64", block)]
+def _by_cholesky(block: Block) -> Summary | None:
+    """The factor from a product, ten times faster than QR, if the block is well conditioned.
+
+    The scatter must then exceed its own rounding error 1 / CHOLESKY_ERROR times in every
+    direction, which stays true of its sum with any other rows.
+    """
+    p, backend = block.values.shape[1], block.backend.wide
+    if block.n_rows < 4 * p:
+        return None
+    summary = block_summary("scatter", "float64", block)
+    sizes = summary.magnitudes
+    if not SMALLEST_SAFE["float64"] * summary.weight < sizes.min() <= sizes.max() < 1e290:
+        return None
+    drift = worst_drift(backend.chains(p, "float64")[0], "float64")
+    error = drift * (2 * math.sqrt(p) + 3 * summary.weight * (summary.lean**2 / sizes).sum())
+    scatter = to_host(summary.matrix)
+    try:
+        np.linalg.cholesky(scatter - np.diag(error / CHOLESKY_ERROR * sizes))
+    except np.linalg.LinAlgError:
+        return None
+    return summary._replace(form="factor", matrix=backend.put(np.linalg.cholesky(scatter).T))
+
+
+def _factors(quick: bool, block: Block) -> list[Summary]:
+    return [(quick and _by_cholesky(block)) or block_summary("factor", "float64", block)]
 
 
 def _merge_pairwise(stack: list[Summary], more: list[Summary]) -> list[Summary]:
@@ -63,9 +88,13 @@ def _merge_pairwise(stack: list[Summary], more: list[Summary]) -> list[Summary]:
     return stack
 
 
+def factored(rows: Rows, *, quick: bool) -> Summary:
+    """`quick` lets eigenvalues be off by CHOLESKY_ERROR, for rows that allow only this pass."""
+    stack = rows.fold(functools.partial(_factors, quick), _merge_pairwise)
+    return functools.reduce(moments.merge, reversed(stack))
+
+
 def summarise(rows: Rows, form: Form, precision: Precision, *, shifted: bool = True) -> Summary:
-    if form == "factor":
-        return functools.reduce(moments.merge, reversed(rows.fold(_factors, _merge_pairwise)))
     common = rows.common_shift() if shifted else (None,)
     if common is None:
         return rows.fold(functools.partial(block_summary, form, precision), moments.merge)

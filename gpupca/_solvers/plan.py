@@ -16,14 +16,13 @@ from gpupca._rows.base import Rows
 from gpupca._solvers import covariance, gram, krylov, mixed, remainder, small, svd
 from gpupca._solvers.accuracy import Contract, Miss, TooSlow
 from gpupca._solvers.costs import Costs, Route
-from gpupca._solvers.eigen import planned_count
+from gpupca._solvers.eigen import iterates, planned_count
 from gpupca._solvers.pace import least_memory, pace, size_text
-from gpupca._solvers.passes import summarise
+from gpupca._solvers.passes import factored, summarise
 from gpupca._solvers.problem import Problem, Solution
 
 SOLVERS = ("covariance", "gram", "svd", "krylov")
 MOST_KRYLOV_STEPS = 3000
-THREADED_SIZE = 1200
 
 REPEATABLE = (
     "An iterator can be read only once: make it repeatable by passing a list of blocks, file "
@@ -68,7 +67,9 @@ def safe_summary(rows: Rows) -> Summary:
         )
     rows.slab_rows, rows.workers = steps
     try:
-        return summarise(rows, "factor" if route.solver == "svd" else "scatter", "float64")
+        if route.solver == "svd":
+            return factored(rows, quick=True)
+        return summarise(rows, "scatter", "float64")
     except Miss as miss:
         raise AccuracyError(f"The moments cannot be taken because {miss}. {RESCALE}") from miss
 
@@ -139,10 +140,12 @@ def _run(problem: Problem, rows: Rows, route: Route, later: list[Route], memory:
     return solver.solve(problem, rows, route.precision)
 
 
-def _is_all_passes(rows: Rows, route: Route) -> bool:
+def _is_all_passes(problem: Problem, rows: Rows, route: Route) -> bool:
     """Whether the work between passes is too small for BLAS's own threads to pay."""
+    if rows.workers == 1 or route.solver == "krylov":
+        return rows.workers > 1
     size = min(rows.n_features, rows.n_rows or 0) if route.solver == "gram" else rows.n_features
-    return rows.workers > 1 and (route.solver == "krylov" or size <= THREADED_SIZE)
+    return size <= (1200 if iterates(rows.backend, size, problem) else 500)
 
 
 def _rules_out(failed: Route, miss: Exception, other: Route) -> bool:
@@ -172,7 +175,7 @@ def solve(problem: Problem, rows: Rows, request: Request) -> Outcome:
         try:
             with (
                 rows.staged() if route.staged else nullcontext(),
-                rows.backend.busy() if _is_all_passes(rows, route) else nullcontext(),
+                rows.backend.busy() if _is_all_passes(problem, rows, route) else nullcontext(),
             ):
                 solution = _run(problem, rows, route, waiting, memory)
                 if route.solver != "svd" and rows.repeatable:

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpupca._backend import HOST
 from gpupca._core.columns import Columns
+from gpupca._core.spectrum import Wanted
 from gpupca._rows.base import Rows
 from gpupca._solvers import remainder
 from gpupca._solvers.accuracy import EPS, Errors, whole_spectrum
@@ -50,11 +51,14 @@ def solve(problem: Problem, rows: Rows) -> Solution | None:
         rows.element.exceeds_float64 and np.abs(values).max() > 2**53
     ):
         return None
+    drift = (n + p + 8) * EPS["float64"]  # of any sum here, at the very worst
+    tolerance = problem.contract.eigenvalue
+    if problem.wanted == Wanted() and tolerance * matrix.diagonal().min() < drift * trace:
+        return None  # the last eigenvalue is smaller still
 
     shares, vectors = np.linalg.eigh(matrix)
     shares = np.maximum(shares[::-1] / trace, 0)
-    k, tolerance = problem.wanted.among(shares, p), problem.contract.eigenvalue
-    drift = (n + p + 8) * EPS["float64"]  # of any sum here, at the very worst
+    k = problem.wanted.among(shares, p)
     mean_error = drift * math.sqrt(n * float(offset @ offset) / trace)
     errors = np.full(k, error := drift + mean_error**2)
     eigen = whole_spectrum(shares, vectors.T[::-1], k, Errors(errors, errors))

@@ -9,8 +9,8 @@ import numpy as np
 from gpupca._backend import Array, Backend, HostArray, to_host
 from gpupca._core.moments import Summary
 from gpupca._rows.base import Rows
-from gpupca._solvers.accuracy import EPS, FLOOR_EPS, Errors, whole_spectrum
-from gpupca._solvers.passes import summarise
+from gpupca._solvers.accuracy import EPS, FLOOR_EPS, Errors, Miss, whole_spectrum
+from gpupca._solvers.passes import CHOLESKY_ERROR, factored
 from gpupca._solvers.problem import Problem, Solution, require_finite
 
 # LAPACK's SVD stops at about 100 eps of the largest value, five times the contract's floor.
@@ -20,7 +20,8 @@ SMALL = 1e-3
 
 
 def solve(problem: Problem, rows: Rows) -> Solution:
-    return from_summary(problem, summarise(rows, "factor", "float64"))
+    quick = not rows.repeatable and problem.contract.eigenvalue >= 2 * CHOLESKY_ERROR
+    return from_summary(problem, factored(rows, quick=quick))
 
 
 def from_summary(problem: Problem, summary: Summary) -> Solution:
@@ -41,6 +42,10 @@ def from_summary(problem: Problem, summary: Summary) -> Solution:
     values, leading = deviations[: columns.rank] ** 2, deviations[:kept]
     # This is the stable SVD by which the contract's floor is defined, so there is no check.
     slip = FLOOR_EPS * EPS["float64"] * deviations[0] + LAPACK_EPS * EPS["float64"] * leading
+    if summary.magnitudes.any():  # some rows were multiplied, not factored
+        if problem.contract.eigenvalue < 2 * CHOLESKY_ERROR:
+            raise Miss(f"they are good to {CHOLESKY_ERROR:g}, which is too near tol")
+        slip += CHOLESKY_ERROR / 2 * leading
     errors = Errors(slip * (2 * leading + slip), slip * deviations[0])
     return Solution(backend, columns, whole_spectrum(values, vectors, kept, errors))
 
