@@ -156,8 +156,9 @@ def _sharper_reference(X, k):
         graded = np.linalg.qr((centered @ vt.T).astype(float), mode="r") @ vt
     else:
         graded = (u.T @ centered).astype(float)
-    _, s, vt = np.linalg.svd(graded / np.sqrt(len(X) - 1), full_matrices=False)
-    return hard_cases.reference(X, k)._replace(eigenvalues=s[:k] ** 2, factor=s[:, None] * vt)
+    factor = graded / np.sqrt(len(X) - 1)
+    s = np.linalg.svd(factor, compute_uv=False)
+    return hard_cases.reference(X, k)._replace(eigenvalues=s[:k] ** 2, factor=factor)
 
 
 def _truth(trial, k, reference):

@@ -305,7 +305,10 @@ def test_parquet_embeddings(pa):
 def test_ragged_lists(pa, odd, size, row):
     rows = X.tolist()
     rows[row] = odd
-    path = parquet("a.parquet", {"e": pa.array(rows, pa.list_(pa.float32(), size))})
+    try:
+        path = parquet("a.parquet", {"e": pa.array(rows, pa.list_(pa.float32(), size))})
+    except pa.ArrowNotImplementedError:
+        pytest.skip("this pyarrow cannot write a null list of fixed size")
     with pytest.raises(InputError, match=f"row {row} of a.parquet has"):
         read(open_files(path))
 

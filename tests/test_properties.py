@@ -43,29 +43,11 @@ def test_all_components_reconstruct_the_rows(X):
     np.testing.assert_allclose(rebuilt, X, 0, 100 * np.finfo(rebuilt.dtype).eps * size)
 
 
-# After the first 100, the trials that once went wrong.
-@pytest.mark.parametrize(
-    "seed",
-    [
-        *range(100),
-        340,
-        441,
-        492,
-        493,
-        514,
-        824,
-        885,
-        1243,
-        2104,
-        2502,
-        2623,
-        2668,
-        4562,
-        5595,
-        5611,
-        5660,
-    ],
-)
+ONCE_WRONG = [340, 441, 492, 493, 514, 824, 885, 1243, 2104, 2502, 2623, 2668]
+ONCE_WRONG += [4562, 5595, 5611, 5660, 8290]
+
+
+@pytest.mark.parametrize("seed", [*range(100), *ONCE_WRONG])
 def test_campaign(seed):
     outcome, detail = campaign.run(seed)
     assert outcome in campaign.FINE, detail

@@ -212,3 +212,17 @@ def test_one_pass_over_float64_uses_qr_only_on_the_blocks_that_need_it(monkeypat
     assert gpupca.fit(iter([easy]), tol=1e-12).report.error_estimate < 1e-12
     with pytest.raises(gpupca.AccuracyError, match="Fit the data itself"):
         gpupca.fit(gpupca.Moments.of(easy), tol=1e-12)
+
+
+@pytest.mark.parametrize("solver", ["covariance", "gram"])
+@pytest.mark.parametrize("differing", [0, 0.002])
+@pytest.mark.parametrize("seed", range(3))
+def test_near_copies_of_a_column_or_row_share_their_rounding_errors(solver, differing, seed):
+    rng = np.random.default_rng(seed)
+    levels = rng.integers(0, 2, (2, 3000)) * 0.7
+    pair = np.column_stack([levels[0], levels[0] + 0.1 * levels[1]])
+    X = np.repeat(pair, 150, axis=1).astype(np.float32)
+    X[rng.random(X.shape) < differing] = 0
+    X = X if solver == "covariance" else np.vstack([X.T, -X.T])
+    model = gpupca.fit(X, 2, solver=solver)
+    assert assert_within_contract(model, X).relative_error <= model.report.error_estimate

@@ -11,9 +11,9 @@ from gpupca._backend import Array, Backend, HostArray, Precision, take
 from gpupca._core.moments import Summary, add_outer
 from gpupca._rows.base import Rows
 from gpupca._solvers import eigen as eigensolver
-from gpupca._solvers.accuracy import Drift, Rounding, certified, in_float64
 from gpupca._solvers.passes import checked_columns, summarise
 from gpupca._solvers.problem import Problem, Solution
+from gpupca._solvers.rounding import Drift, Rounding, certified, in_float64, twins_of
 
 
 def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
@@ -32,6 +32,7 @@ def from_summary(
     lean, matrix, divisors = summary.lean * root / units, summary.matrix, backend.put(units)
     matrix /= divisors
     matrix /= divisors[:, None]
+    twins = twins_of(backend, matrix)
     if not problem.center:
         restored = summary.mean * root / units
         add_outer(matrix, backend.put(restored), 1.0)
@@ -43,7 +44,7 @@ def from_summary(
         matrix = take(take(matrix, live, 0), live, 1)
     rank = min(summary.n_rows - problem.center, len(live))
     eigen = eigensolver.leading(backend, matrix, rank, problem)
-    rounding = Rounding(backend, eigen, magnitudes[live], lean[live])
+    rounding = Rounding(backend, eigen, magnitudes[live], lean[live], twins[live])
     measure = None
     multiplier = backend if rows is None else rows.backend.at(precision)
     # On a CPU, measuring few columns costs as much as starting again in float64.

@@ -17,10 +17,10 @@ from gpupca._rows.base import Rows
 from gpupca._rows.matrix import rows_of
 from gpupca._rows.resident import even_length, transposed
 from gpupca._solvers import eigen as eigensolver
-from gpupca._solvers.accuracy import Drift, Rounding, certified, in_float64
 from gpupca._solvers.operator import shift_for
 from gpupca._solvers.passes import survey
 from gpupca._solvers.problem import Draws, Problem, Solution, require_finite
+from gpupca._solvers.rounding import Drift, Rounding, certified, in_float64, twins_of
 
 S = TypeVar("S")
 
@@ -70,6 +70,7 @@ def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
     require_finite(diagonal)
     matrix *= wide.put(factors)
     matrix *= wide.put(factors[:, None])
+    twins = twins_of(wide, matrix)
     constant = wide.put(roots / math.sqrt(summary.weight))
     if problem.center:
         _project_out(matrix, constant)
@@ -80,7 +81,7 @@ def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
 
     eigen = eigensolver.leading(wide, matrix, columns.rank, problem)
     centered = np.abs(to_host(wide.xp.linalg.diagonal(matrix))) * in_float64(precision)
-    rounding = Rounding(wide, eigen, diagonal * factors**2 + centered, np.zeros(n))
+    rounding = Rounding(wide, eigen, diagonal * factors**2 + centered, np.zeros(n), twins)
     drift = Drift.worst(backend.chains(n, precision), len(units), precision)
     eigen = certified(
         eigen, rounding, problem.contract, drift, measure_drift if precision == "float32" else None

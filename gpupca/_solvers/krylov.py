@@ -23,7 +23,7 @@ def solve(
         return Solution(backend, columns, None)
     task = lanczos.Task(
         covariance, backend, size, columns.rank, problem.wanted, problem.contract,
-        step_seconds, patience, room,
+        step_seconds, patience, room, precision,
     )  # fmt: skip
     eigen = lanczos.leading(task, rows.backend.krylov_width, problem.seed)
     eigen = eigen.with_errors(covariance.unseen_errors(eigen))

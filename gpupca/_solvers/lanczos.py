@@ -8,19 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._backend import Array, Backend, HostArray, to_host
+from gpupca._backend import Array, Backend, HostArray, Precision, to_host
 from gpupca._core.spectrum import Wanted, orthonormalized
-from gpupca._solvers.accuracy import (
-    EPS,
-    SPARE_VECTORS,
-    Contract,
-    Eigen,
-    Errors,
-    Miss,
-    TooSlow,
-    product_noise,
-)
+from gpupca._solvers.accuracy import EPS, SPARE_VECTORS, Contract, Eigen, Errors, Miss, TooSlow
 from gpupca._solvers.problem import Draws, require_finite
+from gpupca._solvers.rounding import product_noise
 
 SHARE_OF_ALLOWANCE = 0.6  # the rest is left for rounding
 
@@ -39,6 +31,8 @@ class Task(NamedTuple):
     """The seconds that another method would take."""
     room: float = math.inf
     """How many vectors fit in memory."""
+    precision: Precision = "float64"
+    """Of the products in `apply`."""
 
 
 def basis_limit(k: int, width: int) -> int:
@@ -138,7 +132,7 @@ class _Basis:
 
     def noise(self, ritz: _Ritz, k: int) -> Errors:
         matrix = self._matrix[: self.done, : self.done]
-        noise = product_noise(matrix - matrix.T, ritz.coordinates[:k])
+        noise = product_noise(matrix, ritz.coordinates[:k], self.task.precision)
         if self.restart_noise is None:
             return noise
         # Past the vectors kept at the restart, the last one's noise stands in.

@@ -14,9 +14,10 @@ from gpupca._core.spectrum import Wanted
 from gpupca._rows.base import Rows
 from gpupca._rows.block import Block
 from gpupca._solvers import eigen as eigensolver
-from gpupca._solvers.accuracy import Eigen, Errors, Miss, product_noise
+from gpupca._solvers.accuracy import Eigen, Errors, Miss
 from gpupca._solvers.operator import Covariance, rounded_mean
 from gpupca._solvers.problem import Draws, Problem, Solution, require_finite
+from gpupca._solvers.rounding import product_noise
 
 PROBES = 8
 # |E| exceeds this many times the longest of 8 Gaussian images |E g| with odds of 3 in a million.
@@ -91,7 +92,7 @@ def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
         math.sqrt(coupling) - gaps,
     )
     errors = Errors(rise, _lengths(backend, spill[:kept, :]))
-    errors = errors.plus(product_noise(projected - projected.T, coordinates[:kept]))
+    errors = errors.plus(product_noise(projected, coordinates[:kept], precision))
 
     dropped = max(0.0, 1 - float(values[:kept].sum())) * (kept < columns.rank)
     squares = rough.dropped_squares + float(values[kept:] @ values[kept:])

@@ -12,9 +12,10 @@ from gpupca._core.centering import needed_shift
 from gpupca._core.moments import Summary
 from gpupca._rows.base import Rows
 from gpupca._rows.block import Block
-from gpupca._solvers.accuracy import EPS, Eigen, Errors, worst_drift
+from gpupca._solvers.accuracy import EPS, Eigen, Errors
 from gpupca._solvers.passes import survey
 from gpupca._solvers.problem import Problem
+from gpupca._solvers.rounding import worst_drift
 
 
 def rounded_mean(summary: Summary, precision: Precision) -> HostArray:

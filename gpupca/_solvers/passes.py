@@ -15,8 +15,9 @@ from gpupca._core.columns import Columns
 from gpupca._core.moments import Form, Summary
 from gpupca._rows.base import Rows
 from gpupca._rows.block import Block
-from gpupca._solvers.accuracy import EPS, Miss, worst_drift
+from gpupca._solvers.accuracy import EPS, Miss
 from gpupca._solvers.problem import Problem, require_finite
+from gpupca._solvers.rounding import worst_drift
 
 # A mean square below this may have lost terms to underflow.
 SMALLEST_SAFE = {"float32": 1e-30, "float64": 1e-290}

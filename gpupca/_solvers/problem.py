@@ -10,7 +10,8 @@ from gpupca._backend import Array, Backend, HostArray
 from gpupca._core.columns import Columns, describe
 from gpupca._core.moments import Summary
 from gpupca._core.spectrum import Wanted
-from gpupca._solvers.accuracy import Contract, Eigen, Errors, Miss, null_error
+from gpupca._solvers.accuracy import Contract, Eigen, Errors, Miss
+from gpupca._solvers.rounding import null_error
 
 
 class Problem(NamedTuple):

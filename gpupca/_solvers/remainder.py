@@ -11,8 +11,9 @@ from gpupca._backend import CHAIN, Precision, to_host
 from gpupca._core.projection import Projection, Subspace
 from gpupca._rows.base import Rows
 from gpupca._rows.block import Block
-from gpupca._solvers.accuracy import FLOOR_EPS, worst_drift
+from gpupca._solvers.accuracy import FLOOR_EPS
 from gpupca._solvers.problem import Problem, Solution
+from gpupca._solvers.rounding import worst_drift
 
 TOLERANCE = 0.01
 
