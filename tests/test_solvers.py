@@ -226,3 +226,10 @@ def test_near_copies_of_a_column_or_row_share_their_rounding_errors(solver, diff
     X = X if solver == "covariance" else np.vstack([X.T, -X.T])
     model = gpupca.fit(X, 2, solver=solver)
     assert assert_within_contract(model, X).relative_error <= model.report.error_estimate
+
+
+@pytest.mark.parametrize("size", [5, 64, 301])
+def test_a_thin_product_in_runs(size):
+    rng = np.random.default_rng(0)
+    block, matrix = rng.random((size, size)), rng.random((size, 16))
+    np.testing.assert_allclose(host_tiles.thin_product(block, matrix), block @ matrix)

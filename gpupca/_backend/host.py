@@ -188,6 +188,13 @@ class HostBackend(Backend):
     def pieces(self, values: Array, length: int) -> Iterator[tuple[slice, Array]]:
         return super().pieces(to_host(values) if is_sparse(values) else values, length)
 
+    def times_symmetric(self, rows: Array, matrix: Array) -> Array:
+        # Small products run on one thread, so they win only while BLAS is held to one.
+        tiled = len(rows) * len(matrix) <= host_tiles.SMALL // 32 and threads.blas_threads() == 1
+        if tiled and host_tiles.suit(matrix, len(rows)):
+            return np.ascontiguousarray(host_tiles.thin_product(matrix, rows.T.copy()).T)
+        return rows @ matrix
+
     def svd(self, matrix: Array) -> tuple[HostArray, Array]:
         try:
             return super().svd(matrix)

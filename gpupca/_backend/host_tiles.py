@@ -39,6 +39,14 @@ def narrow_scatter(block: HostArray) -> HostArray:
     return np.vstack([np.append(corner, lower[:, 0]), lower])
 
 
+def thin_product(block: HostArray, matrix: HostArray) -> HostArray:
+    """``block @ matrix``, a few rows at a time."""
+    run = max(1, min(64, SMALL // matrix.size))
+    whole = len(block) - len(block) % run
+    runs = block[:whole].reshape(-1, run, block.shape[1]) @ matrix
+    return np.vstack([runs.reshape(whole, matrix.shape[1]), block[whole:] @ matrix])
+
+
 class Tiles:
     """Products of blocks with one thin matrix, and sums of products with their scores.
 

@@ -284,6 +284,10 @@ class Backend:
     def join(self, parts: list[Array]) -> Array:
         return parts[0] if len(parts) == 1 else self.xp.concat(parts, axis=0)
 
+    def times_symmetric(self, rows: Array, matrix: Array) -> Array:
+        """``rows @ matrix``, for a few rows."""
+        return rows @ matrix
+
     def eigh_seconds(self, size: int) -> float:
         return 5e-5 + size**2 * (size + 700) / 8e9  # small solves run far below the peak rate
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from contextlib import suppress
 
@@ -56,7 +57,8 @@ def leading(backend: Backend, matrix: Array, rank: int, problem: Problem) -> Eig
     k, full = planned_count(wanted, size), backend.eigh_seconds(size)
     if iterates(backend, size, problem):
         step = _step_seconds(backend, size, k)
-        task = lanczos.Task(lambda v: v @ matrix, backend, size, rank, wanted, contract, step, full)
+        apply = functools.partial(backend.times_symmetric, matrix=matrix)
+        task = lanczos.Task(apply, backend, size, rank, wanted, contract, step, full)
         with suppress(TooSlow):
             eigen = lanczos.leading(task, backend.krylov_width, problem.seed)
             # The iteration has measured its products' rounding; this is the rest.
