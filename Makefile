@@ -26,7 +26,8 @@ bench: .venv/bench
 	$(BENCH) -m pytest bench/bench_fit.py -k "$(ONLY)"
 
 bench-all: .venv/bench
-	$(BENCH) -m pytest bench --table bench/results/cpu.md
+	$(BENCH) -m pytest bench/bench_fit.py --table bench/results/fit.md
+	$(BENCH) -m pytest bench/bench_large.py bench/bench_kernels.py --table bench/results/large.md
 	$(BENCH) -m bench.planner > bench/results/planner.txt
 	$(BENCH) -m bench.scaling docs/scaling.png > bench/results/scaling.md
 	$(BENCH) -m bench.accuracy > bench/results/accuracy.md

@@ -35,12 +35,13 @@ CONTENDERS = {
     "bare X'X": lambda X, k: X.T @ X if len(X) >= X.shape[1] else X @ X.T,
     "bare X'X and eigh": lambda X, k: np.linalg.eigh(X.T @ X),
 }
+CLOSE = ("gpupca", "scikit-learn", "bare X'X and eigh")
 
 
-def takes_minutes(contender, n, p):
+def takes_too_long(contender, n, p):
     if contender in ("scikit-learn full", "faiss"):
-        return min(n, p) > 3000
-    return contender.endswith("eigh") and p > 3000
+        return n * p * min(n, p) > 1e11
+    return contender.endswith("eigh") and p > 2000
 
 
 @functools.cache
@@ -55,10 +56,12 @@ def embeddings(k):
     return X, data.true_variances(X, k)
 
 
-def compete(measure, table, contender, X, truth):
+def compete(measure, turn, table, contender, X, truth):
+    if turn and contender not in CLOSE:
+        pytest.skip("one turn is enough")
     (n, p), k = X.shape, len(truth)
-    if takes_minutes(contender, n, p):
-        pytest.skip("it would take minutes")
+    if takes_too_long(contender, n, p):
+        pytest.skip("it would take too long")
     if contender.startswith(("torch", "faiss")):
         pytest.importorskip(contender.partition(".")[0])
     error = None if contender.startswith("bare") else lambda found: data.error_of(found[0], truth)
@@ -69,14 +72,14 @@ def compete(measure, table, contender, X, truth):
 @pytest.mark.parametrize("contender", CONTENDERS)
 @pytest.mark.parametrize(("n", "p", "dtype", "k"), CASES)
 def test_fit(measure, shrink, turn, n, p, dtype, k, contender):
-    compete(measure, "fit", contender, *synthetic(shrink(n), shrink(p), dtype, k))
+    compete(measure, turn, "fit", contender, *synthetic(shrink(n), shrink(p), dtype, k))
 
 
 @pytest.mark.parametrize("contender", CONTENDERS)
 def test_distilgpt2(measure, request, turn, contender):
     if request.config.getoption("--small"):
         pytest.skip("it downloads a model")
-    compete(measure, "fit DistilGPT2's token embeddings", contender, *embeddings(64))
+    compete(measure, turn, "fit DistilGPT2's token embeddings", contender, *embeddings(64))
 
 
 @pytest.mark.parametrize("contender", ["gpupca", "scikit-learn"])

@@ -11,8 +11,8 @@ import pytest
 
 from bench import report
 
-TURNS = 3  # contenders take turns, so that a busy spell on the machine is not one's alone
-SLOW_SECONDS = 4
+TURNS = 7  # contenders take turns, so that a busy spell on the machine is not one's alone
+SLOW_SECONDS = 3
 ROWS = []
 
 
@@ -66,7 +66,7 @@ def measure(benchmark, request):
         if first > SLOW_SECONDS:
             seconds = first
         else:
-            rounds = 1 if request.config.getoption("--small") else int(min(1000, 1 + 1 / first))
+            rounds = 1 if request.config.getoption("--small") else int(min(1000, 1 + 0.6 / first))
             benchmark.group = f"{table}: {case}"
             benchmark.pedantic(function, rounds=rounds)
             seconds = benchmark.stats.stats.min

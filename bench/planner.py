@@ -8,7 +8,7 @@ import numpy as np
 import gpupca
 from bench import data
 
-SHAPES = [(200_000, 50), (40_000, 500), (10_000, 1500), (3000, 3000), (1500, 10_000), (300, 30_000)]
+SHAPES = [(200_000, 50), (30_000, 500), (8000, 1500), (2500, 2500), (1200, 10_000), (300, 20_000)]
 COMPONENTS = [3, 20, 100]
 DTYPES = ["float32", "float64"]
 ROUNDS = 3
@@ -27,12 +27,12 @@ def cell(X, k):
     """The best time of "auto" and of each solver that could be a contender, in turns."""
     n, p = X.shape
     solvers = ["auto", "krylov", *["covariance"] * (p <= 3000), *["gram"] * (n <= 3000)]
-    solvers += ["svd"] * (min(n, p) <= 300)
+    solvers += ["svd"] * (min(n, p) <= 50)
     best = dict.fromkeys(solvers, np.inf)
     for _ in range(ROUNDS):
         for solver in list(solvers):
             best[solver] = min(best[solver], seconds(X, k, solver))
-        solvers = [name for name in solvers if name == "auto" or best[name] < 2 * best["auto"]]
+        solvers = [name for name in solvers if name == "auto" or best[name] < 1.5 * best["auto"]]
     return best
 
 

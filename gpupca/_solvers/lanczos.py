@@ -226,6 +226,7 @@ def _converge(task: Task, basis: _Basis) -> Eigen | int:
                 math.log(excess / SHARE_OF_ALLOWANCE) / (1.5 * _rate(k, width)), steps
             )
         left = _steps_left(task, ritz, k, width, steps)
+        due = max(due, min(steps + left, 1.4 * due)) if m < k + width else due
         # Steps already taken are spent either way, so they count only as a backstop.
         if max(steps / 1.5, left) * task.step_seconds > task.patience:
             raise TooSlow("the spectrum is too flat for it to converge in good time")
