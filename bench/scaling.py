@@ -28,7 +28,9 @@ def measured(run):
 
 
 def main(path):
-    figure, axes = plt.subplots(2, 2, figsize=(8, 5.5), sharex="col", layout="constrained")
+    figure, axes = plt.subplots(
+        2, 2, figsize=(8, 5.5), sharex="col", sharey="row", layout="constrained"
+    )
     lines = []
     for column, (label, shapes) in enumerate(SERIES.items()):
         results = {name: [] for name in CONTENDERS}

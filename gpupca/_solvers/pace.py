@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpupca._rows.base import Rows
 from gpupca._solvers.costs import Route
 
-THREADING_SECONDS = 1.5e-3  # starting workers costs more than they save on a shorter job
+THREADING_SECONDS = 8e-3  # starting workers costs more than they save on a shorter job
 QR_ROWS = 4096
 SPARSE_ROWS = 1 << 17  # a sparse product adds up all of a slab's rows in one running sum
 WAITING_SLABS = 4  # being read, gathered or queued, beside those that workers hold

@@ -17,7 +17,7 @@ from gpupca._solvers import remainder
 from gpupca._solvers.accuracy import EPS, Errors, whole_spectrum
 from gpupca._solvers.problem import Problem, Solution
 
-MOST_ENTRIES, MOST_COLUMNS = 1 << 17, 128
+MOST_ENTRIES, MOST_COLUMNS = 1 << 18, 128
 
 
 def suits(problem: Problem, rows: Rows) -> bool:
