@@ -30,6 +30,7 @@ SWEEPS = {  # tunable: the case, the precision, the values
     "panel_width": [(0, "full", [128, 512]), (1, "full", [64])],
     "syrk_width": [(0, "full", [1]), (1, "full", [1]), (2, "full", [1])],
     "cheap_float64": [(0, "full", [0]), (1, "full", [0])],
+    "float64_rows": [(1, "full", [16384, 131072])],
     "float32_rows": [(0, "float32", [4096, 65536])],
     "float16_rows": [(0, "mixed", [4096, 16384, 32768])],
     "sum_threads": [(0, "mixed", [2**16, 2**20])],

@@ -138,8 +138,7 @@ class CudaBackend(Backend):
         return rows if rows < CHAIN else rows - rows % CHAIN
 
     def _scatter_rows(self, width: int, precision: Precision) -> int:
-        rows = self.block_rows(width, precision)
-        return min(rows, count("float32_rows")) if precision == "float32" else rows
+        return min(self.block_rows(width, precision), count(f"{precision}_rows"))
 
     def slab_bytes(self, resident: bool) -> float:
         return np.inf if resident else tuned("stream_bytes")

@@ -16,7 +16,8 @@ class Tunable(NamedTuple):
 # fmt: off
 TUNABLES = {
     "block_bytes":     Tunable(128 * MIB, "estimated", "the reused buffer of shifted rows"),
-    "float32_rows":    Tunable(16384,     "estimated", "most rows in one float32 sum of products"),
+    "float64_rows":    Tunable(65536,     "estimated", "most rows in one float64 sum of products"),
+    "float32_rows":    Tunable(16384,     "estimated", "the same in float32"),
     "float16_rows":    Tunable(32768,     "estimated", "the same on tensor cores, which truncate"),
     "panel_width":     Tunable(256,       "estimated", "narrowest column panel of a Gram triangle"),
     "most_panels":     Tunable(4,         "estimated", "panels; 4 do 10/16 of a full product"),
