@@ -219,7 +219,7 @@ class Model:
         )
 
     def __repr__(self) -> str:
-        return "\n".join([self._headline(), *self.report.notes, repr(self.summary())])
+        return "\n".join([self._headline(), repr(self.summary()), *self.report.notes])
 
     def _repr_html_(self) -> str:
         from html import escape

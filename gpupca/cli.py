@@ -101,7 +101,7 @@ def _fit(args: Namespace, outputs: Outputs) -> None:
         for line in advice:
             tell("note", line)
     else:
-        reading = [*text.columns(model, files.label_names), *files.notes, *text.gaps(model)]
+        reading = [*text.columns(model, files.label_names), *text.gaps(model)]
         say("\n".join([repr(model), "", *reading, *advice, *written]))
 
 

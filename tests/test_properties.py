@@ -44,7 +44,7 @@ def test_all_components_reconstruct_the_rows(X):
 
 
 ONCE_WRONG = [340, 441, 492, 493, 514, 824, 885, 1243, 2104, 2502, 2623, 2668]
-ONCE_WRONG += [4562, 5595, 5611, 5660, 8290]
+ONCE_WRONG += [4562, 5595, 5611, 5660, 8290, 60030]
 
 
 @pytest.mark.parametrize("seed", [*range(100), *ONCE_WRONG])

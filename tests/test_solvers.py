@@ -233,3 +233,10 @@ def test_a_thin_product_in_runs(size):
     rng = np.random.default_rng(0)
     block, matrix = rng.random((size, size)), rng.random((size, 16))
     np.testing.assert_allclose(host_tiles.thin_product(block, matrix), block @ matrix)
+
+
+@pytest.mark.parametrize("rise", [1.5e-4, 3e-4, 1e-3])
+def test_krylov_finds_an_eigenvalue_just_above_a_large_cluster(rise):
+    X = with_spectrum(700, 640, np.r_[1 + rise, np.ones(639)], np.float32)
+    model = gpupca.fit(X, 1, solver="krylov")
+    assert assert_within_contract(model, X).relative_error <= model.report.error_estimate

@@ -159,25 +159,31 @@ class _Basis:
         return float(self.task.backend.xp.sum(rest**2)) * self.task.size / rest.shape[0]
 
 
-def _window_spreads(values: HostArray, k: int, width: int) -> HostArray:
-    """For each of the first k values, how far the spectrum falls over most of a block."""
-    last = np.minimum(np.arange(k) + max(1, width - 1 - width // 4), len(values) - 1)
-    return values[:k] - values[last]
+def _window_spreads(ritz: _Ritz, k: int, width: int) -> HostArray:
+    """For each of the first k values, how far the spectrum surely falls over most of a block."""
+    # A value that has not converged may yet rise by its residual, and join a cluster above it.
+    ceilings = ritz.values + ritz.residuals
+    following = np.arange(k)[:, None] + np.arange(1, max(2, width - width // 4))
+    lowest = ceilings[np.minimum(following, len(ceilings) - 1)].min(axis=1)
+    return np.maximum(ritz.values[:k] - lowest, 0)
 
 
-def _errors(ritz: _Ritz, k: int, width: int) -> Errors:
+def _errors(ritz: _Ritz, k: int, width: int, rank: int) -> Errors:
     """An eigenvalue's error is its squared residual over the gap that a block can resolve."""
-    spreads, residuals = _window_spreads(ritz.values, k, width), ritz.residuals[:k]
+    spreads, residuals = _window_spreads(ritz, k, width), ritz.residuals[:k]
     padded = np.concatenate([np.full(width - 1, np.inf), spreads])
     gaps = np.lib.stride_tricks.sliding_window_view(padded, width).min(axis=1)
-    return Errors(2 * residuals * np.minimum(1, 2 * residuals / (gaps + 1e-300)), residuals)
+    # With no gap, a block sees only width / rank of an eigenvalue that stands above a cluster.
+    unresolved = math.sqrt(max(1, rank / width))
+    factors = np.minimum(unresolved, 2 * residuals / (gaps + 1e-300))
+    return Errors(2 * residuals * factors, residuals)
 
 
 def _may_hide_copies(ritz: _Ritz, k: int, width: int, noise: Errors, allowed: Errors) -> bool:
     """Whether a cluster fills a block, high enough that more of it would displace the kth."""
     values = ritz.values[:k]
     blur = 10 * (ritz.residuals[:k] + noise.residual + 8 * EPS["float64"] * values[0])
-    crowded = _window_spreads(ritz.values, k, width) <= blur
+    crowded = _window_spreads(ritz, k, width) <= blur
     return bool((crowded & (values - values[-1] > 0.1 * allowed.eigenvalue[-1])).any())
 
 
@@ -209,7 +215,7 @@ def _converge(task: Task, basis: _Basis) -> Eigen | int:
         k = task.wanted.among(ritz.values, task.rank)
         if exhausted or k + width <= m:
             k = min(k, m)
-            values, errors = ritz.values[:k], _errors(ritz, k, width)
+            values, errors = ritz.values[:k], _errors(ritz, k, width, task.rank)
             # Iterating cannot take a residual below the rounding of the small eigensolve.
             settled = errors.residual <= 8 * EPS["float64"] * values[0]
             excess = task.contract.excess(values, Errors(*(e * ~settled for e in errors)))
