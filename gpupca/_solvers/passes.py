@@ -30,7 +30,7 @@ Counted = tuple[Sums, int, float]
 def _sums(form: Form, precision: Precision, shift: HostArray | None, block: Block) -> Counted:
     backend = block.backend.at(precision)
     sums = (backend.scatter if form == "scatter" else backend.squares)(block.slab(shift), precision)
-    if not math.isfinite(float(backend.wide.xp.sum(sums.first))):
+    if not backend.all_finite(sums.first):
         block.refuse_nonfinite()
     return sums, block.n_rows, block.weight
 
@@ -39,14 +39,16 @@ def _add(a: Counted, b: Counted) -> Counted:
     return a[0].plus(b[0]), a[1] + b[1], a[2] + b[2]
 
 
-def block_summary(form: Form, precision: Precision, block: Block) -> Summary:
-    if form != "factor":
-        shift = block.shift()
-        return moments.from_sums(block.backend.wide, *_sums(form, precision, shift, block), shift)
+def _by_products(form: Form, precision: Precision, block: Block) -> Summary:
+    shift = block.shift()
+    return moments.from_sums(block.backend.wide, *_sums(form, precision, shift, block), shift)
+
+
+def _by_qr(block: Block) -> Summary:
     backend, shift = block.backend.wide, median(block.sample())
     slab = block.slab(shift)
     rows = backend.dense(slab)
-    if not math.isfinite(float(backend.xp.sum(rows))):
+    if not backend.all_finite(rows):
         block.refuse_nonfinite()
         raise Miss("the differences between the values overflow")
     roots = backend.put(np.ones(rows.shape[0]) if slab.factors is None else slab.factors)
@@ -54,7 +56,7 @@ def block_summary(form: Form, precision: Precision, block: Block) -> Summary:
 
 
 def _by_cholesky(block: Block) -> Summary | None:
-    """The factor from a product, ten times faster than QR, if the block is well conditioned.
+    """The factor from a product, which is faster than QR, if the block is well conditioned.
 
     The scatter must then exceed its own rounding error 1 / CHOLESKY_ERROR times in every
     direction, which stays true of its sum with any other rows.
@@ -62,7 +64,7 @@ def _by_cholesky(block: Block) -> Summary | None:
     p, backend = block.values.shape[1], block.backend.wide
     if block.n_rows < 4 * p:
         return None
-    summary = block_summary("scatter", "float64", block)
+    summary = _by_products("scatter", "float64", block)
     sizes = summary.magnitudes
     if not SMALLEST_SAFE["float64"] * summary.weight < sizes.min() <= sizes.max() < 1e290:
         return None
@@ -77,7 +79,7 @@ def _by_cholesky(block: Block) -> Summary | None:
 
 
 def _factors(quick: bool, block: Block) -> list[Summary]:
-    return [(quick and _by_cholesky(block)) or block_summary("factor", "float64", block)]
+    return [(quick and _by_cholesky(block)) or _by_qr(block)]
 
 
 def _merge_pairwise(stack: list[Summary], more: list[Summary]) -> list[Summary]:
@@ -98,7 +100,7 @@ def factored(rows: Rows, *, quick: bool) -> Summary:
 def summarise(rows: Rows, form: Form, precision: Precision, *, shifted: bool = True) -> Summary:
     common = rows.common_shift() if shifted else (None,)
     if common is None:
-        return rows.fold(functools.partial(block_summary, form, precision), moments.merge)
+        return rows.fold(functools.partial(_by_products, form, precision), moments.merge)
     totals = rows.fold(functools.partial(_sums, form, precision, *common), _add)
     return moments.from_sums(rows.backend.wide, *totals, *common)
 
@@ -121,12 +123,8 @@ def checked_columns(
     require_finite(columns.spread * columns.spread * columns.divisor)
     if problem.scale is True and (columns.constant & (summary.magnitudes > 0)).any():
         raise Miss("a column's spread is lost in rounding")
-    can_underflow = rows is not None and rows.element.is_float
-    if (
-        rows is None
-        or not can_underflow
-        or rows.element.size < (4 if precision == "float32" else 8)
-    ):
+    least_size = 4 if precision == "float32" else 8  # the squares of a narrower type stay in range
+    if rows is None or not rows.element.is_float or rows.element.size < least_size:
         return columns
     smallest = SMALLEST_SAFE[precision]
     doubtful = summary.magnitudes < smallest * summary.weight

@@ -114,13 +114,12 @@ def routes(problem: Problem, rows: Rows, request: Request, backend: Backend) -> 
             found += [quick] * (rows.density is None if name == "krylov" else pays)
     found.sort(key=lambda route: (route.seconds, route.precision))
 
-    if "covariance" in names and request.precision == "mixed":
-        found[:0] = [costs.mixed(first if rows.density is None else "float64")] * (
-            found[0].solver == "covariance"
-        )
-    elif "covariance" in names and request.precision == "auto" and backend.trusts_mixed and narrow:
-        cheap = costs.mixed(first if rows.density is None else "float64")
-        found[:0] = [cheap] * (rows.repeatable and cheap.seconds < found[0].seconds)
+    asked = request.precision == "mixed"
+    allowed = request.precision == "auto" and backend.trusts_mixed and narrow and rows.repeatable
+    if "covariance" in names and (asked or allowed):
+        cheap, best = costs.mixed(first if rows.density is None else "float64"), found[0]
+        if best.solver == "covariance" if asked else cheap.seconds < best.seconds:
+            found.insert(0, cheap)
     return found + [costs.svd()] * ("svd" in names)
 
 
