@@ -13,7 +13,8 @@ from gpupca import _arguments
 from gpupca._backend import HOST, Backend, Element, HostArray, backend_named, element_of
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import GpupcaWarning, InputError
-from gpupca._fitted import Fitted, from_solution
+from gpupca._finish import from_solution
+from gpupca._fitted import Fitted
 from gpupca._impute import impute
 from gpupca._model import Model
 from gpupca._moments import Moments

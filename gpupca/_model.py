@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -170,10 +169,7 @@ class Model:
         alpha : float
             How often a new row of normal data exceeds each limit.
         """
-        limits, both = _outliers.limits(self._fitted, alpha), self._project("distances", X)
-        if isinstance(both, list | Iterator):
-            both = self._home.join([deliver(part, self._home) for part in both])
-        return Outliers(both[..., 0], both[..., 1], *limits, alpha)
+        return _outliers.judge(self._project, self._home, X, alpha)
 
     def truncate(self, k: int | float) -> Model:
         """The model of the first k components, or of the fewest that exceed that share."""

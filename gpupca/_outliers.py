@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from gpupca._backend import Array
+from gpupca._backend import Array, Backend, deliver
 from gpupca._errors import InputError, require
 from gpupca._fitted import Fitted
+from gpupca._projector import Projector
 from gpupca._solvers.accuracy import EPS, FLOOR_EPS
 
 
@@ -28,6 +31,13 @@ class Outliers:
     def flagged(self) -> Array:
         """Which rows are over either limit."""
         return (self.t_squared > self.t_squared_limit) | (self.q > self.q_limit)
+
+
+def judge(project: Projector, home: Backend, X: Any, alpha: float) -> Outliers:
+    found, both = limits(project.fitted, alpha), project("distances", X)
+    if isinstance(both, list | Iterator):
+        both = home.join([deliver(part, home) for part in both])
+    return Outliers(both[..., 0], both[..., 1], *found, alpha)
 
 
 def limits(fitted: Fitted, alpha: float) -> tuple[float, float]:

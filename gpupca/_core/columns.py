@@ -25,6 +25,8 @@ class Columns(NamedTuple):
     """The root of the total variance, which stays in range when its square does not."""
     rank: int
     """An upper bound: all later eigenvalues are exactly zero."""
+    shares: HostArray
+    """Each analysed column's share of the total variance."""
 
     @property
     def units(self) -> HostArray:
@@ -55,4 +57,5 @@ def describe(summary: Summary, *, center: bool, scale: bool | HostArray) -> Colu
     norms = norms / unit
     spread = unit * math.sqrt(float(norms @ norms) / divisor)
     rank = min(summary.n_rows - center, norms.shape[0] - int(xp.count_nonzero(null)))
-    return Columns(mean, scale, constant, null, weight, divisor, spread, rank)
+    shares = norms**2 / (float(norms @ norms) or 1.0)
+    return Columns(mean, scale, constant, null, weight, divisor, spread, rank, shares)

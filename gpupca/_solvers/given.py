@@ -57,7 +57,8 @@ def from_covariance(
     total, zero = float(values.sum()), to_host(xp.linalg.diagonal(matrix)) == 0
     weight = float(n_samples or p)
     spread = math.sqrt(total) * math.sqrt(largest)
-    columns = Columns(mean, np.ones(p), zero, zero, weight, weight - 1, spread, p)
+    column_shares = np.maximum(to_host(xp.linalg.diagonal(matrix)), 0) / (total or 1.0)
+    columns = Columns(mean, np.ones(p), zero, zero, weight, weight - 1, spread, p, column_shares)
     eigen = None
     if total:
         shares = values / total

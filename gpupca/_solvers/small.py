@@ -70,4 +70,7 @@ def solve(problem: Problem, rows: Rows) -> Solution | None:
         return None
     # A constant column would have failed above, unless it is neither scaled nor among the kept.
     none, spread = np.zeros(p, bool), math.sqrt(trace / (n - 1))
-    return Solution(HOST, Columns(mean, scale, none, none, float(n), n - 1, spread, p), eigen)
+    columns = Columns(
+        mean, scale, none, none, float(n), n - 1, spread, p, matrix.diagonal() / trace
+    )
+    return Solution(HOST, columns, eigen)
