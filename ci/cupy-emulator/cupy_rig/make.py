@@ -1,0 +1,62 @@
+"""Builds the native parts for the CuPy that is installed. `build` runs it."""
+
+import json
+import re
+import shutil
+import subprocess
+from importlib.util import find_spec
+from pathlib import Path
+
+from cuda.pathfinder import find_nvidia_header_directory
+
+from cupy_rig import FLAGS, HOME, LIBRARIES, SOURCES
+
+PACKAGES = Path(find_spec("cupy").origin).parents[1]
+LOOKED_UP = {"cusparse": ["cusparseSparseToDense", "cusparseSparseToDense_bufferSize"]}  # by dlsym
+STRICT = ["-Wall", "-Wextra", "-Werror"]
+
+
+def run(*command, text=None):
+    words = [str(word) for word in command]
+    return subprocess.run(words, input=text, text=True, check=True, stdout=subprocess.PIPE).stdout
+
+
+def device():
+    headers = [f"-I{SOURCES / 'include'}", "-isystem", find_nvidia_header_directory("cudart")]
+    flags = "-std=c++20", "-O2", "-fPIC", "-shared", "-Wl,-soname,libcuda.so.1,-Bsymbolic-functions"
+    run("g++", *flags, *STRICT, *headers, SOURCES / "device.cpp", "-o", HOME / "libcuda.so.1")
+
+
+def runtime_offsets():
+    (extension,) = PACKAGES.glob("cupy_backends/cuda/api/runtime.*.so")
+    found = re.findall(r"(?m)^(\w+) [tT] (cuda[A-Z]\w+|PyInit_runtime)$", run("nm", extension))
+    return {name: int(at, 16) for at, name in found}
+
+
+def library(name, soname):
+    """Every symbol that CuPy links to, as a jump through a slot that Python can fill."""
+    users = [*PACKAGES.glob(f"cupy_backends/cuda/libs/{name}.*.so"), *PACKAGES.glob("cupyx/*.so")]
+    linked = re.findall(rf" U ({name}\w+)", run("nm", "-D", *users))
+    symbols, code = sorted({*linked, *LOOKED_UP.get(name, ())}), ""
+    for symbol in symbols:
+        code += f".bss; .globl slot_{symbol}; slot_{symbol}: .quad 0\n"
+        code += f".text; .globl {symbol}; .type {symbol},@function\n"
+        code += f"{symbol}: jmp *slot_{symbol}(%rip)\n"
+    linking = f"-Wl,-soname,{soname},--default-symver,-Bsymbolic,-z,noexecstack"
+    run("gcc", "-fPIC", "-shared", linking, "-o", HOME / soname, "-xassembler", "-", text=code)
+    return symbols
+
+
+def prelude():
+    shutil.copytree(SOURCES / "include", HOME / "include")
+    headers = [f"-I{HOME / 'include'}", f"-I{PACKAGES / 'cupy/_core/include'}"]
+    run("g++", *FLAGS, *headers, HOME / "include/prelude.h")
+
+
+if __name__ == "__main__":
+    shutil.rmtree(HOME, ignore_errors=True)
+    (HOME / "kernels").mkdir(parents=True)
+    device()
+    prelude()
+    symbols = {name: library(name, soname) for name, soname in LIBRARIES.items()}
+    (HOME / "symbols.json").write_text(json.dumps(symbols | {"runtime": runtime_offsets()}))
