@@ -122,6 +122,16 @@ class Model:
         return self._fitted.feature_names
 
     @property
+    def missing_codes(self) -> tuple[str, ...]:
+        """The texts that were declared to mean a missing value in the fitted tables."""
+        return self._fitted.missing_codes
+
+    @property
+    def decimal(self) -> str:
+        """The decimal mark of the fitted tables; empty unless they were text."""
+        return self._fitted.decimal
+
+    @property
     def center(self) -> bool:
         return self._fitted.center
 

@@ -28,7 +28,7 @@ from gpupca._backend.dispatch import (
 from gpupca._backend.host import HOST
 from gpupca._backend.portable import Backend
 from gpupca._backend.slab import CHAIN, Slab, Sums, spans
-from gpupca._backend.threads import own_cores, read_ahead
+from gpupca._backend.threads import one_blas_thread, own_cores, read_ahead
 
 __all__ = [
     "CHAIN",
@@ -52,6 +52,7 @@ __all__ = [
     "is_array",
     "is_sparse",
     "namespace",
+    "one_blas_thread",
     "own_cores",
     "own_device",
     "read_ahead",

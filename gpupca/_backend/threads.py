@@ -6,7 +6,7 @@ import functools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ R = TypeVar("R")
 
 _owner = threading.RLock()
 _claimed: list[int] = []  # the owner's worker count, while there is an owner
+_changing_limit = threading.RLock()
 
 
 @functools.cache
@@ -47,12 +48,31 @@ def usable_cores() -> int:
 
 
 @contextmanager
+def _limited_to_one() -> Iterator[bool]:
+    """Hold BLAS to one thread as this thread sees it, and yield whether that worked.
+
+    A limit that is already 1 is left alone. It may be another thread's process-wide limit,
+    which this thread would otherwise put back after that one had lifted it.
+    """
+    limit = ExitStack()
+    try:
+        with _changing_limit:
+            if blas_threads() > 1:
+                limit.enter_context(_blas().limit(limits=1))
+            if blas_threads() > 1:  # threadpoolctl lets one thread at a time set a shared limit
+                limit.close()
+        yield blas_threads() == 1
+    finally:
+        with _changing_limit:
+            limit.close()
+
+
+@contextmanager
 def own_cores(*, share: bool = True) -> Iterator[int]:
     """Trade BLAS's threads for workers of our own, and yield how many there may be.
 
-    The BLAS limit is process-wide and must be restored by the thread that set it, so one
-    thread at a time owns it. Concurrent fits leave it alone and use no workers. Without
-    `share`, someone else's threads fill the cores, and there are no workers either.
+    One thread at a time owns the cores. Concurrent fits leave BLAS alone and use no workers.
+    Without `share`, someone else's threads fill the cores, and there are no workers either.
     """
     if not _owner.acquire(blocking=False):
         yield 1
@@ -60,17 +80,26 @@ def own_cores(*, share: bool = True) -> Iterator[int]:
     try:
         if _claimed:
             yield _claimed[0]
-        elif (cores := blas_threads()) == 1:
-            yield 1
-        else:
-            with _blas().limit(limits=1):
-                try:
-                    _claimed.append(cores if share and blas_threads() == 1 else 1)
-                    yield _claimed[0]
-                finally:
-                    _claimed.clear()
+            return
+        cores = usable_cores()
+        with _limited_to_one() as limited:
+            try:
+                _claimed.append(cores if share and limited else 1)
+                yield _claimed[0]
+            finally:
+                _claimed.clear()
     finally:
         _owner.release()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The context for a task on someone else's threads: no workers, and one BLAS thread.
+
+    MKL and OpenMP builds keep the limit per thread, so the owner's limit does not reach here.
+    """
+    with own_cores(share=False), _limited_to_one():
+        yield
 
 
 def _limit_this_thread() -> None:
