@@ -9,11 +9,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gpupca import _gaps
+from gpupca import _gaps, _noise
 from gpupca._backend import (
     HOST,
     Array,
     Backend,
+    HostArray,
     Precision,
     deliver,
     element_of,
@@ -31,6 +32,11 @@ from gpupca._rows.resident import even_length
 
 Operation = Literal["scores", "rows", "reconstruction", "errors", "distances"]
 
+# The columns of "distances". The last two count a row's gaps, and the Q that they would add.
+DISTANCE_COLUMNS = T_SQUARED, Q, FIRST_SCORE, GAPS, UNSEEN_Q = range(5)
+
+FLOAT32_RESIDUAL = 1e-4  # the least share of the variance that float32 gets to four digits
+FLOAT32_FLOORS = 100  # how far above its floor a score must be to be whitened in float32
 SMALL_ENTRIES = 1 << 19  # too few to be worth threads
 UPLOAD_ENTRIES = 1 << 23  # too few to be worth a GPU
 SLAB_ENTRIES = 1 << 22
@@ -74,9 +80,14 @@ class Projector:
         whiten = operation == "distances" or (
             self.fitted.whiten and operation in ("scores", "rows")
         )
-        key = (backend.identity, precision, whiten)
+        residuals = operation in ("errors", "distances")
+        key = (backend.identity, precision, whiten, residuals)
         if key not in self._projections:
             subspace = self.fitted.subspace(whiten)
+            if self.fitted.column_variances is not None:
+                subspace = subspace._replace(spread=np.sqrt(self.fitted.column_variances))
+            if precision == "float32" and _cancels_in_float32(self.fitted, whiten, residuals):
+                precision = "float64"
             with backend.active():
                 if precision == "float32" and not (
                     subspace.fits_float32() and backend.multiplies_in_float32()
@@ -134,17 +145,55 @@ class Projector:
         missing = self.fitted.missing
         block.refuse_nonfinite(REMEDY if missing == "error" else None)
         gaps = block.rows_with("isnan")
-        if missing == "impute" and operation != "rows" and gaps.any():
-            filled = np.array(HOST.dense(block.slab(None)))
-            _gaps.fill(self.fitted, filled, np.isnan(filled))
-            on_host = self._projection(operation, HOST, "float64")
-            result, gaps = _compute(operation, on_host, filled, output), np.zeros_like(gaps)
+        imputes = missing == "impute" and operation != "rows" and gaps.any()
+        if imputes or operation == "distances":  # a wild row's squares may also need float64
+            result, gaps = self._with_gaps_filled(operation, block, output)
         if not np.isfinite(to_host(result)[~gaps]).all():
             raise InputError(
                 f"The result overflows {output}: these rows are far outside the range of the "
                 "fitted data. Check their units, or pass them as float64."
             )
         return result
+
+    def _with_gaps_filled(
+        self, operation: Operation, block: Block, output: Precision
+    ) -> tuple[HostArray, HostArray]:
+        """The result on the host, and which of its rows are NaN for want of any value."""
+        with HOST.active():
+            filled = np.array(HOST.dense(block.slab(None)))
+            holes = np.isnan(filled)
+            _gaps.fill(self.fitted, filled, holes)
+            on_host = self._projection(operation, HOST, "float64")
+            result = _compute(operation, on_host, filled, output)
+        if operation != "distances":
+            return result, np.zeros(len(holes), bool)
+        result[:, GAPS] = holes.sum(axis=1)
+        result[:, UNSEEN_Q] = holes @ self._residual_variances
+        empty = holes.all(axis=1)
+        result[np.ix_(empty, [T_SQUARED, Q])] = np.nan
+        return result, empty
+
+    @functools.cached_property
+    def _residual_variances(self) -> HostArray:
+        return _noise.column_variances(self.fitted)
+
+
+def _cancels_in_float32(fitted: Fitted, whiten: bool, residuals: bool) -> bool:
+    if residuals and fitted.residual_moments[0] < FLOAT32_RESIDUAL:
+        return True
+    if not whiten:
+        return False
+    near_floor = np.sqrt(fitted.explained_variance) < FLOAT32_FLOORS * fitted.floors
+    return bool((near_floor & fitted.resolved).any())
+
+
+def _distances(projection: Projection, values: Array) -> Array:
+    xp = projection.backend.xp
+    scores = projection.scores(values)
+    t_squared = xp.sum(scores**2, axis=1)
+    q = projection.residuals(values, scaled=True)
+    no_gaps = xp.zeros_like(q)
+    return xp.stack([t_squared, q, scores[:, 0], no_gaps, no_gaps], axis=1)
 
 
 def _compute(
@@ -153,7 +202,9 @@ def _compute(
     backend = projection.backend
     if values.shape[0] == 0:
         k, p = projection.subspace.components.shape
-        tail = {"scores": (k,), "errors": (), "distances": (2,)}.get(operation, (p,))
+        tail = {"scores": (k,), "errors": (), "distances": (len(DISTANCE_COLUMNS),)}.get(
+            operation, (p,)
+        )
         return backend.at(output).zeros((0, *tail), output)
     if operation == "errors":
         result = projection.residuals(values, scaled=False)
@@ -162,8 +213,7 @@ def _compute(
     elif operation == "reconstruction":
         result = projection.rows(projection.scores(values))
     elif operation == "distances":
-        inside = backend.xp.sum(projection.scores(values) ** 2, axis=1)
-        result = backend.xp.stack([inside, projection.residuals(values, scaled=True)], axis=1)
+        result = _distances(projection, values)
     else:
         result = projection.scores(values)
     return backend.at(output).put(result, output)

@@ -15,8 +15,8 @@ SOURCES = sorted(ROOT.rglob("*.py"))
 # Each may import itself and those before it.
 LAYERS = [
     "_errors", "_backend", "_core", "_files", "_rows", "_solvers", "_report", "_table",
-    "_arguments", "_fitted", "_gaps", "_storage", "_projector", "_outliers", "_model", "_moments",
-    "_impute", "_finish", "_fit", "__init__",
+    "_arguments", "_fitted", "_noise", "_gaps", "_storage", "_projector", "_limits", "_outliers",
+    "_model", "_moments", "_impute", "_finish", "_fit", "__init__",
 ]  # fmt: skip
 SOLVERS = {"covariance", "gram", "svd", "krylov", "mixed"}
 

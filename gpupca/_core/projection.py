@@ -17,8 +17,8 @@ class Subspace(NamedTuple):
     components: HostArray
     gains: HostArray
     """What each score is multiplied by: 1, or when whitening 1 / deviation, or 0."""
-    spread: float
-    """The root mean variance of a scaled column."""
+    spread: HostArray | float
+    """The deviation of each scaled column, or one figure for them all."""
 
     def fits_float32(self) -> bool:
         xp = namespace(self.mean)
@@ -26,6 +26,11 @@ class Subspace(NamedTuple):
         low = float(xp.min(gains)) / float(xp.max(self.scale))
         high = float(xp.max(gains)) / float(xp.min(self.scale))
         return low > 1e-25 and high < 1e25 and float(xp.max(xp.abs(self.mean))) < 1e30
+
+
+def perpendicular(rows: Array, components: Array) -> Array:
+    """What is left of the rows after their projection on orthonormal components."""
+    return rows - (rows @ components.T) @ components
 
 
 class Projection:
@@ -66,19 +71,23 @@ class Projection:
 
     @functools.cached_property
     def _residual_terms(self) -> tuple[HostArray, Array, Array, Array]:
-        mean, scale, components, _, _ = self.subspace
+        mean, scale, components, gains, _ = self.subspace
         shift = self._rounded(mean)
-        return shift, self._put(mean - shift), self._put(scale), self._put(components)
+        scored = components * (gains > 0)[:, None]
+        return shift, self._put(mean - shift), self._put(scale), self._put(scored)
 
     def residuals(self, values: Array, *, scaled: bool) -> Array:
-        """Each row's squared distance from the subspace, in scaled or in the data's units."""
+        """Each row's squared distance from the scored components, in scaled or the data's units."""
         backend, (shift, rest, scale, components) = self.backend, self._residual_terms
         length = backend.block_rows(values.shape[1], self.precision)
+        # Float32 components are not orthonormal in float64, and leave some of a large score.
+        twice = self.precision == "float64" and self.subspace.components.dtype == self._host.float32
         distances = []
         for _, block in backend.blocks(Slab(values, shift), self.precision, length):
-            centered = (block - rest) / scale
             # Subtracting squared lengths instead would cancel on rows near the subspace.
-            residual = centered - (centered @ components.T) @ components
+            residual = perpendicular((block - rest) / scale, components)
+            if twice:
+                residual = perpendicular(residual, components)
             distances.append(
                 backend.xp.sum((residual if scaled else residual * scale) ** 2, axis=1)
             )
