@@ -3,11 +3,42 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class Option(NamedTuple):
+    """An argument that a message names. Python spells it as a keyword, the command as a flag."""
+
+    name: str
+    value: object = ...
+    """The value to pass, if the message advises one."""
+    function: str = ""
+    """The function that takes it, if that may not be the one that the user called."""
+
+    def __str__(self) -> str:
+        keyword = f"{self.name}={'...' if self.value is ... else _literal(self.value)}"
+        return f"{self.function}(..., {keyword})" if self.function else keyword
+
+
+def _literal(value: object) -> str:
+    is_word = isinstance(value, str) and value.isidentifier()
+    return f'"{value}"' if is_word else repr(value)
 
 
 class GpupcaError(Exception):
-    """Base of every error that gpupca raises on purpose."""
+    """Base of every error that gpupca raises on purpose.
+
+    Its arguments are the parts of its message, each a text or an `Option`:
+    ``InputError("Row 3 has a gap. Pass ", Option("missing", "drop"), ".")``.
+    """
+
+    def worded(self, spell: Callable[[Option], str]) -> str:
+        """The message, with each option spelled as a front end takes it."""
+        return "".join(spell(part) if isinstance(part, Option) else str(part) for part in self.args)
+
+    def __str__(self) -> str:
+        return self.worded(str)
 
 
 class InputError(GpupcaError, ValueError):

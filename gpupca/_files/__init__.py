@@ -3,17 +3,19 @@
 from gpupca._files.destination import atomic_output, check_destination
 from gpupca._files.reader import Batch, Reader
 from gpupca._files.scores import check_output, holds_labels, write_scores
-from gpupca._files.shards import Files, open_files, open_stored
+from gpupca._files.shards import Files, TableDefaults, open_files, open_stored, open_with_defaults
 
 __all__ = [
     "Batch",
     "Files",
     "Reader",
+    "TableDefaults",
     "atomic_output",
     "check_destination",
     "check_output",
     "holds_labels",
     "open_files",
     "open_stored",
+    "open_with_defaults",
     "write_scores",
 ]

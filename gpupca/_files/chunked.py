@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpupca._errors import InputError, require
-from gpupca._files.common import ArrayReader, choose_array, numbered, reading
-from gpupca._files.reader import Batch
+from gpupca._files.common import ArrayReader, choose_array, reading
 
 _READ_AHEAD_BYTES = 32 << 20
 
@@ -29,7 +29,7 @@ class ChunkedReader(ArrayReader):
             # HDF5 can read part of a chunk that is not compressed.
             self._decoded_whole = getattr(stored, "compression", True) is not None
 
-    def batches(self, max_rows: int, *, labels: bool = False) -> Iterator[Batch]:
+    def _stored_rows(self, max_rows: int) -> Iterator[NDArray[Any]]:
         if not self.n_rows:
             return
         step = self._rows_per_read(max_rows)
@@ -39,7 +39,7 @@ class ChunkedReader(ArrayReader):
                 with reading(f"rows {start} to {stop - 1} of {self.source}", "decodable here"):
                     rows = np.asarray(stored[start:stop], self.dtype)
                 for first in range(0, len(rows), max_rows):
-                    yield numbered(rows[first : first + max_rows], self.source, start + first)
+                    yield rows[first : first + max_rows]
 
     def _rows_per_read(self, max_rows: int) -> int:
         """Whole chunks where memory allows, so that none is decoded more than once."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
@@ -11,16 +12,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupca._errors import GpupcaError, InputError
+from gpupca._errors import GpupcaError, InputError, Option
+from gpupca._files.origin import (
+    SAMPLE_ROWS,
+    Origin,
+    integer_origin,
+    is_long_integer,
+    subtract,
+    typical,
+)
 from gpupca._files.reader import Batch
 
 
-class ArrayReader:
+def option(name: str, value: object = ...) -> Option:
+    """An argument of `open_files`, as a part of a message."""
+    return Option(name, value, "open_files")
+
+
+class ArrayReader(ABC):
     """The description of one matrix whose columns have no names."""
 
     feature_names = None
     label_names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    decimal = ""
 
     def __init__(self, source: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         if dtype.kind not in "biuf" and dtype.name != "bfloat16":
@@ -37,7 +52,30 @@ class ArrayReader:
             )
         self.source = source
         self.n_rows, self.n_features = shape
-        self.dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
+        self.stored_dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
+        self.dtype = self.stored_dtype
+
+    @property
+    def origin(self) -> Origin | None:
+        if not is_long_integer(self.stored_dtype):
+            return None
+        sample = next(self.batches(SAMPLE_ROWS)).values
+        return integer_origin(np.array([typical(column) for column in sample.T]))
+
+    def batches(
+        self, max_rows: int, *, labels: bool = False, origin: Origin | None = None
+    ) -> Iterator[Batch]:
+        start = 0
+        for rows in self._stored_rows(max_rows):
+            yield numbered(self._values(rows, origin), self.source, start)
+            start += len(rows)
+
+    @abstractmethod
+    def _stored_rows(self, max_rows: int) -> Iterator[NDArray[Any]]:
+        """One pass over the rows as they are stored."""
+
+    def _values(self, rows: NDArray[Any], origin: Origin | None) -> NDArray[Any]:
+        return rows if origin is None else subtract(rows, origin)
 
 
 def numbered(

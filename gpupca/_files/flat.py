@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupca._errors import InputError, require
-from gpupca._files.common import ArrayReader, choose_array, numbered, reading
-from gpupca._files.reader import Batch
+from gpupca._files.common import ArrayReader, choose_array, reading
 
 _TENSOR_TYPES = {"BOOL": "?"} | {
     f"{kind.upper()}{8 * size}": f"<{kind}{size}"
@@ -31,10 +30,10 @@ class FlatReader(ArrayReader):
         super().__init__(str(path), shape, dtype)
         self._offset, self._fortran, self._swapped = offset, fortran, not dtype.isnative
 
-    def batches(self, max_rows: int, *, labels: bool = False) -> Iterator[Batch]:
+    def _stored_rows(self, max_rows: int) -> Iterator[NDArray[Any]]:
         with reading(self.source, "readable"), open(self.source, "rb") as file:
             for start in range(0, self.n_rows, max_rows):
-                yield numbered(self._read(file, start, max_rows), self.source, start)
+                yield self._read(file, start, max_rows)
 
     def _read(self, file: BufferedReader, start: int, max_rows: int) -> NDArray[Any]:
         shape = (min(max_rows, self.n_rows - start), self.n_features)

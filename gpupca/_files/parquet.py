@@ -15,7 +15,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from gpupca._errors import InputError
+from gpupca._files import arrow
 from gpupca._files.common import convert, listed, numbered, promote, reading
+from gpupca._files.origin import SAMPLE_ROWS, Origin, subtract
 from gpupca._files.reader import Batch
 
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?id|id[\W_].*|__index_level_\d+__)|.*[a-z](Id|ID)")
@@ -24,6 +26,8 @@ _SCAN_ROWS = 1024
 
 
 class ParquetReader:
+    decimal = ""
+
     def __init__(
         self, path: Path, columns: Sequence[str] | None = None, exclude: Sequence[str] = ()
     ) -> None:
@@ -36,7 +40,7 @@ class ParquetReader:
             offered = [name for name in columns or self._types if name not in exclude]
             self._columns = offered if columns else self._choose(file, offered)
             self._check_choice()
-            self._embedding = any(_is_vector(self._types[name]) for name in self._columns)
+            self._embedding = any(arrow.is_vector(self._types[name]) for name in self._columns)
             self.n_features = self._list_width(file) if self._embedding else len(self._columns)
             self.dtype = self._common_dtype(file)
         self.feature_names = None if self._embedding else tuple(self._columns)
@@ -51,13 +55,42 @@ class ParquetReader:
         }
         self.notes = tuple(f"{role}: {listed(names)}." for role, names in roles.items() if names)
 
-    def batches(self, max_rows: int, *, labels: bool = False) -> Iterator[Batch]:
+    @property
+    def origin(self) -> Origin | None:
+        kinds = {name: self._types[name] for name in self._columns}
+        if self._embedding:
+            kinds = {name: kind.value_type for name, kind in kinds.items()}
+        names = [name for name, kind in kinds.items() if arrow.exceeds_float64(kind)]
+        if not names:
+            return None
+        origin = np.full(self.n_features, np.nan)  # NaN until a column has shown a value
+        if not self._embedding:
+            origin[[not arrow.exceeds_float64(kind) for kind in kinds.values()]] = 0.0
+        start = 0
+        with self._opened() as file:
+            for rows in file.iter_batches(SAMPLE_ROWS, columns=names):
+                for j in np.flatnonzero(np.isnan(origin)).tolist():
+                    origin[j] = arrow.origin_of(self._feature(rows, start, j))
+                if not np.isnan(origin).any():
+                    break
+                start += len(rows)
+        origin = np.nan_to_num(origin)
+        return origin if origin.any() else None
+
+    def batches(
+        self, max_rows: int, *, labels: bool = False, origin: Origin | None = None
+    ) -> Iterator[Batch]:
         label_names = self.label_names if labels else ()
         start = 0
         with self._opened() as file:
             for rows in file.iter_batches(max_rows, columns=[*self._columns, *label_names]):
-                values = (self._vectors if self._embedding else self._scalars)(rows, start)
-                row_labels = {name: _label(rows.column(name)) for name in label_names}
+                if origin is not None:
+                    values = self._minus(rows, start, origin)
+                elif self._embedding:
+                    values = self._vectors(rows, start)
+                else:
+                    values = self._scalars(rows, start)
+                row_labels = {name: arrow.label(rows.column(name)) for name in label_names}
                 yield numbered(values, str(self._path), start, row_labels)
                 start += len(rows)
 
@@ -80,8 +113,10 @@ class ParquetReader:
     def _choose(self, file: Any, offered: list[str]) -> list[str]:
         index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
         offered = [name for name in offered if name not in index]
-        vectors = [name for name in offered if _is_vector(self._types[name])]
-        numbers = [n for n in offered if _is_number(self._types[n]) and not self._is_id(file, n)]
+        vectors = [name for name in offered if arrow.is_vector(self._types[name])]
+        numbers = [
+            n for n in offered if arrow.is_number(self._types[n]) and not self._is_id(file, n)
+        ]
         if len(vectors) == 1 and not pa.types.is_floating(self._types[vectors[0]].value_type):
             # Beside measurements, a list of integers is as likely to hold tags as an embedding.
             return vectors + [name for name in numbers if pa.types.is_floating(self._types[name])]
@@ -116,12 +151,12 @@ class ParquetReader:
             )
         for name in self._columns:
             kind = self._types[name]
-            if _is_vector(kind) and len(self._columns) > 1:
+            if arrow.is_vector(kind) and len(self._columns) > 1:
                 raise InputError(
                     f"{self._path} has the list column {name!r} and also "
                     f"{listed(repr(other) for other in self._columns if other != name)}. {remedy}."
                 )
-            if not (_is_number(kind) or _is_vector(kind)):
+            if not (arrow.is_number(kind) or arrow.is_vector(kind)):
                 raise InputError(f"Column {name!r} of {self._path} holds {kind}. {remedy}.")
 
     def _list_width(self, file: Any) -> int:
@@ -132,7 +167,7 @@ class ParquetReader:
     def _common_dtype(self, file: Any) -> np.dtype[Any]:
         kinds = {name: self._types[name] for name in self._columns}
         dtypes = {
-            name: _numpy_type(kind.value_type if _is_vector(kind) else kind)
+            name: arrow.numpy_type(kind.value_type if arrow.is_vector(kind) else kind)
             for name, kind in kinds.items()
         }
         common = promote(dtypes.values() or [np.dtype(np.float64)])
@@ -148,13 +183,13 @@ class ParquetReader:
         if all(known is not None and known.null_count == 0 for known in statistics):
             return False
         return any(
-            (_storage(column).flatten() if self._embedding else column).null_count
+            (arrow.storage(column).flatten() if self._embedding else column).null_count
             for rows in file.iter_batches(_SCAN_ROWS, columns=self._columns)
             for column in rows.columns
         )
 
     def _lists(self, rows: Any, start: int, width: int | None) -> Any:
-        lists = _storage(rows.column(self._columns[0]))
+        lists = arrow.storage(rows.column(self._columns[0]))
         lengths = lists.value_lengths().fill_null(0).to_numpy()
         wrong = np.flatnonzero(lengths == 0 if width is None else lengths != width)
         if wrong.size:
@@ -166,50 +201,27 @@ class ParquetReader:
             )
         return lists
 
+    def _feature(self, rows: Any, start: int, j: int) -> Any:
+        if not self._embedding:
+            return rows.column(self._columns[j])
+        cells = self._lists(rows, start, self.n_features).flatten()
+        return cells.take(np.arange(j, len(cells), self.n_features))
+
+    def _minus(self, rows: Any, start: int, origin: Origin) -> NDArray[np.float64]:
+        if self._embedding and not arrow.exceeds_float64(self._types[self._columns[0]].value_type):
+            return subtract(self._vectors(rows, start), origin)
+        values = np.empty((len(rows), self.n_features), order="F")
+        for j, offset in enumerate(origin.tolist()):
+            values[:, j] = arrow.numbers_minus(self._feature(rows, start, j), offset)
+        return values
+
     def _vectors(self, rows: Any, start: int) -> NDArray[Any]:
-        values = _numbers(self._lists(rows, start, self.n_features).flatten())
+        values = arrow.numbers(self._lists(rows, start, self.n_features).flatten())
         return values.astype(self.dtype, copy=False).reshape(len(rows), self.n_features)
 
     def _scalars(self, rows: Any, start: int) -> NDArray[Any]:
         values = np.empty((len(rows), self.n_features), self.dtype, order="F")
         for j, name in enumerate(self._columns):
-            column = numbered(_numbers(rows.column(name)), str(self._path), start)
+            column = numbered(arrow.numbers(rows.column(name)), str(self._path), start)
             values[:, j] = convert(column, self.dtype)
         return values
-
-
-def _is_number(kind: Any) -> bool:
-    # A column of nothing but nulls counts, so that it is reported as missing and not dropped.
-    tests = ("is_integer", "is_floating", "is_boolean", "is_decimal", "is_null")
-    return any(getattr(pa.types, test)(kind) for test in tests)
-
-
-def _is_vector(kind: Any) -> bool:
-    is_list = isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-    return is_list and _is_number(kind.value_type) and not pa.types.is_null(kind.value_type)
-
-
-def _storage(column: Any) -> Any:
-    return getattr(column, "storage", column)
-
-
-def _numpy_type(kind: Any) -> np.dtype[Any]:
-    return _numbers(pa.array([], kind)).dtype if _is_number(kind) else np.dtype(np.float64)
-
-
-def _numbers(column: Any) -> NDArray[Any]:
-    """Nulls become NaN."""
-    column = _storage(column)
-    is_native = pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)
-    if not (pa.types.is_floating(column.type) or (is_native and not column.null_count)):
-        column = column.cast(pa.float64(), safe=False)
-    return column.to_numpy(zero_copy_only=False)
-
-
-def _label(column: Any) -> NDArray[Any]:
-    if getattr(column.type, "tz", None):  # NumPy has no time zones
-        column = column.cast(pa.string())
-    if column.null_count and not pa.types.is_temporal(column.type):
-        # Floats with NaN would round long integer ids.
-        return np.array(column.to_pylist(), dtype=object)
-    return column.to_numpy(zero_copy_only=False)

@@ -9,6 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupca._files.origin import Origin
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -20,6 +22,8 @@ class Batch:
     """Names a row of this batch for a message: "row 17 of a.npy", "line 5 of b.csv"."""
     labels: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     """The columns that identify rows, by name."""
+    origin: Origin | None = None
+    """What `Files.batches` has already subtracted from each row."""
 
 
 class Reader(Protocol):
@@ -39,5 +43,18 @@ class Reader(Protocol):
     def notes(self) -> tuple[str, ...]:
         """Sentences that tell the user how the file was read."""
 
-    def batches(self, max_rows: int, *, labels: bool = False) -> Iterator[Batch]:
-        """One pass over the rows, in order, in memory proportional to ``max_rows``."""
+    @property
+    def decimal(self) -> str:
+        """The decimal mark of numbers written as text, or "" if nothing settles it."""
+
+    @property
+    def origin(self) -> Origin | None:
+        """A typical value of each column that float64 would round, and 0 for the others."""
+
+    def batches(
+        self, max_rows: int, *, labels: bool = False, origin: Origin | None = None
+    ) -> Iterator[Batch]:
+        """One pass over the rows, in order, in memory proportional to ``max_rows``.
+
+        With an ``origin``, the values are float64, and it is subtracted before they are rounded.
+        """

@@ -6,9 +6,9 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,11 +16,19 @@ from gpupca._errors import InputError, require
 from gpupca._files.chunked import ChunkedReader, open_hdf5, open_zarr
 from gpupca._files.common import convert, listed, promote
 from gpupca._files.flat import open_npy, open_safetensors
+from gpupca._files.origin import Origin
 from gpupca._files.paths import PathName, find_files, format_of
 from gpupca._files.reader import Batch, Reader
 
 # In fewer rows than this, a row number cannot be told from a measurement.
 _FEW_ROWS = 10
+
+
+class TableDefaults(NamedTuple):
+    """How a model's own tables were read. Options, and a table's plain evidence, come first."""
+
+    missing_codes: tuple[str, ...] = ()
+    decimal: str = ""
 
 
 class Files:
@@ -37,12 +45,22 @@ class Files:
         The columns that identify rows and are not analysed.
     notes : tuple of str
         Sentences that say how the files were read.
+    missing_codes : tuple of str
+        The texts that were declared to mean a missing value in tables.
+    decimal : str
+        The decimal mark of text tables. Empty for other formats, or if nothing settles it.
     """
 
     def __init__(
-        self, paths: tuple[Path, ...], readers: Sequence[Reader], options: Mapping[str, Any]
+        self,
+        paths: tuple[Path, ...],
+        readers: Sequence[Reader],
+        options: Mapping[str, Any],
+        defaults: TableDefaults,
     ) -> None:
-        self.paths, self._options = paths, options
+        self.paths = paths
+        self._options = options
+        self._defaults = defaults
         self._readers = [reader for reader in readers if reader.n_rows] or [readers[0]]
         first = self._readers[0]
         self.n_rows = sum(reader.n_rows for reader in self._readers)
@@ -51,27 +69,65 @@ class Files:
         self.feature_names = first.feature_names
         self.label_names = tuple(dict.fromkeys(n for r in self._readers for n in r.label_names))
         self.notes = tuple(dict.fromkeys(note for r in self._readers for note in r.notes))
+        self._has_tables = any(format_of(path) == "table" for path in paths)
+        self.missing_codes = _missing_codes(options, defaults) if self._has_tables else ()
+        marks = {reader.decimal for reader in self._readers} - {""}
+        self.decimal = marks.pop() if len(marks) == 1 else ""
 
     def __repr__(self) -> str:
         where = listed(self.paths, 3) or "an open array"
         return f"<Files: {self.n_rows:,} x {self.n_features:,} {self.dtype} in {where}>"
 
-    def batches(self, max_rows: int, *, labels: bool = False) -> Iterator[Batch]:
-        """One pass over the rows, at most ``max_rows`` at a time, with their labels if asked."""
+    @cached_property
+    def origin(self) -> Origin | None:
+        """What to give `batches` so that long integers and decimals keep their digits.
+
+        A float64 vector with a typical value of each such column and 0 for the others. None if
+        the values lose nothing as they are, which is usual.
+        """
+        if self.dtype != np.float64 or not self.n_rows:
+            return None
+        origin = np.zeros(self.n_features)
+        for reader in self._readers:
+            if (own := reader.origin) is not None:
+                origin = np.where(origin == 0, own[self._order(reader)], origin)
+        origin.flags.writeable = False
+        return origin if origin.any() else None
+
+    def batches(
+        self, max_rows: int, *, labels: bool = False, origin: Origin | None = None
+    ) -> Iterator[Batch]:
+        """One pass over the rows, at most ``max_rows`` at a time, with their labels if asked.
+
+        With an ``origin``, one float64 for each feature, the values are the float64 differences
+        from it. It is subtracted from the stored values, before any rounding.
+        """
         if max_rows < 1:
             raise InputError(f"max_rows must be at least 1, not {max_rows}.")
+        if origin is not None:
+            origin = np.asarray(origin, np.float64)
+            if origin.shape != (self.n_features,) or not np.isfinite(origin).all():
+                raise InputError(f"origin must be {self.n_features} finite numbers, one a feature.")
         for reader in self._readers:
-            order = None
-            if self.feature_names and reader.feature_names != self.feature_names:
-                position = {name: j for j, name in enumerate(reader.feature_names or ())}
-                order = [position[name] for name in self.feature_names]
-            for batch in reader.batches(max_rows, labels=labels):
-                values = convert(batch, self.dtype)
+            order = self._order(reader)
+            own_origin = None
+            if origin is not None:
+                own_origin = np.empty_like(origin)
+                own_origin[order] = origin
+            for batch in reader.batches(max_rows, labels=labels, origin=own_origin):
+                values = convert(batch, self.dtype) if origin is None else batch.values
                 row_labels = {
                     name: batch.labels[name] if name in batch.labels else np.full(len(values), None)
                     for name in (self.label_names if labels else ())
                 }
-                yield Batch(values if order is None else values[:, order], batch.locate, row_labels)
+                yield Batch(values[:, order], batch.locate, row_labels, origin)
+
+    def _order(self, reader: Reader) -> list[int] | slice:
+        """Where each feature is among the reader's."""
+        if not self.feature_names or reader.feature_names == self.feature_names:
+            return slice(None)
+        position = {name: j for j, name in enumerate(reader.feature_names or ())}
+        return [position[name] for name in self.feature_names]
 
     def select(self, names: Sequence[str]) -> Files:
         """The same files with exactly these feature columns, in this order.
@@ -83,7 +139,15 @@ class Files:
         if is_unnamed or names == self.feature_names:
             return self
         exclude = [name for name in self._options.get("exclude", ()) if name not in names]
-        return open_files(self.paths, **{**self._options, "columns": names, "exclude": exclude})
+        options = {**self._options, "columns": names, "exclude": exclude}
+        return open_with_defaults(self.paths, self._defaults, **options)
+
+    def _with_defaults(self, defaults: TableDefaults) -> Files:
+        has_same_codes = _missing_codes(self._options, defaults) == self.missing_codes
+        has_same_mark = "decimal" in self._options or defaults.decimal in ("", self.decimal)
+        if not self._has_tables or (has_same_codes and has_same_mark):
+            return self
+        return open_with_defaults(self.paths, defaults, **self._options)
 
 
 def open_files(
@@ -118,27 +182,39 @@ def open_files(
     InputError
         If a file is missing or damaged, the files do not agree, or an option does not apply.
     """
-    options = {
-        "array": array,
-        "columns": None if columns is None else _names(columns, "columns"),
-        "exclude": _names(exclude, "exclude") or None,
-        **table_options,
-    }
+    return open_with_defaults(
+        paths, TableDefaults(), array=array, columns=columns, exclude=exclude, **table_options
+    )
+
+
+def open_with_defaults(
+    paths: PathName | Iterable[PathName] | Files, defaults: TableDefaults, /, **options: Any
+) -> Files:
+    """`open_files`, with defaults for tables. Files that are already open keep their options."""
+    if isinstance(paths, Files):
+        return paths._with_defaults(defaults)
     options = {name: value for name, value in options.items() if value is not None}
+    if "columns" in options:
+        options["columns"] = _names(options["columns"], "columns")
+    if exclude := _names(options.pop("exclude", ()), "exclude"):
+        options["exclude"] = exclude
+    if "na" in options:
+        codes = [options["na"]] if np.isscalar(options["na"]) else options["na"]
+        options["na"] = tuple(str(code).strip() for code in codes)
     if options.get("columns") == ():
         raise InputError("columns= (--columns) is empty. Name at least one, or leave it out.")
     found = find_files(paths)
-    readers = {path: _open(path, options) for path in found}
+    readers = {path: _open(path, options, defaults) for path in found}
     largest = max(found, key=lambda path: readers[path].n_rows)
     lead = readers[largest]
     if lead.n_rows and not lead.n_features:
         raise InputError(f"{largest} has rows but no columns. Give a file with some features.")
     for path, reader in readers.items():
         if 0 < reader.n_rows < _FEW_ROWS and _differ_in_roles(reader, lead):
-            readers[path] = _open(path, {**options, "columns": lead.feature_names})
+            readers[path] = _open(path, {**options, "columns": lead.feature_names}, defaults)
         if reader.n_rows:
             _check_alike(path, readers[path], largest, lead)
-    files = Files(found, list(readers.values()), options)
+    files = Files(found, list(readers.values()), options, defaults)
     if set(options.get("columns", ())) == set(files.feature_names or [None]):
         files.feature_names = options["columns"]
     return files
@@ -153,7 +229,9 @@ def open_stored(stored: object) -> Files | None:
                     "The h5py dataset's file is closed. Keep it open, or give its path."
                 )
             source = f"the {module} array {getattr(stored, 'name', None) or '/'!r}"
-            return Files((), [ChunkedReader(source, partial(nullcontext, stored))], {})
+            return Files(
+                (), [ChunkedReader(source, partial(nullcontext, stored))], {}, TableDefaults()
+            )
     return None
 
 
@@ -164,13 +242,17 @@ def _names(given: Sequence[str], option: str) -> tuple[str, ...]:
     return names
 
 
-def _open(path: Path, options: Mapping[str, Any]) -> Reader:
+def _missing_codes(options: Mapping[str, Any], defaults: TableDefaults) -> tuple[str, ...]:
+    return tuple(options.get("na", defaults.missing_codes))
+
+
+def _open(path: Path, options: Mapping[str, Any], defaults: TableDefaults) -> Reader:
     kind = format_of(path)
     if kind == "table":
         from gpupca._files.tables import open_table
 
         _check_options(path, options, set(options) - {"array"})
-        return open_table(path, **options)
+        return open_table(path, defaults.decimal, **{"na": defaults.missing_codes, **options})
     if kind == "Parquet":
         _check_options(path, options, {"columns", "exclude"})
         require("pyarrow.parquet", "parquet", f"Reading {path}")

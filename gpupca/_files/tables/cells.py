@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from enum import IntEnum
 from itertools import chain
 from typing import Any
@@ -12,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupca._errors import require
+from gpupca._files.origin import EXACT_INTEGERS, Origin
 
 
 class Kind(IntEnum):
@@ -92,7 +95,8 @@ class Cells:
     def strings(self) -> NDArray[Any]:
         return self.text.to_numpy(zero_copy_only=False).reshape(-1, self.width)
 
-    def kinds(self, na: Sequence[str] = ()) -> NDArray[np.int8]:
+    def kinds(self, na: Sequence[str] = (), decimal: str = ".") -> NDArray[np.int8]:
+        """The codes in ``na`` are missing; those that are numbers, however they are written."""
         kinds = np.full(len(self.text), Kind.TEXT, np.int8)
         left, text = np.arange(len(self.text)), self.text
         for kind, pattern in _PATTERNS:
@@ -100,10 +104,23 @@ class Cells:
             if hit.any():
                 kinds[left[hit]] = kind
                 left, text = left[~hit], text.filter(~hit)
+        kinds = kinds.reshape(-1, self.width)
         if na:
-            listed = _arrow("pyarrow").array(na, self.text.type)
-            kinds[_mask(_arrow().is_in(self.text, listed))] = Kind.MISSING
-        return kinds.reshape(-1, self.width)
+            codes = Cells.of([list(na)], len(na))
+            same_text = _mask(_arrow().is_in(self.text, codes.text)).reshape(kinds.shape)
+            code_values = codes.any_values(codes.kinds(), decimal)
+            kinds[same_text] = Kind.MISSING
+            if not np.isnan(code_values).all():
+                kinds[np.isin(self.any_values(kinds, decimal), code_values)] = Kind.MISSING
+        return kinds
+
+    def any_values(self, kinds: NDArray[np.int8], decimal: str) -> NDArray[np.float64]:
+        """As `values`, and also the numbers that plainly have the other decimal mark."""
+        values = self.values(kinds, decimal)
+        is_foreign = kinds == (Kind.COMMA if decimal == "." else Kind.POINT)
+        if is_foreign.any():
+            values[is_foreign] = self.values(kinds, "," if decimal == "." else ".")[is_foreign]
+        return values
 
     def values(self, kinds: NDArray[np.int8], decimal: str) -> NDArray[np.float64]:
         """NaN wherever there is no number with this decimal mark."""
@@ -122,6 +139,21 @@ class Cells:
             text = compute.replace_substring_regex(text, r"[^-.\dA-Za-z]", "")
             values[readable] = text.cast("float64").to_numpy() / divisor
         return values
+
+    def minus(
+        self, values: NDArray[np.float64], decimal: str, origin: Origin
+    ) -> NDArray[np.float64]:
+        """``values - origin``, with the digits of long integers that ``values`` has lost."""
+        differences = values - origin
+        rounded = np.flatnonzero(np.isfinite(values) & (np.abs(values) >= EXACT_INTEGERS))
+        texts = self.text.take(rounded).to_pylist()
+        for position, text in zip(rounded.tolist(), texts, strict=True):
+            if not re.search("[eE%]", text):  # With an exponent, it was a float when written.
+                digits = re.sub(rf"[^\d{decimal}]", "", text).replace(",", ".")
+                value = values.flat[position]
+                lost = Decimal(digits) - Decimal.from_float(abs(value))
+                differences.flat[position] += float(lost if value > 0 else -lost)
+        return differences
 
 
 def _arrow(module: str = "pyarrow.compute") -> Any:

@@ -65,7 +65,8 @@ def find_labels(
     return reasons
 
 
-def find_decimal(survey: Survey, features: Sequence[int], given: str | None) -> str:
+def find_decimal(survey: Survey, features: Sequence[int], given: str | None, usual: str) -> str:
+    """The decimal mark, or "" if no number has one. ``usual`` decides only what is ambiguous."""
     locate = survey.source.locate
     point, comma, either = (
         survey.first([kind], features) for kind in (Kind.POINT, Kind.COMMA, Kind.EITHER)
@@ -83,12 +84,18 @@ def find_decimal(survey: Survey, features: Sequence[int], given: str | None) -> 
             f"{point[1]!r} on {locate(point[0])} has a decimal point, but {comma[1]!r} on "
             f"{survey.source.unit} {comma[0]} has a decimal comma. Write them alike.{remedy}"
         )
-    if either and not (point or comma or survey.source.implies_point):
+    if point or comma:
+        return "." if point else ","
+    if not either:
+        return ""
+    # Between commas, 1.234 speaks against a model's decimal comma.
+    is_disputed = survey.source.implies_point and usual == "," and "." in either[1]
+    if is_disputed or not (usual or survey.source.implies_point):
         raise InputError(
             f"{either[1]!r} on {locate(either[0])} may have a decimal mark or a thousands "
             "separator. Name the decimal mark: --decimal '.' or --decimal ','."
         )
-    return "," if comma else "."
+    return usual or "."
 
 
 def check_cells(survey: Survey, header: Header, features: Sequence[int]) -> None:

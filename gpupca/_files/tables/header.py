@@ -94,8 +94,7 @@ def _search(
     lead = int(is_data.argmax()) if is_data.any() else len(head)
     cover = np.where(has_word & ~has_number, filled[:, numeric].sum(1), 0)
     cover[(n_filled == 1) & filled[:, 0] & (n_used > 1)] = 0
-    values = np.where(kinds == Kind.COMMA, cells.values(kinds, ","), cells.values(kinds, "."))
-    values = values[:, numeric]
+    values = cells.any_values(kinds, ".")[:, numeric]
     if lead and 2 * cover[:lead].max() > numeric.sum():
         top = int(cover[:lead].argmax())
         if top + 1 == len(head):

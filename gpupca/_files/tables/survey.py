@@ -31,6 +31,8 @@ class Survey:
         self.shortest = (width, 0)
         """The fewest cells in a row, and its line."""
         self.consecutive = np.ones(width, bool)
+        self.lowest = np.full(width, np.nan)
+        self.highest = np.full(width, np.nan)
         self._sums = np.zeros(width)
         self._nonzero = np.zeros(width, np.int64)
         self._lines: list[int] = []
@@ -47,7 +49,7 @@ class Survey:
         self.shortest = min(self.shortest, (int(lengths.min()), lines[lengths.argmin()]))
 
         cells = Cells.of(rows, self.width)
-        kinds = cells.kinds(na)
+        kinds = cells.kinds(na, decimal)
         for kind in Kind:
             hit = kinds == kind
             count = hit.sum(0)
@@ -61,6 +63,8 @@ class Survey:
                 words.update(found[:MANY_WORDS].to_pylist())
 
         values = cells.values(kinds, decimal)
+        self.lowest = np.fmin(self.lowest, np.fmin.reduce(values))
+        self.highest = np.fmax(self.highest, np.fmax.reduce(values))
         ends = np.vstack([self._ends, values])
         keep = [0, *range(max(1, len(ends) - _TAIL_ROWS), len(ends))]
         with np.errstate(all="ignore"):

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupca._errors import InputError
+from gpupca._files.origin import Origin, integer_origin
 from gpupca._files.reader import Batch, Reader
 from gpupca._files.tables.cells import Cells, Kind
 from gpupca._files.tables.columns import check_cells, find_decimal, find_labels, positions
@@ -26,6 +27,8 @@ SUFFIXES = (".csv", ".tsv", ".txt", *_WORKBOOKS)
 
 def open_table(
     path: Path,
+    usual_decimal: str = "",
+    /,
     *,
     columns: Sequence[str] | None = None,
     exclude: Sequence[str] = (),
@@ -44,6 +47,8 @@ def open_table(
     ----------
     path : Path
         A file with one of ``SUFFIXES``.
+    usual_decimal : str
+        The mark of numbers such as 1,234 if neither the file nor ``decimal`` settles it.
     columns : sequence of str, optional
         The features, in order. By default, the columns of numbers that do not identify rows.
     exclude : sequence of str
@@ -61,7 +66,7 @@ def open_table(
     skip_lines : sequence of int
         Lines or sheet rows, from 1, to leave out.
     na : sequence of str
-        More texts that mean a missing value.
+        More texts that mean a missing value. Numbers match by value.
     keep_totals : bool
         Take rows that look like totals as data.
 
@@ -82,7 +87,8 @@ def open_table(
             return workbook_source(path, sheet, mark, frozenset(skip_lines))
         return text_source(path, encoding, delimiter, frozenset(skip_lines))
 
-    source = load(decimal or ".")
+    assumed = decimal or usual_decimal or "."
+    source = load(assumed)
     na = [text.strip() for text in _several(na)]
     wanted = [clean_name(name) for name in _several(columns or ())]
     unwanted = [clean_name(name) for name in _several(exclude)]
@@ -90,7 +96,7 @@ def open_table(
     chosen = None if columns is None else positions(head, wanted, "--columns", source.name)
     excluded = positions(head, unwanted, "--exclude", source.name)
 
-    survey = Survey(source, _body(source, head), len(head.names), na, decimal or ".")
+    survey = Survey(source, _body(source, head), len(head.names), na, assumed)
     reasons = find_labels(survey, head, chosen, excluded)
     features = [j for j in chosen or range(len(head.names)) if j not in reasons]
     if not features:
@@ -98,8 +104,9 @@ def open_table(
             f"No column of numbers is left in {source.name}. {' '.join(_explain(head, reasons))} "
             "Pick columns with --columns, or check --delimiter and --encoding."
         )
-    mark = find_decimal(survey, features, decimal)
-    if mark != (decimal or "."):  # Sums, and a workbook's true numbers, used the wrong mark.
+    settled = find_decimal(survey, features, decimal, usual_decimal)
+    mark = settled or assumed
+    if mark != assumed:  # Sums, and a workbook's true numbers, used the wrong mark.
         source = load(mark)
         survey = Survey(source, _body(source, head), len(head.names), na, mark)
     if not keep_totals and (totals := survey.find_totals(features)):
@@ -115,10 +122,15 @@ def open_table(
     either = survey.first([Kind.EITHER], features)
     if either and mark not in either[1]:
         notes.append(f"Read {either[1]!r} as having a thousands separator; --decimal changes that.")
-    elif mark == ",":
+    elif settled == ",":
         notes.append("Read commas as decimal marks.")
     labels = [j for j, reason in reasons.items() if reason]
-    return _Table(source, head, features, labels, na, mark, survey.n_rows, tuple(notes))
+    if source.unit == "row" and settled == "." and not decimal:
+        settled = ""  # A workbook's true numbers have no mark.
+    origin = integer_origin(survey.lowest[features])
+    return _Table(
+        source, head, features, labels, na, mark, settled, origin, survey.n_rows, tuple(notes)
+    )
 
 
 @dataclass(frozen=True)
@@ -128,7 +140,10 @@ class _Table:
     features: list[int]
     labels: list[int]
     na: list[str]
+    mark: str
+    """The decimal mark to read with, even if nothing settles it."""
     decimal: str
+    origin: Origin | None
     n_rows: int
     notes: tuple[str, ...]
 
@@ -148,16 +163,17 @@ class _Table:
     def label_names(self) -> tuple[str, ...]:
         return tuple(self.header.names[j] for j in self.labels)
 
-    def batches(self, max_rows: int, *, labels: bool = False) -> Iterator[Batch]:
+    def batches(
+        self, max_rows: int, *, labels: bool = False, origin: Origin | None = None
+    ) -> Iterator[Batch]:
         rows = _body(self.source, self.header)
         for start in range(0, self.n_rows, max_rows):
-            yield self._batch(
-                rows, min(max_rows, self.n_rows - start), labels and bool(self.labels)
-            )
+            size = min(max_rows, self.n_rows - start)
+            yield self._batch(rows, size, labels and bool(self.labels), origin)
         if next(rows, None):
             raise self._changed()
 
-    def _batch(self, rows: Iterator[Row], size: int, labels: bool) -> Batch:
+    def _batch(self, rows: Iterator[Row], size: int, labels: bool, origin: Origin | None) -> Batch:
         values, lines = np.empty((size, self.n_features)), np.empty(size, np.int64)
         texts = np.empty((size, len(self.labels) * labels), object)
         rows, done = islice(rows, size), 0
@@ -166,7 +182,10 @@ class _Table:
             part = slice(done, done := done + len(chunk))
             lines[part] = [line for line, _ in chunk]
             cells = Cells.of([row for _, row in chunk], len(self.header.names))
-            values[part] = self._numbers(cells.select(self.features))
+            features = cells.select(self.features)
+            values[part] = self._numbers(features)
+            if origin is not None:
+                values[part] = features.minus(values[part], self.mark, origin)
             if labels:
                 texts[part] = cells.select(self.labels).strings()
         if done < size:
@@ -175,11 +194,11 @@ class _Table:
         return Batch(values, lambda row: self.source.locate(int(lines[row])), named)
 
     def _numbers(self, cells: Cells) -> NDArray[np.float64]:
-        if self.decimal == "." and not self.na:
+        if self.mark == "." and not self.na:
             with suppress(ValueError):  # Most chunks are plain numbers and need no sorting out.
                 return cells.text.cast("float64").to_numpy().reshape(-1, cells.width)
-        kinds = cells.kinds(self.na)
-        values = cells.values(kinds, self.decimal)
+        kinds = cells.kinds(self.na, self.mark)
+        values = cells.values(kinds, self.mark)
         if not np.isin(kinds[np.isnan(values)], (Kind.BLANK, Kind.MISSING)).all():
             raise self._changed()
         return values
