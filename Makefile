@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN = .venv/bin
+EMULATOR = ci/cupy-emulator
 INSTALL = $(BIN)/python -m pip install --quiet
 # These would hold OpenBLAS to an older processor's kernels.
 BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 
-.PHONY: demo test lint campaign bench bench-all
+.PHONY: demo test test-cupy lint campaign bench bench-all
 
 demo: .venv/demo
 	$(BIN)/python docs/demo.py
@@ -12,6 +13,13 @@ demo: .venv/demo
 # Idle BLAS threads would spin on the other test process's core.
 test: .venv/test
 	OPENBLAS_THREAD_TIMEOUT=10 $(BIN)/python -m pytest -q --numprocesses 2
+
+# The real CuPy on a CPU, not a GPU run. ci/cupy-emulator/README.md lists the RIG_ variables.
+CUPY ?= 14.3
+RIG_DEVICES ?= 2
+test-cupy: .venv-cupy-$(CUPY)/built
+	RIG_DEVICES=$(RIG_DEVICES) GPUPCA_BACKENDS=cupy SCIPY_ARRAY_API=1 OPENBLAS_NUM_THREADS=1 \
+	  $(EMULATOR)/run .venv-cupy-$(CUPY) -m pytest -q --numprocesses 2 -m cupy
 
 lint: .venv/test
 	$(BIN)/ruff check .
@@ -44,4 +52,12 @@ bench-all: .venv/bench
 # Each of these is a dependency group in pyproject.toml.
 .venv/test .venv/ci .venv/bench: .venv/%: pyproject.toml .venv/pip
 	$(INSTALL) --editable ".[all]" --group $*
+	touch $@
+
+# An environment for one CuPy and its emulator. It borrows every other library from .venv.
+SITE = -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
+.venv-cupy-%/built: $(shell find $(EMULATOR) -type f -not -name '*.pyc' -not -name '*.md') | .venv/test
+	rm -rf $(@D)
+	PYTHON=$(BIN)/python $(EMULATOR)/build $(@D) $*
+	$(BIN)/python $(SITE) > "$$($(@D)/bin/python $(SITE))/borrowed.pth"
 	touch $@

@@ -3,6 +3,9 @@
 A backend that is not installed is skipped, unless GPUPCA_BACKENDS names it: then it must load.
 """
 
+import contextlib
+import functools
+import gc
 import importlib
 import os
 from collections.abc import Callable
@@ -12,8 +15,8 @@ import numpy as np
 import pytest
 
 import gpupca
-from gpupca._backend import dispatch
-from tests import fake_cupy
+from gpupca._backend import cuda_runtime, dispatch
+from gpupca._backend.cuda_tuning import TUNABLES
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
@@ -24,9 +27,7 @@ BACKENDS = [
     "torch",
     "torch-portable",  # the kernels that torch gets on devices other than a CPU or CUDA card
     "jax",
-    "stand-in",
-    "stand-in-consumer",  # a card on which float64 is slow
-    "cupy",
+    "cupy",  # on a card, or under ci/cupy-emulator
 ]
 NAMED = [name for name in os.environ.get("GPUPCA_BACKENDS", "").split(",") if name]
 
@@ -61,26 +62,86 @@ def load(name, module):
     return importlib.import_module(module) if name in NAMED else pytest.importorskip(module)
 
 
-@pytest.fixture
-def stand_in(monkeypatch):
-    with fake_cupy.installed(monkeypatch) as state:
-        yield state
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark every case on CuPy, scikit-learn's own included."""
+    for item in items:
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        if any(given.get(name) == "cupy" for name in ("place", "card", "array_namespace")):
+            item.add_marker(pytest.mark.cupy)
 
 
-def _parameters(*prefixes):
-    names = [name for name in NAMED or BACKENDS if name.startswith(prefixes)]
-    return [pytest.param(name, marks=[pytest.mark.cupy] * (name == "cupy")) for name in names]
-
-
-@pytest.fixture(params=_parameters(""))
+@pytest.fixture(params=NAMED or BACKENDS)
 def place(request, monkeypatch):
     return _place(request, monkeypatch)
 
 
-@pytest.fixture(params=_parameters("stand-in", "cupy"))
+@pytest.fixture(params=[name for name in NAMED or BACKENDS if name == "cupy"])
 def card(request, monkeypatch):
-    """The same, for the backends that make ``device="cuda"`` work."""
+    """The same, on CuPy alone. With it, ``device="cuda"`` works."""
     return _place(request, monkeypatch)
+
+
+@pytest.fixture
+def cupy(card):
+    return importlib.import_module("cupy")
+
+
+@pytest.fixture
+def second_card(cupy):
+    """Calling it puts a NumPy array on cuda:1, and leaves cuda:0 current."""
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two cards")
+
+    def convert(values):
+        with cupy.cuda.Device(1):
+            return cupy.asarray(values, blocking=True)
+
+    return Place("cupy", convert)
+
+
+@pytest.fixture
+def emulator(card):
+    """For counting CUDA's calls and making them fail, which a real card does not allow."""
+    return pytest.importorskip("cupy_rig", reason="needs ci/cupy-emulator")
+
+
+@pytest.fixture
+def fresh_cards():
+    """Forget what the cards said of themselves, so that a test can describe other ones."""
+    cuda_runtime.card.cache_clear()
+    yield
+    cuda_runtime.card.cache_clear()
+
+
+@pytest.fixture
+def leave_free(cupy, emulator):
+    """Calling it shrinks the card until that many bytes are free, for one test."""
+    with contextlib.ExitStack() as changes:
+
+        def shrink(size):
+            gc.collect()
+            cupy.get_default_memory_pool().free_all_blocks()
+            free, total = cupy.cuda.runtime.memGetInfo()
+            changes.enter_context(emulator.capacity(total - free + size))
+
+        yield shrink
+
+
+@pytest.fixture
+def tune(monkeypatch):
+    """Calling it changes tunables of the CUDA path for one test."""
+
+    def change(**values):
+        for name, value in values.items():
+            monkeypatch.setitem(TUNABLES, name, TUNABLES[name]._replace(value=value))
+
+    return change
+
+
+@functools.cache
+def _first_card():
+    return gpupca.devices()[1]
 
 
 def _place(request, monkeypatch):
@@ -97,10 +158,7 @@ def _place(request, monkeypatch):
         return Place(name, load(name, "torch").from_numpy)
     if name == "jax":
         return Place(name, load(name, "jax.numpy").asarray, has_float64=False)
-    if name.startswith("stand-in"):
-        request.getfixturevalue("stand_in").float64_ratio = 64 if "consumer" in name else 2
-        return Place(name, fake_cupy.asarray)
     assert name == "cupy", f"GPUPCA_BACKENDS names {name!r}, which is not one of {BACKENDS}"
-    if not (card := gpupca.devices()[1]).available:
+    if not (card := _first_card()).available:
         (pytest.fail if name in NAMED else pytest.skip)(card.description)
     return Place(name, importlib.import_module("cupy").asarray)

@@ -1,5 +1,10 @@
-"""The CUDA path's own logic. Tests with `card` also run on a real GPU, where there is one."""
+"""The CUDA path's own logic. Tests with `emulator` skip on a real card; the rest run on both."""
 
+import contextlib
+import gc
+import re
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,22 +12,47 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpupca
-from gpupca._backend import Slab, backend_named, cuda_runtime, cuda_tuning, dispatch
+from gpupca._backend import Slab, backend_named, dispatch
 from gpupca._backend.cuda_upload import uploaded
-from tests import fake_cupy
-from tests.conftest import load
+from gpupca._solvers import plan
 from tests.support import SOLVERS, assert_same_model, assert_within_contract, decaying, host
 
 
-@pytest.fixture
-def tune(monkeypatch):
-    def change(**values):
-        for name, value in values.items():
-            monkeypatch.setitem(
-                cuda_tuning.TUNABLES, name, cuda_tuning.TUNABLES[name]._replace(value=value)
-            )
+def library_calls(calls, routine):
+    """The type, first size and operation count of each call of a cuBLAS or cuSOLVER routine."""
+    found = []
+    for call in calls:
+        if call.kind == "library" and call.name.startswith(routine):
+            dtype, size = re.match(r"\w+ (\w+) \D*(\d+)", call.name).groups()
+            found.append(SimpleNamespace(dtype=dtype, size=int(size), flops=call.amount))
+    return found
 
-    return change
+
+def row_bytes_sent(calls):
+    uploads = [call for call in calls if call.kind == "upload"]
+    return sum(call.amount for call in uploads if call.line.startswith("cuda_upload.py"))
+
+
+def streams_used(calls):
+    return {call.stream for call in calls if call.kind in ("kernel", "library")}
+
+
+@contextlib.contextmanager
+def device_memory(cupy):
+    """Measure the most that is allocated at once inside the block."""
+    gc.collect()
+    pool = cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    before = pool.used_bytes()
+
+    class Peak(cupy.cuda.MemoryHook):
+        peak = 0
+
+        def malloc_postprocess(self, **_):
+            self.peak = max(self.peak, pool.used_bytes() - before)
+
+    with Peak() as hook:
+        yield hook
 
 
 @pytest.mark.parametrize("layout", ["C", "F", "strided", "big-endian"])
@@ -38,12 +68,27 @@ def test_uploads_rotate_two_buffers_and_end_with_a_short_block(card, layout, n):
     assert_array_equal(np.vstack([host(piece) for _, piece in pieces]), X)
 
 
-@pytest.mark.parametrize("skipped", ["wait_event", "synchronize"])
-def test_the_stand_in_notices_a_missing_wait(stand_in, monkeypatch, skipped):
-    owner = fake_cupy.Stream if skipped == "wait_event" else fake_cupy.Event
-    monkeypatch.setattr(owner, skipped, lambda *_: None)
-    with pytest.raises(AssertionError):
-        [piece.copy() for _, piece in uploaded(np.ones((300, 4)), 64)]
+WITHOUT_A_WAIT = """
+import cupy, numpy as np
+from gpupca._backend.cuda_upload import uploaded
+
+{skip} = lambda *_: None
+[piece.copy() for _, piece in uploaded(np.arange(1200.0).reshape(300, 4), 64)]
+"""
+
+
+@pytest.mark.parametrize(
+    ("skip", "fault"),
+    [
+        ("cupy.cuda.stream._BaseStream.wait_event", "races with"),
+        ("cupy.cuda.Event.synchronize", "pinned memory changed"),
+    ],
+)
+def test_the_emulator_notices_a_missing_wait(emulator, skip, fault):
+    code = WITHOUT_A_WAIT.format(skip=skip)
+    assert (
+        fault in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    )
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -89,19 +134,56 @@ def test_streams_and_files_on_a_card(card, tmp_path):
         assert_within_contract(gpupca.fit(data, 4, device="cuda", memory="300kB"), X)
 
 
-def test_a_large_product_does_only_a_triangle(stand_in, tune):
+def test_a_large_product_does_only_a_triangle(card, emulator, tune):
     tune(panel_width=16)
-    gpupca.fit(fake_cupy.asarray(decaying(500, 64)), 4)
-    assert sum(work for name, _, work in stand_in.calls if name == "gemm") < 0.65 * 500 * 64 * 64
+    with emulator.watch() as calls:
+        gpupca.fit(card(decaying(5000, 64)), 4)
+    whole = 2 * 5000 * 64 * 64
+    assert 0.5 * whole < sum(call.flops for call in library_calls(calls, "gemm")) < 0.65 * whole
 
 
 @pytest.mark.parametrize(("ratio", "precision"), [(2, "float64"), (64, "float32")])
-def test_the_cards_float64_rate_picks_the_precision(stand_in, ratio, precision):
-    stand_in.float64_ratio = ratio
+def test_the_cards_float64_rate_picks_the_precision(card, emulator, fresh_cards, ratio, precision):
     X = decaying(40_000, 30, np.float32)
-    model = gpupca.fit(fake_cupy.asarray(X), 4)
-    assert {dtype for name, dtype, _ in stand_in.calls if name == "gemm"} == {precision}
+    with emulator.float64_ratio(ratio), emulator.watch() as calls:
+        model = gpupca.fit(card(X), 4)
+    over_rows = [call for call in calls if call.line.startswith("cuda_gram.py")]
+    assert {call.dtype for call in library_calls(over_rows, "gemm")} == {precision}
     assert_within_contract(model, X)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("method", [{"panel_width": 16}, {"syrk_width": 1}])
+def test_cublas_is_given_only_operands_that_it_need_not_copy(
+    cupy, tune, monkeypatch, method, order
+):
+    tune(block_bytes=200_000, **method)
+    operands = []
+
+    def recording(routine):
+        def call(*arguments, out, **options):
+            operands.extend(each for each in (*arguments, out) if isinstance(each, cupy.ndarray))
+            return routine(*arguments, out=out, **options)
+
+        return call
+
+    data = cupy.asarray(np.asarray(decaying(1000, 77), np.float32, order))
+    backend_named("cuda")  # this loads cupy.cublas
+    for name in ("gemm", "syrk"):
+        monkeypatch.setattr(cupy.cublas, name, recording(getattr(cupy.cublas, name)))
+    for solver in ("covariance", "krylov"):
+        gpupca.fit(data, 4, solver=solver).transform(data)
+    assert operands
+    assert all(each.flags.c_contiguous or each.flags.f_contiguous for each in operands)
+
+
+def test_half_precision_products_are_aligned_for_tensor_cores(card, emulator, tune):
+    tune(panel_width=33)
+    with emulator.watch() as calls:
+        gpupca.fit(card(decaying(1000, 77, np.float32)), 4, precision="mixed", solver="covariance")
+    sizes = [re.match(r"gemm float16 NT (\d+)x(\d+)", call.name) for call in calls]
+    widths = [int(width) for found in sizes if found for width in found.groups()]
+    assert {width % 8 for width in widths} == {0}
 
 
 @pytest.mark.parametrize(
@@ -110,150 +192,169 @@ def test_the_cards_float64_rate_picks_the_precision(stand_in, ratio, precision):
     ids=list,
 )
 @pytest.mark.parametrize("resident", [True, False])
-def test_waits_do_not_grow_with_the_blocks(stand_in, tune, options, resident):
-    X, waits = decaying(20_000, 24, np.float32, offset=30), []
+def test_waits_do_not_grow_with_the_blocks(card, emulator, tune, options, resident):
+    X = decaying(20_000, 24, np.float32, offset=30)
+    data = card(X) if resident else X
+    waits = []
     for block_bytes in (2_000_000, 100_000):
         tune(block_bytes=block_bytes)
-        data, before = fake_cupy.asarray(X) if resident else X, stand_in.waits
-        gpupca.fit(data, 4, device="cuda", **options).transform(data)
-        waits.append(stand_in.waits - before)
-    assert waits[0] == waits[1]
+        with emulator.watch() as calls:
+            gpupca.fit(data, 4, device="cuda", **options).transform(data)
+        # Waiting for an upload's event frees its pinned buffer, and does not hold up the card.
+        stalls = [call for call in calls if call.name != "cudaEventSynchronize"]
+        waits.append(sum(call.kind in ("wait", "download") for call in stalls))
+    assert waits[0] == waits[1] > 0
 
 
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("precision", ["full", "mixed"])
-def test_resident_data_is_not_copied(stand_in, tune, order, precision):
+def test_resident_data_is_not_copied(cupy, tune, order, precision):
     tune(block_bytes=200_000, sum_threads=1024)
-    data = fake_cupy.asarray(np.asarray(decaying(60_000, 32), np.float16, order))
-    gpupca.fit(data, 4, precision=precision)
-    assert stand_in.peak < 1.25 * data.nbytes
+    data = cupy.asarray(np.asarray(decaying(60_000, 32), np.float16, order))
+    with device_memory(cupy) as memory:
+        gpupca.fit(data, 4, precision=precision)
+    assert 0 < memory.peak < 0.25 * data.nbytes
 
 
 @pytest.mark.parametrize("solver", ["auto", "krylov", "svd"])
 @pytest.mark.parametrize("limit", ["memory", "card"])
-def test_data_larger_than_the_card_is_sent_narrow(stand_in, monkeypatch, solver, limit):
+def test_data_larger_than_the_card_is_sent_narrow(
+    cupy, emulator, leave_free, monkeypatch, solver, limit
+):
     monkeypatch.setattr("gpupca._projector.UPLOAD_ENTRIES", 0)
     X = decaying(100_000, 32, np.float16)
-    stand_in.capacity = 80e9 if limit == "memory" else 2e6
-    model = gpupca.fit(
-        X, 4, device="cuda", solver=solver, memory=2e6 if limit == "memory" else None
-    )
-    assert stand_in.uploads == X.nbytes * model.report.passes
-    scores = model.transform(X)
-    assert stand_in.uploads == X.nbytes * (model.report.passes + 1)
-    assert stand_in.peak < 2e6
+    if limit == "card":
+        leave_free(2e6)
+    allowed = 2e6 if limit == "memory" else None
+    with device_memory(cupy) as memory, emulator.watch() as calls:
+        model = gpupca.fit(X, 4, device="cuda", solver=solver, memory=allowed)
+        assert row_bytes_sent(calls) == X.nbytes * model.report.passes
+        scores = model.transform(X)
+        assert row_bytes_sent(calls) == X.nbytes * (model.report.passes + 1)
+    assert memory.peak < 2e6
     assert_within_contract(model, X)
     assert_allclose(scores, model.to("cpu").transform(X), atol=1e-5)
 
 
-def test_data_that_fits_is_sent_once_for_many_passes(stand_in):
+def test_data_that_fits_is_sent_once_for_many_passes(emulator):
     X = decaying(2000, 300, np.float32)
-    assert gpupca.fit(X, 4, device="cuda", solver="krylov").report.passes > 3
-    assert stand_in.uploads == X.nbytes
+    with emulator.watch() as calls:
+        assert gpupca.fit(X, 4, device="cuda", solver="krylov").report.passes > 3
+    assert row_bytes_sent(calls) == X.nbytes
 
 
-def test_auto_counts_start_up_and_transfer(stand_in, monkeypatch):
-    from gpupca._solvers import placement
+def test_auto_counts_start_up_and_transfer(emulator, fresh_cards, monkeypatch):
+    class Chosen(BaseException):
+        pass
+
+    def stop(backend, *_):
+        raise Chosen(backend.device_name)
 
     def chosen(n, p):
-        monkeypatch.setattr(
-            placement, "_run_on", lambda backend, *_: 1 / 0 if backend.is_gpu else [][0]
-        )
-        with pytest.raises((ZeroDivisionError, IndexError)) as stopped:
+        with emulator.float64_ratio(2), pytest.raises(Chosen) as stopped:
             gpupca.fit(np.broadcast_to(np.float32(0), (n, p)), 8)
-        return "cuda" if stopped.type is ZeroDivisionError else "cpu"
+        return str(stopped.value)
 
+    monkeypatch.setattr("gpupca._solvers.placement._run_on", stop)
     assert chosen(100_000, 512) == "cpu"  # too short to pay for starting CUDA
-    assert chosen(4_000_000, 1024) == "cuda"
-    assert chosen(100_000, 512) == "cuda"  # which has now happened
+    assert chosen(4_000_000, 1024) == "cuda:0"
+    assert chosen(100_000, 512) == "cuda:0"  # which has now happened
     assert chosen(1000, 50) == "cpu"
 
 
-def test_only_auto_falls_back_when_the_card_is_full(stand_in, tune):
-    tune(cold_start=0, warm_start=0)
-    X = decaying(20_000, 300, np.float32)
-    assert gpupca.fit(X, 150).report.device == "cuda:0"
-    stand_in.capacity = 1.2e6
-    assert gpupca.fit(X, 150).report.device == "cpu"
-    with pytest.raises(gpupca.MemoryLimitError, match=r"Out of memory on cuda:0.*memory="):
-        gpupca.fit(X, 150, device="cuda", memory="1GB")
+def test_auto_uses_low_level_bindings_only_once_they_are_verified(
+    cupy, emulator, fresh_cards, tune, monkeypatch
+):
+    class Planned(BaseException):
+        pass
 
+    def stop(problem, rows, request):
+        raise Planned(plan.routes(problem, rows, request, rows.backend)[0])
 
-def test_auto_uses_low_level_bindings_only_once_they_are_verified(stand_in, tune):
-    from gpupca._core.spectrum import Wanted
-    from gpupca._rows.inputs import open_rows
-    from gpupca._solvers import plan
-    from gpupca._solvers.accuracy import Contract
-    from gpupca._solvers.problem import Problem
+    def is_mixed(precision):
+        values = cupy.broadcast_to(cupy.zeros((1, 1), np.float32), (1_000_000, 1024))
+        with emulator.float64_ratio(2), emulator.capacity(80e9), pytest.raises(Planned) as stopped:
+            gpupca.fit(values, 64, precision=precision)
+        return stopped.value.args[0].mixed
 
-    def first_route(precision):
-        values = fake_cupy.asarray(np.zeros((1, 1), np.float32))
-        values._values = np.broadcast_to(values._values, (1_000_000, 1024))
-        rows, problem = (
-            open_rows(values),
-            Problem(Wanted(64), True, False, Contract.of("float32", None), 0),
-        )
-        return plan.routes(problem, rows, plan.Request("auto", precision, None), rows.backend)[0]
-
+    monkeypatch.setattr(plan, "solve", stop)
     tune(mixed_verified=0)
-    assert [first_route(name).mixed for name in ("auto", "full", "mixed")] == [False, False, True]
+    assert [is_mixed(name) for name in ("auto", "full", "mixed")] == [False, False, True]
     tune(mixed_verified=1)
-    assert [first_route(name).mixed for name in ("auto", "full", "mixed")] == [True, False, True]
+    assert [is_mixed(name) for name in ("auto", "full", "mixed")] == [True, False, True]
 
 
-def test_the_arrays_own_device_and_the_callers_stream(stand_in):
-    X = decaying(600, 200, np.float32)
-    with fake_cupy.Device(1):
-        data = fake_cupy.asarray(X)
-    with fake_cupy.Stream() as _:
-        stream = fake_cupy.get_current_stream()
-        for solver in SOLVERS:
-            model = gpupca.fit(data, 3, solver=solver)
-            assert model.report.device == "cuda:1"
-            assert model.components.device.id == model.transform(data).device.id == 1
-        moved = gpupca.fit(data, 3, device="cuda:0")
-    assert stand_in.streams_used == {stream}
-    assert (moved.report.device, moved.components.device.id) == ("cuda:0", 1)
-    assert fake_cupy.Device().id == 0
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_work_goes_to_the_callers_stream(cupy, emulator, solver):
+    with cupy.cuda.Stream(non_blocking=True) as stream, emulator.watch() as calls:
+        data = cupy.asarray(decaying(600, 200, np.float32))
+        gpupca.fit(data, 3, solver=solver).transform(data)
+    assert streams_used(calls) == {stream.ptr}
 
 
-@pytest.mark.parametrize("solver", ["covariance", "svd"])
-def test_a_silent_failure_of_cusolver_is_caught(stand_in, solver):
+@pytest.mark.parametrize(("solver", "routine"), [("covariance", "eigh"), ("svd", "qr")])
+def test_a_silent_failure_of_cusolver_is_caught(cupy, monkeypatch, solver, routine):
+    honest = getattr(cupy.linalg, routine)
+    lies = []
+
+    def lying(*arguments, **options):
+        result = honest(*arguments, **options)
+        matrix = result[1] if isinstance(result, tuple) else result
+        matrix[:, -1] *= 0.99
+        lies.append(matrix.shape)
+        return result
+
+    monkeypatch.setattr(cupy.linalg, routine, lying)
     X = decaying(600, 200)
-    stand_in.solver_lies = True
-    assert_within_contract(gpupca.fit(fake_cupy.asarray(X), solver=solver), X)
-    assert {"eigh", "qr"} & {name for name, _, _ in stand_in.calls}
+    assert_within_contract(gpupca.fit(cupy.asarray(X), solver=solver), X)
+    assert lies
 
 
-def test_tiny_factorizations_stay_on_the_host_and_large_ones_iterate(stand_in):
-    gpupca.fit(fake_cupy.asarray(decaying(300, 20)))
-    assert "eigh" not in {name for name, _, _ in stand_in.calls}
+@pytest.mark.parametrize(
+    ("solver", "routine"), [("covariance", "cusolverDnXsyevd"), ("svd", "cusolverDnDgeqrf")]
+)
+def test_a_refusal_by_cusolver_is_redone_on_the_host(card, emulator, solver, routine):
+    X = decaying(600, 200)
+    with emulator.failing(routine, status=3):  # INVALID_VALUE
+        assert_within_contract(gpupca.fit(card(X), solver=solver), X)
+
+
+def test_tiny_factorizations_stay_on_the_host_and_large_ones_iterate(card, emulator, fresh_cards):
+    def sizes_solved(X, k):
+        with emulator.float64_ratio(2), emulator.watch() as calls:
+            gpupca.fit(card(X), k, solver="covariance")
+        return [call.size for call in library_calls(calls, "syevd")]
+
+    assert sizes_solved(decaying(300, 20), None) == []
+    assert 200 in sizes_solved(decaying(600, 200), None)
     rng = np.random.default_rng(0)
     X = rng.standard_normal((2100, 2048), np.float32) / np.arange(1, 2049, dtype=np.float32)
-    stand_in.calls.clear()
-    gpupca.fit(fake_cupy.asarray(X), 8, solver="covariance")
-    assert all(size < 500 for name, _, size in stand_in.calls if name == "eigh")
+    assert all(size < 500 for size in sizes_solved(X, 8))
 
 
-def test_a_torch_tensor_on_a_card_is_viewed_and_keeps_its_stream(stand_in, monkeypatch):
-    torch, X = load("torch", "torch"), decaying(300, 8, np.float32)
-    view, tensor = fake_cupy.asarray(X), torch.from_numpy(X)
-    monkeypatch.setattr(torch.Tensor, "view_for_cupy", view, raising=False)
-    monkeypatch.setattr(torch.Tensor, "__dlpack_device__", lambda self: (2, 0))
-    monkeypatch.setattr(
-        torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=77)
-    )
-    assert dispatch.adopt(tensor)[0] is view
-    model = gpupca.fit(tensor, 3)
-    assert (model.report.backend, stand_in.uploads) == ("cupy", 0)
-    assert {stream.ptr for stream in stand_in.streams_used} == {77}
+def test_a_torch_tensor_on_a_card_is_viewed_and_keeps_its_stream(cupy, emulator, monkeypatch):
+    torch = pytest.importorskip("torch")
+    X = decaying(300, 8, np.float32)
+    memory = cupy.asarray(X, blocking=True)
+    stream = cupy.cuda.Stream(non_blocking=True)
+    tensor = torch.from_numpy(X)
+    # This torch has no CUDA, so the tensor presents CuPy's memory and stream as its own.
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.Tensor, "__dlpack__", lambda _, **options: memory.__dlpack__(**options))
+        patch.setattr(torch.Tensor, "__dlpack_device__", lambda _: memory.__dlpack_device__())
+        patch.setattr(
+            torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=stream.ptr)
+        )
+        assert dispatch.adopt(tensor)[0].data.ptr == memory.data.ptr
+        with emulator.watch() as calls:
+            model = gpupca.fit(tensor, 3)
+    assert (model.report.backend, row_bytes_sent(calls)) == ("cupy", 0)
+    assert streams_used(calls) == {stream.ptr}
     assert_same_model(model.to("cpu"), gpupca.fit(X, 3), 1e-4)
 
 
 @pytest.mark.parametrize("library", ["torch", "jax"])
 def test_real_cuda_tensors_take_the_tuned_path(card, library):
-    if card.name != "cupy":
-        pytest.skip("needs a real card")
     module, X = pytest.importorskip(library), decaying(3000, 8, np.float32)
     data = module.from_numpy(X) if library == "torch" else module.numpy.asarray(X)
     data = data.cuda() if library == "torch" and module.cuda.is_available() else data
@@ -263,15 +364,6 @@ def test_real_cuda_tensors_take_the_tuned_path(card, library):
     assert model.report.backend == "cupy"
     assert type(model.transform(data)) is type(model.components) is type(data)
     assert_within_contract(model, X)
-
-
-def test_devices_lists_each_card(stand_in):
-    assert [(d.name, d.available) for d in gpupca.devices()] == [
-        ("cpu", True),
-        ("cuda:0", True),
-        ("cuda:1", True),
-    ]
-    assert cuda_runtime.card(1).name in gpupca.devices()[2].description
 
 
 def test_a_model_from_a_card_loads_without_cupy(card, tmp_path):

@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpupca
-from tests import fake_cupy
 from tests.support import SOLVERS, assert_same_model, assert_within_contract, host, peak_bytes
 
 sp = pytest.importorskip("scipy.sparse")
@@ -91,10 +90,7 @@ def test_nan_is_named_or_dropped():
 def test_sparse_on_a_card(card, solver):
     X = counts(dtype=np.float32)
     X[:, 7] += 1000
-    if card.name == "cupy":
-        resident = pytest.importorskip("cupyx.scipy.sparse").csr_matrix(sp.csr_matrix(X))
-    else:
-        resident = fake_cupy.csr_matrix.of(sp.csr_matrix(X))
+    resident = pytest.importorskip("cupyx.scipy.sparse").csr_matrix(sp.csr_matrix(X))
     options = {"n_components": 4, "solver": solver, "scale": True, "weights": np.arange(400) % 3}
     expected = gpupca.fit(X, **options)
     for data in (resident, sp.csr_array(X.astype(np.int16))):
