@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +50,14 @@ class Moments:
         except NoWeight:
             summary = None
         return cls(summary, rows.home, rows.element, rows.n_features, rows.names)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Moments:
+        return self  # immutable
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Leaving the block waits for the upload that unpickling began, if there is one.
+        with state["_summary"].backend.active() if state["_summary"] else nullcontext():
+            vars(self).update(state)
 
     def merge(self, other: Moments) -> Moments:
         """The moments of both sets of rows together. Named columns are matched by name."""

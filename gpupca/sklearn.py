@@ -132,30 +132,34 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         if X.shape[1] != k:
             raise InputError(f"X has {X.shape[1]} columns. Pass scores of all {k} components.")
         if k == 0:
-            X = compat.array_namespace(X).sum(X, axis=1, keepdims=True)  # a column of zeros
+            with _own_card(X):
+                X = compat.array_namespace(X).sum(X, axis=1, keepdims=True)  # a column of zeros
         with _our_remedies():
             return self.model_.inverse_transform(X)
 
     def get_covariance(self) -> Any:
         """The (p, p) covariance under probabilistic PCA, in the units of the data."""
-        return self._narrowed(self._normal.covariance())
+        with _own_card(self.model_.mean):
+            return self._narrowed(self._normal.covariance())
 
     def get_precision(self) -> Any:
         """The inverse of `get_covariance`."""
-        return self._narrowed(self._normal.precision())
+        with _own_card(self.model_.mean):
+            return self._narrowed(self._normal.precision())
 
     def score_samples(self, X: Any) -> Any:
         """The log-likelihood of each row; minus infinity if the covariance is singular."""
         normal, X = self._normal, self._rows(X, reset=False)
-        with _our_remedies():
+        with _our_remedies(), _own_card(X):
             densities = normal.log_density(X)
-        xp = compat.array_namespace(densities)
-        return xp.astype(densities, xp.float32) if X.dtype == xp.float32 else densities
+            xp = compat.array_namespace(densities)
+            return xp.astype(densities, xp.float32) if X.dtype == xp.float32 else densities
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log-likelihood of the rows of `X`. `y` is ignored."""
         densities = self.score_samples(X)
-        return float(compat.array_namespace(densities).mean(densities))
+        with _own_card(densities):
+            return float(compat.array_namespace(densities).mean(densities))
 
     @property
     def model_(self) -> Model:
@@ -248,10 +252,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         xp = compat.array_namespace(values)
         if self.model_.to("cpu").components.dtype != np.float32:
             return values
-        largest = float(xp.max(xp.abs(values))) if values.shape[0] else 0.0
-        if not 1e-30 < (largest or 1) < 3e38:
-            return values
-        narrow = xp.astype(values, xp.float32)
+        with _own_card(values):
+            largest = float(xp.max(xp.abs(values))) if values.shape[0] else 0.0
+            if not 1e-30 < (largest or 1) < 3e38:
+                return values
+            narrow = xp.astype(values, xp.float32)
         if isinstance(values, np.ndarray):  # an edit would be lost, so it must fail
             narrow.flags.writeable = values.flags.writeable
         return narrow
@@ -280,6 +285,12 @@ def _is_foreign(X: Any) -> bool:
             f"X is {X.ndim}-D, and must be 2-D. Reshape your data to rows by features."
         )
     return foreign
+
+
+def _own_card(X: Any) -> contextlib.AbstractContextManager[Any]:
+    """CuPy computes on the current card, whichever holds the operands."""
+    stored = X.data if hasattr(X, "nnz") else X
+    return stored.device if compat.is_cupy_array(stored) else contextlib.nullcontext()
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,6 @@ from gpupca._backend.cuda_upload import uploaded
 from gpupca._backend.host import HOST
 from gpupca._backend.portable import Backend, Speeds
 from gpupca._backend.slab import CHAIN, Slab, Sums, spans
-from gpupca._errors import GpupcaError, out_of_memory
 
 
 class CudaBackend(Backend):
@@ -56,9 +55,14 @@ class CudaBackend(Backend):
     def __reduce__(self) -> tuple[Any, ...]:
         return CudaBackend, (), {"block_bytes": self.block_bytes}  # the other process's own card
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> CudaBackend:
+        return self  # a copy in this process stays on its card
+
     @property
     def identity(self) -> tuple[Any, ...]:
-        return "cupy", self._index, self._stream and self._stream.ptr, self.block_bytes
+        # Arrays that are still being written on one stream cannot be shared with another.
+        stream = self._stream or self._cupy.cuda.get_current_stream(self._index)
+        return "cupy", self._index, stream.ptr, self.block_bytes
 
     @property
     def name(self) -> str:
@@ -82,16 +86,8 @@ class CudaBackend(Backend):
         limited.block_bytes = int(min(self.block_bytes, (memory or self.available_memory()) / 32))
         return limited
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        cuda = self._cupy.cuda
-        try:
-            with cuda.Device(self._index), self._stream or nullcontext(), np.errstate(all="ignore"):
-                yield
-        except MemoryError as error:
-            if isinstance(error, GpupcaError):
-                raise
-            raise out_of_memory(self.device_name, error) from None
+    def active(self) -> AbstractContextManager[Any]:
+        return cuda_runtime.working_on(self._index, self._stream)
 
     def holds(self, values: Array) -> bool:
         stored = values.data if is_sparse(values) else values

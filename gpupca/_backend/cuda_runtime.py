@@ -1,4 +1,4 @@
-"""Loading CuPy, and asking about the cards."""
+"""Loading CuPy, asking about the cards, and making one of them current."""
 
 from __future__ import annotations
 
@@ -7,16 +7,24 @@ import importlib
 import importlib.util
 import math
 import sys
-from contextlib import suppress
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 import array_api_compat as compat
+import numpy as np
 
 from gpupca._backend.arrays import Array, element_of
 from gpupca._backend.cuda_tuning import tuned
-from gpupca._errors import DeviceError
+from gpupca._errors import DeviceError, GpupcaError, MemoryLimitError, out_of_memory
 
 _USE_CPU = 'Or use device="cpu".'
+_CUDA_PACKAGES = {"cupy", "cupyx", "cupy_backends", "cuda", "nvmath"}
+_PROBE_SOURCE = '#include <cuda_fp16.h>\nextern "C" __global__ void probe() {}'
+
+_this_thread = threading.local()
 
 
 @functools.cache
@@ -67,9 +75,71 @@ def card(index: int) -> Card:
     )
 
 
+@contextmanager
+def working_on(index: int, stream: Any = None) -> Iterator[None]:
+    """Make a card and a stream current, and raise CUDA's failures as gpupca's errors.
+
+    The outermost block waits for its work. What it leaves on the card may then be read, or
+    freed, on any stream and by any thread.
+    """
+    cuda = load().cuda
+    enclosing = getattr(_this_thread, "place", None)
+    try:
+        with cuda.Device(index), stream or nullcontext(), np.errstate(all="ignore"):
+            current = cuda.get_current_stream()
+            _this_thread.place = (index, current.ptr)
+            yield
+            if enclosing != (index, current.ptr):
+                current.synchronize()
+    except GpupcaError:
+        raise
+    except MemoryError as error:
+        raise out_of_memory(f"cuda:{index}", error) from None
+    except (RuntimeError, ImportError, OSError, cuda.compiler.CompileException) as error:
+        if not _is_from_cuda(error):  # but from the user's generator, say
+            raise
+        raise DeviceError(
+            f"CUDA failed on cuda:{index} ({_gist(error)}). Check with nvidia-smi that the card is "
+            f'free, and that the "cuda13" or "cuda12" extra is installed. {_USE_CPU}'
+        ) from error
+    finally:
+        _this_thread.place = enclosing
+
+
+def _is_from_cuda(error: Exception) -> bool:
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    modules = [type(error).__module__, *(frame.f_globals.get("__name__", "") for frame in frames)]
+    return any(module.partition(".")[0] in _CUDA_PACKAGES for module in modules)
+
+
+def _gist(error: Exception) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}"
+
+
+def probe(index: int) -> None:
+    """Raise unless the card gives memory, compiles a kernel, and runs cuBLAS and cuSOLVER."""
+    cupy = load()
+    with working_on(index):
+        cupy.RawKernel(_PROBE_SOURCE, "probe").compile()
+        matrix = cupy.eye(2)
+        cupy.linalg.eigh(cupy.cublas.gemm("T", "N", matrix, matrix))
+
+
 def descriptions() -> list[str]:
-    cards = map(card, range(load().cuda.runtime.getDeviceCount()))
-    return [f"{each.name}, {each.memory / 2**30:.0f} GiB" for each in cards]
+    """Each card, after trying it. If none of them works, this raises."""
+    found = []
+    any_works = False
+    for index in range(load().cuda.runtime.getDeviceCount()):
+        try:
+            probe(index)
+            found.append(f"{card(index).name}, {card(index).memory / 2**30:.0f} GiB")
+            any_works = True
+        except (DeviceError, MemoryLimitError) as error:
+            found.append(str(error))
+    if not any_works:
+        raise DeviceError(found[0])
+    return found
 
 
 @functools.cache

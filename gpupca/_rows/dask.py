@@ -136,5 +136,9 @@ class DaskRows(Rows):
         level = [fold(*chunk) for chunk in chunks]
         while len(level) > 1:
             level = [merge_all(*level[group]) for group in spans(len(level), FAN_IN)]
+        # Tasks run on other threads' streams, and read what this thread may still be writing.
+        for backend in (self.source, self.backend):
+            if backend.is_gpu:
+                backend.device.synchronize()
         with own_cores(share=False):
             return level[0].compute()

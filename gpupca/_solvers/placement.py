@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TypeVar
 
-from gpupca._backend import HOST, Backend, backend_named, faster_gpu
-from gpupca._errors import DeviceError, GpupcaError, MemoryLimitError, out_of_memory
+from gpupca._backend import HOST, Backend, backend_named
+from gpupca._errors import GpupcaError, out_of_memory
 from gpupca._rows.base import Rows
 from gpupca._solvers import plan
 from gpupca._solvers.problem import Problem
@@ -20,16 +19,42 @@ SMALL_BYTES = 1 << 22
 def run_placed(
     run: Callable[[], T], problem: Problem, rows: Rows, request: plan.Request, device: str
 ) -> T:
-    """Set the rows' backend and run. Only "auto" may fall back to the CPU."""
+    """Set the rows' backend and run. Only "auto" may fall back to the CPU, and it says why."""
     if device != "auto":
         return _run_on(backend_named(device, rows.source), run, rows, request)
-    # A stream's length is unknown, and Dask's workers are not this machine.
-    if rows.source is HOST and rows.is_local and (rows.n_rows or 0) * rows.row_bytes > SMALL_BYTES:
-        gpu = faster_gpu(lambda backend: plan.routes(problem, rows, request, backend)[0].seconds)
-        if gpu is not None:
-            with suppress(DeviceError, MemoryLimitError):
+    if _may_move(rows):
+        try:
+            if (gpu := _faster_card(problem, rows, request)) is not None:
                 return _run_on(gpu, run, rows, request)
+        # A failure that is not the card's will happen again on the CPU, and is raised there.
+        except (RuntimeError, ImportError, MemoryError) as error:
+            reason = str(error).removesuffix(' Or use device="cpu".')
+            rows.notes = (*rows.notes, f"The GPU could not be used, so the CPU was. {reason}")
     return _run_on(rows.source, run, rows, request)
+
+
+def _may_move(rows: Rows) -> bool:
+    """An iterator would not survive a failed attempt, and Dask's workers are not this machine."""
+    is_large = (rows.n_rows or 0) * rows.row_bytes > SMALL_BYTES
+    return is_large and rows.source is HOST and rows.repeatable and rows.is_local
+
+
+def _faster_card(problem: Problem, rows: Rows, request: plan.Request) -> Backend | None:
+    """A working card on which the fit would finish sooner, start-up and upload included."""
+    from gpupca._backend import cuda_runtime
+
+    def seconds_on(backend: Backend) -> float:
+        return plan.routes(problem, rows, request, backend)[0].seconds
+
+    spare = seconds_on(HOST) - cuda_runtime.start_up_seconds()
+    if spare <= 0:  # decided without importing CuPy, which is slow itself
+        return None
+    gpu = backend_named("cuda")
+    with gpu.active():
+        if seconds_on(gpu) >= spare:
+            return None
+    cuda_runtime.probe(gpu.device.id)
+    return gpu
 
 
 def _run_on(backend: Backend, run: Callable[[], T], rows: Rows, request: plan.Request) -> T:
