@@ -9,6 +9,9 @@ import numpy as np
 import gpupca
 from bench import data
 
+MOST_ROUNDS = 7
+ENOUGH_SECONDS = 0.5
+
 
 class Machine:
     def __init__(self, cpu):
@@ -54,12 +57,14 @@ class Machine:
             self.release()
             held = self._pool_bytes()
             cold, result = self.once(function)
-            row = {"warm": cold, "cold": cold, "extra MB": (self._pool_bytes() - held) / 1e6}
+            row = {"cold": cold, "extra MB": (self._pool_bytes() - held) / 1e6}
             row |= {} if error is None else {"error": error(result)}
             del result
-            if cold < 3:
-                rounds = int(min(7, 1 + 0.5 / cold)) if self.on_gpu else 1
-                row["warm"] = statistics.median(self.once(function)[0] for _ in range(rounds))
+            # A slow first call may be all compilation, so every contender is timed again.
+            warm = [self.once(function)[0]]
+            while self.on_gpu and len(warm) < MOST_ROUNDS and sum(warm) < ENOUGH_SECONDS:
+                warm.append(self.once(function)[0])
+            row = {"warm": statistics.median(warm)} | row
         except Exception:
             return {"failure": traceback.format_exc()}
         return row

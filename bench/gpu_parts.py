@@ -37,15 +37,25 @@ SWEEPS = {  # tunable: the case, the precision, the values
     "host_eigh_size": [(1, "full", [0, 256]), (2, "full", [0, 512])],
     "krylov_width": [(2, "full", [16, 64]), (4, "full", [16, 32, 64])],
 }
+# Left to itself, the planner takes Krylov on the wide shapes, where the others would be idle.
+SWEPT_SOLVERS = dict.fromkeys(SWEEPS, "covariance") | {"krylov_width": "krylov"}
+OPTIONS = {
+    "full": {"precision": "full"},
+    "mixed": {"precision": "mixed", "solver": "covariance"},
+}
 
 
-def _fitted(variances, transform):
-    return SimpleNamespace(variances=variances, transform=transform)
+def _route(report):
+    return f"{report.solver} in {report.precision}, {report.passes} passes"
+
+
+def _fitted(variances, transform, route=""):
+    return SimpleNamespace(variances=variances, transform=transform, route=route)
 
 
 def _ours(X, k, **options):
     model = gpupca.fit(X, k, **options)
-    return _fitted(model.explained_variance, model.transform)
+    return _fitted(model.explained_variance, model.transform, _route(model.report))
 
 
 def _sklearn(X, k, solver):
@@ -99,7 +109,7 @@ def _contenders(machine):
         "cuML": ("cuml", _cuml),
     }
     ours = {
-        f"gpupca {name}": functools.partial(_ours, precision=name) for name in ("full", "mixed")
+        f"gpupca {name}": functools.partial(_ours, **options) for name, options in OPTIONS.items()
     }
     return ours | {
         name: run for name, (needs, run) in rivals.items() if importlib.util.find_spec(needs)
@@ -122,7 +132,8 @@ def resident(machine):
             rows[name] = row = machine.time(lambda: kept.append(fit(X, k)) or kept[0], error)  # noqa: B023
             if name in ratios and not row.get("error", 0) <= 1e-4:
                 row["failure"] = "outside the contract"
-            yield {"case": case, "work": "fit", "contender": name} | row
+            route = kept[0].route if kept else ""
+            yield {"case": case, "work": "fit", "contender": name, "route": route} | row
             if kept:
                 timing = machine.time(functools.partial(kept[0].transform, X))
                 yield {"case": case, "work": "transform", "contender": name} | timing
@@ -219,8 +230,9 @@ def stages(machine):
     kind = type(backend_named(machine.device))
     for n, p, dtype, k in RESIDENT:
         X = machine.synthetic(n, p, dtype)
-        for precision in ("full", "mixed"):
-            spent, fit = Counter(), functools.partial(gpupca.fit, X, k, precision=precision)
+        for options in OPTIONS.values():
+            spent = Counter()
+            fit = functools.partial(gpupca.fit, X, k, **options)
 
             def clocked(name, method, spent=spent):
                 def call(*arguments):
@@ -237,12 +249,9 @@ def stages(machine):
                         mock.patch.object(kind, name, clocked(name, getattr(kind, name)))
                     )
                 total, model = machine.once(fit)
-            route = (
-                f"{model.report.solver} in {model.report.precision}, {model.report.passes} passes"
-            )
             yield {
                 "case": f"{X.shape} {dtype}",
-                "route": route,
+                "route": _route(model.report),
                 "warm": total,
                 "other ms": 1e3 * total - spent.total(),
                 **spent,
@@ -282,7 +291,11 @@ def sweeps(machine):
         X = machine.synthetic(n, p, dtype)
         for name, precision, value in trials:
             fit = functools.partial(
-                gpupca.fit, X, k, precision=precision.replace("float32", "full")
+                gpupca.fit,
+                X,
+                k,
+                solver=SWEPT_SOLVERS[name],
+                precision=precision.replace("float32", "full"),
             )
             with ExitStack() as changes:
                 changes.enter_context(_tuned(name, value))
@@ -291,6 +304,7 @@ def sweeps(machine):
                 row = machine.time(fit, lambda model: model.report.error_estimate)
             yield {
                 "case": str(X.shape),
+                "solver": SWEPT_SOLVERS[name],
                 "precision": precision,
                 "tunable": name,
                 "value": value,

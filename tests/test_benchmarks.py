@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from gpupca._backend import cuda_tuning
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -43,6 +45,45 @@ def test_the_gpu_benchmarks_on_the_cpu(tmp_path):
         assert "not a GPU run" in part["machine"]
         assert [row for row in part["rows"] if "failure" in row] == []
     assert "speed-up" in parts["resident"]["rows"][-1]
+    fits = [row for row in parts["resident"]["rows"] if "route" in row]
+    mixed = [row["route"] for row in fits if row["contender"] == "gpupca mixed"]
+    assert {route.split()[0] for route in mixed} == {"covariance"}
+
+
+def test_a_contender_with_a_slow_first_call_is_warmed(monkeypatch):
+    from bench.gpu_machine import Machine
+
+    machine = Machine(cpu=True)
+    seconds = iter([20.0, 0.25])
+    monkeypatch.setattr(machine, "once", lambda function: (next(seconds), function()))
+    row = machine.time(lambda: None)
+    assert (row["cold"], row["warm"]) == (20.0, 0.25)
+
+
+def test_every_swept_tunable_is_read_by_its_fit(card, monkeypatch):
+    from bench import gpu_parts
+    from bench.gpu_machine import Machine
+
+    read = set()
+
+    class Watched(dict):
+        def __getitem__(self, name):
+            read.add(name)
+            return super().__getitem__(name)
+
+    def time(function, error):
+        read.clear()
+        return {"report": function().report, "read": set(read)}
+
+    machine = Machine(cpu=False)
+    monkeypatch.setattr(machine, "size", lambda full: min(full, 300))
+    monkeypatch.setattr(machine, "time", time)
+    monkeypatch.setattr(cuda_tuning, "TUNABLES", Watched(cuda_tuning.TUNABLES))
+    rows = list(gpu_parts.sweeps(machine))
+    assert {row["tunable"] for row in rows} == set(gpu_parts.SWEEPS)
+    for row in rows:
+        assert row["report"].solver == row["solver"]
+        assert row["tunable"] in row["read"]
 
 
 def test_one_failing_part_does_not_lose_the_others(tmp_path, monkeypatch):
