@@ -74,7 +74,7 @@ def test_a_model_moves_between_streams(cupy, new_stream, method):
 
 @each_type
 def test_partial_fit_on_a_new_stream_each_time(cupy, new_stream, dtype):
-    estimator = pytest.importorskip("gpupca.sklearn").PCA(3)
+    estimator = pytest.importorskip("gpupca.sklearn", exc_type=ImportError).PCA(3)
     values = X.astype(dtype)
     for rows in np.split(values, 3):
         with new_stream():
@@ -166,7 +166,7 @@ def test_moments_of_two_cards_merge(card, second_card, dtype):
 @each_type
 @pytest.mark.parametrize("k", [0, 3, 20])
 def test_the_estimator_on_the_second_card(second_card, dtype, k):
-    PCA = pytest.importorskip("gpupca.sklearn").PCA
+    PCA = pytest.importorskip("gpupca.sklearn", exc_type=ImportError).PCA
     values = X.astype(dtype)
 
     def results(data):

@@ -57,4 +57,5 @@ def test_the_kernels_compile(type_name):
         nvrtc.compileProgram(program, ["-arch=sm_90", "--std=c++17", f"-I{headers}"])
     except RuntimeError:
         pytest.fail(nvrtc.getProgramLog(program))
+    assert nvrtc.getProgramLog(program).strip("\0") == ""  # no warnings
     assert all(name in nvrtc.getCUBIN(program) for name in (b"add_column_sums", b"round_to_half"))

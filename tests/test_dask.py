@@ -1,13 +1,17 @@
 """Dask arrays, in this process and on a real cluster of worker processes."""
 
+import contextlib
 import os
 import pathlib
+import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import gpupca
+from gpupca._backend import HOST, threads
 from gpupca._backend.threads import blas_threads
 from tests.support import assert_same_model, assert_within_contract, decaying, host
 
@@ -75,6 +79,39 @@ def test_tall_data_is_read_once_and_transform_is_lazy(dtype):
     assert (scores.shape, scores.dtype, errors.shape) == ((3000, 12), dtype, (3000,))
     assert_allclose(scores.compute(), model.transform(values), atol=1e-6)
     assert_allclose(errors.compute(), model.reconstruction_error(values), atol=1e-6)
+
+
+class PerThreadBlas(threading.local):
+    """As in MKL and OpenMP builds, a limit holds only for the thread that set it."""
+
+    num_threads = 8
+
+    @contextlib.contextmanager
+    def limit(self, limits):
+        before = self.num_threads
+        self.num_threads = limits
+        yield
+        self.num_threads = before
+
+
+@pytest.mark.parametrize("kernel", ["scatter", "project"])
+def test_tasks_use_one_blas_thread_where_the_limit_is_per_thread(monkeypatch, kernel):
+    blas = PerThreadBlas()
+    controller = SimpleNamespace(lib_controllers=[blas], limit=blas.limit)
+    original = getattr(type(HOST), kernel)
+    limits = []
+
+    def recording(*arguments):
+        if threading.current_thread() is not threading.main_thread():
+            limits.append(blas.num_threads)
+        return original(*arguments)
+
+    monkeypatch.setattr(threads, "_blas", lambda: controller)
+    monkeypatch.setattr(type(HOST), kernel, recording)
+    array = da.from_array(X, (300, -1))
+    with threads.own_cores():  # as another fit would, so that no task is the owner
+        gpupca.fit(array, 3).transform(array).compute()
+    assert set(limits) == {1}
 
 
 def test_missing_values():

@@ -12,7 +12,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpupca._backend import HostArray, element_of, is_sparse, namespace, own_cores, spans
+from gpupca._backend import (
+    HostArray,
+    element_of,
+    is_sparse,
+    namespace,
+    one_blas_thread,
+    own_cores,
+    spans,
+)
 from gpupca._errors import InputError
 from gpupca._rows.base import Rows, combine, visit
 from gpupca._rows.block import Block, numbered, offset_by
@@ -54,7 +62,7 @@ def no_rows(array: Any) -> Any:
 
 
 def in_task(function: Callable[..., S], *arguments: Any) -> S:
-    with own_cores(share=False):
+    with one_blas_thread():
         return function(*arguments)
 
 
@@ -79,10 +87,7 @@ class _Job:
 
     def fold(self, chunk: Any, weights: HostArray | None, locate: Callable[[int], str]) -> Any:
         values, total = as_matrix(chunk).values, (0, None)
-        with (
-            own_cores(share=False),
-            self.backend.active(),
-        ):  # Dask's own threads already fill the cores
+        with one_blas_thread(), self.backend.active():  # Dask's own threads fill the cores
             for span in spans(values.shape[0], self.slab_rows):
                 part, where = (
                     None if weights is None else weights[span],
@@ -94,7 +99,7 @@ class _Job:
 
     def merge(self, *parts: Any) -> Any:
         # Merging uses up its operands, which Dask needs again if a worker is lost.
-        with own_cores(share=False), self.backend.active():
+        with one_blas_thread(), self.backend.active():
             return functools.reduce(self.combine, map(copy.deepcopy, parts))
 
 

@@ -49,8 +49,13 @@ def library(name, soname):
 
 def prelude():
     shutil.copytree(SOURCES / "include", HOME / "include")
-    headers = [f"-I{HOME / 'include'}", f"-I{PACKAGES / 'cupy/_core/include'}"]
-    run("g++", *FLAGS, *headers, HOME / "include/prelude.h")
+    ours = f"-I{HOME / 'include'}"
+    bundled = PACKAGES / "cupy/_core/include"
+    # CuPy's headers and kernels are not written for g++, so only our own are held to its warnings.
+    checking = ["-std=c++17", "-fsyntax-only", *STRICT, ours, "-isystem", bundled]
+    included = "".join(f'#include "{name}.h"\n' for name in ("prelude", "cuda_fp16", "cuda_bf16"))
+    run("g++", *checking, "-xc++", "-", text=included)
+    run("g++", *FLAGS, ours, f"-I{bundled}", HOME / "include/prelude.h")
 
 
 if __name__ == "__main__":
