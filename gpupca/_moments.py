@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpupca import _arguments
-from gpupca._backend import Array, Backend, Element, deliver, take
+from gpupca._backend import HOST, Array, Backend, Element, deliver, take
 from gpupca._core import moments
 from gpupca._core.moments import Summary
 from gpupca._errors import InputError
@@ -55,6 +55,8 @@ class Moments:
         return self  # immutable
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if isinstance(state["_home"], type(HOST)):  # results are read-only only on HOST itself
+            state = state | {"_home": HOST}
         # Leaving the block waits for the upload that unpickling began, if there is one.
         with state["_summary"].backend.active() if state["_summary"] else nullcontext():
             vars(self).update(state)
