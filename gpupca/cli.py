@@ -16,7 +16,14 @@ from gpupca._cli import arguments, text
 from gpupca._cli.picture import Sample, check_picture
 from gpupca._cli.process import Outputs, run, say, tell
 from gpupca._cli.scoring import Scored, matched, scored
-from gpupca._files import check_destination, check_output, holds_labels, write_scores
+from gpupca._files import (
+    TableDefaults,
+    check_destination,
+    check_output,
+    holds_labels,
+    open_with_defaults,
+    write_scores,
+)
 
 __all__ = ["main"]
 
@@ -136,7 +143,9 @@ def _transform(args: Namespace, outputs: Outputs) -> None:
     model = gpupca.load(args.model)
     if args.device != "auto":
         model = model.to(args.device)
-    files = matched(gpupca.open_files(args.files, **arguments.reading_options(args)), model)
+    defaults = TableDefaults(model.missing_codes, model.decimal)
+    files = open_with_defaults(args.files, defaults, **arguments.reading_options(args))
+    files = matched(files, model)
     check_output(args.output, [args.model, *files.paths], n_rows=files.n_rows)
     notes = list(files.notes)
     if (files.feature_names is None) != (model.feature_names is None):

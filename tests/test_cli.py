@@ -1,6 +1,7 @@
 """The `gpupca` command, in this process and as one of its own."""
 
 import csv
+import errno
 import io
 import json
 import os
@@ -314,3 +315,30 @@ def test_the_overview_samples_many_rows_and_keeps_far_ones(overview, monkeypatch
     assert (len(scores), numbers[scores.argmax()]) == (51, 17_000)
     np.testing.assert_allclose(scores, gpupca.fit(rows, 1).transform(rows)[numbers.astype(int), 0])
     assert "sample of the 20,000 rows" in ax.get_title()
+
+
+def test_scores_among_the_shards_are_not_fitted(run):
+    for _ in range(2):
+        assert json.loads(run("fit . --scores scores.npy --json")[0])["n_samples"] == 40
+    assert "Skipped scores.npy, which holds scores" in run("fit *.npy")[0]
+    assert "scores.npy holds scores" in run("fit scores.npy x.npy", status=1)[1]
+    assert json.loads(run("fit scores.npy --json")[0])["n_samples"] == 40
+    np.testing.assert_allclose(np.load("scores.npy", mmap_mode="r"), gpupca.fit(X).transform(X))
+
+
+def test_a_closed_pipe_on_windows_does_not_cost_the_model(monkeypatch):
+    def refuse(text):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    with open("out.log", "w") as stream:
+        stream.write = refuse
+        monkeypatch.setattr(sys, "stdout", stream)
+        assert main(["fit", "x.npy", "-o", "new.npz"]) == 0
+    assert gpupca.load("new.npz").n_components == 3
+
+
+def test_advice_quotes_the_users_text_as_it_is(run):
+    write_table(line5="-scale=True")
+    _, err = run("fit t.csv", status=1)
+    assert "--na=-scale=True," in err
+    assert "--exclude 'b, c'." in err

@@ -1,4 +1,6 @@
 import decimal
+import os
+import shutil
 import subprocess
 import sys
 import tracemalloc
@@ -118,7 +120,7 @@ def test_npy_of_the_wrong_length(tmp_path):
     path.write_bytes(whole[:-20])
     with pytest.raises(InputError, match="truncated at row 21"):
         open_files(path)
-    with pytest.raises(InputError, match="became shorter"):
+    with pytest.raises(InputError, match="data changed"):
         read(files)
     path.write_bytes(whole * 2)
     with pytest.raises(InputError, match="bytes after its array"):
@@ -142,7 +144,7 @@ def test_only_real_numbers(dtype):
 def test_several_arrays(suffix):
     path = save("a" + suffix, X, **{"deep/y": X[:7] + 1})
     for array in (None, "z"):
-        with pytest.raises(InputError, match=r"--array.*'deep/y' \(7, 4\)"):
+        with pytest.raises(InputError, match=r"array=.*'deep/y' \(7, 4\)"):
             open_files(path, array=array)
     assert_holds(open_files(path, array="deep/y"), X[:7] + 1)
     assert_holds(open_files(path, array="x"), X)
@@ -178,7 +180,7 @@ def test_npy_loads_no_optional_library():
     [(".npy", "array"), (".npy", "columns"), (".h5", "exclude"), (".parquet", "sheet")],
 )
 def test_option_of_another_format(suffix, option):
-    with pytest.raises(InputError, match=f"--{option}.* does not apply"):
+    with pytest.raises(InputError, match=f"{option}=.* does not apply"):
         open_files(save("a" + suffix, X), **{option: "x"})
 
 
@@ -186,12 +188,15 @@ def test_option_of_another_format(suffix, option):
 def test_each_chunk_is_read_once(monkeypatch, max_rows, starts):
     h5py = pytest.importorskip("h5py")
     seen, original = [], h5py.Dataset.__getitem__
-    monkeypatch.setattr(
-        h5py.Dataset, "__getitem__", lambda self, key: seen.append(key.start) or original(self, key)
-    )
     with h5py.File("a.h5", "w") as file:
         stored = file.create_dataset("x", data=X.astype(">f4"), chunks=(8, 2), compression="gzip")
-        np.testing.assert_array_equal(read(open_stored(stored), max_rows), X, strict=True)
+        files = open_stored(stored)
+        monkeypatch.setattr(
+            h5py.Dataset,
+            "__getitem__",
+            lambda self, key: seen.append(key.start) or original(self, key),
+        )
+        np.testing.assert_array_equal(read(files, max_rows), X, strict=True)
     assert seen == starts
     with pytest.raises(InputError, match="closed"):
         open_stored(stored)
@@ -206,7 +211,8 @@ def test_zarr_with_damaged_and_absent_chunks(tmp_path):
     with pytest.raises(InputError, match="rows 8 to 15 of store"):
         read(open_files("store"))
     (tmp_path / "store/c/1/0").unlink()
-    assert "1 of the 3 chunks" in open_files("store").notes[0]
+    with pytest.raises(InputError, match="rows 8 to 15 of store"):
+        open_files("store")
 
 
 def test_globs_and_folders(tmp_path):
@@ -295,7 +301,7 @@ def test_parquet_embeddings(pa):
     assert files.select(list("abcd")) is files
     assert_holds(files.select(["rank"]), X[:, :1])
     for other in ({"f": list(X), "e": list(X)}, {"f": X[:, 0], "e": list(X.astype(int))}):
-        with pytest.raises(InputError, match="--columns"):
+        with pytest.raises(InputError, match="columns="):
             open_files(parquet("b.parquet", other))
         assert open_files("b.parquet", columns="e").n_features == 4
 
@@ -343,3 +349,49 @@ def test_tables_join_other_shards(tmp_path):
     files = open_files(["a.CSV", parquet("b.parquet", {"b": [6.0], "a": [5.0], "name": ["z"]})])
     assert_holds(files.select(["b", "a"]), np.array([[2.5, 1.5], [3.5, 4.5], [6, 5]]))
     assert labels(files, "name") == ["x", "y", "z"]
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize("batches_before", [0, 2])
+def test_rewritten_after_opening(suffix, batches_before):
+    batches = open_files(save("a" + suffix, X)).batches(5)
+    for _ in range(batches_before):
+        next(batches)
+    save("b" + suffix, 2 * X + 1)
+    if suffix == ".zarr":
+        shutil.rmtree("a.zarr")
+    os.replace("b" + suffix, "a" + suffix)
+    with pytest.raises(InputError, match=f"data changed.*a{suffix}"):
+        list(batches)
+
+
+def test_table_rewritten_with_its_size_and_time_kept(pa, tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("a,b\n1.5,2\n7,3\n")
+    files, before = open_files(path), path.stat()
+    path.write_text("a,b\n1.5,2\n9,3\n")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    for use in (read, lambda files: files.select(["b"])):
+        with pytest.raises(InputError, match="data changed"):
+            use(files)
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_a_linked_shard_is_read_once(tmp_path, link):
+    save("1.npy", X[:9])
+    link(save("2.npy", X[9:]), "latest.npy")
+    for paths in (".", "*.npy", "**"):
+        assert_holds(open_files(paths), X)
+    with pytest.raises(InputError, match=r"latest\.npy is named twice, once as 2\.npy"):
+        open_files(["2.npy", "latest.npy"])
+
+
+def test_a_glob_skips_what_spark_leaves(tmp_path):
+    os.makedirs("out/_temporary/0")
+    os.makedirs("out/_day=1")
+    save("out/_day=1/part.npy", X)
+    save("out/_temporary/0/part.npy", X[:9])
+    (tmp_path / "out/_SUCCESS").touch()
+    for paths in ("out/**/*.npy", "out/*"):
+        assert_holds(open_files(paths), X)
+    assert_holds(open_files("out/_temporary/*/*.npy"), X[:9])

@@ -1,13 +1,18 @@
 """Tables as people save them give the clean table's values, or a message that names the cause."""
 
 import datetime
+import pickle
+import re
 import tracemalloc
+import zipfile
 
 import numpy as np
 import pytest
 
+from gpupca._cli.arguments import as_flag
 from gpupca._errors import InputError
-from gpupca._files.tables import open_table, survey
+from gpupca._files import TableDefaults, open_files, open_with_defaults
+from gpupca._files.tables import open_table, sources, survey
 
 pytest.importorskip("pyarrow")
 
@@ -54,6 +59,15 @@ def values(reader):
 
 def labels(reader, name):
     return [text for batch in reader.batches(2, labels=True) for text in batch.labels[name]]
+
+
+def assert_refused(message, open_it, *args, **options):
+    """The message is as the command words it. Python's names keywords, and survives pickling."""
+    with pytest.raises(InputError) as caught:
+        open_it(*args, **options)
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert re.search(message, error.worded(as_flag))
+    assert "--" not in str(error)
 
 
 def each_line(template, text=CLEAN):
@@ -132,8 +146,7 @@ AMBIGUOUS = {
 
 @pytest.mark.parametrize(("text", "message", "remedy"), AMBIGUOUS.values(), ids=AMBIGUOUS)
 def test_ambiguous_file_names_a_remedy_that_works(table, text, message, remedy):
-    with pytest.raises(InputError, match=message):
-        table(text)
+    assert_refused(message, table, text)
     assert values(table(text, **remedy)) == VALUES
 
 
@@ -160,13 +173,12 @@ def test_ambiguous_file_names_a_remedy_that_works(table, text, message, remedy):
     ],
 )
 def test_errors(table, text, options, message):
-    with pytest.raises(InputError, match=message):
-        table(text, **options)
+    assert_refused(message, table, text, **options)
 
 
 def test_decimal_mark_is_not_guessed(table):
     text = "a;b\n1.234;5\n2.500;7\n"
-    with pytest.raises(InputError, match=r"'1\.234' on line 2.*--decimal"):
+    with pytest.raises(InputError, match=r"'1\.234' on line 2.*open_files\(\.\.\., decimal=','\)"):
         table(text)
     assert values(table(text, decimal=".")) == [[1.234, 5], [2.5, 7]]
     assert values(table(text, decimal=",")) == [[1234, 5], [2500, 7]]
@@ -266,3 +278,112 @@ def test_damaged_workbook(table):
     pytest.importorskip("python_calamine")
     with pytest.raises(InputError, match="cannot be read as a workbook"):
         table(CLEAN, ".xlsx")
+
+
+def test_missing_codes_match_by_value(table, workbook):
+    text = "a;b\n-999;1.5\n-999.0;7\n-999.000;2\n-9.99e2;4\n-999.5;3\n"
+    expected = [[np.nan, 1.5], [np.nan, 7], [np.nan, 2], [np.nan, 4], [-999.5, 3]]
+    for code in ("-999", "-999.00"):
+        for marked in (text, text.replace(".", ",")):
+            np.testing.assert_array_equal(values(table(marked, na=[code])), expected)
+        rows = [["a", "b"], [-999, 1.5], ["-999.0", 7], [-999.0, 2], ["-999", 4], [-999.5, 3]]
+        np.testing.assert_array_equal(values(workbook({"Data": rows}, na=[code])), expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "usual", "first", "settled"),
+    [
+        ("a;b\n1,234;5\n2,500;7\n", ",", 1.234, ","),
+        ("a;b\n1,234;5\n2,500;7\n", ".", 1234, "."),
+        ("a;b\n1.234;5\n2.5;7\n", ",", 1.234, "."),
+        ("a;b\n1.234;5\n2,5;7\n", ".", 1234, ","),
+        ("a;b\n1;5\n2;7\n", ",", 1, ""),
+    ],
+)
+def test_a_remembered_mark_decides_only_what_is_ambiguous(tmp_path, text, usual, first, settled):
+    (tmp_path / "t.csv").write_text(text)
+    files = open_with_defaults(tmp_path, TableDefaults((), usual))
+    assert (values(files)[0][0], files.decimal) == (first, settled)
+
+
+def test_remembered_codes_yield_to_options_and_leave_other_formats(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n-9,5\n2.5,7\n")
+    np.save(tmp_path / "x.npy", [[-9.0]])
+    defaults = TableDefaults(("-9",), ",")
+    for data in (tmp_path / "t.csv", open_files(tmp_path / "t.csv")):
+        files = open_with_defaults(data, defaults).select(["a"])
+        np.testing.assert_array_equal(values(files), [[np.nan], [2.5]])
+    files = open_with_defaults(tmp_path / "t.csv", defaults, na=7)
+    np.testing.assert_array_equal(values(files), [[-9, 5], [2.5, np.nan]])
+    assert files.missing_codes == ("7",)
+    files = open_with_defaults(tmp_path / "x.npy", defaults)
+    assert (values(files), files.missing_codes, files.decimal) == ([[-9]], (), "")
+
+
+@pytest.mark.parametrize("separator", ",\t; ")
+@pytest.mark.parametrize("column", [0, 1, 2])
+@pytest.mark.parametrize(("opens", "closes"), [(1, 5), (2, 3), (0, 3)])
+def test_stray_quotes_do_not_merge_rows(table, separator, column, opens, closes):
+    rows = [list(map(str, row[1:])) for row in ROWS]
+    for i, row in enumerate(rows):
+        row.insert(column, {opens: '"tall', closes: '6"'}.get(i, f"name{i}"))
+    with pytest.raises(InputError, match=f"quote on line {opens + 1} .* line {closes + 1}"):
+        table("\n".join(map(separator.join, rows)), ".txt")
+
+
+@pytest.mark.parametrize("note", ["a\nb", "12, High St\nAyr, 5", "a,b\nc,d", "x\n1, 2\n\n3, 4"])
+@pytest.mark.parametrize("column", [0, 1, 2])
+def test_quoted_cells_may_span_lines(table, note, column):
+    rows = [list(map(str, row[1:])) for row in ROWS]
+    for i, row in enumerate(rows):
+        row.insert(column, f'"{note}"' if i == 2 else f"name{i}")
+    reader = table("\n".join(map(",".join, rows)))
+    assert values(reader) == VALUES
+    assert labels(reader, "name0")[1] == note
+
+
+@pytest.mark.parametrize("cell", ["1,", "1 ", "1.2345678901234567,"])
+def test_line_past_the_limits(table, cell):
+    with pytest.raises(InputError, match=r"line 2 of t\.csv is past the limit"):
+        table("a,b\n" + cell * (sources.MOST_COLUMNS + 1))
+
+
+@pytest.mark.parametrize("stray", ["CV1000000", "C1000000", "XFD100"])
+def test_stray_cell_far_from_the_table(tmp_path, stray):
+    pytest.importorskip("python_calamine")
+    openpyxl = pytest.importorskip("openpyxl")
+    book = openpyxl.Workbook()
+    for row in ROWS:
+        book.active.append(row)
+    book.active["XFD1000000"].number_format = "0.0"  # formatted, but empty
+    book.create_sheet("Other")[stray] = "x"
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(InputError, match=r"Sheet 'Other'.*stray cells"):
+        open_table(tmp_path / "t.xlsx")
+    assert values(open_table(tmp_path / "t.xlsx", sheet="Sheet")) == VALUES
+
+
+def test_workbook_that_unpacks_too_far(workbook, tmp_path):
+    workbook({"Data": ROWS})
+    with zipfile.ZipFile(tmp_path / "t.xlsx", "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/worksheets/sheet2.xml", b" " * (12 << 20))
+    with pytest.raises(InputError, match="unpacks to"):
+        open_table(tmp_path / "t.xlsx")
+
+
+def test_long_integers_that_a_workbook_has_rounded(workbook):
+    times = [1_700_000_000_000_000_000 + 1001 * step for step in (5, 1, 9, 2)]
+    with pytest.raises(InputError, match=r"column 't'.*last digits"):
+        workbook({"Data": [["t"], *([time] for time in times)]})
+    assert workbook({"Data": [["t"], *([str(time)] for time in times)]}).origin is not None
+    assert values(workbook({"Data": [["t"], [3e17], [5.5], [2e18]]})) == [[3e17], [5.5], [2e18]]
+
+
+def test_long_labels_are_read_a_few_at_a_time(table):
+    reader = table("text,a\n" + f"{'word ' * 2000},1.5\n" * 1000)
+    tracemalloc.start()
+    try:
+        assert len(next(reader.batches(1000)).values) == 1000
+        assert tracemalloc.get_traced_memory()[1] < 1e6
+    finally:
+        tracemalloc.stop()

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import argparse
 import re
+import shlex
 from typing import Any, NoReturn
 
 import gpupca
 from gpupca import _arguments
+from gpupca._errors import Option
 
 _READING: dict[str, dict[str, Any]] = {
     "array": {"metavar": "NAME", "help": "which array of a safetensors, HDF5 or Zarr file"},
@@ -22,6 +24,10 @@ _READING: dict[str, dict[str, Any]] = {
         "nargs": "+",
         "action": "extend",
         "help": "columns to keep as labels",
+    },
+    "accept_unwritten": {
+        "action": "store_true",
+        "help": "take HDF5 or Zarr rows that seem never written as they read",
     },
     "sheet": {"metavar": "NAME", "help": "which sheet of a workbook"},
     "encoding": {"metavar": "NAME", "help": "for text that is not UTF-8, such as cp1252"},
@@ -77,6 +83,21 @@ def _add_input(command: argparse.ArgumentParser) -> None:
 def reading_options(args: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `gpupca.open_files` that were given."""
     return {name: value for name in _READING if (value := getattr(args, name)) is not None}
+
+
+def as_flag(option: Option) -> str:
+    """How the command takes an argument of the library."""
+    if (option.name, option.value) == ("center", False):
+        return "--no-center"
+    flag = "-k" if option.name == "n_components" else f"--{option.name.replace('_', '-')}"
+    if option.value is ... or option.value is True:
+        return flag
+    if option.value is None or option.value is False:
+        return f"no {flag}"
+    values = option.value if isinstance(option.value, list) else [option.value]
+    text = shlex.join(map(str, values))
+    # Apart from its flag, a value that starts with a dash would be taken for another.
+    return f"{flag}={text}" if str(values[0]).startswith("-") else f"{flag} {text}"
 
 
 def parser() -> argparse.ArgumentParser:

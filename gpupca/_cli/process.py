@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import signal
@@ -14,22 +15,21 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from gpupca import GpupcaError
-from gpupca._files import atomic_output
+from gpupca._cli.arguments import as_flag
+from gpupca._files import UnknownColumnsError, atomic_output
 
 _SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
 ]
 
-# The library's messages name Python arguments.
+# For the messages that name Python arguments in plain text, and not as an Option.
 _AS_FLAGS = {
-    r"\w+= \((--[\w-]+)\)": r"\1",
     r'\b(missing|device)="([\w:]+)"': r"--\1 \2",
     r"\bn_components=": "-k ",
     r"\bor None for all": "or leave -k out for all",
     r"\bscale=True": "--scale",
     r"^device must": "--device must",
     r"\b([Rr]aise) memory": r"\1 --memory",
-    r"(has no column '[^']*,[^']*' \(--\w+\)\.)": r"\1 Separate names with spaces, not commas.",
 }
 
 
@@ -64,15 +64,29 @@ def _writing(name: str) -> Iterator[None]:
 
 def say(text: str) -> None:
     """Print to standard output. A reader that has seen enough, such as head, is no failure."""
-    with _writing("to standard output"), suppress(BrokenPipeError):
-        _send(text, sys.stdout)
+    with _writing("to standard output"):
+        try:
+            _send(text, sys.stdout)
+        except OSError as error:
+            # Windows reports a closed pipe as an invalid argument.
+            if not isinstance(error, BrokenPipeError) and error.errno != errno.EINVAL:
+                raise
+
+
+def _worded(message: object) -> str:
+    if isinstance(message, UnknownColumnsError) and any("," in name for name in message.names):
+        return f"{message.worded(as_flag)} Separate names with spaces, not commas."
+    if isinstance(message, GpupcaError) and len(message.args) > 1:
+        return message.worded(as_flag)
+    text = str(message)
+    for argument, flag in _AS_FLAGS.items():
+        text = re.sub(argument, flag, text)
+    return text
 
 
 def tell(kind: str, message: object) -> None:
     """Print one line to standard error."""
-    text = " ".join(str(message).splitlines())
-    for argument, flag in _AS_FLAGS.items():
-        text = re.sub(argument, flag, text)
+    text = " ".join(_worded(message).splitlines())
     with suppress(OSError):
         _send(f"gpupca: {kind}: {text}", sys.stderr)
 

@@ -10,6 +10,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from gpupca import Files, InputError, Model
+from gpupca._cli.text import listed
+from gpupca._files import UnknownColumnsError
 
 Scored = tuple[NDArray[Any], Mapping[str, NDArray[Any]]]
 
@@ -25,9 +27,11 @@ def matched(files: Files, model: Model) -> Files:
     if model.feature_names:
         try:
             files = files.select(model.feature_names)
-        except InputError as error:
-            message = str(error).replace("(--columns)", "that the model needs", 1)
-            raise InputError(message) from error
+        except UnknownColumnsError as error:
+            raise InputError(
+                f"{error.source} has no column {listed([repr(name) for name in error.names])} that "
+                f"the model needs. Its columns are {listed(error.present)}."
+            ) from error
     if files.n_features != model.n_features:
         remedy = "Pick them with --columns." if files.feature_names else "Check the file and model."
         raise InputError(

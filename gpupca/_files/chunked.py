@@ -1,45 +1,100 @@
-"""HDF5 and Zarr: arrays stored in chunks, each of which is decoded whole."""
+"""What HDF5 and Zarr share: arrays stored in chunks, each of which is decoded whole."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
+import zlib
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupca._errors import InputError, require
-from gpupca._files.common import ArrayReader, choose_array, reading
+from gpupca._errors import InputError
+from gpupca._files.changes import Watch, changed
+from gpupca._files.common import ArrayReader, listed, option, reading
+from gpupca._files.origin import Origin
+from gpupca._files.packing import Packing
+from gpupca._files.unwritten import Layout, find_unwritten
 
 _READ_AHEAD_BYTES = 32 << 20
+_CHECKED_ROWS = 256
 
 
 class ChunkedReader(ArrayReader):
     """Reads the h5py Dataset or Zarr array that ``opened()`` provides for one pass."""
 
-    def __init__(self, source: str, opened: Callable[[], AbstractContextManager[Any]]) -> None:
+    def __init__(
+        self, source: str, opened: Callable[[], AbstractContextManager[Any]], accept_unwritten: bool
+    ) -> None:
         self._opened = opened
+        self._checksum: int | None = None
         with reading(source, "readable"), opened() as stored:
             super().__init__(source, stored.shape or (), np.dtype(stored.dtype))
+            self._watch = Watch(self._backing_paths(stored))
             self._chunks = stored.chunks
             # HDF5 can read part of a chunk that is not compressed.
             self._decoded_whole = getattr(stored, "compression", True) is not None
+            self._packing = Packing(source, self.stored_dtype, self._attributes(stored))
+            self.dtype = self._packing.dtype
+            if self.n_rows and self.n_features and not accept_unwritten:
+                self._check_written(stored)
+
+    @abstractmethod
+    def _backing_paths(self, stored: Any) -> list[Path]:
+        """The files or folders that hold the array, and must not change."""
+
+    @abstractmethod
+    def _attributes(self, stored: Any) -> Mapping[str, Any]:
+        """The attributes that `Packing` takes."""
+
+    @abstractmethod
+    def _layout(self, stored: Any) -> Layout: ...
+
+    def _check_written(self, stored: Any) -> None:
+        layout = self._layout(stored)
+        self.notes = layout.notes
+        fill = self._packing.decode(np.array([layout.fill], self.stored_dtype))[0]
+        if np.isnan(fill):  # Such rows are missing values, which are never taken as data.
+            return
+        if runs := find_unwritten(stored, layout):
+            raise self._unwritten(runs, f"seem never to have been written: they read as {fill}")
+
+    def _unwritten(self, runs: list[range], cause: str) -> InputError:
+        rows = listed(f"{run[0]} to {run[-1]}" if len(run) > 1 else run[0] for run in runs)
+        return InputError(
+            f"Values in rows {rows} of {self.source} {cause}. Complete the array, or take "
+            "them as they read with ",
+            option("accept_unwritten", True),
+            ".",
+        )
 
     def _stored_rows(self, max_rows: int) -> Iterator[NDArray[Any]]:
         if not self.n_rows:
             return
         step = self._rows_per_read(max_rows)
-        with reading(self.source, "readable"), self._opened() as stored:
+        # An array in memory or open for writing changes with no file to show it.
+        stride = max(1, self.n_rows // _CHECKED_ROWS)
+        checksum = 0
+        with self._watch.unchanged(), reading(self.source, "readable"), self._opened() as stored:
+            if stored.shape != (self.n_rows, self.n_features):
+                raise changed(self.source)
             for start in range(0, self.n_rows, step):
                 stop = min(start + step, self.n_rows)
                 with reading(f"rows {start} to {stop - 1} of {self.source}", "decodable here"):
-                    rows = np.asarray(stored[start:stop], self.dtype)
+                    rows = np.asarray(stored[start:stop], self.stored_dtype)
+                checksum = zlib.crc32(rows[-start % stride :: stride].tobytes(), checksum)
                 for first in range(0, len(rows), max_rows):
                     yield rows[first : first + max_rows]
+        if self._checksum not in (None, checksum):
+            raise changed(self.source)
+        self._checksum = checksum
+
+    def _values(self, rows: NDArray[Any], origin: Origin | None) -> NDArray[Any]:
+        return self._packing.decode(rows, origin)
 
     def _rows_per_read(self, max_rows: int) -> int:
         """Whole chunks where memory allows, so that none is decoded more than once."""
@@ -48,58 +103,5 @@ class ChunkedReader(ArrayReader):
             return max_rows - max_rows % chunk_rows
         if not self._decoded_whole:
             return max_rows
-        cells = max(_READ_AHEAD_BYTES // self.dtype.itemsize, math.prod(self._chunks))
+        cells = max(_READ_AHEAD_BYTES // self.stored_dtype.itemsize, math.prod(self._chunks))
         return max(max_rows, min(chunk_rows, cells // max(self.n_features, 1)))
-
-
-@contextmanager
-def _dataset(path: Path, name: str) -> Iterator[Any]:
-    with require("h5py", "hdf5", f"Reading {path}").File(path, "r") as file:
-        yield file[name]
-
-
-def open_hdf5(path: Path, array: str | None = None) -> ChunkedReader:
-    h5py = require("h5py", "hdf5", f"Reading {path}")
-    shapes = {}
-
-    def record(name: str, node: Any) -> None:
-        if isinstance(node, h5py.Dataset):
-            shapes[name] = node.shape
-
-    with reading(path, "an HDF5 file"), h5py.File(path, "r") as file:
-        if array:  # also finds links, which a walk skips
-            record(array, file.get(array))
-        if not shapes:
-            file.visititems(record)
-    return ChunkedReader(str(path), partial(_dataset, path, choose_array(path, shapes, array)))
-
-
-def open_zarr(path: Path, array: str | None = None) -> ChunkedReader:
-    zarr = require("zarr", "zarr", f"Reading {path}")
-    if not is_zarr(path):
-        raise InputError(
-            f"{path} is not a Zarr store: it has no zarr.json, .zarray or .zgroup. Give the "
-            "folder that has one, or copy the store again with its hidden files."
-        )
-    with reading(path, "a Zarr store"):
-        stored = zarr.open(path, mode="r")
-        if isinstance(stored, zarr.Group):
-            members = stored.members(max_depth=None)
-            arrays = {name: node for name, node in members if isinstance(node, zarr.Array)}
-            shapes = {name: arrays[name].shape for name in sorted(arrays)}
-            stored = arrays[choose_array(path, shapes, array and array.strip("/"))]
-        elif array is not None:
-            raise InputError(f"{path} is one array, with no name. Leave out array= (--array).")
-        reader = ChunkedReader(str(path), partial(nullcontext, stored))
-        absent = stored.nchunks - stored.nchunks_initialized
-    # Zarr omits chunks that hold only the fill value, so a lost chunk cannot be told from those.
-    if absent > 0:
-        reader.notes = (
-            f"{absent} of the {stored.nchunks} chunks of {path} are not stored, and read as "
-            f"{stored.fill_value}. If the data has no such blocks, the store is incomplete.",
-        )
-    return reader
-
-
-def is_zarr(path: Path) -> bool:
-    return any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))

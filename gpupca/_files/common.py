@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
@@ -105,6 +105,28 @@ def reading(source: object, kind: str) -> Iterator[None]:
         ) from error
 
 
+class UnknownColumnsError(InputError):
+    """Its fields let a front end say why the columns were wanted."""
+
+    source: str
+    names: Sequence[str]
+    present: Sequence[str]
+
+
+def unknown_columns(
+    source: str, names: Sequence[str], present: Sequence[str], asked_by: str
+) -> UnknownColumnsError:
+    error = UnknownColumnsError(
+        f"{source} has no column {listed(map(repr, names))}, which ",
+        option(asked_by),
+        f" names. Its columns are {listed(map(repr, present), 30)}.",
+    )
+    error.source = source
+    error.names = names
+    error.present = present
+    return error
+
+
 def listed(names: Iterable[object], limit: int = 8) -> str:
     """The first few names, for a message."""
     words = [str(name) for name in names]
@@ -123,8 +145,9 @@ def choose_array(path: Path, shapes: Mapping[str, Any], array: str | None) -> st
     matrices_first = sorted(shapes, key=lambda name: len(shapes[name] or ()) != 2)
     problem = "holds several arrays" if array is None else f"has no array {array!r}"
     raise InputError(
-        f"{path} {problem}. Name one with array= (--array): "
-        f"{listed(f'{name!r} {shapes[name]}' for name in matrices_first)}."
+        f"{path} {problem}. Name one with ",
+        option("array"),
+        f": {listed(f'{name!r} {shapes[name]}' for name in matrices_first)}.",
     )
 
 

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpupca._errors import InputError
-from gpupca._files.chunked import is_zarr
 from gpupca._files.paths import PathName
+from gpupca._files.zarr import is_zarr
 
 
 def check_destination(path: PathName, inputs: Iterable[PathName] = ()) -> Path:

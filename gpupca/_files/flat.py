@@ -20,6 +20,11 @@ _TENSOR_TYPES = {"BOOL": "?"} | {
     for size in sizes
 }
 
+# Nothing else in a .npy file tells scores from data, so theirs is a header of unusual length. The
+# format allows any padding to a multiple of 64 bytes, and NumPy pads a matrix's to 128.
+_SCORES_HEADER_BYTES = 438
+_SCORES_PREFIX = b"\x93NUMPY\x01\x00" + _SCORES_HEADER_BYTES.to_bytes(2, "little")
+
 
 class FlatReader(ArrayReader):
     """Uses plain reads: a memory map would keep every page that it touched resident."""
@@ -50,6 +55,20 @@ class FlatReader(ArrayReader):
                     "again when nothing is writing it."
                 )
         return values.byteswap(inplace=True) if self._swapped else values
+
+
+def scores_header(dtype: np.dtype[Any], shape: tuple[int, int]) -> bytes:
+    """The start of a .npy file that `holds_scores` recognises."""
+    fields = f"{{'descr': {dtype.str!r}, 'fortran_order': False, 'shape': {shape}, }}"
+    return _SCORES_PREFIX + fields.encode().ljust(_SCORES_HEADER_BYTES - 1) + b"\n"
+
+
+def holds_scores(path: Path) -> bool:
+    """Whether this is a .npy file of scores that gpupca wrote."""
+    if path.suffix.lower() != ".npy" or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_SCORES_PREFIX)) == _SCORES_PREFIX
 
 
 def open_npy(path: Path) -> FlatReader:

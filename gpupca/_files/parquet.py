@@ -16,7 +16,15 @@ from numpy.typing import NDArray
 
 from gpupca._errors import InputError
 from gpupca._files import arrow
-from gpupca._files.common import convert, listed, numbered, promote, reading
+from gpupca._files.common import (
+    convert,
+    listed,
+    numbered,
+    option,
+    promote,
+    reading,
+    unknown_columns,
+)
 from gpupca._files.origin import SAMPLE_ROWS, Origin, subtract
 from gpupca._files.reader import Batch
 
@@ -36,7 +44,7 @@ class ParquetReader:
             self.n_rows: int = file.metadata.num_rows
             schema = file.schema_arrow
             self._types = {f.name: getattr(f.type, "storage_type", f.type) for f in schema}
-            self._check_names(schema.names, [*(columns or ()), *exclude])
+            self._check_names(schema.names, {"columns": columns or (), "exclude": exclude})
             offered = [name for name in columns or self._types if name not in exclude]
             self._columns = offered if columns else self._choose(file, offered)
             self._check_choice()
@@ -101,14 +109,12 @@ class ParquetReader:
         with reading(self._path, "a Parquet file"), pq.ParquetFile(self._path, **options) as file:
             yield file
 
-    def _check_names(self, present: list[str], named: list[str]) -> None:
+    def _check_names(self, present: list[str], named: dict[str, Sequence[str]]) -> None:
         if repeated := [name for name, count in Counter(present).items() if count > 1]:
             raise InputError(f"{self._path} has several columns {repeated[0]!r}. Rename them.")
-        if self.n_rows and (unknown := [repr(name) for name in named if name not in self._types]):
-            raise InputError(
-                f"{self._path} has no column {listed(unknown)}. Check the spelling against its "
-                f"columns: {listed(self._types)}."
-            )
+        for asked_by, names in named.items():
+            if self.n_rows and (unknown := [name for name in names if name not in self._types]):
+                raise unknown_columns(str(self._path), unknown, present, asked_by)
 
     def _choose(self, file: Any, offered: list[str]) -> list[str]:
         index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
@@ -143,21 +149,24 @@ class ParquetReader:
         if not self.n_rows:  # an empty shard often has no usable types
             self._columns = [name for name in self._columns if name in self._types]
             return
-        remedy = "Name numeric columns, or one list column, with columns= (--columns)"
+        remedy = ("Name numeric columns, or one list column, with ", option("columns"), ".")
         if not self._columns:
             raise InputError(
-                f"{self._path} has no numeric column besides ids. {remedy}. Its columns are "
-                f"{listed(f'{name} ({kind})' for name, kind in self._types.items())}."
+                f"{self._path} has no numeric column besides ids. ",
+                *remedy,
+                " Its columns are "
+                f"{listed(f'{name} ({kind})' for name, kind in self._types.items())}.",
             )
         for name in self._columns:
             kind = self._types[name]
             if arrow.is_vector(kind) and len(self._columns) > 1:
                 raise InputError(
                     f"{self._path} has the list column {name!r} and also "
-                    f"{listed(repr(other) for other in self._columns if other != name)}. {remedy}."
+                    f"{listed(repr(other) for other in self._columns if other != name)}. ",
+                    *remedy,
                 )
             if not (arrow.is_number(kind) or arrow.is_vector(kind)):
-                raise InputError(f"Column {name!r} of {self._path} holds {kind}. {remedy}.")
+                raise InputError(f"Column {name!r} of {self._path} holds {kind}. ", *remedy)
 
     def _list_width(self, file: Any) -> int:
         for rows in file.iter_batches(1, columns=self._columns):

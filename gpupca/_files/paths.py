@@ -9,8 +9,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gpupca._errors import InputError
-from gpupca._files.chunked import is_zarr
 from gpupca._files.common import listed, reading
+from gpupca._files.flat import holds_scores
+from gpupca._files.zarr import is_zarr
 
 PathName = str | os.PathLike[str]
 
@@ -24,6 +25,8 @@ _FORMATS = {
     ".hdf": "HDF5",
     ".zarr": "Zarr",
 }
+# What Spark, Delta Lake and macOS leave among shards. The folders hold copies of rows.
+_LITTER = {"_temporary", "_delta_log", "_change_data", "_spark_metadata", "_SUCCESS", "__MACOSX"}
 
 
 def format_of(path: Path) -> str | None:
@@ -42,21 +45,50 @@ def _table_suffixes() -> tuple[str, ...]:
     return tuple(sorted(SUFFIXES))
 
 
-def find_files(paths: PathName | Iterable[PathName]) -> tuple[Path, ...]:
-    """The files that ``paths`` names, in order, each of a known format."""
-    found: dict[str, Path] = {}
+def find_files(paths: PathName | Iterable[PathName]) -> tuple[tuple[Path, ...], list[str]]:
+    """The files that ``paths`` names, in order and each once, and notes on those left out."""
+    found: dict[object, Path] = {}
+    notes: list[str] = []
+    scores: list[Path] = []
     for name in [paths] if isinstance(paths, str | os.PathLike) else paths:
         if not isinstance(name, str | os.PathLike) or not os.fspath(name):
             raise InputError(f"{name!r:.60} is not a path. Give files, folders or globs.")
         with reading(name, "a path"):
-            files = [file for match in _matches(name) for file in _files_at(match)]
-        for file in files:
-            if (absolute := os.path.abspath(file)) in found:
-                raise InputError(f"{file} is named twice, which would double its rows. Drop one.")
-            found[absolute] = file
+            files = _each_once(
+                [file for match in _matches(name) for file in _files_at(match)], notes
+            )
+            earlier_scores = [key for key, file in files.items() if holds_scores(file)]
+        if len(earlier_scores) == len(files):
+            scores += files.values()
+        else:
+            notes += [f"Skipped {files.pop(key)}, which holds scores." for key in earlier_scores]
+        for key, file in files.items():
+            if key in found:
+                alias = "" if file == found[key] else f", once as {found[key]}"
+                raise InputError(
+                    f"{file} is named twice{alias}, which would double its rows. Drop one."
+                )
+            found[key] = file
     if not found:
         raise InputError("The list of files is empty. Give at least one file, folder or glob.")
-    return tuple(found.values())
+    if 0 < len(scores) < len(found):
+        raise InputError(
+            f"{scores[0]} holds scores that gpupca wrote, and the other files do not. Leave it out."
+        )
+    return tuple(found.values()), notes
+
+
+def _each_once(files: list[Path], notes: list[str]) -> dict[object, Path]:
+    """By identity, whatever links lead to them. A file keeps the place of its real name."""
+    kept: dict[object, Path] = {}
+    for file in sorted(files, key=lambda file: any(map(Path.is_symlink, [file, *file.parents]))):
+        status = file.stat()
+        # Some network drives number no files.
+        key = (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(file)
+        if kept.setdefault(key, file) != file:
+            notes.append(f"Skipped {file}, which is the same file as {kept[key]}.")
+    keys = {file: key for key, file in kept.items()}
+    return {keys[file]: file for file in files if file in keys}
 
 
 def _matches(name: PathName) -> list[Path]:
@@ -68,7 +100,12 @@ def _matches(name: PathName) -> list[Path]:
     # The folders that exist are literal too, whatever brackets their names have.
     root = next((parent for parent in path.parents if parent.exists()), Path())
     pattern = str(path.relative_to(root))
-    matches = _shards(root / match for match in glob.glob(pattern, root_dir=root, recursive=True))
+    litter = _LITTER.difference(path.parts)
+    matches = _shards(
+        root / match
+        for match in glob.glob(pattern, root_dir=root, recursive=True)
+        if litter.isdisjoint(Path(match).parts)
+    )
     if not matches:
         raise InputError(
             f"No file matches {name}. Check the name against what is in {root.absolute()}."

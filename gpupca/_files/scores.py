@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from gpupca._errors import InputError, require
 from gpupca._files.destination import check_destination
+from gpupca._files.flat import scores_header
 from gpupca._files.paths import PathName
 
 Blocks = Iterable[tuple[NDArray[Any], list[NDArray[Any]]]]
@@ -98,20 +99,14 @@ def _distinct(label_names: Sequence[str], names: Sequence[str]) -> tuple[str, ..
 def _write_npy(path: Path, batches: Iterable[NDArray[Any]], width: int) -> None:
     n_rows, dtype = 0, np.dtype(np.float64)
     with path.open("wb") as file:
-
-        def write_header() -> None:
-            # NumPy pads a header so that its length does not depend on the number of rows.
-            file.seek(0)
-            header = {"descr": dtype.str, "fortran_order": False, "shape": (n_rows, width)}
-            np.lib.format.write_array_header_1_0(file, header)
-
-        write_header()
+        file.seek(len(scores_header(dtype, (n_rows, width))))
         for scores in batches:
             if not n_rows:
                 dtype = scores.dtype
             file.write(scores.astype(dtype, order="C", casting="safe", copy=False).data)
             n_rows += len(scores)
-        write_header()
+        file.seek(0)
+        file.write(scores_header(dtype, (n_rows, width)))
 
 
 def _write_parquet(

@@ -2,33 +2,24 @@
 
 from __future__ import annotations
 
-import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from gpupca._errors import InputError, require
-from gpupca._files.chunked import ChunkedReader, open_hdf5, open_zarr
-from gpupca._files.common import convert, listed, promote
-from gpupca._files.flat import open_npy, open_safetensors
+from gpupca._errors import InputError
+from gpupca._files.changes import Watch
+from gpupca._files.common import convert, listed, option, promote
+from gpupca._files.formats import TableDefaults, is_open_array, open_array, open_path
 from gpupca._files.origin import Origin
 from gpupca._files.paths import PathName, find_files, format_of
 from gpupca._files.reader import Batch, Reader
 
 # In fewer rows than this, a row number cannot be told from a measurement.
 _FEW_ROWS = 10
-
-
-class TableDefaults(NamedTuple):
-    """How a model's own tables were read. Options, and a table's plain evidence, come first."""
-
-    missing_codes: tuple[str, ...] = ()
-    decimal: str = ""
 
 
 class Files:
@@ -57,10 +48,13 @@ class Files:
         readers: Sequence[Reader],
         options: Mapping[str, Any],
         defaults: TableDefaults,
+        watch: Watch,
+        notes: Sequence[str] = (),
     ) -> None:
         self.paths = paths
         self._options = options
         self._defaults = defaults
+        self._watch = watch
         self._readers = [reader for reader in readers if reader.n_rows] or [readers[0]]
         first = self._readers[0]
         self.n_rows = sum(reader.n_rows for reader in self._readers)
@@ -68,7 +62,8 @@ class Files:
         self.dtype = promote(reader.dtype for reader in self._readers)
         self.feature_names = first.feature_names
         self.label_names = tuple(dict.fromkeys(n for r in self._readers for n in r.label_names))
-        self.notes = tuple(dict.fromkeys(note for r in self._readers for note in r.notes))
+        read_notes = [note for reader in self._readers for note in reader.notes]
+        self.notes = tuple(dict.fromkeys([*notes, *read_notes]))
         self._has_tables = any(format_of(path) == "table" for path in paths)
         self.missing_codes = _missing_codes(options, defaults) if self._has_tables else ()
         marks = {reader.decimal for reader in self._readers} - {""}
@@ -89,7 +84,12 @@ class Files:
             return None
         origin = np.zeros(self.n_features)
         for reader in self._readers:
-            if (own := reader.origin) is not None:
+            try:
+                own = reader.origin
+            except InputError:  # A file that was rewritten also looks damaged.
+                self._watch.check()
+                raise
+            if own is not None:
                 origin = np.where(origin == 0, own[self._order(reader)], origin)
         origin.flags.writeable = False
         return origin if origin.any() else None
@@ -108,19 +108,25 @@ class Files:
             origin = np.asarray(origin, np.float64)
             if origin.shape != (self.n_features,) or not np.isfinite(origin).all():
                 raise InputError(f"origin must be {self.n_features} finite numbers, one a feature.")
-        for reader in self._readers:
-            order = self._order(reader)
-            own_origin = None
-            if origin is not None:
-                own_origin = np.empty_like(origin)
-                own_origin[order] = origin
-            for batch in reader.batches(max_rows, labels=labels, origin=own_origin):
-                values = convert(batch, self.dtype) if origin is None else batch.values
-                row_labels = {
-                    name: batch.labels[name] if name in batch.labels else np.full(len(values), None)
-                    for name in (self.label_names if labels else ())
-                }
-                yield Batch(values[:, order], batch.locate, row_labels, origin)
+        with self._watch.unchanged():
+            for reader in self._readers:
+                yield from self._batches_of(reader, max_rows, labels, origin)
+
+    def _batches_of(
+        self, reader: Reader, max_rows: int, labels: bool, origin: Origin | None
+    ) -> Iterator[Batch]:
+        order = self._order(reader)
+        own_origin = None
+        if origin is not None:
+            own_origin = np.empty_like(origin)
+            own_origin[order] = origin
+        for batch in reader.batches(max_rows, labels=labels, origin=own_origin):
+            values = convert(batch, self.dtype) if origin is None else batch.values
+            row_labels = {
+                name: batch.labels[name] if name in batch.labels else np.full(len(values), None)
+                for name in (self.label_names if labels else ())
+            }
+            yield Batch(values[:, order], batch.locate, row_labels, origin)
 
     def _order(self, reader: Reader) -> list[int] | slice:
         """Where each feature is among the reader's."""
@@ -140,14 +146,16 @@ class Files:
             return self
         exclude = [name for name in self._options.get("exclude", ()) if name not in names]
         options = {**self._options, "columns": names, "exclude": exclude}
-        return open_with_defaults(self.paths, self._defaults, **options)
+        with self._watch.unchanged():
+            return open_with_defaults(self.paths, self._defaults, **options)
 
     def _with_defaults(self, defaults: TableDefaults) -> Files:
         has_same_codes = _missing_codes(self._options, defaults) == self.missing_codes
         has_same_mark = "decimal" in self._options or defaults.decimal in ("", self.decimal)
         if not self._has_tables or (has_same_codes and has_same_mark):
             return self
-        return open_with_defaults(self.paths, defaults, **self._options)
+        with self._watch.unchanged():
+            return open_with_defaults(self.paths, defaults, **self._options)
 
 
 def open_files(
@@ -156,6 +164,7 @@ def open_files(
     array: str | None = None,
     columns: Sequence[str] | None = None,
     exclude: Sequence[str] = (),
+    accept_unwritten: bool = False,
     **table_options: Any,
 ) -> Files:
     """Open files as one matrix, to be read in batches.
@@ -164,12 +173,15 @@ def open_files(
     ----------
     paths : path or iterable of paths
         Files, globs or folders of shards. Matches are taken in natural order, 2 before 10.
+        An open h5py Dataset or Zarr array is also accepted.
     array : str, optional
         Which array to read from a safetensors, HDF5 or Zarr file that holds several.
     columns : sequence of str, optional
         The features of a Parquet file or a table, in order. Other columns become labels.
     exclude : sequence of str
         Columns to keep as labels and not analyse.
+    accept_unwritten : bool
+        Take the rows of an HDF5 or Zarr array that seem never to have been written as they read.
     **table_options
         How to read CSV, TSV and xlsx files.
 
@@ -183,7 +195,13 @@ def open_files(
         If a file is missing or damaged, the files do not agree, or an option does not apply.
     """
     return open_with_defaults(
-        paths, TableDefaults(), array=array, columns=columns, exclude=exclude, **table_options
+        paths,
+        TableDefaults(),
+        array=array,
+        columns=columns,
+        exclude=exclude,
+        accept_unwritten=accept_unwritten or None,
+        **table_options,
     )
 
 
@@ -202,79 +220,42 @@ def open_with_defaults(
         codes = [options["na"]] if np.isscalar(options["na"]) else options["na"]
         options["na"] = tuple(str(code).strip() for code in codes)
     if options.get("columns") == ():
-        raise InputError("columns= (--columns) is empty. Name at least one, or leave it out.")
-    found = find_files(paths)
-    readers = {path: _open(path, options, defaults) for path in found}
+        raise InputError(option("columns"), " is empty. Name at least one, or leave it out.")
+    if is_open_array(paths):
+        return Files((), [open_array(paths, options)], options, defaults, Watch(()))
+    found, notes = find_files(paths)
+    # The reader of a Zarr store watches only its own array's folder.
+    watch = Watch(path for path in found if not path.is_dir())
+    readers = {path: open_path(path, options, defaults) for path in found}
     largest = max(found, key=lambda path: readers[path].n_rows)
     lead = readers[largest]
     if lead.n_rows and not lead.n_features:
         raise InputError(f"{largest} has rows but no columns. Give a file with some features.")
     for path, reader in readers.items():
         if 0 < reader.n_rows < _FEW_ROWS and _differ_in_roles(reader, lead):
-            readers[path] = _open(path, {**options, "columns": lead.feature_names}, defaults)
+            readers[path] = open_path(path, {**options, "columns": lead.feature_names}, defaults)
         if reader.n_rows:
             _check_alike(path, readers[path], largest, lead)
-    files = Files(found, list(readers.values()), options, defaults)
+    files = Files(found, list(readers.values()), options, defaults, watch, notes)
     if set(options.get("columns", ())) == set(files.feature_names or [None]):
         files.feature_names = options["columns"]
     return files
 
 
-def open_stored(stored: object) -> Files | None:
+def open_stored(stored: Any) -> Files | None:
     """Wrap an open h5py Dataset or Zarr array. None for anything else."""
-    for module, kind in (("h5py", "Dataset"), ("zarr", "Array")):
-        if isinstance(stored, getattr(sys.modules.get(module), kind, ())):
-            if module == "h5py" and not stored:
-                raise InputError(
-                    "The h5py dataset's file is closed. Keep it open, or give its path."
-                )
-            source = f"the {module} array {getattr(stored, 'name', None) or '/'!r}"
-            return Files(
-                (), [ChunkedReader(source, partial(nullcontext, stored))], {}, TableDefaults()
-            )
-    return None
+    return open_files(stored) if is_open_array(stored) else None
 
 
-def _names(given: Sequence[str], option: str) -> tuple[str, ...]:
+def _names(given: Sequence[str], keyword: str) -> tuple[str, ...]:
     names = (given,) if isinstance(given, str) else tuple(given)
     if repeated := [repr(name) for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{option}= (--{option}) repeats {listed(repeated)}. Name each once.")
+        raise InputError(option(keyword), f" repeats {listed(repeated)}. Name each once.")
     return names
 
 
 def _missing_codes(options: Mapping[str, Any], defaults: TableDefaults) -> tuple[str, ...]:
     return tuple(options.get("na", defaults.missing_codes))
-
-
-def _open(path: Path, options: Mapping[str, Any], defaults: TableDefaults) -> Reader:
-    kind = format_of(path)
-    if kind == "table":
-        from gpupca._files.tables import open_table
-
-        _check_options(path, options, set(options) - {"array"})
-        return open_table(path, defaults.decimal, **{"na": defaults.missing_codes, **options})
-    if kind == "Parquet":
-        _check_options(path, options, {"columns", "exclude"})
-        require("pyarrow.parquet", "parquet", f"Reading {path}")
-        from gpupca._files.parquet import ParquetReader
-
-        return ParquetReader(path, **options)
-    if kind == "npy":
-        _check_options(path, options, set())
-        return open_npy(path)
-    _check_options(path, options, {"array"})
-    if kind == "safetensors":
-        return open_safetensors(path, **options)
-    return (open_hdf5 if kind == "HDF5" else open_zarr)(path, **options)
-
-
-def _check_options(path: Path, options: Mapping[str, Any], accepted: set[str]) -> None:
-    for name in options:
-        if name not in accepted:
-            raise InputError(
-                f"{name}= (--{name.replace('_', '-')}) does not apply to the format of {path}. "
-                "Leave it out."
-            )
 
 
 def _differ_in_roles(one: Reader, other: Reader) -> bool:
@@ -296,8 +277,9 @@ def _check_alike(path: Path, reader: Reader, lead_path: Path, lead: Reader) -> N
     if different := sorted(set(ours or ()) ^ set(theirs or ())):
         raise InputError(
             f"{path} and {lead_path} have different features: only one of them has "
-            f"{listed(map(repr, different))} as numbers. Name the shared columns with columns= "
-            "(--columns), or leave the odd file out."
+            f"{listed(map(repr, different))} as numbers. Name the shared columns with ",
+            option("columns"),
+            ", or leave the odd file out.",
         )
     if reader.n_features != lead.n_features:
         raise InputError(

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
 from gpupca._errors import InputError
+from gpupca._files.common import option, unknown_columns
 from gpupca._files.tables.cells import Kind
 from gpupca._files.tables.header import Header
 from gpupca._files.tables.sources import listed
@@ -16,17 +18,18 @@ from gpupca._files.tables.survey import MANY_WORDS, Survey
 _IDENTIFIER = re.compile(
     r"(?i:(.*[ _.-])?id|#|no\.|nr\.?|row ?(names?|number)?|date|unnamed: 0)|.*[a-z]I[Dd]"
 )
+# Values that span fewer steps of float64 than this have a variance of under nine good digits.
+_FEWEST_STEPS = 1e9
 
 
-def positions(header: Header, names: Sequence[str], flag: str, file: str) -> list[int]:
+def positions(header: Header, names: Sequence[str], keyword: str, file: str) -> list[int]:
     index = {name: j for j, name in enumerate(header.names)}
     if unknown := [name for name in names if name not in index]:
-        raise InputError(
-            f"{file} has no column {listed(unknown)} ({flag}). Its columns are "
-            f"{listed(header.names)}."
-        )
+        raise unknown_columns(file, unknown, header.names, keyword)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{flag} names {listed(repeated)} more than once. Name each once.")
+        raise InputError(
+            option(keyword), f" names {listed(repeated)} more than once. Name each once."
+        )
     return [index[name] for name in names]
 
 
@@ -43,7 +46,7 @@ def find_labels(
         numbers, words = sum(counts[: Kind.BLANK]), sum(counts[Kind.TEXT :])
         whole = not any(counts[Kind.EITHER : Kind.ALMOST])
         if j in unwanted:
-            reasons[j] = "left out by --exclude"
+            reasons[j] = "excluded"
         elif j in wanted:
             continue
         elif not used[j] and (j in header.unnamed or name == f"column_{j + 1}"):
@@ -75,14 +78,23 @@ def find_decimal(survey: Survey, features: Sequence[int], given: str | None, usu
         if wrong := (comma if given == "." else point):
             raise InputError(
                 f"{wrong[1]!r} on {locate(wrong[0])} is not a number with the decimal mark "
-                f"{given!r}. Correct it, or change --decimal."
+                f"{given!r}. Correct it, or change ",
+                option("decimal"),
+                ".",
             )
         return given
     if point and comma:
-        remedy = " Numbers stored as text need --decimal ','." * (survey.source.unit == "row")
+        remedy: tuple[object, ...] = ()
+        if survey.source.unit == "row":
+            remedy = (
+                " Or name the mark of the numbers stored as text with ",
+                option("decimal"),
+                ".",
+            )
         raise InputError(
             f"{point[1]!r} on {locate(point[0])} has a decimal point, but {comma[1]!r} on "
-            f"{survey.source.unit} {comma[0]} has a decimal comma. Write them alike.{remedy}"
+            f"{survey.source.unit} {comma[0]} has a decimal comma. Write them alike.",
+            *remedy,
         )
     if point or comma:
         return "." if point else ","
@@ -93,7 +105,11 @@ def find_decimal(survey: Survey, features: Sequence[int], given: str | None, usu
     if is_disputed or not (usual or survey.source.implies_point):
         raise InputError(
             f"{either[1]!r} on {locate(either[0])} may have a decimal mark or a thousands "
-            "separator. Name the decimal mark: --decimal '.' or --decimal ','."
+            "separator. Name the decimal mark: ",
+            option("decimal", "."),
+            " or ",
+            option("decimal", ","),
+            ".",
         )
     return usual or "."
 
@@ -107,8 +123,23 @@ def check_cells(survey: Survey, header: Header, features: Sequence[int]) -> None
         text = text if len(text) < 60 else text[:57] + "..."
         raise InputError(
             f"{text!r} in column {header.names[j]!r} on {survey.source.locate(line)} is not a "
-            f"number. Correct it, treat it as missing with --na {shlex.quote(text)}, leave the "
-            f"{survey.source.unit} out with --skip-lines {line}, or keep the column as a label "
-            f"with --exclude {shlex.quote(header.names[j])}. If it is a column's name, pass "
-            f"--header {line}."
+            "number. Correct it, treat it as missing with ",
+            option("na", text),
+            f", leave the {survey.source.unit} out with ",
+            option("skip_lines", [line]),
+            ", or keep the column as a label with ",
+            option("exclude", [header.names[j]]),
+            ". If it is a column's name, pass ",
+            option("header", line),
+            ".",
         )
+    for j in survey.source.rounded.intersection(features):
+        spread = survey.highest[j] - survey.lowest[j]
+        if 0 < spread < _FEWEST_STEPS * np.spacing(abs(survey.highest[j])):
+            raise InputError(
+                f"The numbers in column {header.names[j]!r} of {survey.source.name} differ only in "
+                "their last digits, which a workbook rounds. Export them again as text, CSV or "
+                "Parquet, or keep the column as a label with ",
+                option("exclude", [header.names[j]]),
+                ".",
+            )

@@ -12,8 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupca._errors import InputError
+from gpupca._files.common import option
 from gpupca._files.tables.cells import Cells, Kind
 from gpupca._files.tables.sources import Row, Source, listed, take
+
+_HEAD_CELLS = 20_000
+_HEAD_ROWS = 20
+_MOST_PADDED_CELLS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -33,17 +38,25 @@ def find_header(
     source: Source, header: int | None, na: Sequence[str], expected: Collection[str]
 ) -> Header:
     """``header`` is its line, 0 for none, or None to look. ``expected`` are names the user gave."""
-    head = take(dropwhile(lambda row: row[0] < (header or 0), source.rows()), 20_000, 20)
+    head = take(
+        dropwhile(lambda row: row[0] < (header or 0), source.rows()), _HEAD_CELLS, _HEAD_ROWS
+    )
     if header and (not head or head[0][0] != header):
-        raise InputError(f"--header: {source.locate(header)} is blank, skipped or past the end.")
+        raise InputError(
+            option("header", header),
+            f" names {source.locate(header)}, which is blank, skipped or past the end.",
+        )
     if not head:
         raise InputError(f"{source.name} is empty. Export the table again.")
+    widest = max(len(cells) for _, cells in head)
+    head = head[: max(_HEAD_ROWS, _MOST_PADDED_CELLS // widest)]
     top, named = _search(source, head, na, expected) if header is None else (0, header > 0)
     body = head[top + named :]
     if not body:
         raise InputError(
-            f"{source.name} has names but no rows of data. Export the table again, or pass "
-            "--header none if its one row is data."
+            f"{source.name} has names but no rows of data. Export the table again, or pass ",
+            option("header", "none"),
+            " if its one row is data.",
         )
 
     notes = []
@@ -107,9 +120,13 @@ def _search(
         line, below = head[top][0], head[top + 1][0]
         raise InputError(
             f"Both {source.unit} {line} and {source.locate(below)} look like headers "
-            f"({listed(head[top + 1][1], 4)}). If {source.unit} {below} holds units, pass "
-            f"--skip-lines {below}; if it holds the names, --header {below}; if data, "
-            f"--header {line}."
+            f"({listed(head[top + 1][1], 4)}). If {source.unit} {below} holds units, pass ",
+            option("skip_lines", [below]),
+            "; if it holds the names, ",
+            option("header", below),
+            "; if data, ",
+            option("header", line),
+            ".",
         )
 
     title = (n_filled == 1) & word.any(1) & (n_used > 1)
@@ -124,7 +141,11 @@ def _search(
     if len(rest) > 1 and (has_word[top] or corner.any() or _years(rest) or _stands_apart(rest)):
         raise InputError(
             f"Cannot tell whether {source.locate(line)} ({listed(row, 4)}) holds names or data. "
-            f"Pass --header {line} for names, or --header none for data."
+            "Pass ",
+            option("header", line),
+            " for names, or ",
+            option("header", "none"),
+            " for data.",
         )
     return top, bool(len(rest) == 1 and has_word[top])
 

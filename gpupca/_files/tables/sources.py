@@ -1,4 +1,4 @@
-"""Text files and workbooks as numbered rows of text.
+"""Text files as numbered rows of text.
 
 The csv module splits the text because it alone tells on which line each row began, whatever
 titles, blank lines and quoted line breaks come before it.
@@ -7,19 +7,26 @@ titles, blank lines and quoted line breaks come before it.
 from __future__ import annotations
 
 import csv
-import datetime
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from gpupca._errors import InputError, require
-from gpupca._files.tables.cells import EITHER, Cells, Kind
+from gpupca._errors import InputError
+from gpupca._files.common import option
+from gpupca._files.tables.cells import Cells, Kind
 
 Row = tuple[int, list[str]]
 """The number of the line or sheet row, from 1, and the cells."""
+
+MOST_CHARACTERS = 32_000_000
+MOST_COLUMNS = 2_000_000
+_CHARACTERS_PER_CELL = 50  # take about as much memory as a short cell
+_QUOTED = re.compile(r'"[^"]*"')
+_NUMBER = re.compile(r'[^\w"]*\d[-+\d.,eE]*[^\w"]*')
 
 
 @dataclass(frozen=True)
@@ -31,17 +38,19 @@ class Source:
     implies_point: bool
     """Whether 1.234 has a decimal point when no other number settles it."""
     notes: tuple[str, ...] = ()
+    rounded: frozenset[int] = frozenset()
+    """The columns with numbers too long for the format to hold exactly."""
 
     def locate(self, line: int) -> str:
         return f"{self.unit} {line} of {self.name}"
 
 
-def take(rows: Iterator[Row], n_cells: int, at_least: int = 1) -> list[Row]:
-    """The next rows, up to about ``n_cells`` cells."""
+def take(rows: Iterator[Row], n_cells: int, at_least: int = 1, width: int = 0) -> list[Row]:
+    """The next rows, up to about ``n_cells`` cells when each is padded to ``width``."""
     taken = []
     for row in rows:
         taken.append(row)
-        n_cells -= len(row[1])
+        n_cells -= max(len(row[1]), width) + len("".join(row[1])) // _CHARACTERS_PER_CELL
         if n_cells <= 0 and len(taken) >= at_least:
             break
     return taken
@@ -50,10 +59,22 @@ def take(rows: Iterator[Row], n_cells: int, at_least: int = 1) -> list[Row]:
 def text_source(
     path: Path, encoding: str | None, delimiter: str | None, skip: frozenset[int]
 ) -> Source:
+    def too_long(line: int) -> InputError:
+        return InputError(
+            f"The row on line {line} of {path.name} is past the limit of {MOST_CHARACTERS:,} "
+            f"characters or {MOST_COLUMNS:,} cells. Check its line ends and quotes, or save the "
+            "table as .npy or Parquet."
+        )
+
     def lines(separator: str) -> Iterator[str]:
         try:
             with path.open(encoding=encoding or "utf-8", newline="") as file:
-                for number, line in enumerate(file, 1):
+                read_line = partial(file.readline, MOST_CHARACTERS + 1)
+                for number, line in enumerate(iter(read_line, ""), 1):
+                    if len(line) > MOST_COLUMNS and (
+                        len(line) > MOST_CHARACTERS or _most_cells(line) > MOST_COLUMNS
+                    ):
+                        raise too_long(number)
                     if number in skip:  # Before splitting, as its quotes need not be balanced.
                         yield "\n"
                     elif separator == " ":  # numpy.savetxt puts "# " before the names.
@@ -63,26 +84,51 @@ def text_source(
         except UnicodeError as error:
             raise InputError(
                 f"{path.name} is not {encoding or 'UTF-8'} text. Save it as UTF-8, or name its "
-                "encoding with --encoding: Excel on Western Windows writes cp1252, and its "
-                '"Unicode Text" is utf-16.'
+                "encoding with ",
+                option("encoding"),
+                ': Excel on Western Windows writes cp1252, and its "Unicode Text" is utf-16.',
             ) from error
         except LookupError as error:
-            raise InputError(f"--encoding {encoding} is unknown. Try cp1252 or utf-16.") from error
+            raise InputError(
+                option("encoding", encoding), " is unknown. Try cp1252 or utf-16."
+            ) from error
 
     def rows(separator: str) -> Iterator[Row]:
-        reader = csv.reader(
-            lines(separator), delimiter=separator, skipinitialspace=True, strict=True
-        )
         line = 1
+        record: list[str] = []  # the lines of the row being read
+
+        def recorded() -> Iterator[str]:
+            length = 0
+            for text in lines(separator):
+                length = length + len(text) if record else len(text)
+                if length > MOST_CHARACTERS:
+                    raise too_long(line)
+                record.append(text)
+                yield text
+
         try:
-            for cells in reader:
+            for cells in csv.reader(
+                recorded(), delimiter=separator, skipinitialspace=True, strict=True
+            ):
+                if len(record) > 1 and _joins_rows(record, separator, len(cells)):
+                    raise InputError(
+                        f"A quote on line {line} of {path.name} closes on line "
+                        f"{line + len(record) - 1}, and joins lines that look like rows. Remove "
+                        'the stray quotes, or write such a cell as "6""". If the lines are one '
+                        "cell, remove its line breaks."
+                    )
                 if any(map(str.strip, cells)):
                     yield line, cells
-                line = reader.line_num + 1
+                line += len(record)
+                record.clear()
         except csv.Error as error:
             raise InputError(
                 f"Cannot split line {line} of {path.name} into cells ({error}). Check its quotes, "
-                f"name the separator with --delimiter, or leave it out with --skip-lines {line}."
+                "name the separator with ",
+                option("delimiter"),
+                ", or leave it out with ",
+                option("skip_lines", [line]),
+                ".",
             ) from error
 
     def score(separator: str) -> int:
@@ -106,68 +152,27 @@ def text_source(
         delimiter = max(scores, key=scores.__getitem__)
     chosen = {"tab": "\t", r"\t": "\t", "space": " "}.get(delimiter, delimiter)
     if len(chosen) != 1 or chosen in '"\r\n':
-        raise InputError(f"--delimiter must be one character, tab or space, not {delimiter!r}.")
+        raise InputError(
+            option("delimiter"), f" must be one character, tab or space, not {delimiter!r}."
+        )
     return Source(path.name, "line", lambda: rows(chosen), implies_point=chosen in ", ")
 
 
-def workbook_source(path: Path, sheet: str | None, decimal: str, skip: frozenset[int]) -> Source:
-    calamine = require("python_calamine", "tables", "Reading a workbook")
-    try:
-        with calamine.CalamineWorkbook.from_path(path) as book:
-            names = book.sheet_names
-            if sheet is not None and sheet not in names:
-                raise InputError(
-                    f"{path.name} has no sheet {sheet!r}. --sheet takes {listed(names)}."
-                )
-            shown = calamine.SheetVisibleEnum.Visible
-            visible = [each.name for each in book.sheets_metadata if each.visible == shown]
-            grids = {
-                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                    skip_empty_area=False
-                )
-                for name in (visible if sheet is None else [sheet])
-            }
-    except (calamine.CalamineError, OSError) as error:
-        raise InputError(
-            f"{path.name} cannot be read as a workbook ({error}). Save it again as .xlsx, without "
-            "a password, or as CSV."
-        ) from error
-
-    tables = [name for name, grid in grids.items() if _holds_numbers(grid)]
-    tables = tables or [name for name, grid in grids.items() if grid] or names[:1]
-    if len(tables) > 1:
-        raise InputError(
-            f"{path.name} has several tables: {listed(tables)}. Pick one with --sheet."
-        )
-    grid = grids.get(tables[0] if sheet is None else sheet, [])
-    name = f"sheet {tables[0] if sheet is None else sheet!r}"
-    texts = ([_shown(cell, decimal) for cell in row] for row in grid)
-    rows = [
-        row for row in enumerate(texts, 1) if row[0] not in skip and any(map(str.strip, row[1]))
-    ]
-    unsure = re.compile(rf"\D*{EITHER}\D*").fullmatch
-    return Source(
-        f"{name} in {path.name}",
-        "row",
-        lambda: iter(rows),
-        implies_point=not any(isinstance(c, str) and unsure(c) for row in grid for c in row),
-        notes=(f"Read {name}; --sheet picks another.",) if len(names) > 1 else (),
-    )
+def _most_cells(line: str) -> int:
+    """The cells that the commonest separator would give, counted without making them."""
+    gaps = line.count(" ") - line.count("  ")  # A pair of spaces is one gap, at most.
+    return 1 + max(gaps, *map(line.count, "\t;|,"))
 
 
-def _holds_numbers(grid: list[list[object]]) -> bool:
-    """Whether a sheet is more than notes, which may have a number or two."""
-    number = re.compile(r"[-+]?\d[\d.,]*").fullmatch
-    found = (cell for row in grid for cell in row if number(str(cell)))
-    return len(list(islice(found, 3))) == 3
-
-
-def _shown(cell: object, decimal: str) -> str:
-    if isinstance(cell, float):
-        return repr(cell).removesuffix(".0").replace(".", decimal)
-    if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
-        return str(cell.date())
-    return str(cell).upper() if isinstance(cell, bool) else str(cell)
+def _joins_rows(lines: list[str], separator: str, n_cells: int) -> bool:
+    """Whether the lines of one quoted record are each a row, with a number in the same column."""
+    rows = [_QUOTED.sub("", line).split(separator) for line in lines]
+    # Quotes in different columns leave the record shorter than its first line.
+    for width in {n_cells, max(n_cells, len(rows[0]))}:
+        columns = zip(*(cells for cells in rows if len(cells) == width), strict=True)
+        if any(sum(map(bool, map(_NUMBER.fullmatch, column))) > 1 for column in columns):
+            return True
+    return False
 
 
 def listed(names: Iterable[str], most: int = 30) -> str:

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gpupca._errors import InputError
+from gpupca._files.common import option
 from gpupca._files.tables.cells import Cells, Kind
 from gpupca._files.tables.sources import Row, Source, take
 
-CHUNK_CELLS = 100_000
+CHUNK_CELLS = 20_000
 MANY_WORDS = 20
 _TAIL_ROWS = 8
 
@@ -37,7 +38,7 @@ class Survey:
         self._nonzero = np.zeros(width, np.int64)
         self._lines: list[int] = []
         self._ends = np.empty((0, width))  # The first row and the last few, where totals go.
-        while chunk := take(rows, CHUNK_CELLS):
+        while chunk := take(rows, CHUNK_CELLS, width=width):
             self._add(chunk, na, decimal)
 
     def _add(self, chunk: list[Row], na: Sequence[str], decimal: str) -> None:
@@ -90,8 +91,13 @@ class Survey:
         return InputError(
             f"The table has {self.width} columns, but {self.source.locate(line)} has "
             f"{n_cells}. Correct it (a cell that holds the separator needs quotes), or "
-            f"leave it out with --skip-lines {line}. If the table was misjudged, pass --header or "
-            "--delimiter."
+            "leave it out with ",
+            option("skip_lines", [line]),
+            ". If the table was misjudged, pass ",
+            option("header"),
+            " or ",
+            option("delimiter"),
+            ".",
         )
 
     def find_totals(self, features: Sequence[int]) -> tuple[int, str] | None:

@@ -13,16 +13,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupca._errors import InputError
+from gpupca._files.changes import changed
+from gpupca._files.common import option
 from gpupca._files.origin import Origin, integer_origin
 from gpupca._files.reader import Batch, Reader
 from gpupca._files.tables.cells import Cells, Kind
 from gpupca._files.tables.columns import check_cells, find_decimal, find_labels, positions
 from gpupca._files.tables.header import Header, clean_name, find_header
-from gpupca._files.tables.sources import Row, Source, listed, take, text_source, workbook_source
+from gpupca._files.tables.sources import Row, Source, listed, take, text_source
 from gpupca._files.tables.survey import CHUNK_CELLS, Survey
+from gpupca._files.tables.workbook import workbook_source
 
 _WORKBOOKS = (".xlsx", ".xlsm")
 SUFFIXES = (".csv", ".tsv", ".txt", *_WORKBOOKS)
+_NUMBERS_PER_CELL = 16  # A cell being parsed takes the room of this many float64.
+_FEWEST_CHUNK_CELLS = 2000
 
 
 def open_table(
@@ -76,9 +81,9 @@ def open_table(
         If the table is ambiguous or a feature has a cell that is not a number.
     """
     if decimal not in (None, ".", ","):
-        raise InputError(f"--decimal must be '.' or ',', not {decimal!r}.")
+        raise InputError(option("decimal"), f" must be '.' or ',', not {decimal!r}.")
     if any(line < 1 for line in skip_lines):
-        raise InputError("--skip-lines counts lines from 1.")
+        raise InputError(option("skip_lines"), " counts lines from 1.")
     if not path.is_file():
         raise InputError(f"{path} is not a file. Check the path.")
 
@@ -93,8 +98,8 @@ def open_table(
     wanted = [clean_name(name) for name in _several(columns or ())]
     unwanted = [clean_name(name) for name in _several(exclude)]
     head = find_header(source, _header_line(header), na, wanted)
-    chosen = None if columns is None else positions(head, wanted, "--columns", source.name)
-    excluded = positions(head, unwanted, "--exclude", source.name)
+    chosen = None if columns is None else positions(head, wanted, "columns", source.name)
+    excluded = positions(head, unwanted, "exclude", source.name)
 
     survey = Survey(source, _body(source, head), len(head.names), na, assumed)
     reasons = find_labels(survey, head, chosen, excluded)
@@ -102,7 +107,13 @@ def open_table(
     if not features:
         raise InputError(
             f"No column of numbers is left in {source.name}. {' '.join(_explain(head, reasons))} "
-            "Pick columns with --columns, or check --delimiter and --encoding."
+            "Pick columns with ",
+            option("columns"),
+            ", or check ",
+            option("delimiter"),
+            " and ",
+            option("encoding"),
+            ".",
         )
     settled = find_decimal(survey, features, decimal, usual_decimal)
     mark = settled or assumed
@@ -112,16 +123,22 @@ def open_table(
     if not keep_totals and (totals := survey.find_totals(features)):
         raise InputError(
             f"There seem to be totals on {source.locate(totals[0])}: {totals[1]}. Leave it "
-            f"out with --skip-lines {totals[0]}, or pass --keep-totals if it is data."
+            "out with ",
+            option("skip_lines", [totals[0]]),
+            ", or pass ",
+            option("keep_totals", True),
+            " if it is data.",
         )
     check_cells(survey, head, features)
 
     notes = [*source.notes, *head.notes, *_explain(head, reasons)]
+    if na:
+        notes.append(f"Read as missing: {listed(na)}.")
     if skip_lines:
         notes.append(f"Skipped as asked: {source.unit} {', '.join(map(str, skip_lines))}.")
     either = survey.first([Kind.EITHER], features)
     if either and mark not in either[1]:
-        notes.append(f"Read {either[1]!r} as having a thousands separator; --decimal changes that.")
+        notes.append(f"Read {either[1]!r} as having a thousands separator.")
     elif settled == ",":
         notes.append("Read commas as decimal marks.")
     labels = [j for j, reason in reasons.items() if reason]
@@ -171,14 +188,15 @@ class _Table:
             size = min(max_rows, self.n_rows - start)
             yield self._batch(rows, size, labels and bool(self.labels), origin)
         if next(rows, None):
-            raise self._changed()
+            raise changed(self.source.name)
 
     def _batch(self, rows: Iterator[Row], size: int, labels: bool, origin: Origin | None) -> Batch:
         values, lines = np.empty((size, self.n_features)), np.empty(size, np.int64)
         texts = np.empty((size, len(self.labels) * labels), object)
         rows, done = islice(rows, size), 0
         # Text takes far more room than numbers, so even a large batch is parsed in chunks.
-        while chunk := take(rows, CHUNK_CELLS):
+        n_cells = min(CHUNK_CELLS, max(_FEWEST_CHUNK_CELLS, values.size // _NUMBERS_PER_CELL))
+        while chunk := take(rows, n_cells, width=len(self.header.names)):
             part = slice(done, done := done + len(chunk))
             lines[part] = [line for line, _ in chunk]
             cells = Cells.of([row for _, row in chunk], len(self.header.names))
@@ -189,7 +207,7 @@ class _Table:
             if labels:
                 texts[part] = cells.select(self.labels).strings()
         if done < size:
-            raise self._changed()
+            raise changed(self.source.name)
         named = dict(zip(self.label_names, texts.T, strict=True)) if labels else {}
         return Batch(values, lambda row: self.source.locate(int(lines[row])), named)
 
@@ -200,11 +218,8 @@ class _Table:
         kinds = cells.kinds(self.na, self.mark)
         values = cells.values(kinds, self.mark)
         if not np.isin(kinds[np.isnan(values)], (Kind.BLANK, Kind.MISSING)).all():
-            raise self._changed()
+            raise changed(self.source.name)
         return values
-
-    def _changed(self) -> InputError:
-        return InputError(f"{self.source.name} changed while it was being read. Try again.")
 
 
 def _body(source: Source, header: Header) -> Iterator[Row]:
@@ -222,7 +237,9 @@ def _header_line(header: int | str | None) -> int | None:
         return 0
     if str(header).isdecimal() and int(header) > 0:
         return int(header)
-    raise InputError(f"--header must be a line number, from 1, or 'none', not {header!r}.")
+    raise InputError(
+        option("header"), f" must be a line number, from 1, or 'none', not {header!r}."
+    )
 
 
 def _explain(header: Header, reasons: dict[int, str | None]) -> list[str]:
