@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+import warnings
 
 import numpy as np
 
 from gpupca._backend import HostArray, spans
 from gpupca._core.projection import perpendicular
+from gpupca._errors import GpupcaWarning
 from gpupca._fitted import Fitted
 from gpupca._solvers.accuracy import EPS, FLOOR_EPS
 
 NEARLY_SPANNED = 1e-4  # below this, one minus a sum of float32 squares has few digits
 BLOCK_ENTRIES = 1 << 20
+MOST_NAMED = 10
 
 
 def moments(fitted: Fitted) -> HostArray:
@@ -69,3 +72,19 @@ def rounding_floor(fitted: Fitted) -> float:
     # Projecting twice on rounded components leaves the square of their rounding.
     arithmetic = (FLOOR_EPS * max(eps**2, EPS["float64"])) ** 2 * fitted.total_variance
     return float(entries @ _axis_residuals(fitted)) + arithmetic * len(variances)
+
+
+def warn_of_unwhitened(fitted: Fitted) -> None:
+    """For `fit` with ``whiten=True``: name the components that will score zero."""
+    names = [f"PC{index + 1}" for index in np.flatnonzero(~fitted.resolved)]
+    if not names:
+        return
+    listed = ", ".join(names[:MOST_NAMED])
+    if len(names) > MOST_NAMED:
+        listed += f" and {len(names) - MOST_NAMED:,} more"
+    warnings.warn(
+        f"A component with no variance above rounding cannot be whitened, and scores zero: "
+        f"{listed}. Keep fewer components, or leave out constant and redundant columns.",
+        GpupcaWarning,
+        stacklevel=3,
+    )

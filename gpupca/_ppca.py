@@ -1,4 +1,4 @@
-"""Probabilistic PCA for `gpupca.sklearn`, built on the public API alone."""
+"""Probabilistic PCA for `gpupca.sklearn`."""
 
 from __future__ import annotations
 
@@ -11,12 +11,16 @@ import array_api_compat as compat
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupca import InputError, Model, Moments, fit
+from gpupca import _noise
+from gpupca._backend import own_device
+from gpupca._core.projection import perpendicular
+from gpupca._errors import InputError
+from gpupca._fit import fit
+from gpupca._model import Model
+from gpupca._moments import Moments
+from gpupca._projector import T_SQUARED, Q
 
-
-def _rounding_floor(host: Model) -> float:
-    """The variance that the contract cannot tell from zero."""
-    return float((20 * np.finfo(host.components.dtype).eps) ** 2 * host.explained_variance[0])
+PROJECTIONS = 3
 
 
 def likeliest_rank(model: Model) -> int:
@@ -27,8 +31,9 @@ def likeliest_rank(model: Model) -> int:
     """
     host = model.to("cpu")
     n, p, top = host.n_samples or 0, host.n_features, host.explained_variance[0]
-    resolved, least = np.array(host.resolved), _rounding_floor(host)
+    resolved = np.array(host.resolved)
     values = host.explained_variance * resolved / (top or 1.0)
+    floors = host._fitted.floors**2 / (top or 1.0)
 
     def log_sum(terms: NDArray[Any]) -> float:
         return float(np.log(np.maximum(terms, np.finfo(float).tiny)).sum())  # ties give zeros
@@ -41,7 +46,9 @@ def likeliest_rank(model: Model) -> int:
         carried += math.lgamma(half) - half * math.log(math.pi) - math.log(2)
         carried -= n / 2 * math.log(last)
         carried -= (log_sum(last - rest) + log_sum(1 / last - 1 / values[: k - 1])) / 2
-        noise, parameters = max(rest.mean(), least / top), p * k - k * (k - 1) / 2
+        # Rounding is no evidence of structure, so the noise lies below every kept variance.
+        noise = rest.mean() or min(floors[k:].mean(), last / 2)
+        parameters = p * k - k * (k - 1) / 2
         evidence = carried + parameters / 2 * math.log(2 * math.pi / n)
         evidence -= (p - k) / 2 * (n * math.log(noise) + log_sum(1 / noise - 1 / values[:k]))
         best = max(best, (evidence, k))
@@ -60,27 +67,38 @@ class Normal:
         if k == 0:
             self.noise = model.total_variance / min(model.n_samples or 0, model.n_features)
 
-    def _is_singular(self, host: Model) -> bool:
-        flat = not all(host.resolved[: self.k])
-        return flat or (self.k < host.n_features and self.noise <= _rounding_floor(host))
+    def _is_singular(self) -> bool:
+        fitted = self.model._fitted
+        if self.k == 0:
+            return not fitted.resolved[0]
+        if not fitted.resolved.all():
+            return True
+        if self.k == self.model.n_features:
+            return False
+        return not self.noise or _noise.variance(fitted) <= _noise.rounding_floor(fitted)
 
     def _power(self, exponent: int) -> Any:
         """The covariance or its inverse, which have the same eigenvectors."""
         model, components = self.model, self.model.components
         xp, device = compat.array_namespace(components), compat.device(components)
-        variances, scale = model.explained_variance, model.scale**exponent
-        directions = xp.astype(components, variances.dtype)
-        across = self.noise**exponent if self.k < model.n_features else 0.0
-        matrix = across * xp.eye(model.n_features, dtype=variances.dtype, device=device)
-        if self.k:
-            matrix += (directions.T * (variances**exponent - across)) @ directions
-        return matrix * scale * scale[:, None]
+        variances = model.explained_variance[: self.k]
+        with own_device(components):
+            directions = xp.astype(components[: self.k, :], variances.dtype)
+            matrix = (directions.T * variances**exponent) @ directions
+            if self.k < model.n_features:
+                across = xp.eye(model.n_features, dtype=variances.dtype, device=device)
+                # One projection on rounded components would swamp a dominant column's entry.
+                for _ in range(PROJECTIONS):
+                    across = perpendicular(across, directions)
+                matrix += self.noise**exponent * (across + across.T) / 2
+            scale = model.scale**exponent
+            return matrix * scale * scale[:, None]
 
     def covariance(self) -> Any:
         return self._power(1)
 
     def precision(self) -> Any:
-        if self._is_singular(self.model.to("cpu")):
+        if self._is_singular():
             raise InputError(
                 "The covariance is singular, so it has no inverse: the data has no variance in "
                 "some direction. Keep fewer components than the rank of the centered data."
@@ -89,23 +107,21 @@ class Normal:
 
     def log_density(self, X: Any) -> Any:
         """For each row, without a p x p matrix. Minus infinity if the covariance is singular."""
-        host, k, p = self.model.to("cpu"), self.k, self.model.n_features
-        singular, variances = self._is_singular(host), host.explained_variance
-        if singular or k == p:
-            scores = self.model.transform(X)
-            xp, device = compat.array_namespace(scores), compat.device(scores)
-            if singular:
-                return xp.full_like(scores[:, 0], -math.inf)
-            if not host.whiten:
-                scores = scores / xp.asarray(np.sqrt(variances), dtype=scores.dtype, device=device)
-            squares, log_volume = xp.sum(scores**2, axis=1), 0.0
-        else:
-            distances = self.model.outliers(X)
-            along = 1.0 if k else float(variances[0]) / self.noise
-            squares = along * distances.t_squared + distances.q / self.noise
-            log_volume = (p - k) * math.log(self.noise)
-        log_volume += float(np.log(variances[:k]).sum() + 2 * np.log(host.scale).sum())
-        return -(squares + log_volume + p * math.log(2 * math.pi)) / 2
+        fitted = self.model._fitted
+        k, p = self.k, self.model.n_features
+        distances = self.model._project("distances", X)
+        with own_device(distances):
+            squares = distances[:, T_SQUARED]
+            if self._is_singular():
+                return compat.array_namespace(squares).full_like(squares, -math.inf)
+            log_volume = float(np.log(fitted.explained_variance[:k]).sum())
+            log_volume += 2 * float(np.log(fitted.scale).sum())
+            if k == 0:
+                squares = squares * (float(fitted.explained_variance[0]) / self.noise)
+            if k < p:
+                squares = squares + distances[:, Q] / self.noise
+                log_volume += (p - k) * math.log(self.noise)
+            return -(squares + log_volume + p * math.log(2 * math.pi)) / 2
 
 
 class Solution:

@@ -32,8 +32,8 @@ from gpupca._rows.resident import even_length
 
 Operation = Literal["scores", "rows", "reconstruction", "errors", "distances"]
 
-# The columns of "distances". The last two count a row's gaps, and the Q that they would add.
-DISTANCE_COLUMNS = T_SQUARED, Q, FIRST_SCORE, GAPS, UNSEEN_Q = range(5)
+# The columns of "distances". UNSEEN_Q is what a row's gaps would be expected to add to its Q.
+DISTANCE_COLUMNS = T_SQUARED, Q, FIRST_SCORE, HAS_GAPS, GAP_SHARE, UNSEEN_Q = range(6)
 
 FLOAT32_RESIDUAL = 1e-4  # the least share of the variance that float32 gets to four digits
 FLOAT32_FLOORS = 100  # how far above its floor a score must be to be whitened in float32
@@ -167,7 +167,8 @@ class Projector:
             result = _compute(operation, on_host, filled, output)
         if operation != "distances":
             return result, np.zeros(len(holes), bool)
-        result[:, GAPS] = holes.sum(axis=1)
+        result[:, HAS_GAPS] = holes.any(axis=1)
+        result[:, GAP_SHARE] = holes.mean(axis=1)
         result[:, UNSEEN_Q] = holes @ self._residual_variances
         empty = holes.all(axis=1)
         result[np.ix_(empty, [T_SQUARED, Q])] = np.nan
@@ -193,7 +194,7 @@ def _distances(projection: Projection, values: Array) -> Array:
     t_squared = xp.sum(scores**2, axis=1)
     q = projection.residuals(values, scaled=True)
     no_gaps = xp.zeros_like(q)
-    return xp.stack([t_squared, q, scores[:, 0], no_gaps, no_gaps], axis=1)
+    return xp.stack([t_squared, q, scores[:, 0], no_gaps, no_gaps, no_gaps], axis=1)
 
 
 def _compute(

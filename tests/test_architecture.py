@@ -16,7 +16,7 @@ SOURCES = sorted(ROOT.rglob("*.py"))
 LAYERS = [
     "_errors", "_backend", "_core", "_files", "_rows", "_solvers", "_report", "_table",
     "_arguments", "_fitted", "_noise", "_gaps", "_storage", "_projector", "_limits", "_outliers",
-    "_model", "_moments", "_impute", "_finish", "_fit", "__init__",
+    "_model", "_moments", "_impute", "_finish", "_fit", "__init__", "_ppca",
 ]  # fmt: skip
 SOLVERS = {"covariance", "gram", "svd", "krylov", "mixed"}
 
@@ -43,7 +43,7 @@ def test_imports_run_one_way(path):
     if group in LAYERS:
         assert used <= set(LAYERS[: LAYERS.index(group) + 1])
     else:  # built on the public API; the command also reads sizes and writes files
-        assert used & set(LAYERS) <= {"_errors", "_arguments", "_files"}
+        assert used & set(LAYERS) <= {"_errors", "_arguments", "_files", "_ppca"}
 
 
 @pytest.mark.parametrize("solver", sorted(SOLVERS))

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpupca
-from gpupca import _impute
+from gpupca import _gaps, _impute
 from tests.support import SOLVERS, assert_same_model, decaying, host
 
 
@@ -86,3 +86,48 @@ def test_what_cannot_be_imputed():
         gpupca.fit(iter([X]), missing="impute")
     with pytest.raises(gpupca.InputError, match="0 complete rows"):
         gpupca.fit(X, missing="drop")
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_constant_columns_stay_constant(dtype, solver, weighted):
+    X = decaying(80, 70, dtype, power=2)
+    X[:, :4] = constants = np.array([0, 0, 0.1, -1e6], dtype)
+    X = with_gaps(X, 0.03)
+    weights = np.random.default_rng(1).uniform(0, 3, 80) if weighted else None
+    with pytest.warns(gpupca.GpupcaWarning, match=r"column 0, 1, 2, 3\."):
+        model = gpupca.fit(X, 2, scale=True, missing="impute", solver=solver, weights=weights)
+    assert_array_equal(model.scale[:4], 1)
+    assert_array_equal(model.mean[:4], constants)
+    row = X[5].copy()
+    row[:3] = 1, np.nan, np.nan
+    assert np.abs(model.transform(row) - model.transform(X[5])).max() < 1e-5
+
+
+@pytest.mark.parametrize("unit", [1, 6e5, 1e10])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_gaps_get_their_conditional_mean_beside_a_dominant_column(dtype, unit):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((300, 2)) @ rng.standard_normal((2, 8))
+    X += 0.1 * rng.standard_normal(X.shape)
+    X[:, 0] = unit * (X[:, 0] + rng.standard_normal(300))
+    fitted = gpupca.fit(X.astype(dtype), 3, solver="svd")._fitted
+    noise = fitted.noise_variance
+    loadings = fitted.components.T * np.sqrt(fitted.explained_variance - noise)
+    units = X.std(axis=0)
+    correlation = (loadings @ loadings.T + noise * np.eye(8)) / np.outer(units, units)
+    rows = with_gaps(X[:50], 0.3)
+    gaps = np.isnan(rows)
+    _gaps.fill(fitted, rows, gaps)
+    for row, holes in zip((rows - fitted.mean) / units, gaps, strict=True):
+        weights = np.linalg.solve(correlation[np.ix_(~holes, ~holes)], row[~holes])
+        assert_allclose(row[holes], correlation[np.ix_(holes, ~holes)] @ weights, atol=1e-4)
+
+
+def test_data_without_gaps_needs_no_copy():
+    X = decaying(20_000, 10)
+    assert_same_model(gpupca.fit(X, 2, missing="impute", memory="1MB"), gpupca.fit(X, 2))
+    X[-1, 0] = np.nan
+    with pytest.raises(gpupca.MemoryLimitError, match="copy of the data"):
+        gpupca.fit(X, 2, missing="impute", memory="1MB")
