@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpupca._backend import host_tiles, threads
+from gpupca._backend import host_runs, host_tiles, threads
 from gpupca._backend.arrays import (
     Array,
     HostArray,
@@ -19,7 +19,7 @@ from gpupca._backend.arrays import (
     to_host,
 )
 from gpupca._backend.portable import Backend
-from gpupca._backend.slab import CHAIN, Slab, Sums, shift_at
+from gpupca._backend.slab import CHAIN, SUBTOTAL_TERMS, Slab, Sums, added_up, shift_at, spans
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -27,6 +27,7 @@ R = TypeVar("R")
 SYRK_ROWS = 4096
 CACHE_BYTES = 1 << 20
 SUM_CHAIN = 128
+SUBTOTAL_ROWS = SUBTOTAL_TERMS * CHAIN
 
 
 class HostBackend(Backend):
@@ -63,7 +64,8 @@ class HostBackend(Backend):
         return np.asarray(to_host(values), dtype=precision)
 
     def chains(self, width: int, precision: Precision) -> tuple[int, int]:
-        return CHAIN, SUM_CHAIN
+        # In float64, adding up the short runs of a column drifts as much as the runs do.
+        return CHAIN, SUM_CHAIN if precision == "float32" else CHAIN
 
     def multiplies_in_float32(self) -> bool:
         return True
@@ -73,9 +75,6 @@ class HostBackend(Backend):
 
     def _scatter_rows(self, width: int, precision: Precision) -> int:
         """Longer blocks spare calls on narrow rows, and handling of the product on wide ones."""
-        # OpenBLAS, MKL and BLIS cut a long sum into runs within CHAIN. Others may not.
-        if precision == "float32" and not threads.knows_blas():
-            return min(CHAIN, self.block_rows(width, precision))
         row_bytes = width * np.dtype(precision).itemsize
         runs = min(4, max(1, 2 * CACHE_BYTES // (SYRK_ROWS * row_bytes), width // 192))
         return max(1, min(runs * SYRK_ROWS, self.block_bytes // row_bytes))
@@ -125,22 +124,22 @@ class HostBackend(Backend):
         p = slab.values.shape[1]
         length = self._scatter_rows(p, precision)
         tiled = p <= host_tiles.NARROW and slab.values.shape[0] > length and host_tiles.available()
-        first, second, product = np.zeros(p), None, np.empty((p, p), precision)
+        first = np.zeros(p)
+        second = np.zeros((p, p))
+        scratch = np.empty((p, p), precision)
         for span, block in self.blocks(slab, precision, length):
             if tiled and len(block) % CHAIN == 0 and block.flags.c_contiguous:
-                term = host_tiles.narrow_scatter(block)
+                second += host_tiles.narrow_scatter(block)
             else:
-                term = np.matmul(block.T, block, out=product)  # NumPy turns this into syrk
-            if second is None:
-                second = term.astype(np.float64)
-            else:
-                second += term
+                host_runs.add_scatter(block, second, scratch)
             first += _column_sums(block, None if slab.factors is None else slab.factors[span])
         return Sums(first, second)
 
     def squares(self, slab: Slab, precision: Precision) -> Sums:
         if slab.stays_sparse():
             return super().squares(slab, precision)
+        if _needs_subtotals(slab, precision):
+            return added_up(self.squares(part, precision) for part in _parts(slab))
         p = slab.values.shape[1]
         first, second = np.zeros(p), np.zeros(p)
         length = min(CHAIN, self._cached_rows(slab.values, precision, 32))
@@ -152,6 +151,8 @@ class HostBackend(Backend):
     def apply(self, slab: Slab, vectors: Array, centre: Array, precision: Precision) -> Sums:
         if slab.stays_sparse():
             return super().apply(slab, vectors, centre, precision)
+        if _needs_subtotals(slab, precision):
+            return added_up(self.apply(part, vectors, centre, precision) for part in _parts(slab))
         columns = np.ascontiguousarray(to_host(vectors).T, precision)
         centre, (n, _) = self.put(centre, precision), slab.values.shape
         factors = None if slab.factors is None else slab.factors.astype(precision)
@@ -169,7 +170,7 @@ class HostBackend(Backend):
                     first += _column_sums(scores[: start + len(block)], None)
             return Sums(first, second)
         for span, block in self.blocks(slab, precision, length):
-            scores = block @ columns
+            scores = host_runs.product(block, columns)
             scores -= centre if factors is None else factors[span, None] * centre
             first += _column_sums(scores, None if factors is None else factors[span])
             second += scores.T @ block
@@ -181,7 +182,7 @@ class HostBackend(Backend):
         scores = np.empty((slab.values.shape[0], matrix.shape[1]), precision)
         length = self._cached_rows(slab.values, precision, 1024)
         for span, block in self.blocks(slab, precision, length):
-            product = np.matmul(block, matrix, out=scores[span])
+            product = host_runs.product(block, matrix, scores[span])
             product -= minus
         return scores
 
@@ -204,6 +205,14 @@ class HostBackend(Backend):
 
     def triangle(self, matrix: Array) -> Array:
         return np.linalg.qr(matrix, mode="r")
+
+
+def _needs_subtotals(slab: Slab, precision: Precision) -> bool:
+    return precision == "float64" and slab.values.shape[0] > SUBTOTAL_ROWS
+
+
+def _parts(slab: Slab) -> Iterator[Slab]:
+    return map(slab.rows, spans(slab.values.shape[0], SUBTOTAL_ROWS))
 
 
 def _suits_blas(values: Array, precision: Precision) -> bool:

@@ -7,6 +7,7 @@ as a thin product itself. Blocks here are row-major.
 from __future__ import annotations
 
 import functools
+import math
 
 import numpy as np
 
@@ -55,7 +56,9 @@ class Tiles:
 
     def __init__(self, matrix: HostArray, minus: HostArray, rows: int) -> None:
         p, width = matrix.shape
-        size = max(1, p // -(-p * rows * width // SMALL))
+        # A small product is summed in one run, so a tile has at most CHAIN columns.
+        count = math.ceil(max(p * rows * width / SMALL, p / CHAIN))
+        size = max(1, p // count)
         whole = p - p % size
         self._ranges = [(0, whole, size), *[(whole, p, p - whole)] * (whole < p)]
         self._factors = [matrix[a:b].reshape(-1, n, width) for a, b, n in self._ranges]

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import starmap
 from typing import Any, NamedTuple, TypeVar
 
 import array_api_compat as compat
 import numpy as np
 
-from gpupca._backend import sparse
+from gpupca._backend import resources, sparse, tracing
 from gpupca._backend.arrays import (
     Array,
     HostArray,
@@ -23,7 +22,7 @@ from gpupca._backend.arrays import (
     namespace,
     to_host,
 )
-from gpupca._backend.slab import CHAIN, Slab, Sums, shift_at, spans
+from gpupca._backend.slab import CHAIN, Slab, Sums, added_up, shift_at, spans
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -103,11 +102,18 @@ class Backend:
 
     def available_memory(self) -> float:
         """What a fit may use by default."""
-        return 0.75 * _host_memory()
+        return 0.75 * resources.memory()
 
     def active(self) -> AbstractContextManager[Any]:
         """The context for any work here. Overflow is found from the totals, so it is quiet."""
-        return np.errstate(all="ignore")
+        if self.xp is np:
+            return np.errstate(all="ignore")
+        return self._in_full_precision()
+
+    @contextmanager
+    def _in_full_precision(self) -> Iterator[None]:
+        with np.errstate(all="ignore"), tracing.full_precision(self.name, self.device):
+            yield
 
     def busy(self) -> AbstractContextManager[Any]:
         """The context for a series of passes with small products between them."""
@@ -213,7 +219,7 @@ class Backend:
     def _total(self, terms: Iterable[Sums]) -> Sums:
         wide = self.wide
         widened = (Sums(wide.put(a, "float64"), wide.put(b, "float64")) for a, b in terms)
-        return functools.reduce(Sums.plus, widened)
+        return added_up(widened)
 
     def _put_factors(self, slab: Slab, precision: Precision) -> Array:
         if slab.factors is None:
@@ -224,6 +230,11 @@ class Backend:
         p, factors = slab.values.shape[1], self._put_factors(slab, precision)
         for span, block in self.blocks(slab, precision, self.block_rows(p, precision)):
             yield factors[span], block
+
+    def _product_in_runs(self, block: Array, matrix: Array) -> Array:
+        """``block @ matrix``, with no sum left to the library that is longer than CHAIN."""
+        terms = [block[:, span] @ matrix[span, :] for span in spans(block.shape[1], CHAIN)]
+        return terms[0] if len(terms) == 1 else self.xp.sum(self.xp.stack(terms), axis=0)
 
     def scatter(self, slab: Slab, precision: Precision) -> Sums:
         """Column sums and B'B."""
@@ -264,7 +275,7 @@ class Backend:
             return self._total([Sums(roots @ scores, (matrix.T @ scores).T)])
 
         def products(factors: Array, block: Array) -> Sums:
-            scores = block @ columns - factors[:, None] * centre
+            scores = self._product_in_runs(block, columns) - factors[:, None] * centre
             return Sums(factors @ scores, scores.T @ block)
 
         return self._total(starmap(products, self._weighted_blocks(slab, precision)))
@@ -304,14 +315,3 @@ class Backend:
     def triangle(self, matrix: Array) -> Array:
         """The R of a QR factorization."""
         return self.xp.linalg.qr(matrix)[1]
-
-
-@functools.cache
-def _host_memory() -> float:
-    """Physical memory, or a container's limit if that is less."""
-    sizes = [math.inf]
-    with suppress(AttributeError, ValueError, OSError):
-        sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-        with open("/sys/fs/cgroup/memory.max") as limit:
-            sizes.append(int(limit.read()))
-    return min(sizes)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from gpupca._backend import sparse
-from gpupca._backend.arrays import Array, HostArray, element_of
+from gpupca._backend.arrays import Array, HostArray, element_of, is_sparse
 
 CHAIN = 512  # a running sum of this many float32 terms is good to 1e-5 at worst
+SUBTOTAL_TERMS = 64  # float64 totals of runs drift too, so they are added in groups
 
 
 class Slab(NamedTuple):
@@ -23,6 +26,13 @@ class Slab(NamedTuple):
 
     def stays_sparse(self) -> bool:
         return sparse.suits(self.values) and (self.shift is None or self.shift.ndim == 1)
+
+    def rows(self, span: slice) -> Slab:
+        shift = None if self.shift is None else shift_at(self.shift, span)
+        factors = None if self.factors is None else self.factors[span]
+        if is_sparse(self.values):
+            return Slab(sparse.rows_of(self.values, span), shift, factors)
+        return Slab(self.values[span, :], shift, factors)
 
     def loses_digits(self) -> bool:
         """Whether casting to float64 before shifting would round away part of the spread."""
@@ -44,6 +54,15 @@ class Sums(NamedTuple):
         first += other.first
         second += other.second
         return Sums(first, second)
+
+
+def added_up(terms: Iterable[Sums]) -> Sums:
+    """The total of one or more terms, by way of subtotals. The terms are used up."""
+    terms = iter(terms)
+    subtotals = (
+        functools.reduce(Sums.plus, islice(terms, SUBTOTAL_TERMS - 1), first) for first in terms
+    )
+    return functools.reduce(Sums.plus, subtotals)
 
 
 def spans(count: int, length: int) -> Iterator[slice]:

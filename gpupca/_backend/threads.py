@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
+from pathlib import PurePath
 from typing import Any, TypeVar
+
+from gpupca._backend import resources
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+THREAD_VARIABLES = ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS")
 
 _owner = threading.RLock()
 _claimed: list[int] = []  # the owner's worker count, while there is an owner
@@ -24,17 +30,22 @@ def _blas() -> Any:
 
     # Wheels each bring a BLAS of their own, and only NumPy's does our work.
     loaded = ThreadpoolController().select(user_api="blas")
-    bundled = [each.filepath for each in loaded.lib_controllers if "numpy" in each.filepath]
-    return loaded.select(filepath=bundled) if bundled else loaded
+    paths = [library.filepath for library in loaded.lib_controllers]
+    bundled = [path for path in paths if _wheel_of(path) == "numpy"]
+    return loaded.select(filepath=bundled or [path for path in paths if not _wheel_of(path)])
+
+
+def _wheel_of(library: str) -> str:
+    """The package whose wheel brought this shared library; empty for one of the system's."""
+    folder = PurePath(library).parent
+    if folder.name in (".dylibs", ".libs"):
+        return folder.parent.name
+    return folder.stem if folder.suffix == ".libs" else ""
 
 
 def blas_threads() -> int:
     """The user's current limit; 1 for a BLAS that cannot be controlled."""
     return min((library.num_threads for library in _blas().lib_controllers), default=1)
-
-
-def knows_blas() -> bool:
-    return bool(_blas().lib_controllers)
 
 
 def blas_kernels() -> set[str | None]:
@@ -44,7 +55,18 @@ def blas_kernels() -> set[str | None]:
 
 def usable_cores() -> int:
     """How many workers `own_cores` would give if no other fit were running."""
-    return max(_claimed, default=0) or blas_threads()
+    return max(_claimed, default=0) or min(_threads_allowed(), resources.processors())
+
+
+def _threads_allowed() -> int:
+    if _blas().lib_controllers:
+        return blas_threads()
+    # Accelerate and the reference BLAS have no limit to ask for, so users set it like this.
+    for name in THREAD_VARIABLES:
+        setting = os.environ.get(name, "").partition(",")[0].strip()
+        if setting.isdecimal() and int(setting) > 0:
+            return int(setting)
+    return resources.processors()
 
 
 @contextmanager
@@ -105,7 +127,8 @@ def one_blas_thread() -> Iterator[None]:
 def _limit_this_thread() -> None:
     # MKL and OpenMP builds keep the limit per thread.
     for library in _blas().lib_controllers:
-        library.set_num_threads(1)
+        if library.num_threads > 1:
+            library.set_num_threads(1)
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
