@@ -2,36 +2,49 @@
 
 from __future__ import annotations
 
+import io
 from typing import Any
 
 import numpy as np
 
-from gpupca import _arguments, _outliers, _storage
-from gpupca._backend import HOST, Array, Backend, HostArray, backend_named, deliver
+from gpupca import _arguments, _differentiable, _outliers, _storage
+from gpupca._backend import (
+    HOST,
+    Array,
+    Backend,
+    HostArray,
+    backend_named,
+    deliver,
+    home_of,
+    namespace,
+    tracing,
+)
 from gpupca._errors import InputError
 from gpupca._fitted import Fitted
 from gpupca._outliers import Outliers
-from gpupca._projector import Projector, column_names, score_names
+from gpupca._projector import Operation, Projector, column_names, score_names
 from gpupca._report import Report
 from gpupca._table import Table
 
 
 def placed(values: HostArray, home: Backend) -> Array:
-    """Host figures for the user, in an array through which the original cannot be changed."""
-    if home is not HOST:
+    """A copy of host figures for the user. A read-only view would not do: torch writes to one."""
+    values = values.copy()
+    if home.xp is not np:
         sizes = np.abs(values[values != 0])
         # A device without float64 would turn these into infinity or zero.
         if home.has_float64 or not sizes.size or 1e-25 < sizes.max() < 3e38:
             return deliver(values, home)
-    values.flags.writeable = False
-    return values.view()
+    values.flags.writeable = False  # an edit would be lost, so it must fail
+    return values
 
 
 class Model:
     """A fitted PCA. It is immutable, and made by `fit`, `from_covariance` or `load`.
 
     Its arrays are of the library and on the device of the data that was fitted. Its methods take
-    any input that `fit` takes, or a single row, and answer in the kind they were given.
+    any input that `fit` takes, or a single row, and answer in the kind they were given. Gradients
+    flow through them, for torch and JAX. Each array attribute is a fresh copy.
     """
 
     __slots__ = ("_fitted", "_home", "_project")
@@ -40,10 +53,10 @@ class Model:
     _project: Projector
 
     def __init__(self, fitted: Fitted, home: Backend = HOST, engine: Backend = HOST) -> None:
-        for name, value in zip(
-            self.__slots__, (fitted, home, Projector(fitted, engine)), strict=True
-        ):
-            object.__setattr__(self, name, value)
+        object.__setattr__(self, "_fitted", fitted)
+        # An unpickled CPU backend is not the shared one.
+        object.__setattr__(self, "_home", HOST if home.xp is np else home)
+        object.__setattr__(self, "_project", Projector(fitted, engine))
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A model is immutable. Use truncate() or to(), or fit another.")
@@ -52,7 +65,34 @@ class Model:
         self.__setattr__(name, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._fitted, self._home)
+        """A pickle holds the saved form and names only `gpupca.load`, so it outlives this code."""
+        saved = io.BytesIO(_storage.to_bytes(self._fitted))
+        if self._home is HOST:
+            return load, (saved,)
+        if self._home.is_gpu:
+            return load, (saved,), {"device": "cuda"}  # the other process's own card
+        return load, (saved,), {"like": self._home.put(np.zeros(0, np.float32))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        home = home_of(state["like"]) if "like" in state else backend_named(state["device"])
+        object.__setattr__(self, "_home", home)
+
+    def __copy__(self) -> Model:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Model:
+        return self
+
+    def _apply(self, operation: Operation, X: Any) -> Any:
+        if type(X) is np.ndarray:
+            return self._project(operation, X)
+        if tracing.is_recorded(X):
+            return tracing.uncompiled(_differentiable.apply)(self._project, operation, X)
+        if isinstance(X, list | tuple) and X and tracing.is_recorded(X[0]):
+            if X[0].ndim == 2:
+                return [self._apply(operation, block) for block in X]
+            return self._apply(operation, namespace(X[0]).stack(X))
+        return self._project(operation, X)
 
     @property
     def components(self) -> Array:
@@ -156,19 +196,19 @@ class Model:
         scores
             Shape (N, k) or (k,). Lazy for a Dask array or an iterator.
         """
-        return self._project("scores", X)
+        return self._apply("scores", X)
 
     def inverse_transform(self, Z: Any) -> Any:
         """Map scores of shape (N, k) or (k,) back to the units of the data."""
-        return self._project("rows", Z)
+        return self._apply("rows", Z)
 
     def reconstruct(self, X: Any) -> Any:
         """The rows as the kept components describe them."""
-        return self._project("reconstruction", X)
+        return self._apply("reconstruction", X)
 
     def reconstruction_error(self, X: Any) -> Any:
         """The squared distance from each row to its reconstruction, in the units of the data."""
-        return self._project("errors", X)
+        return self._apply("errors", X)
 
     def outliers(self, X: Any, alpha: float = 0.01) -> Outliers:
         """Hotelling's T-squared and the residual Q of each row, with their control limits.
@@ -198,8 +238,11 @@ class Model:
         backend = backend_named(device, self._home)
         return Model(self._fitted, backend, backend)
 
-    def save(self, path: _storage.Path) -> None:
-        """Write the model to an .npz file at exactly this path, whole or not at all."""
+    def save(self, path: _storage.PathOrFile) -> None:
+        """Write the model to an .npz file at exactly this path, whole or not at all.
+
+        A binary file object may take the place of the path.
+        """
         _storage.save(self._fitted, path)
 
     def summary(self) -> Table:
@@ -238,6 +281,12 @@ class Model:
         )
 
 
-def load(path: _storage.Path) -> Model:
-    """Open a model written by `Model.save`. It comes back on the CPU; see `Model.to`."""
+def load(path: _storage.PathOrFile) -> Model:
+    """Open a model written by `Model.save`, from a path or a binary file object.
+
+    It comes back on the CPU; see `Model.to`.
+    """
     return Model(_storage.load(path))
+
+
+load.__module__ = "gpupca"  # the name that pickles record

@@ -15,8 +15,9 @@ SOURCES = sorted(ROOT.rglob("*.py"))
 # Each may import itself and those before it.
 LAYERS = [
     "_errors", "_backend", "_core", "_files", "_rows", "_solvers", "_report", "_table",
-    "_arguments", "_fitted", "_noise", "_gaps", "_storage", "_projector", "_limits", "_outliers",
-    "_model", "_moments", "_impute", "_finish", "_fit", "__init__", "_ppca",
+    "_arguments", "_fitted", "_noise", "_gaps", "_archive", "_storage", "_projector", "_limits",
+    "_outliers", "_differentiable", "_model", "_moments", "_impute", "_finish", "_fit", "__init__",
+    "_ppca",
 ]  # fmt: skip
 SOLVERS = {"covariance", "gram", "svd", "krylov", "mixed"}
 
@@ -77,5 +78,6 @@ def test_importing_and_fitting_load_no_optional_library():
         "pyarrow",
         "matplotlib",
         "tqdm",
+        "psutil",
     }
     assert not optional & set(loaded.stdout.split())

@@ -2,6 +2,9 @@
 
 import copy
 import pickle
+import pickletools
+import warnings
+from pathlib import Path
 
 import array_api_compat as compat
 import numpy as np
@@ -75,6 +78,110 @@ def test_pickle_and_copy(place):
     for twin in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
         assert type(twin.components) is type(data)
         assert_array_equal(host(twin.transform(data)), scores)
+
+
+def test_a_pickle_names_nothing_private(place):
+    model = gpupca.fit(place(X.astype(place.dtype)), 3)
+    texts = [text for _, text, _ in pickletools.genops(pickle.dumps(model)) if type(text) is str]
+    assert [text for text in texts if "gpupca" in text] == ["gpupca"]
+    assert texts[:2] == ["gpupca", "load"]
+
+
+def assert_cannot_be_changed(model):
+    scores = model.transform(X[:, : model.n_features])
+    for name in ARRAYS:
+        before = getattr(model, name).copy()
+        values = getattr(model, name)
+        with pytest.raises(ValueError, match="read-only"):
+            values[...] = 7
+        assert values.base is None
+        values.setflags(write=True)
+        values[...] = 7
+        assert_array_equal(getattr(model, name), before)
+    for table in (model.summary, model.labelled_loadings):
+        before = table().values.copy()
+        table().values[...] = 7
+        assert_array_equal(table().values, before)
+    assert_array_equal(
+        model.truncate(model.n_components).transform(X[:, : model.n_features]), scores
+    )
+
+
+def test_copies_and_relatives_are_immutable_too():
+    model = gpupca.fit(X, 3)
+    pickled = pickle.loads(pickle.dumps(model))
+    for each in (model, pickled, copy.deepcopy(model), model.truncate(2), model.to("cpu")):
+        assert_cannot_be_changed(each)
+
+
+def test_a_model_shares_no_memory_with_its_arguments():
+    mean = X.mean(axis=0)
+    model = gpupca.from_covariance(np.cov(X.T), mean=mean)
+    mean[:] = 7
+    assert_array_equal(model.mean, X.mean(axis=0))
+
+
+def test_training_a_tensor_made_from_the_components_leaves_the_model_alone():
+    torch = pytest.importorskip("torch")
+    model = gpupca.fit(X, 3)
+    before = model.components.copy()
+    with warnings.catch_warnings(action="ignore"):  # torch warns of read-only arrays
+        torch.from_numpy(model.components).mul_(7)
+    assert_array_equal(model.components, before)
+
+
+OLD_PICKLES = Path(__file__).with_name("pickles-v1")
+fresh_or_used = pytest.mark.parametrize("state", ["", "-used"])
+
+
+def old_pickle(name, state):
+    """An object that gpupca 0.1.0 pickled, and the results that it gave."""
+    with np.load(OLD_PICKLES / "expected.npz") as file:
+        return pickle.loads((OLD_PICKLES / f"{name}{state}.pickle").read_bytes()), dict(file)
+
+
+@fresh_or_used
+@pytest.mark.parametrize("name", ["model-plain", "model-whitened", "model-named"])
+def test_old_pickles_of_models(name, state):
+    old, expected = old_pickle(name, state)
+    for model in (old, pickle.loads(pickle.dumps(old))):
+        assert_allclose(model.transform(expected["X"]), expected[name], 1e-9)
+        assert model.feature_names == (("a", "b", "c", "höhe") if "named" in name else None)
+        assert "covariance" in str(model.report)
+        assert_cannot_be_changed(model)
+    pytest.importorskip("scipy")
+    assert old.outliers(expected["X"] + 100).flagged.all()
+
+
+@fresh_or_used
+@pytest.mark.parametrize("name", ["moments-scatter", "moments-factor", "moments-empty"])
+def test_old_pickles_of_moments(name, state):
+    old, expected = old_pickle(name, state)
+    more = gpupca.Moments.of(expected["X"][:5])
+    for merged in (old.merge(more), more.merge(old)):
+        model = gpupca.fit(merged, 2)
+        assert_allclose(model.explained_variance, expected[name], 1e-6)
+        assert_cannot_be_changed(model)
+    if old.n_samples:
+        rows = expected["collinear" if "factor" in name else "X"]
+        assert_allclose(old.covariance, np.cov(rows.T), 1e-5)
+        assert_same_model(gpupca.fit(old, 2), gpupca.fit(rows, 2), 1e-5)
+
+
+@fresh_or_used
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+@pytest.mark.parametrize("name", ["estimator-fit", "estimator-fit-all", "estimator-partial"])
+def test_old_pickles_of_estimators(name, state):
+    pytest.importorskip("sklearn")
+    old, expected = old_pickle(name, state)
+    rows = expected["X"]
+    assert_allclose(old.transform(rows), expected[name], 0, 1e-9)
+    assert_allclose(old.get_covariance() @ old.get_precision(), np.eye(4), 0, 1e-9)
+    if name != "estimator-fit-all":
+        assert_allclose(old.score(rows), expected["score"], 1e-9)
+    if name != "estimator-fit":
+        both = gpupca.fit(np.vstack([rows, 2 * rows]), old.n_components_)
+        assert_allclose(old.partial_fit(2 * rows).explained_variance_, both.explained_variance)
 
 
 def test_truncate_equals_fitting_fewer():

@@ -1,6 +1,6 @@
 """The only code that names CuPy, torch or JAX: dispatch, portable kernels, tuned overrides."""
 
-from gpupca._backend import sparse
+from gpupca._backend import sparse, tracing
 from gpupca._backend.arrays import (
     Array,
     Element,
@@ -61,4 +61,5 @@ __all__ = [
     "sparse",
     "take",
     "to_host",
+    "tracing",
 ]

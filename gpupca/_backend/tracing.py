@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -42,6 +42,13 @@ def concrete(values: Array) -> Array | None:
         return None if _is_torch_placeholder(sys.modules["torch"], values) else values.detach()
     values = sys.modules["jax"].lax.stop_gradient(values)
     return None if _is_jax_tracer(values) else values
+
+
+def uncompiled(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Make torch.compile call the function as it is, since it cannot follow our NumPy code."""
+    if "torch._dynamo" in sys.modules:  # otherwise nothing is compiled, and importing it is slow
+        return sys.modules["torch"].compiler.disable(function)
+    return function
 
 
 def device_of(values: Array) -> Any:
