@@ -12,8 +12,11 @@ import numpy as np
 from gpupca._backend import HostArray, element_of, to_host
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import InputError
-from gpupca._rows.frames import in_order
+from gpupca._rows.base import Rows
+from gpupca._rows.labels import in_order
 from gpupca._rows.matrix import as_array
+
+LEAST_WEIGHT = 2  # as for rows, so that the divisor, one less, is at least 1
 
 
 def is_count(value: object, least: int) -> bool:
@@ -100,9 +103,25 @@ def weights(given: Any, n_rows: int | None) -> HostArray | None:
     return values
 
 
+def weights_for(rows: Rows, given: Any) -> HostArray | None:
+    """The weights of these rows. A Series is matched to a dataframe by their indexes."""
+    return None if given is None else weights(rows.aligned(given), rows.n_rows)
+
+
+def require_enough_weight(values: HostArray) -> None:
+    """For a variance, whose divisor is the total weight less one."""
+    total = float(values.sum())
+    if 0 < total < LEAST_WEIGHT and not math.isclose(total, LEAST_WEIGHT):
+        raise InputError(
+            f"The weights add up to {total:.6g}, and a variance needs at least {LEAST_WEIGHT}: a "
+            "weight counts a row that many times. Multiply the weights so that they add up to the "
+            "number of rows, as with w * len(w) / w.sum()."
+        )
+
+
 def scale(given: Any, n_features: int, names: tuple[str, ...] | None) -> bool | HostArray:
     if isinstance(given, bool | np.bool_):
         return bool(given)
-    values = vector("scale", in_order(given, names), n_features, "column")
+    values = vector("scale", in_order(given, names, "scale"), n_features, "column")
     _refuse("scale", values, values <= 0, "positive")
     return values

@@ -12,22 +12,32 @@ import numpy as np
 from gpupca import _arguments
 from gpupca._backend import HOST, Backend, Element, HostArray, backend_named, element_of
 from gpupca._core.spectrum import Wanted
-from gpupca._errors import GpupcaWarning, InputError
+from gpupca._errors import GpupcaWarning, InputError, MemoryLimitError, Option
 from gpupca._finish import from_solution
 from gpupca._fitted import Fitted
 from gpupca._impute import impute
 from gpupca._model import Model
 from gpupca._moments import Moments
 from gpupca._report import Report
+from gpupca._rows import labels
 from gpupca._rows.base import Rows, refuse_too_few
 from gpupca._rows.block import Block
+from gpupca._rows.in_memory import source_of
 from gpupca._rows.inputs import open_rows
-from gpupca._rows.matrix import Matrix, as_matrix
+from gpupca._rows.matrix import Matrix
 from gpupca._rows.progress import Progress
 from gpupca._rows.resident import ResidentRows
 from gpupca._solvers import given, placement, plan
 from gpupca._solvers.accuracy import Contract
+from gpupca._solvers.pace import size_text
 from gpupca._solvers.problem import Problem
+
+WEIGHT_COPIES = 2  # our own, and its running sum or its roots
+COVARIANCE_REMEDY = (
+    "If the data has gaps, pass it to ",
+    Option("missing", "impute", "fit"),
+    ". If a column is constant, it has no correlations: leave it out.",
+)
 
 
 def fit(
@@ -63,7 +73,7 @@ def fit(
     whiten : bool
         Give the scores unit variance. A component at the rounding floor scores zero.
     weights : array of shape (N,), optional
-        How many times each row counts.
+        How many times each row counts. A Series is matched to a dataframe by its index.
     solver : {"auto", "covariance", "gram", "svd", "krylov"}
         A named solver is never swapped for another.
     tol : float, optional
@@ -113,7 +123,7 @@ def fit(
             data, posed(data.n_features, data._element, names), request, device
         )
     else:
-        rows = open_rows(data)
+        rows = open_rows(data, request.memory, use_origin=center)
         if rows.n_rows is not None:
             refuse_too_few(rows.n_rows)
         names, home, problem = (
@@ -121,18 +131,49 @@ def fit(
             rows.home,
             posed(rows.n_features, rows.element, rows.names),
         )
-        rows.weights, rows.progress = _arguments.weights(weights, rows.n_rows), Progress(progress)
+        rows.weights = _arguments.weights_for(rows, weights)
+        if rows.weights is not None and (center or _is_true(scale)):
+            _arguments.require_enough_weight(rows.weights)
+        rows.progress = Progress(progress)
         try:
             run = _fit_imputed if missing == "impute" else _fit_rows
             if missing == "drop":
-                rows.drop_gaps()
-            fitted, constant = run(rows, problem, request, device)
+                rows.drop_gaps(_memory_left(rows, request.memory))
+            left = request._replace(memory=_memory_left(rows, request.memory))
+            fitted, constant = run(rows, problem, left, device)
         finally:
             rows.progress.close()
+        fitted = _with_source_facts(fitted, rows)
     if _is_true(scale) and constant.any():
         _warn_constant(constant, names)
     engine = HOST if device == "auto" else backend_named(device, home).within(request.memory)
     return Model(fitted._replace(whiten=whiten, missing=missing, feature_names=names), home, engine)
+
+
+def _memory_left(rows: Rows, memory: int | None) -> int | None:
+    """The limit, less the copies that the rows and their weights hold."""
+    if memory is None:
+        return None
+    held = rows.held_bytes
+    if rows.weights is not None:
+        held += WEIGHT_COPIES * rows.weights.nbytes
+    if held >= memory:
+        raise MemoryLimitError(
+            f"The weights and copies of these rows need about {size_text(held)} of memory, and "
+            f"{size_text(memory)} is allowed. Raise ",
+            Option("memory"),
+            ".",
+        )
+    return int(memory - held) or 1
+
+
+def _with_source_facts(fitted: Fitted, rows: Rows) -> Fitted:
+    """The origin comes last, so that its coarseness is not taken for the data's."""
+    if rows.origin is not None:
+        fitted = fitted._replace(mean=fitted.mean + rows.origin)
+    if rows.missing_codes or rows.decimal:
+        fitted = fitted._replace(missing_codes=rows.missing_codes, decimal=rows.decimal)
+    return fitted
 
 
 def _is_true(scale: Any) -> bool:
@@ -241,13 +282,18 @@ def from_covariance(
     n_samples : int, optional
         The rows behind `C`. Without it there are no singular values.
     """
-    values, backend, home, names = as_matrix(C)
+    source = source_of(C)
+    values, backend, home, names = source.matrix()
     p, element = values.shape[1], element_of(values.dtype)
     if values.shape[0] != p or p == 0:
         raise InputError(
             f"A covariance matrix is square, not {tuple(values.shape)}. For data, use fit."
         )
-    centre = np.zeros(p) if mean is None else _arguments.vector("mean", mean, p, "column")
+    if (order := labels.row_order(source.index, names)) is not None:
+        values = values[order]
+    centre = np.zeros(p)
+    if mean is not None:
+        centre = _arguments.vector("mean", labels.in_order(mean, names, "mean"), p, "column")
     if n_samples is not None and not _arguments.is_count(n_samples, 2):
         raise InputError(f"n_samples must be an integer of at least 2, not {n_samples!r}.")
     problem = Problem(
@@ -256,7 +302,7 @@ def from_covariance(
     backend = backend.wide
     with backend.active():
         block = Block(backend, values, names=names)
-        block.refuse_nonfinite("Compute the covariance from complete rows.")
+        block.refuse_nonfinite(COVARIANCE_REMEDY)
         outcome = given.from_covariance(
             problem, backend, backend.dense(block.slab(None)), centre, n_samples
         )

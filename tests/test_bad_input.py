@@ -1,6 +1,9 @@
 """Each error names the cause and the remedy."""
 
+import os
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -41,8 +44,8 @@ def test_a_bad_value_far_into_threaded_work_is_named():
         (X[:0], "0 rows"),
         (X[:, :0], "no columns"),
         (X[0], "1-D.*reshape"),
-        (X[None], "3-D.*reshape"),
-        (X + 1j, "complex.*separate columns"),
+        (X[None], r"3-D.*token.*reshape\(-1, 4\).*reshape\(1, -1\)"),
+        (X + 1j, "complex.*no complex PCA"),
         (X.astype(str), "text"),
         (np.array([[1, "a"], [2, "3"]], object), "text"),
         (np.zeros((3, 2), "datetime64[s]"), "datetime64.*Convert"),
@@ -129,3 +132,72 @@ def test_scores_that_overflow_are_refused():
     model = gpupca.fit(X * 1e-10, whiten=True)
     with pytest.raises(gpupca.InputError, match="overflows float32"):
         model.transform(np.full((2, 4), 1e38, np.float32))
+
+
+class Annotated:
+    """Indexed like a matrix, as an AnnData is, and no array."""
+
+    X = X
+    shape = X.shape
+
+    def __len__(self):
+        return len(X)
+
+    def __getitem__(self, key):
+        raise AssertionError("it should be refused by its type")
+
+
+@pytest.mark.parametrize("data", [Annotated(), [Annotated()], lambda: iter([Annotated()])])
+def test_an_unknown_object_is_refused_unread(data):
+    with pytest.raises(gpupca.InputError, match=r"Cannot use a Annotated.*attribute X"):
+        gpupca.fit(data)
+
+
+@pytest.mark.parametrize(("module", "advice"), [("mlx.core", "asarray"), ("sparse", "to_scipy")])
+def test_arrays_that_the_kernels_cannot_use(module, advice):
+    library = pytest.importorskip(module)
+    with pytest.raises(gpupca.InputError, match=advice):
+        gpupca.fit(library.asarray(X.astype("f4")))
+
+
+def test_rows_that_require_gradients():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(gpupca.InputError, match=r"torch\.stack"):
+        gpupca.fit(list(torch.tensor(X, requires_grad=True)))
+
+
+def test_a_jax_array_on_several_devices():
+    pytest.importorskip("jax")
+    code = """
+import jax, numpy as np, gpupca
+X = np.random.default_rng(0).standard_normal((40, 4), np.float32)
+mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")), ("d",))
+for axes in (("d", None), (None, "d"), ()):
+    data = jax.device_put(X, jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(*axes)))
+    assert len(data.devices()) == 2
+    scores = gpupca.fit(data, 2).transform(data)
+    assert isinstance(scores, jax.Array)
+    np.testing.assert_allclose(scores, gpupca.fit(X, 2).transform(X), atol=1e-4)
+"""
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    subprocess.run([sys.executable, "-c", code], env=os.environ | flags, check=True)
+
+
+@pytest.mark.parametrize("total", [0.5, 1, 1 + 1e-15, 1.9])
+def test_weights_that_add_up_to_less_than_two(total):
+    weights = np.full(30, total / 30)
+    for options in ({}, {"center": False, "scale": True}):
+        with pytest.raises(gpupca.InputError, match=re.escape("w * len(w) / w.sum()")):
+            gpupca.fit(X, weights=weights, **options)
+    np.testing.assert_allclose(
+        gpupca.fit(X, weights=weights, center=False).explained_variance,
+        gpupca.fit(X, center=False).explained_variance,
+    )
+
+
+def test_advice_is_for_python():
+    gapped = np.full((2, 2), np.nan)
+    with pytest.raises(gpupca.InputError, match=r'pass missing="drop" or missing="impute"\.$'):
+        gpupca.fit(gapped)
+    with pytest.raises(gpupca.InputError, match=re.escape('fit(..., missing="impute")')):
+        gpupca.from_covariance(gapped)

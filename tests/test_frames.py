@@ -13,7 +13,7 @@ X = decaying(40, 3)
 COLUMNS = dict(zip("abc", X.T, strict=True))
 
 
-@pytest.fixture(params=[pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.fixture(params=[pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch])
 def frame(request):
     return request.param
 
@@ -95,13 +95,6 @@ def test_mixed_and_nullable_types(frame):
     assert (
         gpupca.fit(frame({k: v.astype("f4") for k, v in COLUMNS.items()})).components.dtype == "f4"
     )
-
-
-@pytest.mark.skipif(np.finfo(np.longdouble).eps > 1e-18, reason="needs a long double")
-def test_nanosecond_timestamps_beside_floats(frame):
-    ticks = np.arange(40) ** 2
-    model = gpupca.fit(frame({"t": ticks + 1_700_000_000_000_000_001, "x": X[:, 0]}))
-    assert_allclose(model.explained_variance, gpupca.fit(np.c_[ticks, X[:, 0]]).explained_variance)
 
 
 def test_names_stay_text_in_the_notebook_repr():

@@ -171,3 +171,16 @@ def test_the_progress_bar_is_for_terminals(capsys, monkeypatch, terminal, shown,
     captured = capsys.readouterr()
     assert ("gpupca pass 1" in captured.err) == expected
     assert expected or not captured.err + captured.out
+
+
+@pytest.mark.parametrize("kind", [iter, list])
+@pytest.mark.parametrize("cards", [(0, 1, 0), (1, 0, 1), (1, 1, 1)])
+def test_blocks_on_other_cards(card, second_card, kind, cards):
+    places = [(card, second_card)[index] for index in cards]
+    blocks = [place(block) for place, block in zip(places, np.split(X, 3), strict=True)]
+    model = gpupca.fit(kind(blocks), 2)
+    assert model.report.device == f"cuda:{cards[0]}"
+    assert_same_model(model, gpupca.fit(X, 2))
+    assert_same_model(gpupca.fit(blocks, 2, solver="krylov", missing="drop"), model)
+    scores = [host(part) for part in model.transform(kind(blocks))]
+    assert_allclose(np.vstack(scores), model.transform(X), atol=1e-9)

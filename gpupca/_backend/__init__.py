@@ -24,6 +24,8 @@ from gpupca._backend.dispatch import (
     faster_gpu,
     home_of,
     is_array,
+    is_sharded,
+    refuse_unsupported,
 )
 from gpupca._backend.host import HOST
 from gpupca._backend.portable import Backend
@@ -50,12 +52,14 @@ __all__ = [
     "faster_gpu",
     "home_of",
     "is_array",
+    "is_sharded",
     "is_sparse",
     "namespace",
     "one_blas_thread",
     "own_cores",
     "own_device",
     "read_ahead",
+    "refuse_unsupported",
     "sample",
     "spans",
     "sparse",

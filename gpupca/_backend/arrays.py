@@ -47,8 +47,8 @@ def _element_named(name: str) -> Element:
         return Element(name, max(1, int(name.partition("_")[0].removeprefix(family)) // 8))
     if family == "complex":
         raise InputError(
-            "The data is complex, and gpupca takes real numbers. Pass the real and imaginary "
-            "parts as separate columns, or the magnitudes."
+            "The data is complex, and gpupca has no complex PCA. Use an SVD of the centered data, "
+            "as with numpy.linalg.svd. If the imaginary parts are all zero, pass X.real."
         )
     kind = "text" if family.lower().startswith(("str", "bytes")) else f"of type {name}"
     raise InputError(f"The data is {kind}, not numbers. Convert it, or leave those columns out.")

@@ -79,6 +79,26 @@ def is_array(values: object) -> bool:
     return isinstance(values, np.ndarray) or is_sparse(values) or compat.is_array_api_obj(values)
 
 
+def refuse_unsupported(values: Array) -> None:
+    """Arrays that have a namespace, but not all that the kernels need of one."""
+    if compat.is_pydata_sparse_array(values):
+        raise InputError(
+            "Arrays of the `sparse` package are not supported. Pass a SciPy matrix, as from "
+            "X.to_scipy_sparse()."
+        )
+    if type(values).__module__.partition(".")[0] == "mlx":
+        raise InputError(
+            "MLX arrays are not supported. Pass numpy.asarray(X), after X.astype(mx.float32) if "
+            "it is bfloat16."
+        )
+
+
+def is_sharded(values: object) -> bool:
+    """Whether this is a JAX array that is spread over several devices."""
+    array: Any = values
+    return compat.is_jax_array(array) and len(array.devices()) > 1
+
+
 def home_of(values: Array) -> Backend:
     """The library and device in which results for these values are returned."""
     if isinstance(values, np.ndarray):
@@ -108,6 +128,8 @@ def adopt(values: Array) -> tuple[Array, Backend]:
             return sparse.canonical(values), backend
     if isinstance(values, np.ndarray):
         return np.asarray(values), HOST
+    if is_sharded(values):
+        return to_host(values), HOST
     is_torch = compat.is_torch_array(values)
     if is_torch:
         if "strided" not in str(values.layout):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,11 @@ from gpupca._backend.arrays import (
     is_cupy,
     is_sparse,
     namespace,
+    own_device,
     to_host,
 )
+
+INDEX_BYTES = 4
 
 
 def _library(matrix: Array) -> Any:
@@ -40,13 +44,19 @@ def suits(values: Array) -> bool:
     return max(-float(values.data.min()), float(values.data.max())) < 2**53
 
 
+def is_canonical(matrix: Array) -> bool:
+    # Asked of a view, because the answer is stored in the matrix and may be stale.
+    return matrix.format == "csr" and bool(with_data(matrix, matrix.data).has_canonical_format)
+
+
 def canonical(matrix: Array) -> Array:
     """CSR with no repeated entries. The caller's matrix is left as it is."""
-    if matrix.format == "csr":
-        view = _assemble(matrix, matrix.data, matrix.indices, matrix.indptr, matrix.shape[0])
-        if view.has_canonical_format:
-            return view
-    matrix = matrix.tocsr(copy=True) if matrix.format == "csc" else matrix.copy().tocsr()
+    if is_canonical(matrix):
+        return with_data(matrix, matrix.data)
+    if is_cupy(matrix) and matrix.format != "csc":  # CuPy converts the others in place
+        matrix = matrix.copy().tocsr()
+    else:
+        matrix = matrix.tocsr(copy=True)
     matrix.sum_duplicates()
     return matrix
 
@@ -59,7 +69,22 @@ def rows_of(matrix: Array, span: slice, starts: HostArray | None = None) -> Arra
     starts = matrix.indptr if starts is None else starts
     first, last = int(starts[span.start]), int(starts[span.stop])
     data, indices = matrix.data[first:last], matrix.indices[first:last]
-    return _assemble(matrix, data, indices, indptr - first, span.stop - span.start)
+    with own_device(matrix):
+        return _assemble(matrix, data, indices, indptr - first, span.stop - span.start)
+
+
+def spans_by_entries(indptr: Array, most_rows: int, most_entries: float) -> Iterator[slice]:
+    """Runs of rows within both limits. A row with more entries than that is a run of its own."""
+    starts = to_host(indptr)
+    n_rows = len(starts) - 1
+    start = 0
+    while start < n_rows:
+        stop = min(start + most_rows, n_rows)
+        if starts[stop] - starts[start] > most_entries:
+            last_entry = starts.dtype.type(starts[start] + int(most_entries))
+            stop = max(start + 1, int(np.searchsorted(starts, last_entry, side="right")) - 1)
+        yield slice(start, stop)
+        start = stop
 
 
 def stack(matrices: list[Array]) -> Array:

@@ -7,12 +7,16 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
-from gpupca._backend import Array, Backend, Element, HostArray
-from gpupca._errors import InputError
+from gpupca._backend import Array, Backend, Element, HostArray, sparse
+from gpupca._errors import InputError, Option
+from gpupca._rows import labels
 from gpupca._rows.block import Block, numbered, offset_by
+from gpupca._rows.fingerprint import Probe
 from gpupca._rows.progress import Progress
 
 S = TypeVar("S")
+
+ROW_START_BYTES = 8  # a sparse row takes room even when it is empty
 
 
 class NoWeight(InputError):
@@ -24,6 +28,18 @@ def visit(summarise: Callable[[Block], S], drop: bool, block: Block) -> tuple[in
     with block.backend.active():
         block = block.without_gaps() if drop else block
         return block.values.shape[0], summarise(block) if block.n_rows else None
+
+
+def _with_fingerprint(
+    summarise: Callable[[Block], S], probe: Probe, block: Block
+) -> tuple[S, HostArray]:
+    return summarise(block), probe.fingerprint(block)
+
+
+def _merge_with_fingerprints(
+    merge: Callable[[S, S], S], left: tuple[S, HostArray], right: tuple[S, HostArray]
+) -> tuple[S, HostArray]:
+    return merge(left[0], right[0]), left[1] + right[1]
 
 
 class Rows:
@@ -38,6 +54,19 @@ class Rows:
     density: float | None = None
     """The share of entries stored, for sparse rows."""
     notes: tuple[str, ...] = ()
+    missing_codes: tuple[str, ...] = ()
+    decimal = ""
+    index: Any = None
+    """The labels of the rows, as a pandas Index."""
+    origin: HostArray | None = None
+    """What has been subtracted from every row, to keep digits that float64 would lose."""
+    held_bytes = 0.0
+    """What the rows have allocated, which the solver therefore cannot."""
+    may_change = True
+    """Whether a later pass could find other rows, so that each must be checked."""
+    sample: HostArray | None = None
+    """A few typical rows in float64, if they are known before the first pass."""
+    _fingerprint: HostArray | None = None
 
     def __init__(
         self,
@@ -62,7 +91,10 @@ class Rows:
     @property
     def row_bytes(self) -> float:
         size = self.element.size
-        return self.n_features * (size if self.density is None else self.density * (size + 4))
+        if self.density is None:
+            return self.n_features * size
+        entries = self.n_features * self.density
+        return entries * (size + sparse.INDEX_BYTES) + ROW_START_BYTES
 
     def batches(self) -> Iterator[tuple[Array, Callable[[int], str] | None]]:
         """One pass in runs of about `slab_rows`, each with its own way to name rows, if any."""
@@ -81,8 +113,12 @@ class Rows:
         finally:
             self.resident = original
 
-    def drop_gaps(self) -> None:
+    def drop_gaps(self, memory: int | None) -> None:
         self.drops_gaps = True
+
+    def aligned(self, weights: Any) -> Any:
+        """The weights in the order of the rows, if both have labels."""
+        return labels.aligned_weights(weights, self.index)
 
     def blocks(self) -> Iterator[Block]:
         start, weights = 0, self.weights
@@ -99,8 +135,9 @@ class Rows:
             start = stop
         if self.n_rows not in (None, start):
             raise InputError(
-                f"The data had {self.n_rows} rows, and {start} when it was read again. It must "
-                "be the same on every pass: a callable should return a new iterator each time."
+                f"The data changed: it had {self.n_rows} rows, and {start} when it was read "
+                "again. It must be the same on every pass: a callable should return a new iterator "
+                "each time."
             )
         if weights is not None and start < len(weights):
             raise InputError(f"There are {start} rows and {len(weights)} weights. Give one each.")
@@ -109,7 +146,10 @@ class Rows:
     def fold(self, summarise: Callable[[Block], S], merge: Callable[[S, S], S]) -> S:
         """Summarise every block and merge the results in order. `merge` may use up both."""
         self.passes += 1
-        self.rows_used, total = self._fold(summarise, merge)
+        if self.may_change and self.repeatable:
+            self.rows_used, total = self._checked_fold(summarise, merge)
+        else:
+            self.rows_used, total = self._fold(summarise, merge)
         if self.drops_gaps and self.n_rows is not None:
             self.rows_dropped = self.n_rows - self.rows_used
         if self.rows_used < self.fewest_rows:
@@ -117,6 +157,33 @@ class Rows:
         if total is None:
             raise NoWeight("Every row has weight zero. Give at least one row a positive weight.")
         return total
+
+    @functools.cached_property
+    def _probe(self) -> Probe:
+        return Probe(self.n_features, self.element, self.sample, is_sparse=self.density is not None)
+
+    def _checked_fold(
+        self, summarise: Callable[[Block], S], merge: Callable[[S, S], S]
+    ) -> tuple[int, S | None]:
+        """Fold, and make sure that these were the rows of the first pass."""
+        count, both = self._fold(
+            functools.partial(_with_fingerprint, summarise, self._probe),
+            functools.partial(_merge_with_fingerprints, merge),
+        )
+        if both is None:
+            return count, None
+        total, fingerprint = both
+        if self._fingerprint is None:
+            self._fingerprint = fingerprint
+        elif self._probe.differ(self._fingerprint, fingerprint):
+            order = "" if self.weights is None else ", in the order of the weights"
+            raise InputError(
+                f"The data changed between pass 1 and pass {self.passes} of the fit. Every pass "
+                f"must give the same rows{order}. Seed or switch off what is random, such as "
+                "augmentation or dropout, or store the rows first, or pass an iterator, which is "
+                "read only once."
+            )
+        return count, total
 
     def _fold(
         self, summarise: Callable[[Block], S], merge: Callable[[S, S], S]
@@ -139,6 +206,9 @@ def combine(
 
 def refuse_too_few(n_rows: int, *, dropped: bool = False) -> None:
     if n_rows < 2:
-        rows = f"{n_rows} {'complete ' * dropped}row{'' if n_rows == 1 else 's'}"
-        remedy = 'Try missing="impute".' if dropped else "Rows are observations: is it transposed?"
-        raise InputError(f"The data has {rows}, and PCA needs at least 2. {remedy}")
+        rows = "row" if n_rows == 1 else "rows"
+        if dropped:
+            cause = f"The data has {n_rows} complete {rows}, and PCA needs at least 2."
+            raise InputError(f"{cause} Try ", Option("missing", "impute"), ".")
+        cause = f"The data has {n_rows} {rows}, and PCA needs at least 2."
+        raise InputError(f"{cause} Rows are observations: is it transposed?")

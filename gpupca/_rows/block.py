@@ -22,13 +22,22 @@ from gpupca._backend import (
     to_host,
 )
 from gpupca._core.centering import shift_from
-from gpupca._errors import InputError
+from gpupca._errors import InputError, Option
+from gpupca._rows.matrix import rows_of
 
 SAMPLE_ROWS = 31
 # Multiples of the golden ratio cover [0, 1) evenly, and in step with no period in the data.
 _POSITIONS = np.sort(np.arange(1, SAMPLE_ROWS + 1) * 0.6180339887498949 % 1)
 
-FIT_REMEDY = 'Remove or fill it, or pass missing="drop" or "impute" (--missing in the command).'
+Remedy = str | tuple[str | Option, ...]
+
+FIT_REMEDY = (
+    "Remove or fill it, or pass ",
+    Option("missing", "drop"),
+    " or ",
+    Option("missing", "impute"),
+    ".",
+)
 
 
 def numbered(row: int) -> str:
@@ -62,6 +71,14 @@ class Block(NamedTuple):
     def weight(self) -> float:
         return float(self.values.shape[0] if self.weights is None else self.weights.sum())
 
+    def part(self, span: slice) -> Block:
+        return self._replace(
+            values=rows_of(self.values, span),
+            weights=None if self.weights is None else self.weights[span],
+            start=self.start + span.start,
+            locate=offset_by(self.locate, span.start),
+        )
+
     def slab(self, shift: HostArray | None) -> Slab:
         return Slab(self.values, shift, None if self.weights is None else np.sqrt(self.weights))
 
@@ -88,7 +105,8 @@ class Block(NamedTuple):
             if is_sparse(values):
                 marks = sparse.with_data(values, xp.astype(passes(values.data), xp.float32))
                 return to_host(marks @ xp.ones(p, dtype=xp.float32)) > 0
-            pieces = home.pieces(values, home.block_rows(p, "float64"))
+            length = min(each.block_rows(p, "float64") for each in (home, self.backend))
+            pieces = home.pieces(values, length)
             return np.concatenate([to_host(xp.any(passes(piece), axis=1)) for _, piece in pieces])
 
     def without_gaps(self) -> Block:
@@ -101,7 +119,7 @@ class Block(NamedTuple):
             locate=lambda row: self.locate(int(kept[row])),
         )
 
-    def refuse_nonfinite(self, remedy: str | None = FIT_REMEDY) -> None:
+    def refuse_nonfinite(self, remedy: Remedy | None = FIT_REMEDY) -> None:
         """Name the first NaN or infinity, if there is one. With no remedy, NaN is allowed."""
         bad = self.rows_with("isinf") | (remedy is not None and self.rows_with("isnan"))
         if not bad.any():
@@ -111,5 +129,6 @@ class Block(NamedTuple):
         column = int((np.isinf(entries) if remedy is None else ~np.isfinite(entries)).argmax())
         place = f"{self.locate(row)}, column {self.names[column] if self.names else column!r}"
         if np.isnan(entries[column]):
-            raise InputError(f"Missing value (NaN) at {place}. {remedy}")
+            parts = remedy if isinstance(remedy, tuple) else (remedy,)
+            raise InputError(f"Missing value (NaN) at {place}. ", *parts)
         raise InputError(f"Infinity at {place}. Remove that row, or replace the value.")

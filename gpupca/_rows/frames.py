@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from gpupca._backend import HostArray
+from gpupca._backend import Array, Element, HostArray, element_of
 from gpupca._errors import InputError, require
+from gpupca._rows import labels
+from gpupca._rows.sources import FLOAT64, Source
 
-_FRAME_TYPES = {"DataFrame", "LazyFrame", "Table"}
-_LIBRARIES = {"pandas", "polars", "pyarrow", "modin", "cudf"}
+_FRAME_TYPES = {"DataFrame", "LazyFrame", "Table", "RecordBatch"}
+_LIBRARIES = {"pandas", "polars", "pyarrow", "modin", "cudf", "dask", "dask_expr"}
+_NUMERIC_OBJECTS = {"decimal", "integer", "floating", "mixed-integer-float", "boolean", "empty"}
+OBJECT = np.dtype(object)
 
 
 def is_frame(data: object) -> bool:
@@ -21,8 +26,18 @@ def is_frame(data: object) -> bool:
     )
 
 
+def is_dask_frame(data: object) -> bool:
+    return is_frame(data) and hasattr(data, "map_partitions")
+
+
+def is_lazy(data: object) -> bool:
+    return is_dask_frame(data) or labels.is_instance(data, "polars", "LazyFrame")
+
+
 def _wrapped(data: Any) -> tuple[Any, Any]:
     nw = require("narwhals", "frames", "A dataframe")
+    if labels.is_instance(data, "pyarrow", "RecordBatch"):
+        data = require("pyarrow", "parquet", "A record batch").Table.from_batches([data])
     try:
         frame = nw.from_native(data)
     except nw.exceptions.DuplicateError as error:
@@ -34,49 +49,148 @@ def names_of(data: Any) -> list[str]:
     return [str(name) for name in _wrapped(data)[1].collect_schema().names()]
 
 
-def to_array(data: Any, wanted: Sequence[str] | None) -> tuple[HostArray, tuple[str, ...]]:
-    """The values and names of the wanted columns, or of all. A null becomes NaN."""
+def collected(data: Any) -> Any:
+    """A lazy frame, computed."""
+    return data.compute() if is_dask_frame(data) else data.collect()
+
+
+def lazy_shape(data: Any) -> tuple[int, int]:
     nw, frame = _wrapped(data)
-    frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
-    position = {str(name): index for index, name in enumerate(frame.columns)}
-    names = tuple(position if wanted is None else wanted)
-    if absent := [name for name in names if name not in position]:
-        raise InputError(
-            f"The dataframe lacks the columns {absent}. Columns are matched by name: add or "
-            "rename them, or pass an array to match by position."
-        )
-    if names != tuple(position):
-        frame = frame[:, [position[name] for name in names]]
-    schema = frame.schema
-    if other := [name for name, kind in schema.items() if not _is_number(nw, frame, name, kind)]:
-        raise InputError(
-            f"The columns {other} hold text, dates or other values that are not numbers. Leave "
-            f"them out, as with df.drop(columns={other}) in pandas or df.drop({other}) in polars."
-        )
-    if not names:
-        return np.empty((len(frame), 0)), names
-    if len(set(schema.dtypes())) == 1 and (values := frame.to_numpy()).dtype != object:
-        return values, names
-    return _stacked([_column(nw, frame.get_column(name)) for name in frame.columns]), names
+    n_rows = len(data) if is_dask_frame(data) else frame.select(nw.len()).collect().item()
+    return int(n_rows), len(names_of(data))
 
 
-def _is_number(nw: Any, frame: Any, name: str, kind: Any) -> bool:
-    if kind == nw.Unknown:  # float16, in some releases
-        return bool(frame.get_column(name).to_numpy().dtype.kind == "f")
-    return bool(kind.is_numeric() or kind == nw.Boolean)
+def lazy_parts(data: Any, length: int) -> Iterator[Any]:
+    """A lazy frame's rows: a Dask frame's by partition, a polars frame's in runs of this length."""
+    if is_dask_frame(data):
+        return (part.compute() for part in data.to_delayed())
+    if hasattr(data, "collect_batches"):
+        return iter(data.collect_batches(chunk_size=length))
+    starts = range(0, lazy_shape(data)[0], length)
+    return (data.slice(start, length).collect() for start in starts)
 
 
-def _column(nw: Any, series: Any) -> HostArray:
-    values = series.to_numpy()
-    return series.cast(nw.Float64).to_numpy() if values.dtype == object else values
+class FrameSource(Source):
+    """The wanted columns of a dataframe, or all. A null becomes NaN."""
 
+    names: tuple[str, ...]
 
-def _stacked(columns: list[HostArray]) -> HostArray:
-    dtype = np.result_type(*{column.dtype for column in columns})
-    integers = (column for column in columns if column.dtype.kind in "iu" and column.size)
-    if dtype.kind == "f" and any(max(-int(c.min()), int(c.max())) > 2**53 for c in integers):
-        dtype = np.dtype(np.longdouble)  # nanosecond timestamps beside floats keep their digits
-    return np.array(columns, dtype).T
+    def __init__(self, data: Any, wanted: Sequence[str] | None) -> None:
+        self._nw, frame = _wrapped(collected(data) if is_lazy(data) else data)
+        self._frame = frame
+        schema = frame.schema
+        present = [str(name) for name in schema]
+        self.names = tuple(present if wanted is None else wanted)
+        self._places = labels.positions(present, self.names, "The dataframe")
+        self.shape = (len(frame), len(self.names))
+        index = self._nw.maybe_get_index(frame)
+        self.index = index.to_pandas() if hasattr(index, "to_pandas") else index
+
+        kinds = list(schema.values())
+        # Narwhals gives one name to pandas' plain and nullable types, which convert differently.
+        native = kinds if index is None else list(frame.to_native().dtypes)
+        groups: dict[Any, list[int]] = {}
+        for column, place in enumerate(self._places):
+            groups.setdefault(native[place], []).append(column)
+        self._groups = [
+            (columns, self._declared(kinds[self._places[columns[0]]], columns[0]))
+            for columns in groups.values()
+        ]
+        self._has_nullable = index is not None and not all(isinstance(k, np.dtype) for k in groups)
+        self._refuse_other_types(kinds)
+        declared = [dtype for _, dtype in self._groups]
+        self.may_lose_digits = any(d.kind != "f" and d.itemsize == 8 for d in declared)
+        self.may_be_decimal = np.zeros(len(self.names), bool)
+        for columns, dtype in self._groups:
+            self.may_be_decimal[columns] = dtype == OBJECT
+        self._dtype = np.result_type(bool, *(float if d == OBJECT else d for d in declared))
+
+    def _series(self, span: slice, column: int) -> Any:
+        return self._frame[:, self._places[column]][span]
+
+    def _declared(self, kind: Any, column: int) -> np.dtype[Any]:
+        """A column's type if it had no nulls: object if NumPy has none for it."""
+        if kind == self._nw.Boolean:
+            return np.dtype(bool)
+        if kind == self._nw.Unknown:  # float16, in some releases
+            dtype = self._series(slice(0, 0), column).to_numpy().dtype
+            return np.dtype(dtype if dtype.kind == "f" else object)
+        if kind.is_float() or (kind.is_integer() and not str(kind).endswith("128")):
+            return np.dtype(str(kind).lower())
+        return OBJECT
+
+    def _refuse_other_types(self, kinds: list[Any]) -> None:
+        doubtful = (column for group, dtype in self._groups if dtype == OBJECT for column in group)
+        other = [
+            self.names[column]
+            for column in sorted(doubtful)
+            if not (kinds[self._places[column]].is_numeric() or self._holds_numbers(column))
+        ]
+        if other:
+            raise InputError(
+                f"The columns {other} hold text, dates or other values that are not numbers. Leave "
+                f"them out, as with df.drop(columns={other}) in pandas or df.drop({other}) in "
+                "polars."
+            )
+
+    def _holds_numbers(self, column: int) -> bool:
+        """Whether this is a pandas column of Python numbers, which is how it holds decimals."""
+        if self.index is None:
+            return False
+        series = self._series(slice(None), column).to_native()
+        pandas = require("pandas", "frames", "A pandas dataframe")
+        return series.dtype == OBJECT and pandas.api.types.infer_dtype(series) in _NUMERIC_OBJECTS
+
+    def _parts(self, span: slice) -> Iterator[tuple[list[int], HostArray]]:
+        """Columns of one type, taken together where the library can do so without boxing them."""
+        frame = self._frame if span.stop - span.start == self.shape[0] else self._frame[span]
+        for columns, dtype in self._groups:
+            places = [self._places[column] for column in columns]
+            if dtype != OBJECT and not self._has_nullable:
+                is_all = places == list(range(frame.shape[1]))
+                values = (frame if is_all else frame[:, places]).to_numpy()
+                if values.dtype != OBJECT:
+                    yield columns, values
+                    continue
+            for column, place in zip(columns, places, strict=True):
+                yield [column], self._column(frame[:, place], dtype)[:, None]
+
+    def _column(self, series: Any, dtype: np.dtype[Any]) -> HostArray:
+        if dtype != OBJECT and (values := series.to_numpy()).dtype != OBJECT:
+            return values
+        if self.index is not None:
+            return series.to_native().to_numpy(np.float64, na_value=np.nan)
+        return series.cast(self._nw.Float64).to_numpy()
+
+    def converted(self, span: slice) -> Array:
+        parts = list(self._parts(span))
+        has_gaps = any(values.dtype.kind == "f" for _, values in parts)
+        dtype = np.float64 if has_gaps and self._dtype.kind != "f" else self._dtype
+        if len(parts) == 1:
+            return parts[0][1].astype(dtype, copy=False)
+        result = np.empty((span.stop - span.start, self.shape[1]), dtype, order="F")
+        for columns, values in parts:
+            result[:, columns] = values
+        return result
+
+    def exact(self, span: slice, column: int) -> HostArray:
+        series = self._series(span, column)
+        if self._declared_types[column] == OBJECT:
+            return np.fromiter(series.to_list(), object)
+        if self._declared_types[column].kind in "iu":
+            return series.fill_null(0).to_numpy()
+        return self._column(series, self._declared_types[column])
+
+    @functools.cached_property
+    def _declared_types(self) -> dict[int, np.dtype[Any]]:
+        return {column: dtype for columns, dtype in self._groups for column in columns}
+
+    def element(self) -> Element:
+        return element_of(self._dtype) if self._dtype.kind == "f" else FLOAT64
+
+    def gives_views(self) -> bool:
+        # In other libraries, rows without a null may be a view where the whole is not.
+        return self.index is not None and not self._has_nullable and super().gives_views()
 
 
 def like(data: Any, values: HostArray, names: Sequence[str]) -> Any:
@@ -88,12 +202,7 @@ def like(data: Any, values: HostArray, names: Sequence[str]) -> Any:
     native, index = result.to_native(), nw.maybe_get_index(frame)
     if index is not None:
         native.index = index
+    if labels.is_instance(data, "pyarrow", "RecordBatch"):
+        columns = [column.combine_chunks() for column in native.columns]
+        return type(data).from_arrays(columns, list(names))
     return native
-
-
-def in_order(data: Any, names: Sequence[str] | None) -> Any:
-    """One row of a pandas frame, matched by name if its index has the names. Else unchanged."""
-    if names is None or type(data).__name__ != "Series" or not hasattr(data, "iloc"):
-        return data
-    position = {str(name): index for index, name in enumerate(data.index)}
-    return data.iloc[[position[name] for name in names]] if position.keys() >= {*names} else data

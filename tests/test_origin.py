@@ -1,0 +1,81 @@
+"""Numbers with more digits than float64 keep them, in a fit and in its scores."""
+
+from decimal import Decimal
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import gpupca
+
+START = 1_700_000_000_123_456_789
+TICKS = np.random.default_rng(0).integers(0, 100, 60)
+OTHER = np.random.default_rng(1).integers(0, 50, 60)
+SMALL = np.c_[TICKS, OTHER].astype(float)
+TIMES = (TICKS + START).tolist()
+DECIMALS = [Decimal(time) + Decimal("0.25") for time in TIMES]
+
+
+def frame_of(library, times):
+    pytest.importorskip("narwhals")
+    module = pytest.importorskip(library)
+    if library == "pandas" and isinstance(times[-1], int):
+        times = module.array(times, "Int64") if None in times else times
+    make = module.table if library == "pyarrow" else module.DataFrame
+    return make({"t": times, "x": SMALL[-len(times) :, 1]})
+
+
+def assert_keeps_digits(data, first=0, **options):
+    model = gpupca.fit(data, **options)
+    expected = gpupca.fit(SMALL[first:])
+    assert_allclose(model.explained_variance, expected.explained_variance, 1e-9)
+    assert_allclose(model.components, expected.components, atol=1e-9)
+    assert abs(int(model.mean[0]) - START - expected.mean[0]) <= 129
+    assert model.resolved == (True, True)
+    return model
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+@pytest.mark.parametrize("times", [TIMES, DECIMALS], ids=["integers", "decimals"])
+@pytest.mark.parametrize("gaps", [0, 1])
+def test_frames(library, times, gaps):
+    frame = frame_of(library, [None] * gaps + times[gaps:])
+    assert_keeps_digits(frame, gaps, missing="drop")
+    assert_keeps_digits([frame[:30], frame[30:]], gaps, missing="drop")
+    assert_keeps_digits(iter([frame[:1], frame[1:]]), gaps, missing="drop")
+
+
+def other_kinds():
+    rows = [[time, float(other)] for time, other in zip(TIMES, OTHER, strict=True)]
+    records = np.array([*map(tuple, rows)], [("t", "i8"), ("x", "f8")])
+    return [rows, np.array(rows, object), records]
+
+
+@pytest.mark.parametrize("data", other_kinds(), ids=["lists", "objects", "records"])
+def test_other_kinds(data):
+    assert_keeps_digits(data)
+
+
+def test_masked_integers():
+    masked = np.ma.masked_array(np.c_[TIMES, OTHER])
+    masked[0, 0] = np.ma.masked
+    for data in (masked, list(masked), iter([masked.data[1:30], masked[:1], masked[30:]])):
+        assert_keeps_digits(data, 1, missing="drop")
+
+
+def test_polars_128_bit_integers():
+    pl = pytest.importorskip("polars")
+    assert_keeps_digits(frame_of("polars", TIMES).cast({"t": pl.Int128}))
+
+
+def test_without_centering_nothing_is_subtracted():
+    model = gpupca.fit(frame_of("pandas", TIMES), 1, center=False)
+    assert_allclose(model.explained_variance, float(START) ** 2)
+    assert not model.mean.any()
+
+
+def test_parquet_files(tmp_path):
+    pytest.importorskip("pyarrow.parquet").write_table(
+        frame_of("pyarrow", TIMES), tmp_path / "x.parquet"
+    )
+    assert_keeps_digits(tmp_path / "x.parquet")
