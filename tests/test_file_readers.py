@@ -327,6 +327,26 @@ def test_one_large_row_group_is_streamed(pa):
     assert peak - before < values.nbytes / 3
 
 
+def test_parquet_states_what_its_pages_take(pa):
+    values = np.random.default_rng(0).random((10, 40_000))
+    files = open_files(parquet("a.parquet", dict(zip("abcdefghij", values, strict=True))))
+    before = pa.total_allocated_bytes()
+    peak = max(pa.total_allocated_bytes() for _ in files.batches(500)) - before
+    assert files.buffer_bytes / 2 < peak < 1.2 * files.buffer_bytes
+
+
+def test_tall_chunks_are_read_ahead_by_a_few_batches():
+    with pytest.importorskip("h5py").File("a.h5", "w") as file:
+        file.create_dataset("x", data=np.ones((40_000, 40)), chunks=(40_000, 1), compression="lzf")
+    files = open_files("a.h5")
+    tracemalloc.start()
+    total = sum(batch.values.sum() for batch in files.batches(2000))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert total == 1_600_000
+    assert peak < 7 * 2000 * 40 * 8
+
+
 def test_shards_are_matched_by_name(pa):
     parquet("1.parquet", {"n": [0, 1, 2], "a": [1.0, 2, 3], "b": [4.0, 5, 6], "s": list("xyz")})
     parquet("2.parquet", {"n": [3], "b": [8], "a": [7], "s": ["w"]})

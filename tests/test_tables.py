@@ -363,6 +363,19 @@ def test_stray_cell_far_from_the_table(tmp_path, stray):
     assert values(open_table(tmp_path / "t.xlsx", sheet="Sheet")) == VALUES
 
 
+def test_stray_cells_without_addresses(workbook, tmp_path):
+    workbook({"Data": ROWS})
+    stray = b'<row r="1000000">' + b"<c><v>1</v></c>" * 20 + b"</row></sheetData>"
+    with (
+        zipfile.ZipFile(tmp_path / "t.xlsx") as old,
+        zipfile.ZipFile(tmp_path / "u.xlsx", "w") as new,
+    ):
+        for part in old.namelist():
+            new.writestr(part, old.read(part).replace(b"</sheetData>", stray))
+    with pytest.raises(InputError, match="row 1000000 and column 20"):
+        open_table(tmp_path / "u.xlsx")
+
+
 def test_workbook_that_unpacks_too_far(workbook, tmp_path):
     workbook({"Data": ROWS})
     with zipfile.ZipFile(tmp_path / "t.xlsx", "a", zipfile.ZIP_DEFLATED) as archive:

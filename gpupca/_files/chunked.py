@@ -20,7 +20,10 @@ from gpupca._files.origin import Origin
 from gpupca._files.packing import Packing
 from gpupca._files.unwritten import Layout, find_unwritten
 
-_READ_AHEAD_BYTES = 32 << 20
+# Rows read ahead of the batch, to decode tall chunks less often.
+_READ_AHEAD_BATCHES = 4
+_LEAST_READ_AHEAD_BYTES = 1 << 20
+_MOST_READ_AHEAD_BYTES = 32 << 20
 _CHECKED_ROWS = 256
 
 
@@ -38,6 +41,9 @@ class ChunkedReader(ArrayReader):
             self._chunks = stored.chunks
             # HDF5 can read part of a chunk that is not compressed.
             self._decoded_whole = getattr(stored, "compression", True) is not None
+            self._chunk_bytes: int = math.prod(self._chunks or [0]) * self.stored_dtype.itemsize
+            if self._decoded_whole:  # as stored, as decoded, and as the rows that were read
+                self.buffer_bytes = 3 * self._chunk_bytes
             self._packing = Packing(source, self.stored_dtype, self._attributes(stored))
             self.dtype = self._packing.dtype
             if self.n_rows and self.n_features and not accept_unwritten:
@@ -88,7 +94,9 @@ class ChunkedReader(ArrayReader):
                     rows = np.asarray(stored[start:stop], self.stored_dtype)
                 checksum = zlib.crc32(rows[-start % stride :: stride].tobytes(), checksum)
                 for first in range(0, len(rows), max_rows):
-                    yield rows[first : first + max_rows]
+                    # A view would keep all the rows that were read ahead while it waits.
+                    yield rows[first : first + max_rows].copy() if step > max_rows else rows
+                del rows
         if self._checksum not in (None, checksum):
             raise changed(self.source)
         self._checksum = checksum
@@ -103,5 +111,7 @@ class ChunkedReader(ArrayReader):
             return max_rows - max_rows % chunk_rows
         if not self._decoded_whole:
             return max_rows
-        cells = max(_READ_AHEAD_BYTES // self.stored_dtype.itemsize, math.prod(self._chunks))
-        return max(max_rows, min(chunk_rows, cells // max(self.n_features, 1)))
+        row_bytes = max(self.n_features, 1) * self.stored_dtype.itemsize
+        ahead = max(_LEAST_READ_AHEAD_BYTES, _READ_AHEAD_BATCHES * max_rows * row_bytes)
+        room = max(min(ahead, _MOST_READ_AHEAD_BYTES), self._chunk_bytes)
+        return max(max_rows, min(chunk_rows, room // row_bytes))

@@ -36,6 +36,7 @@ class ArrayReader(ABC):
     label_names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     decimal = ""
+    buffer_bytes = 0
 
     def __init__(self, source: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         if dtype.kind not in "biuf" and dtype.name != "bfloat16":

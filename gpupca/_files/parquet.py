@@ -31,6 +31,8 @@ from gpupca._files.reader import Batch
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?id|id[\W_].*|__index_level_\d+__)|.*[a-z](Id|ID)")
 _ROW_NUMBER_NAME = re.compile(r"(?i)index|idx|key|row([\W_]?(n[or]|num|number|id|idx|index))?")
 _SCAN_ROWS = 1024
+# A page and a dictionary, which writers keep to about 1 MiB each.
+_COLUMN_BYTES = 2 << 20
 
 
 class ParquetReader:
@@ -62,6 +64,15 @@ class ParquetReader:
             "Nested columns left out": nested,
         }
         self.notes = tuple(f"{role}: {listed(names)}." for role, names in roles.items() if names)
+
+    @property
+    def buffer_bytes(self) -> int:
+        with self._opened() as file:
+            leaves = self._leaves(file)
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            largest = max(groups, key=lambda group: group.num_rows)
+            sizes = [largest.column(j).total_uncompressed_size for j in leaves]
+        return 2 * sum(min(size, _COLUMN_BYTES) for size in sizes)  # as stored, and decoded
 
     @property
     def origin(self) -> Origin | None:
@@ -184,9 +195,13 @@ class ParquetReader:
             return np.dtype(np.float64)
         return common
 
-    def _has_nulls(self, file: Any) -> bool:
+    def _leaves(self, file: Any) -> list[int]:
+        """The positions of the features among the file's stored columns."""
         prefixes = tuple(f"{name}." for name in self._columns)
-        leaves = [j for j, leaf in enumerate(file.schema) if f"{leaf.path}.".startswith(prefixes)]
+        return [j for j, leaf in enumerate(file.schema) if f"{leaf.path}.".startswith(prefixes)]
+
+    def _has_nulls(self, file: Any) -> bool:
+        leaves = self._leaves(file)
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         statistics = (group.column(j).statistics for group in groups for j in leaves)
         if all(known is not None and known.null_count == 0 for known in statistics):

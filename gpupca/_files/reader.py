@@ -48,6 +48,10 @@ class Reader(Protocol):
         """The decimal mark of numbers written as text, or "" if nothing settles it."""
 
     @property
+    def buffer_bytes(self) -> int:
+        """About the memory that decoding takes, however small the batches are."""
+
+    @property
     def origin(self) -> Origin | None:
         """A typical value of each column that float64 would round, and 0 for the others."""
 

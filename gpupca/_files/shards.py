@@ -74,6 +74,12 @@ class Files:
         return f"<Files: {self.n_rows:,} x {self.n_features:,} {self.dtype} in {where}>"
 
     @cached_property
+    def buffer_bytes(self) -> int:
+        """About the memory that decoding chunks or pages takes, however small the batches are."""
+        with self._watch.unchanged():
+            return max((r.buffer_bytes for r in self._readers if r.n_rows), default=0)
+
+    @cached_property
     def origin(self) -> Origin | None:
         """What to give `batches` so that long integers and decimals keep their digits.
 

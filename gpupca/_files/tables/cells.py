@@ -104,7 +104,11 @@ class Cells:
             if hit.any():
                 kinds[left[hit]] = kind
                 left, text = left[~hit], text.filter(~hit)
-        kinds = kinds.reshape(-1, self.width)
+        return self._with_codes(kinds.reshape(-1, self.width), na, decimal)
+
+    def _with_codes(
+        self, kinds: NDArray[np.int8], na: Sequence[str], decimal: str
+    ) -> NDArray[np.int8]:
         if na:
             codes = Cells.of([list(na)], len(na))
             same_text = _mask(_arrow().is_in(self.text, codes.text)).reshape(kinds.shape)

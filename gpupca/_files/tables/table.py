@@ -163,6 +163,7 @@ class _Table:
     origin: Origin | None
     n_rows: int
     notes: tuple[str, ...]
+    buffer_bytes = 0
 
     @property
     def n_features(self) -> int:

@@ -29,6 +29,9 @@ MOST_CELLS_PER_VALUE = 20
 
 _SCAN_BYTES = 1 << 20
 _FILLED_CELL = re.compile(rb"""[<:]c\s[^>]*?\br=["']([A-Z]+)(\d+)[^>/]*>\s*<(?!/)""")
+# A cell may leave out its address, and is then the next in its row. So may a row.
+_BARE_CELL = re.compile(rb"""[<:]c(?=[\s>])(?![^>]*\br=)[^>/]*>\s*<(?!/)""")
+_ROW = re.compile(rb"""<(?:\w+:)?row\b(?:[^>]*?\br=["'](\d+))?""")
 _SHARED_TEXT = re.compile(rb"""\bt=["']s["'][^>]*>\s*<(?:\w+:)?v>(\d+)""")
 
 
@@ -134,22 +137,25 @@ def _shared_text_sizes(archive: zipfile.ZipFile, part: str | None) -> list[int]:
 
 
 def _check_sheet(pieces: Iterator[bytes], name: str, text_sizes: list[int]) -> None:
-    n_values = n_rows = text_bytes = 0
-    columns: set[bytes] = set()
+    n_values = n_rows = n_columns = row_number = text_bytes = 0
     for piece in pieces:
         cells = _FILLED_CELL.findall(piece)
         n_values += len(cells)
-        columns.update(column for column, _ in cells)
         n_rows = max([n_rows, *map(int, {row for _, row in cells})])
+        n_columns = max([n_columns, *map(_column_number, {column for column, _ in cells})])
+        if not cells or _BARE_CELL.search(piece):
+            _, *rows = _ROW.split(piece)
+            for number, row in zip(rows[::2], rows[1::2], strict=True):
+                row_number = int(number) if number else row_number + 1
+                if n_bare := len(_BARE_CELL.findall(row)):
+                    n_values += n_bare
+                    n_rows = max(n_rows, row_number)
+                    n_columns = max(n_columns, row.count(b"<c"), n_bare)
         for index, uses in Counter(map(int, _SHARED_TEXT.findall(piece))).items():
             text_bytes += uses * text_sizes[index] if index < len(text_sizes) else 0
-    last = max(columns, key=lambda column: (len(column), column), default=b"")
-    n_columns = 0
-    for letter in last:
-        n_columns = 26 * n_columns + letter - ord("A") + 1
     if n_rows * n_columns > min(MOST_CELLS, max(_FEW_CELLS, MOST_CELLS_PER_VALUE * n_values)):
         raise InputError(
-            f"{name} reaches column {last.decode()} and row {n_rows}: {n_rows * n_columns:,} "
+            f"{name} reaches row {n_rows} and column {n_columns}: {n_rows * n_columns:,} "
             f"cells, of which {n_values:,} are filled. The limit is {MOST_CELLS:,}, and "
             f"{MOST_CELLS_PER_VALUE} for each filled one. Delete any stray cells far from the "
             "table, or save it as CSV."
@@ -159,6 +165,13 @@ def _check_sheet(pieces: Iterator[bytes], name: str, text_sizes: list[int]) -> N
             f"{name} has {text_bytes:,} bytes of text. The limit is {MOST_BYTES >> 30} GiB. Delete "
             "the columns of long text, or save it as CSV."
         )
+
+
+def _column_number(letters: bytes) -> int:
+    number = 0
+    for letter in letters:
+        number = 26 * number + letter - ord("A") + 1
+    return number
 
 
 def _holds_numbers(grid: list[list[object]]) -> bool:
