@@ -8,84 +8,107 @@ import numpy as np
 
 from gpupca import _noise
 from gpupca._backend import HostArray, spans
+from gpupca._core.projection import perpendicular
 from gpupca._fitted import Fitted
 
 BLOCK_ENTRIES = 1 << 17
 BYTES_PER_ENTRY = 128  # the float64 temporaries of a block, with as many components as columns
-LEAST_NOISE = 1e-10  # of the smallest resolved variance: keeps the scores of sparse rows unique
-LEAST_RIDGE = 1e-14  # of a normal equation's own diagonal, which is known no better
-NOISE_TOLERANCE = 1e-14  # squared, in noise variances
-ROUNDING_TOLERANCE = 1e-30  # squared, of the right-hand side
+LEAST_NOISE = 1e-10  # of the smallest variance: data of exact rank still has a density
+TOLERANCE = 1e-14  # of a row's squared Mahalanobis distance
+SPARE_STEPS = 10
+RESTARTS = 4  # a gap in a dominant column starts far off, and its rounding misleads the others
 
 
-def fill(
-    fitted: Fitted,
-    values: HostArray,
-    gaps: HostArray,
-    units: HostArray | float = 1.0,
-    block_entries: int = BLOCK_ENTRIES,
-) -> float:
-    """Overwrite the gaps with their mean given the rest of the row, as in probabilistic PCA.
+def _noise_variance(fitted: Fitted, directions: int) -> float:
+    """The mean residual eigenvalue, or half of a typical large one if that is more.
 
-    Returns the sum of the squared changes, measured in each column's `units`.
+    With less, a noisy column in large units would be trusted, and give wild scores.
     """
-    noise = _noise_variance(fitted)
-    used = fitted.resolved & (fitted.explained_variance > noise)
-    directions = fitted.components[used].astype(np.float64, copy=False)
-    if fitted.column_variances is not None:
-        directions[:, fitted.column_variances == 0] = 0  # a solver may leave rounding there
-    ridge = noise / (fitted.explained_variance[used] - noise)
-    incomplete = np.flatnonzero(gaps.any(axis=1))
-    change = 0.0
-    for span in spans(len(incomplete), max(1, block_entries // values.shape[1])):
-        rows = incomplete[span]
-        holes = gaps[rows]
-        block = values[rows]
-        known = np.where(holes, 0.0, (block - fitted.mean) / fitted.scale)
-        scores = _regress(known, ~holes, directions, ridge, noise)
-        values[rows] = np.where(holes, scores @ directions * fitted.scale + fitted.mean, block)
-        change += float((((values[rows] - block) / units) ** 2).sum())
-    return change
-
-
-def _noise_variance(fitted: Fitted) -> float:
-    """The variance in each direction that the components do not span."""
-    variances = fitted.explained_variance[fitted.resolved]
-    if not len(variances):
+    residual = _noise.variance(fitted)
+    if not residual:
         return 0.0
-    others = len(fitted.mean) - len(variances)
-    if others == 0:
-        return float(variances[-1])
-    return max(_noise.variance(fitted) / others, LEAST_NOISE * float(variances[-1]))
+    return residual * max(1 / directions, _noise.population_shape(fitted).squares / 2)
 
 
-def _regress(
-    known: HostArray, observed: HostArray, directions: HostArray, ridge: HostArray, noise: float
-) -> HostArray:
-    """Each row's scores, by ridge regression of its observed cells on the directions.
+class GapFiller:
+    """Probabilistic PCA: the resolved components, and one noise variance across them."""
 
-    Conjugate gradients run on every row at once. The normal equations are sums over the observed
-    cells and are scaled by their diagonal, so a column in large units cancels nothing.
-    """
-    diagonal = observed @ (directions**2).T
-    ridge = ridge + LEAST_RIDGE * diagonal
-    diagonal += ridge
-    residual = known @ directions.T
-    scores = np.zeros_like(residual)
-    step = residual / diagonal
-    size = (residual * step).sum(axis=1, keepdims=True)
-    enough = np.maximum(ROUNDING_TOLERANCE * size, NOISE_TOLERANCE * noise)
-    for _ in range(4 * len(directions)):  # exact arithmetic would need a quarter of these
-        active = size > enough
-        if not active.any():
-            break
-        image = (observed * (step @ directions)) @ directions.T + ridge * step
-        curvature = (step * image).sum(axis=1, keepdims=True)
-        length = size / np.where(active & (curvature > 0), curvature, math.inf)
-        scores += length * step
-        residual -= length * image
-        scaled = residual / diagonal
-        previous = np.where(active, size, math.inf)
-        size = (residual * scaled).sum(axis=1, keepdims=True)
-        step = scaled + size / previous * step
-    return scores
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted = fitted
+        variances = fitted.explained_variance[fitted.resolved]
+        smallest = _noise.smallest_variance(fitted) or 1.0
+        noise = smallest
+        self.least_noise = 0.0
+        """Noise that the data may not have. Filling can add this times T-squared to a row's Q."""
+        if others := len(fitted.mean) - len(variances):
+            self.least_noise = max(_noise.rounding_floor(fitted) / others, LEAST_NOISE * smallest)
+            noise = max(_noise_variance(fitted, others), self.least_noise)
+        directions = fitted.components[fitted.resolved].astype(np.float64, copy=False)
+        if fitted.precision == "float32":  # make them orthonormal again, first to last
+            directions = np.linalg.solve(np.linalg.cholesky(directions @ directions.T), directions)
+        self._directions = directions
+        self._ratios = noise / variances
+        self._diagonal = _noise.axis_residuals(fitted) + self._ratios @ directions**2
+        self._enough = TOLERANCE * noise * min(1.0, noise / smallest)
+        self._varies = np.ones(len(fitted.mean), bool)
+        if fitted.column_variances is not None:
+            self._varies = fitted.column_variances > 0
+
+    def fill(
+        self,
+        values: HostArray,
+        gaps: HostArray,
+        units: HostArray | float = 1.0,
+        block_entries: int = BLOCK_ENTRIES,
+    ) -> float:
+        """Overwrite the gaps with their mean given the rest of the row.
+
+        Returns the sum of the squared changes, measured in each column's `units`.
+        """
+        mean, scale = self._fitted.mean, self._fitted.scale
+        incomplete = np.flatnonzero(gaps.any(axis=1))
+        change = 0.0
+        for span in spans(len(incomplete), max(1, block_entries // len(mean))):
+            rows = incomplete[span]
+            holes = gaps[rows]
+            block = values[rows]
+            # A constant column predicts nothing, and its gaps are its mean.
+            guess = np.where(holes | ~self._varies, 0.0, (block - mean) / scale)
+            for _ in range(RESTARTS):
+                if not self._reduce_distance(guess, holes & self._varies):
+                    break
+            values[rows] = np.where(holes, guess * scale + mean, block)
+            change += float((((values[rows] - block) / units) ** 2).sum())
+        return change
+
+    def _times_precision(self, rows: HostArray) -> HostArray:
+        """The product with the model's precision matrix, times the noise variance."""
+        directions = self._directions
+        scores = rows @ directions.T
+        # The second projection removes what rounding left of a dominant column.
+        across = perpendicular(rows - scores @ directions, directions)
+        return across + (scores * self._ratios) @ directions
+
+    def _reduce_distance(self, guess: HostArray, holes: HostArray) -> bool:
+        """Move the holes to the least Mahalanobis distance. False if they were there already.
+
+        Conjugate gradients run on every row at once, scaled so that units do not matter.
+        """
+        residual = holes * -self._times_precision(guess)
+        step = residual / self._diagonal
+        size = (residual * step).sum(axis=1, keepdims=True)
+        moves = bool((size > self._enough).any())
+        for _ in range(3 * int(holes.sum(axis=1).max()) + SPARE_STEPS):
+            active = size > self._enough
+            if not active.any():
+                break
+            image = holes * self._times_precision(step)
+            curvature = (step * image).sum(axis=1, keepdims=True)
+            length = size / np.where(active & (curvature > 0), curvature, math.inf)
+            guess += length * step
+            residual -= length * image
+            scaled = residual / self._diagonal
+            previous = np.where(active, size, math.inf)
+            size = (residual * scaled).sum(axis=1, keepdims=True)
+            step = scaled + size / previous * step
+        return moves

@@ -109,7 +109,9 @@ def impute(
     # Half of what is spare is for the model and its float64 directions.
     block_entries = int(min(_gaps.BLOCK_ENTRIES, spare / 2 / _gaps.BYTES_PER_ENTRY))
     for iteration in range(1, MOST_ROUNDS + 1):
-        change = _gaps.fill(fit(values, Wanted(rank)), values, gaps, spreads, block_entries)
+        filler = _gaps.GapFiller(fit(values, Wanted(rank)))
+        change = filler.fill(values, gaps, spreads, block_entries)
+        del filler  # the next fit may need its memory
         if math.sqrt(change / cells) <= SETTLED:
             return Imputed(values, iteration, True, cells)
     warnings.warn(

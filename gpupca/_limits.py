@@ -13,8 +13,8 @@ from gpupca import _noise
 from gpupca._backend import HostArray
 from gpupca._errors import InputError, require
 from gpupca._fitted import Fitted
+from gpupca._noise import Shape
 
-KNOWN_COVARIANCE_ROWS = 1e9  # stands for the rows behind a covariance that came without a count
 SHAPE_COST = 1.0  # measured: degrees of freedom lost to an uneven residual, for each one kept
 NODES = 200
 LEAKAGE_ROUNDS = 8
@@ -24,13 +24,6 @@ TINY = 1e-12  # keeps the parameters of a nearly degenerate distribution positiv
 class Limits(NamedTuple):
     t_squared: float
     q: float
-
-
-class Shape(NamedTuple):
-    """Of the residual eigenvalues over their sum: the sum of their squares, and of their cubes."""
-
-    squares: float
-    cubes: float
 
 
 def check(fitted: Fitted, alpha: float) -> None:
@@ -50,7 +43,7 @@ def check(fitted: Fitted, alpha: float) -> None:
 
 def for_new_rows(fitted: Fitted, alpha: float) -> Limits:
     """For rows that had no part in the fit."""
-    n = fitted.n_samples or KNOWN_COVARIANCE_ROWS
+    n = fitted.n_samples or _noise.KNOWN_COVARIANCE_ROWS
     k, p = int(fitted.resolved.sum()), len(fitted.mean)
     dof = n - fitted.center
     spare = dof - k
@@ -61,7 +54,7 @@ def for_new_rows(fitted: Fitted, alpha: float) -> Limits:
 
     q = 0.0
     if k < p and (residual := _noise.variance(fitted)):
-        shape = _population_shape(_sample_shape(fitted), spare, p - k)
+        shape = _noise.population_shape(fitted)
         if _has_estimated_scales(fitted):
             inflation, shape = _allow_for_scales(fitted, shape, dof, spare)
             residual *= inflation
@@ -86,7 +79,7 @@ def for_fitted_rows(fitted: Fitted, n: float, alpha: float) -> Limits:
         t_squared = mean_square * dof * _special().betaincinv(k / 2, spare / 2, 1 - alpha)
     q = 0.0
     if k < p and (residual := _noise.variance(fitted)):
-        q = mean_square * residual * _fitted_quantile(_sample_shape(fitted), k, spare, alpha)
+        q = mean_square * residual * _fitted_quantile(_noise.sample_shape(fitted), k, spare, alpha)
     return Limits(float(t_squared), float(q) + _noise.rounding_floor(fitted))
 
 
@@ -96,24 +89,6 @@ def _special() -> Any:
 
 def _f_quantile(numerator: float, denominator: float, alpha: float) -> float:
     return float(_special().fdtri(numerator, denominator, 1 - alpha))
-
-
-def _sample_shape(fitted: Fitted) -> Shape:
-    first, second, third = _noise.moments(fitted).tolist()
-    directions = len(fitted.mean) - int(fitted.resolved.sum())
-    squares = min(max(second / first / first, 1 / directions), 1.0)
-    return Shape(squares, min(max(third / first / first / first, squares**2), squares**1.5))
-
-
-def _population_shape(sample: Shape, spare: float, directions: int) -> Shape:
-    """Take back the spread that sampling adds to eigenvalues (the moments of a Wishart matrix)."""
-    if spare < 2:  # one eigenvalue says nothing of the spread, so assume the widest
-        return Shape(1.0, 1.0)
-    squares = (spare * sample.squares - 1) / (spare + 1 - 2 * sample.squares)
-    squares = max(squares, 1 / directions)
-    cubes = sample.cubes * (1 + 6 * squares / spare) - 3 * squares * (1 + 1 / spare) / spare
-    cubes = (cubes - 1 / spare**2) / (1 + 3 / spare)
-    return Shape(squares, min(max(cubes, squares**2), squares**1.5))
 
 
 def _has_estimated_scales(fitted: Fitted) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,14 @@ from gpupca._solvers.accuracy import EPS, FLOOR_EPS
 NEARLY_SPANNED = 1e-4  # below this, one minus a sum of float32 squares has few digits
 BLOCK_ENTRIES = 1 << 20
 MOST_NAMED = 10
+KNOWN_COVARIANCE_ROWS = 1e9  # stands for the rows behind a covariance that came without a count
+
+
+class Shape(NamedTuple):
+    """Of the residual eigenvalues over their sum: the sum of their squares, and of their cubes."""
+
+    squares: float
+    cubes: float
 
 
 def moments(fitted: Fitted) -> HostArray:
@@ -28,11 +37,42 @@ def variance(fitted: Fitted) -> float:
     return fitted.total_variance * float(moments(fitted)[0])
 
 
+def sample_shape(fitted: Fitted) -> Shape:
+    """For a model that leaves some variance."""
+    first, second, third = moments(fitted).tolist()
+    directions = len(fitted.mean) - int(fitted.resolved.sum())
+    squares = min(max(second / first / first, 1 / directions), 1.0)
+    return Shape(squares, min(max(third / first / first / first, squares**2), squares**1.5))
+
+
+def population_shape(fitted: Fitted) -> Shape:
+    """Take back the spread that sampling adds to eigenvalues (the moments of a Wishart matrix)."""
+    sample = sample_shape(fitted)
+    k = int(fitted.resolved.sum())
+    directions = len(fitted.mean) - k
+    spare = (fitted.n_samples or KNOWN_COVARIANCE_ROWS) - fitted.center - k
+    if spare < 2:  # one eigenvalue says nothing of the spread, so assume the widest
+        return Shape(1.0, 1.0)
+    squares = (spare * sample.squares - 1) / (spare + 1 - 2 * sample.squares)
+    squares = max(squares, 1 / directions)
+    cubes = sample.cubes * (1 + 6 * squares / spare) - 3 * squares * (1 + 1 / spare) / spare
+    cubes = (cubes - 1 / spare**2) / (1 + 3 / spare)
+    return Shape(squares, min(max(cubes, squares**2), squares**1.5))
+
+
+def smallest_variance(fitted: Fitted) -> float:
+    """Of any resolved component or varying column: a size that no dominant column can raise."""
+    variances = fitted.explained_variance[fitted.resolved]
+    if fitted.column_variances is not None:
+        variances = np.append(variances, fitted.column_variances[fitted.column_variances > 0])
+    return float(variances.min(initial=fitted.total_variance))
+
+
 def _resolved_components(fitted: Fitted) -> HostArray:
     return fitted.components[fitted.resolved].astype(np.float64)
 
 
-def _axis_residuals(fitted: Fitted) -> HostArray:
+def axis_residuals(fitted: Fitted) -> HostArray:
     """The squared distance of each column's unit vector from the resolved components."""
     components = _resolved_components(fitted)
     k, p = components.shape
@@ -49,7 +89,7 @@ def _axis_residuals(fitted: Fitted) -> HostArray:
 
 def column_variances(fitted: Fitted) -> HostArray:
     """Each column's part of the residual variance."""
-    outside = _axis_residuals(fitted)
+    outside = axis_residuals(fitted)
     if fitted.column_variances is None:
         return variance(fitted) * outside / (outside.sum() or 1.0)
     explained = fitted.explained_variance[fitted.resolved] @ _resolved_components(fitted) ** 2
@@ -71,7 +111,7 @@ def rounding_floor(fitted: Fitted) -> float:
     entries = (FLOOR_EPS * eps) ** 2 * variances + offsets**2
     # Projecting twice on rounded components leaves the square of their rounding.
     arithmetic = (FLOOR_EPS * max(eps**2, EPS["float64"])) ** 2 * fitted.total_variance
-    return float(entries @ _axis_residuals(fitted)) + arithmetic * len(variances)
+    return float(entries @ axis_residuals(fitted)) + arithmetic * len(variances)
 
 
 def warn_of_unwhitened(fitted: Fitted) -> None:

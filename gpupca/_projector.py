@@ -162,17 +162,23 @@ class Projector:
         with HOST.active():
             filled = np.array(HOST.dense(block.slab(None)))
             holes = np.isnan(filled)
-            _gaps.fill(self.fitted, filled, holes)
+            self._filler.fill(filled, holes)
             on_host = self._projection(operation, HOST, "float64")
             result = _compute(operation, on_host, filled, output)
         if operation != "distances":
             return result, np.zeros(len(holes), bool)
         result[:, HAS_GAPS] = holes.any(axis=1)
+        from_filling = result[:, HAS_GAPS] * self._filler.least_noise * result[:, T_SQUARED]
+        result[:, Q] = np.maximum(result[:, Q] - from_filling, 0)
         result[:, GAP_SHARE] = holes.mean(axis=1)
         result[:, UNSEEN_Q] = holes @ self._residual_variances
         empty = holes.all(axis=1)
         result[np.ix_(empty, [T_SQUARED, Q])] = np.nan
         return result, empty
+
+    @functools.cached_property
+    def _filler(self) -> _gaps.GapFiller:
+        return _gaps.GapFiller(self.fitted)
 
     @functools.cached_property
     def _residual_variances(self) -> HostArray:

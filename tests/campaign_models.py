@@ -153,16 +153,19 @@ def check_outliers(seed):
     # Gross: far beyond both the column's own spread and all that the model leaves out.
     column = rng.integers(X.shape[1])
     spread = np.linalg.norm(analysed[:, column]) + np.linalg.norm(deviations[k:])
-    spread = spread + 1e-5 * deviations[0] * ("copy" in kinds) or 1.0
+    if kinds[column] == "constant":
+        spread += 1
+    if "copy" in kinds:  # the rounding of a copy is noise too
+        spread += 1e-5 * deviations[0]
     wild = new[:2].copy()
     wild[:, column] += 1000 * spread * model.scale[column] + abs(wild[0, column])
-    if len(others := np.flatnonzero(np.arange(X.shape[1]) != column)):
-        wild[1, rng.choice(others)] = np.nan
+    wild[1, (column + rng.integers(1, X.shape[1])) % X.shape[1]] = np.nan
     if not model.outliers(wild).flagged.all():
         return "gross outlier missed", (kinds[column], model.outliers(wild))
 
     gappy = np.where(rng.random(new.shape) < 0.1, np.nan, new)
-    if (share := model.outliers(gappy, 1e-3).flagged.mean()) > 0.33:
+    share = np.mean(model.outliers(gappy, 1e-3).flagged & ~found.flagged)
+    if share > 0.05:
         return "false alarms with gaps", share
     return "ok", None
 

@@ -119,7 +119,7 @@ def test_gaps_get_their_conditional_mean_beside_a_dominant_column(dtype, unit):
     correlation = (loadings @ loadings.T + noise * np.eye(8)) / np.outer(units, units)
     rows = with_gaps(X[:50], 0.3)
     gaps = np.isnan(rows)
-    _gaps.fill(fitted, rows, gaps)
+    _gaps.GapFiller(fitted).fill(rows, gaps)
     for row, holes in zip((rows - fitted.mean) / units, gaps, strict=True):
         weights = np.linalg.solve(correlation[np.ix_(~holes, ~holes)], row[~holes])
         assert_allclose(row[holes], correlation[np.ix_(holes, ~holes)] @ weights, atol=1e-4)

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 import gpupca
 from bench.false_alarms import rates as simulated_rates
 from gpupca import _noise
+from tests import campaign_models
 from tests.support import SOLVERS, decaying, host
 
 pytest.importorskip("scipy")
@@ -248,3 +249,18 @@ def test_outliers_on_a_card_that_is_not_current():
             found = model.outliers(rows)
             assert found.flagged.device.id == found.judged.device.id == 1
             assert host(found.flagged)[3]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_gaps_raise_no_alarm_in_data_of_exact_rank(dtype):
+    X = prices(600, dtype=dtype)
+    X = np.column_stack([X, 2 * X[:, 1], np.zeros(600, dtype), X[:, 3] / 512 + X[:, 2]])
+    model = gpupca.fit(X[:400], missing="drop", solver="svd")
+    X[np.random.default_rng(1).random(X.shape) < 0.2] = np.nan
+    assert sum(model.resolved) == 4
+    assert not model.outliers(X[400:], 1e-5).flagged.any()
+
+
+@pytest.mark.parametrize("seed", [338, 1697, 1895, 3284, 4748])
+def test_gaps_beside_noisy_or_copied_columns_in_large_units(seed):
+    assert campaign_models.run(seed) == ("ok", None)
