@@ -60,7 +60,8 @@ def test_named_batches_in_another_order(kind):
 def test_one_labelled_row():
     model = gpupca.fit(FRAME, 2)
     shuffled = FRAME[["c", "a", "b"]]
-    for row in (shuffled.iloc[3], as_records(shuffled)[3], pd.Series(X[3])):
+    named_tuple = list(shuffled.itertuples())[3]
+    for row in (shuffled.iloc[3], as_records(shuffled)[3], named_tuple, pd.Series(X[3])):
         assert_allclose(model.transform(row), model.transform(X[3]))
     with pytest.raises(gpupca.InputError, match=r"row lacks the columns \['b'\]"):
         model.transform(pd.Series(X[3], list("aBc")))

@@ -46,6 +46,8 @@ def _wrapped(data: Any) -> tuple[Any, Any]:
 
 
 def names_of(data: Any) -> list[str]:
+    if is_dask_frame(data):
+        return [str(name) for name in data.columns]
     return [str(name) for name in _wrapped(data)[1].collect_schema().names()]
 
 
@@ -55,9 +57,10 @@ def collected(data: Any) -> Any:
 
 
 def lazy_shape(data: Any) -> tuple[int, int]:
+    if is_dask_frame(data):
+        return len(data), len(data.columns)
     nw, frame = _wrapped(data)
-    n_rows = len(data) if is_dask_frame(data) else frame.select(nw.len()).collect().item()
-    return int(n_rows), len(names_of(data))
+    return int(frame.select(nw.len()).collect().item()), len(names_of(data))
 
 
 def lazy_parts(data: Any, length: int) -> Iterator[Any]:

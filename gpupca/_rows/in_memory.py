@@ -71,4 +71,6 @@ def _from_rows(rows: Sequence[Any], names: Sequence[str] | None) -> Source:
         frame = require("pandas", "frames", "A list of labelled rows").DataFrame(series)
         if type(frame.columns).__name__ != "RangeIndex":
             return frames.FrameSource(frame, names)
+    if names is not None and {*names} <= {*getattr(rows[0], "_fields", ())}:  # named tuples
+        return SlicedSource([[getattr(row, name) for name in names] for row in rows])
     return SlicedSource(rows)
