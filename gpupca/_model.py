@@ -88,7 +88,8 @@ class Model:
             return self._project(operation, X)
         if tracing.is_recorded(X):
             return tracing.uncompiled(_differentiable.apply)(self._project, operation, X)
-        if isinstance(X, list | tuple) and X and tracing.is_recorded(X[0]):
+        lists_arrays = isinstance(X, list | tuple) and len(X) > 0 and hasattr(X[0], "ndim")
+        if lists_arrays and any(map(tracing.is_recorded, X)):
             if X[0].ndim == 2:
                 return [self._apply(operation, block) for block in X]
             return self._apply(operation, namespace(X[0]).stack(X))

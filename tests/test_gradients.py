@@ -56,6 +56,7 @@ def test_gradients_reach_an_encoder(torch):
     for scores in (model.transform(encoded), blocks, model.transform(list(encoded))):
         (gradient,) = torch.autograd.grad(scores.sum(), weights, retain_graph=True)
         assert_allclose(gradient, expected)
+    assert model.transform([encoded[0].detach(), encoded[1]]).requires_grad
     with torch.no_grad():
         assert not model.transform(weights).requires_grad
 

@@ -138,7 +138,7 @@ def test_each_task_holds_a_per_thread_limit_and_lifts_it(monkeypatch):
 def test_overlapping_tasks_leave_a_shared_limit_as_found():
     def task(_):
         with threads.one_blas_thread():
-            return X[:2000].T @ X[:2000]
+            return np.sort(X[:200])  # lets other threads run
 
     before = blas_threads()
     with ThreadPoolExecutor(4) as pool:
