@@ -342,3 +342,14 @@ def test_advice_quotes_the_users_text_as_it_is(run):
     _, err = run("fit t.csv", status=1)
     assert "--na=-scale=True," in err
     assert "--exclude 'b, c'." in err
+
+
+def test_transform_reads_as_the_fit_did(run):
+    pytest.importorskip("pyarrow")
+    Path("t.csv").write_text("a;b\n1,250;2\n-999;7\n-999,000;1\n4,500;9\n2,125;3\n")
+    run("fit t.csv --na=-999 --decimal , --missing drop -o new.npz")
+    run("transform new.npz t.csv -o s.npy")
+    rows = np.array([[1.25, 2], [np.nan, 7], [np.nan, 1], [4.5, 9], [2.125, 3]])
+    np.testing.assert_allclose(np.load("s.npy"), gpupca.fit(rows, missing="drop").transform(rows))
+    run("transform new.npz t.csv -o s.npy --na ND")
+    assert np.isfinite(np.load("s.npy")).all()

@@ -149,12 +149,13 @@ def test_stored_chunks_of_zeros_were_written():
 
 
 @pytest.mark.parametrize("fill", [0, np.nan])
-def test_virtual_dataset(fill):
+@pytest.mark.parametrize("maxshape", [None, (None, 4)])
+def test_virtual_dataset(fill, maxshape):
     h5py = pytest.importorskip("h5py")
     os.mkdir("run")
     values = X.copy()
     values[0, 0] = fill
-    layout = h5py.VirtualLayout(X.shape, "f8")
+    layout = h5py.VirtualLayout(X.shape, "f8", maxshape)
     for start in (0, 50):
         with h5py.File(f"run/{start}.h5", "w") as file:
             file["x"] = values[start : start + 50]

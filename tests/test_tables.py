@@ -376,6 +376,21 @@ def test_stray_cells_without_addresses(workbook, tmp_path):
         open_table(tmp_path / "u.xlsx")
 
 
+def test_one_long_text_shared_by_many_cells(workbook, tmp_path):
+    workbook({"Data": ROWS})
+    rows = b'<row><c t="s"><v>0</v></c></row>' * 1000 + b"</sheetData>"
+    texts = "xl/sharedStrings.xml"
+    with (
+        zipfile.ZipFile(tmp_path / "t.xlsx") as old,
+        zipfile.ZipFile(tmp_path / "u.xlsx", "w") as new,
+    ):
+        for part in set(old.namelist()) - {texts}:
+            new.writestr(part, old.read(part).replace(b"</sheetData>", rows))
+        new.writestr(texts, f"<sst><si><t>{'x' * 32_000}</t></si></sst>")
+    with pytest.raises(InputError, match="bytes of text"):
+        open_table(tmp_path / "u.xlsx")
+
+
 def test_workbook_that_unpacks_too_far(workbook, tmp_path):
     workbook({"Data": ROWS})
     with zipfile.ZipFile(tmp_path / "t.xlsx", "a", zipfile.ZIP_DEFLATED) as archive:

@@ -50,7 +50,7 @@ def _batch_rows(model: Model, files: Files, memory: int | None, labels: bool) ->
     budget = _DEFAULT_BYTES
     if memory is not None:
         model_bytes = _BYTES_PER_VALUE * model.n_features * model.n_components
-        budget = min(budget, max(memory - model_bytes, memory // 8))
+        budget = min(budget, max(memory - model_bytes - files.buffer_bytes, memory // 8))
     return max(1, min(_MOST_ROWS, budget // row_bytes))
 
 
@@ -70,7 +70,8 @@ def scored(
             delay=QUIET_SECONDS,
             disable=not (sys.stderr and sys.stderr.isatty()),
         ) as bar:
-            for batch in files.batches(_batch_rows(model, files, memory, labels), labels=labels):
+            max_rows = _batch_rows(model, files, memory, labels)
+            for batch in files.batches(max_rows, labels=labels):
                 yield model.transform(batch), batch.labels
                 bar.update(len(batch.values))
 

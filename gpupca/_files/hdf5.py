@@ -76,8 +76,11 @@ def _absent_chunks(stored: Any) -> list[range]:
 
 
 def _sources(stored: Any) -> list[Any]:
-    """The parts of a virtual dataset. None if it can grow, as it then ends where they do."""
-    return stored.virtual_sources() if stored.is_virtual and None not in stored.maxshape else []
+    """The parts of a virtual dataset."""
+    try:
+        return stored.virtual_sources() if stored.is_virtual else []
+    except RuntimeError:  # h5py cannot list parts of unlimited size.
+        return []
 
 
 def _rows_of(source: Any) -> range:

@@ -90,9 +90,13 @@ def workbook_source(path: Path, sheet: str | None, decimal: str, skip: frozenset
     )
 
 
+def _most_bytes(path: Path) -> int:
+    return min(MOST_BYTES, max(_FEW_BYTES, MOST_EXPANSION * path.stat().st_size))
+
+
 def _check_packing(archive: zipfile.ZipFile, path: Path) -> None:
     size = sum(part.file_size for part in archive.infolist())
-    if size > min(MOST_BYTES, max(_FEW_BYTES, MOST_EXPANSION * path.stat().st_size)):
+    if size > _most_bytes(path):
         raise InputError(
             f"{path.name} unpacks to {size:,} bytes. The limit is {MOST_BYTES >> 30} GiB, and "
             f"{MOST_EXPANSION} times the file's size. Save the table as CSV."
@@ -116,7 +120,9 @@ def _check_sheets(archive: zipfile.ZipFile, path: Path, wanted: list[str]) -> No
             # Chart sheets are numbered apart, and may share a worksheet's file name.
             for part in archive.namelist():
                 if part.lower().endswith(f"/{targets[links_to]}"):
-                    _check_sheet(_pieces(archive, part, b"row>"), name, text_sizes)
+                    _check_sheet(
+                        _pieces(archive, part, b"row>"), name, text_sizes, _most_bytes(path)
+                    )
 
 
 def _pieces(archive: zipfile.ZipFile, part: str, end: bytes) -> Iterator[bytes]:
@@ -136,7 +142,9 @@ def _shared_text_sizes(archive: zipfile.ZipFile, part: str | None) -> list[int]:
     return [len(text) for piece in pieces if piece for text in piece.split(b"</si>")]
 
 
-def _check_sheet(pieces: Iterator[bytes], name: str, text_sizes: list[int]) -> None:
+def _check_sheet(
+    pieces: Iterator[bytes], name: str, text_sizes: list[int], most_bytes: int
+) -> None:
     n_values = n_rows = n_columns = row_number = text_bytes = 0
     for piece in pieces:
         cells = _FILLED_CELL.findall(piece)
@@ -160,10 +168,10 @@ def _check_sheet(pieces: Iterator[bytes], name: str, text_sizes: list[int]) -> N
             f"{MOST_CELLS_PER_VALUE} for each filled one. Delete any stray cells far from the "
             "table, or save it as CSV."
         )
-    if text_bytes > MOST_BYTES:
+    if text_bytes > most_bytes:
         raise InputError(
-            f"{name} has {text_bytes:,} bytes of text. The limit is {MOST_BYTES >> 30} GiB. Delete "
-            "the columns of long text, or save it as CSV."
+            f"{name} has {text_bytes:,} bytes of text. The limit for a file of its size is "
+            f"{most_bytes:,}. Delete the columns of long text, or save it as CSV."
         )
 
 
