@@ -23,8 +23,9 @@ NO_DEFAULTS = TableDefaults()
 
 
 def as_files(data: Any, defaults: TableDefaults = NO_DEFAULTS) -> Files | None:
-    first = data[0] if isinstance(data, list | tuple) and data else data
-    if isinstance(data, Files) or isinstance(first, str | os.PathLike):
+    items = data if isinstance(data, list | tuple) and data else [data]
+    # A row from `itertuples` may begin with a label, which is no path.
+    if isinstance(data, Files) or all(isinstance(item, str | os.PathLike) for item in items):
         return open_with_defaults(data, defaults)
     return open_stored(data)
 

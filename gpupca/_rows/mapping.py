@@ -90,6 +90,8 @@ def _as_one_row(function: RowFunction, data: Any) -> Any:
     if named.is_structured(data):
         return data.reshape(1) if hasattr(data, "mask") else np.array([data])
     if isinstance(data, list | tuple) and data:
+        if hasattr(data, "_fields"):  # a named tuple
+            return [data]
         is_number = not hasattr(data[0], "__len__") or getattr(data[0], "ndim", None) == 0
         return [data] if is_number and not named.is_structured(data[0]) else None
     if (index := labels.index_of(data)) is not None:
