@@ -19,15 +19,26 @@ SPARE_STEPS = 10
 RESTARTS = 4  # a gap in a dominant column starts far off, and its rounding misleads the others
 
 
-def _noise_variance(fitted: Fitted, directions: int) -> float:
+def _noise_variance(fitted: Fitted) -> float:
     """The mean residual eigenvalue, or half of a typical large one if that is more.
 
     With less, a noisy column in large units would be trusted, and give wild scores.
     """
-    residual = _noise.variance(fitted)
-    if not residual:
+    others = len(fitted.mean) - int(fitted.resolved.sum())
+    if others == 0:
+        return float(fitted.explained_variance[-1])
+    noise = _noise.variance(fitted)
+    if noise:
+        noise *= max(1 / others, _noise.population_shape(fitted).squares / 2)
+    return max(noise, _least_noise(fitted))
+
+
+def _least_noise(fitted: Fitted) -> float:
+    others = len(fitted.mean) - int(fitted.resolved.sum())
+    if others == 0:
         return 0.0
-    return residual * max(1 / directions, _noise.population_shape(fitted).squares / 2)
+    smallest = _noise.smallest_variance(fitted) or 1.0
+    return max(_noise.rounding_floor(fitted) / others, LEAST_NOISE * smallest)
 
 
 class GapFiller:
@@ -37,12 +48,9 @@ class GapFiller:
         self._fitted = fitted
         variances = fitted.explained_variance[fitted.resolved]
         smallest = _noise.smallest_variance(fitted) or 1.0
-        noise = smallest
-        self.least_noise = 0.0
+        noise = _noise_variance(fitted)
+        self.least_noise = _least_noise(fitted)
         """Noise that the data may not have. Filling can add this times T-squared to a row's Q."""
-        if others := len(fitted.mean) - len(variances):
-            self.least_noise = max(_noise.rounding_floor(fitted) / others, LEAST_NOISE * smallest)
-            noise = max(_noise_variance(fitted, others), self.least_noise)
         directions = fitted.components[fitted.resolved].astype(np.float64, copy=False)
         if fitted.precision == "float32":  # make them orthonormal again, first to last
             directions = np.linalg.solve(np.linalg.cholesky(directions @ directions.T), directions)

@@ -13,7 +13,7 @@ import numpy as np
 from gpupca import _gaps
 from gpupca._backend import HOST, HostArray, to_host
 from gpupca._core.spectrum import Wanted
-from gpupca._errors import GpupcaWarning, InputError, MemoryLimitError
+from gpupca._errors import GpupcaWarning, InputError, MemoryLimitError, Option
 from gpupca._fitted import Fitted
 from gpupca._rows.base import Rows
 from gpupca._rows.block import Block
@@ -26,6 +26,8 @@ from gpupca._solvers.problem import Problem
 MOST_ROUNDS = 200
 SETTLED = 1e-4  # the root mean square change of the filled values, in column deviations
 BYTES_PER_COLUMN_CELL = 48  # the temporaries of one column's mean and spread
+IMPUTE = Option("missing", "impute")
+DROP = Option("missing", "drop")
 
 FitRows = Callable[[Rows, Problem, plan.Request, str], tuple[Fitted, HostArray]]
 
@@ -60,8 +62,10 @@ def fit_imputed(
             )
         except MemoryLimitError as error:
             raise MemoryLimitError(
-                f'missing="impute" holds a copy of the data, {size_text(_held_bytes(rows))}, and '
-                f"the fit must make do with the rest. {error}"
+                IMPUTE,
+                f" holds a copy of the data, {size_text(_held_bytes(rows))}, and the fit must "
+                "make do with the rest. ",
+                *error.args,
             ) from None
         passes += complete.passes
         return result
@@ -84,8 +88,10 @@ def impute(
         return None
     if rows.n_rows is None or rows.density is not None or not rows.is_local:
         raise InputError(
-            'missing="impute" needs dense data that fits in memory: an array, a dataframe or '
-            'files. Use missing="drop" for streams, sparse matrices and Dask arrays.'
+            IMPUTE,
+            " needs dense data that fits in memory: an array, a dataframe or files. Use ",
+            DROP,
+            " for streams, sparse matrices and Dask arrays.",
         )
     allowed = memory or HOST.available_memory()
     if not any(block.rows_with("isnan").any() for block in _blocks(rows, allowed)):
@@ -94,9 +100,13 @@ def impute(
     spare = allowed - _held_bytes(rows)
     if spare < working:
         raise MemoryLimitError(
-            f'missing="impute" needs a copy of the data, about '
-            f"{size_text(_held_bytes(rows) + working)}, and {size_text(allowed)} is allowed. "
-            'Raise memory, or use missing="drop".'
+            IMPUTE,
+            f" needs a copy of the data, about {size_text(_held_bytes(rows) + working)}, and "
+            f"{size_text(allowed)} is allowed. Raise ",
+            Option("memory"),
+            ", or use ",
+            DROP,
+            ".",
         )
     values = _gather(rows, spare)
     gaps = np.isnan(values)
