@@ -57,10 +57,13 @@ def source_of(data: Any, names: Sequence[str] | None = None) -> Source:
     if is_sharded(data) and data.ndim:
         return SlicedSource(data, home_of(data))
     is_host_array = isinstance(data, np.ndarray) or not is_array(data)
-    needs_copy = hasattr(data, "mask") or getattr(data, "dtype", None) == frames.OBJECT
-    if is_host_array and needs_copy and getattr(data, "ndim", None) == 2:
+    if is_host_array and getattr(data, "ndim", None) == 2 and _needs_copy(data):
         return SlicedSource(data)
     return ArraySource(as_matrix(data))
+
+
+def _needs_copy(array: Any) -> bool:
+    return hasattr(array, "mask") or getattr(array, "dtype", None) == frames.OBJECT
 
 
 def _from_rows(rows: Sequence[Any], names: Sequence[str] | None) -> Source:
