@@ -30,7 +30,7 @@ SWEEPS = {  # tunable: the case, the precision, the values
     "panel_width": [(0, "full", [128, 512]), (1, "full", [64])],
     "syrk_width": [(0, "full", [1]), (1, "full", [1]), (2, "full", [1])],
     "cheap_float64": [(0, "full", [0]), (1, "full", [0])],
-    "float64_rows": [(1, "full", [16384, 131072])],
+    "float64_rows": [(1, "float64", [16384, 131072])],
     "float32_rows": [(0, "float32", [4096, 65536])],
     "float16_rows": [(0, "mixed", [4096, 16384, 32768])],
     "sum_threads": [(0, "mixed", [2**16, 2**20])],
@@ -295,12 +295,14 @@ def sweeps(machine):
                 X,
                 k,
                 solver=SWEPT_SOLVERS[name],
-                precision=precision.replace("float32", "full"),
+                precision="mixed" if precision == "mixed" else "full",
             )
             with ExitStack() as changes:
                 changes.enter_context(_tuned(name, value))
                 if precision == "float32":  # as on a consumer card
                     changes.enter_context(_tuned("cheap_float64", 0))
+                elif precision == "float64":  # as on a data-center card
+                    changes.enter_context(_tuned("cheap_float64", np.inf))
                 row = machine.time(fit, lambda model: model.report.error_estimate)
             yield {
                 "case": str(X.shape),

@@ -193,6 +193,7 @@ def test_half_precision_products_are_aligned_for_tensor_cores(card, emulator, tu
 )
 @pytest.mark.parametrize("resident", [True, False])
 def test_waits_do_not_grow_with_the_blocks(card, emulator, tune, options, resident):
+    tune(cheap_float64=np.inf)  # in float32, the blocks' length could change the route
     X = decaying(20_000, 24, np.float32, offset=30)
     data = card(X) if resident else X
     waits = []
