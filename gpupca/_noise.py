@@ -107,7 +107,8 @@ def rounding_floor(fitted: Fitted) -> float:
     variances = fitted.column_variances
     if variances is None:
         variances = np.full(len(fitted.mean), fitted.total_variance)
-    offsets = eps * fitted.mean / fitted.scale
+    # A constant's mean is exact, unless it is an integer with more digits than float64.
+    offsets = np.where(variances > 0, eps, EPS["float64"]) * fitted.mean / fitted.scale
     entries = (FLOOR_EPS * eps) ** 2 * variances + offsets**2
     # Projecting twice on rounded components leaves the square of their rounding.
     arithmetic = (FLOOR_EPS * max(eps**2, EPS["float64"])) ** 2 * fitted.total_variance

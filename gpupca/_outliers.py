@@ -105,8 +105,10 @@ def _count_if_fitted(fitted: Fitted, distances: HostArray) -> float | None:
         first_square = float(np.mean(distances[:, FIRST_SCORE] ** 2))
     mean_square = 1 - fitted.center / fitted.n_samples
     residual = mean_square * _noise.variance(fitted)
-    slack = fitted.report.error_estimate
-    if count == fitted.n_samples:  # gaps may have been filled from another number of components
+    slack = 0.0
+    if count == fitted.n_samples:
+        # `tol` may have been loose, and gaps filled from another number of components.
+        slack = min(fitted.report.error_estimate, TOTAL_TOLERANCE)
         slack += math.sqrt(means[GAP_SHARE] / count)
     matches = (
         abs(first_square / mean_square - 1) <= SCORE_TOLERANCE + slack

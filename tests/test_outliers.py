@@ -123,11 +123,11 @@ def test_the_estimator_scores_beside_a_dominant_column(k):
 
 
 def test_a_component_at_its_floor_is_named_and_still_watched():
-    X = np.column_stack([prices(), np.full(5000, 7, np.float32)])
+    X = np.column_stack([prices(), np.full(5000, 1e9, np.float32)])
     model = gpupca.fit(X, whiten=True, solver="svd")
     with pytest.warns(gpupca.GpupcaWarning, match=r"scores zero: PC5\."):
         _noise.warn_of_unwhitened(model._fitted)
-    X[2, 4] = 8
+    X[2, 4] += 64
     assert model.outliers(X[:9], 1e-6).flagged.tolist() == [row == 2 for row in range(9)]
 
 
@@ -261,6 +261,6 @@ def test_gaps_raise_no_alarm_in_data_of_exact_rank(dtype):
     assert not model.outliers(X[400:], 1e-5).flagged.any()
 
 
-@pytest.mark.parametrize("seed", [338, 1697, 1895, 3284, 4748])
+@pytest.mark.parametrize("seed", [338, 1697, 1895, 3284, 4748, 4904])
 def test_gaps_beside_noisy_or_copied_columns_in_large_units(seed):
     assert campaign_models.run(seed) == ("ok", None)
