@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 
 import numpy as np
 
 from gpupca._backend import Array, Element, HostArray, to_host
-from gpupca._core.spectrum import orthonormalized, with_positive_peaks
+from gpupca._core.spectrum import orthonormalized, peak_signs
 from gpupca._errors import AccuracyError
 from gpupca._fitted import Fitted
 from gpupca._report import Report
-from gpupca._solvers.accuracy import EPS, SPARE_VECTORS, Eigen
+from gpupca._solvers.accuracy import EPS, SPARE_VECTORS, Eigen, Estimate
 from gpupca._solvers.problem import Draws, Problem, Solution
 
 SIGN_TIES = {"float32": 1e-4, "float64": 1e-6}
@@ -21,7 +22,9 @@ def _residual_moments(eigen: Eigen | None) -> HostArray:
     if eigen is None or not eigen.dropped:
         return np.zeros(3)
     first, known = eigen.dropped, eigen.values[eigen.kept :]
-    if known.sum() < first * (1 - 1e-9):  # of an iteration's other values, few have converged
+    if not eigen.is_rest_known:
+        known = known[:0]
+    elif known.sum() < first * (1 - 1e-9):  # of an iteration's other values, few have converged
         known = known[:SPARE_VECTORS]
     squares = float(known @ known)
     rest = max(0.0, first - float(known.sum()))
@@ -67,8 +70,11 @@ def from_solution(
         variances[:found], vectors = eigen.leading * total, eigen.vectors[:found, :]
     if found < k:
         vectors = _completed(solution, vectors, k, problem.seed)
-    vectors = with_positive_peaks(backend.put(vectors, precision), SIGN_TIES[precision])
-    components = np.ascontiguousarray(to_host(vectors))
+    components = np.array(to_host(backend.put(vectors, precision)), order="C")
+    del vectors
+    components *= peak_signs(components, SIGN_TIES[precision])[:, None]
+    estimate = Estimate(0.0, ()) if eigen is None else problem.contract.estimate(eigen)
+    report = dataclasses.replace(report, error_estimate=estimate.error, covered=estimate.covered)
 
     weight = columns.weight
     fitted = Fitted(

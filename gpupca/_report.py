@@ -21,7 +21,7 @@ class Report:
     passes: int
     """Passes over the data, those of abandoned routes included."""
     error_estimate: float
-    """An upper estimate of the worst relative error among the eigenvalues above the floor."""
+    """An upper estimate of the worst relative error among the variances that are `covered`."""
     dropped_rows: int = 0
     iterations: int = 0
     """Rounds of imputation."""
@@ -29,13 +29,18 @@ class Report:
     """False if imputation stopped before its values had settled."""
     notes: tuple[str, ...] = ()
     """How files were read."""
+    covered: tuple[int, ...] | None = None
+    """The components, from 0, that `error_estimate` covers. The others are at their floors.
+
+    None for a model from format 1, whose estimate left out all those far below the first.
+    """
 
     def __str__(self) -> str:
         lines = [
             f"solver: {self.solver} in {self.precision} ({self.why})",
             f"device: {self.device} ({self.backend})",
             f"passes over the data: {self.passes}",
-            f"estimated error of the variances: at most {self.error_estimate:.1e}, relative",
+            self._estimate_line(),
         ]
         if self.dropped_rows:
             lines.append(f"rows dropped for missing values: {self.dropped_rows:,}")
@@ -43,3 +48,23 @@ class Report:
             outcome = "converged" if self.converged else "did not converge"
             lines.append(f"imputation {outcome} in {self.iterations} rounds")
         return "\n".join([*lines, *self.notes])
+
+    def _estimate_line(self) -> str:
+        if self.covered == ():
+            return "estimated error: none, as the data has no variance"
+        whose = "the leading components" if self.covered is None else _ranges(self.covered)
+        return (
+            f"estimated error of the variances of {whose}: at most {self.error_estimate:.1e}, "
+            "relative"
+        )
+
+
+def _ranges(indices: tuple[int, ...]) -> str:
+    """Such as "PC1 to PC4, PC6"."""
+    present = set(indices)
+    firsts = [index + 1 for index in indices if index - 1 not in present]
+    lasts = [index + 1 for index in indices if index + 1 not in present]
+    return ", ".join(
+        f"PC{first}" if first == last else f"PC{first} to PC{last}"
+        for first, last in zip(firsts, lasts, strict=True)
+    )

@@ -91,7 +91,40 @@ def _typed(rng, X, dtype):
     return (X + (limits.max // 2 if dtype == "uint8" or rng.random() < 0.3 else 0)).astype(dtype)
 
 
+def _table(rng, n, p):
+    """Columns in very different units beside flags and counts, some in proportion to others."""
+    factors = rng.standard_normal((n, 3)) * rng.uniform(0, 1.5)
+    latent = rng.standard_normal((n, p)) + factors @ rng.standard_normal((3, p))
+    X = (latent > rng.uniform(0, 2.5, p)).astype(float)
+    counts = rng.random(p) < rng.choice([0, 0.3])
+    X[:, counts] = np.rint(np.exp(latent[:, counts] / 2))
+    large = rng.permutation(p)[: rng.choice([1, 1, 2, 5, 1 + p // 3])]
+    units = 10.0 ** rng.uniform(1, rng.choice([3, 7, 11]), len(large))
+    X[:, large] = (latent[:, large] + rng.choice([0, 1.5, 100])) * units
+    if rng.random() < 0.25:
+        X[:, rng.integers(p)] = X[:, large[0]] * rng.choice([1, 1.2, -100])
+    if rng.random() < 0.25:
+        levels = min(p, rng.integers(2, 9))
+        X[:, -levels:] = np.eye(levels)[rng.integers(levels, size=n)]
+    return X
+
+
 def draw(seed):
+    """The trials of `draw_spectrum`, of which some become tables or get fractional weights."""
+    X, kind, options, traits = draw_spectrum(seed)
+    rng = np.random.default_rng([seed, 1])
+    if rng.random() < 0.4:
+        dtype = rng.choice(["float32"] * 3 + ["float64"])
+        X = _table(rng, *X.shape).astype(dtype)
+        traits = ["table"]
+    if rng.random() < 0.15:
+        weights = rng.lognormal(0, rng.choice([0.3, 3]), len(X))
+        options["weights"] = weights * rng.uniform(2, max(3, len(X))) / weights.sum()
+    return Trial(X, kind, options, traits)
+
+
+def draw_spectrum(seed):
+    """Never change what this draws: tests/test_properties.py names trials by their seeds."""
     rng, traits = np.random.default_rng(seed), []
     X = _typed(rng, _values(rng, traits), rng.choice(DTYPES))
     X = [X, np.asfortranarray(X), np.repeat(X, 2, axis=1)[::-1, ::2]][
@@ -161,19 +194,31 @@ def _sharper_reference(X, k):
     return hard_cases.reference(X, k)._replace(eigenvalues=s[:k] ** 2, factor=factor)
 
 
-def _truth(trial, k, reference):
-    """The reference for what was asked, by reducing it to a plain PCA of other rows."""
-    X = np.repeat(trial.X, trial.options.get("weights", 1), axis=0)
-    if trial.options.get("scale"):
-        X = X.astype(np.longdouble) - X[0]
-        X -= X.mean(axis=0)
-        spread = X.std(axis=0, ddof=1)
+def _equivalent_rows(X, options):
+    """Rows whose plain PCA is the weighted, scaled or uncentered one that was asked for."""
+    if not {"weights", "scale", "center"} & set(options):
+        return X
+    weights = np.asarray(options.get("weights", np.ones(len(X))), np.longdouble)
+    X, weights = X[weights > 0].astype(np.longdouble), weights[weights > 0]
+    divisor = weights.sum()
+    if options.get("center", True):
+        X -= X[weights.argmax()].copy()
+        X -= weights @ X / weights.sum()
+        divisor -= 1
+    X *= np.sqrt(weights / divisor)[:, None]
+    if options.get("scale"):
+        spread = np.sqrt((X**2).sum(axis=0))
         X /= np.where(spread > 0, spread, 1)
-    elif not trial.options.get("center", True):
-        X = np.vstack([X, -X.astype(np.longdouble)]) * np.sqrt(
-            np.longdouble(2 * len(X) - 1) / (2 * len(X))
-        )
+    # With their negatives, the rows have a mean of zero.
+    return np.vstack([X, -X]) * np.sqrt(np.longdouble(2 * len(X) - 1) / 2)
+
+
+def _truth(trial, k, reference):
+    X = _equivalent_rows(trial.X, trial.options)
     truth = reference(X, k)
+    if "weights" in trial.options:
+        weights = trial.options["weights"].astype(np.longdouble)
+        truth = truth._replace(mean=(weights @ trial.X / weights.sum()).astype(float))
     missing = k - len(truth.eigenvalues)
     return truth._replace(
         eigenvalues=np.pad(truth.eigenvalues, (0, missing)),
@@ -181,9 +226,31 @@ def _truth(trial, k, reference):
     )
 
 
-def run(seed):
+def _floors(truth, components, dtype):
+    variances = (truth.factor**2).sum(axis=0)
+    leaned_on = np.sqrt(np.asarray(components, float) ** 2 @ variances)
+    stable_svd = np.finfo(float).eps * np.sqrt(truth.eigenvalues[0])
+    return hard_cases.EPS_MULTIPLE * np.maximum(
+        hard_cases.tolerance(dtype)[1] * leaned_on, stable_svd
+    )
+
+
+def _has_right_noise(model, truth, dtype):
+    """The dropped variance is good to 1%, or to the floors of the dropped components."""
+    k = model.n_components
+    others = min(model.n_features, int(np.ceil(model.n_samples))) - k
+    rest = truth.factor[k:]
+    lengths = np.linalg.norm(rest, axis=1, keepdims=True)
+    if others <= 0 or not lengths.any():
+        return True
+    floors = _floors(truth, rest / np.where(lengths > 0, lengths, 1), dtype)
+    floor = np.sqrt((floors**2).sum() + _floors(truth, model.components, dtype)[-1] ** 2)
+    dropped = np.sqrt((rest**2).sum())
+    return abs(np.sqrt(model.noise_variance * others) - dropped) <= 0.005 * dropped + floor
+
+
+def run(trial):
     """The trial's outcome; anything but "ok" or "named solver refused" is a fault."""
-    trial = draw(seed)
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore", gpupca.GpupcaWarning)
         data, options = _as_kind(trial, folder)
@@ -204,12 +271,13 @@ def run(seed):
     # The reference is itself a float64 SVD, good to a few eps of the largest deviation
     # and to the drift of its sums over repeated rows.
     values = truth.eigenvalues
-    eps = hard_cases.tolerance(trial.X.dtype)[1]
-    counted = values[values > (hard_cases.EPS_MULTIPLE * eps) ** 2 * values[0]]
+    counted = values[values > _floors(truth, model.components, trial.X.dtype) ** 2]
     doubt = 8 * np.finfo(float).eps * np.sqrt(values[0] / counted[-1]) if len(counted) else 0
     doubt += min(len(truth.factor.T) + len(trial.X), 4096) * np.finfo(float).eps / 4
     if score.relative_error > model.report.error_estimate + doubt:
         return "error underestimated", (score.relative_error, model.report)
+    if not _has_right_noise(model, truth, trial.X.dtype):
+        return "wrong noise variance", (model.noise_variance, model.report)
     return "ok", None
 
 
@@ -219,10 +287,11 @@ FINE = ("ok", "named solver refused")
 def main(count=2000, first=0):
     outcomes = Counter()
     for seed in range(first, first + count):
-        outcome, detail = run(seed)
+        trial = draw(seed)
+        outcome, detail = run(trial)
         outcomes[outcome] += 1
         if outcome not in FINE:
-            X, kind, options, traits = draw(seed)
+            X, kind, options, traits = trial
             shown = {name: "..." if name == "weights" else value for name, value in options.items()}
             print(seed, outcome, X.shape, X.dtype, kind, shown, traits, detail, flush=True)
     print(dict(outcomes))

@@ -1,4 +1,4 @@
-"""The accuracy contract on the 32 hard inputs, for every backend and solver."""
+"""The accuracy contract on the hard inputs, for every backend and solver."""
 
 import functools
 
@@ -49,11 +49,12 @@ def test_mixed_precision(place, name):
     check(name, place(X), precision="mixed")
 
 
-BEYOND_SQUARING = {"scales_1e12_f64", "decay_12_f64", "duplicates_f64", "huge_1e153_f64"}
-MAY_REFUSE = {
-    "covariance": BEYOND_SQUARING,
-    "gram": BEYOND_SQUARING,
-    "krylov": BEYOND_SQUARING | {"timestamp_f64", "two_rows_f64"},
+BEYOND_SQUARING = {"decay_12_f64", "huge_1e153_f64"}
+IN_MANY_UNITS = {"scales_1e6_f32", "scales_1e12_f64", "price_and_flags_wide_f32"}
+REFUSES = {
+    "covariance": BEYOND_SQUARING | {"duplicates_f64"},
+    "gram": BEYOND_SQUARING | IN_MANY_UNITS | {"duplicates_f64"},
+    "krylov": BEYOND_SQUARING | {"two_rows_f64"},
     "svd": set(),
 }
 
@@ -64,8 +65,8 @@ def test_a_named_solver_is_right_or_refuses(name, solver):
     X = hard_cases.CASES[name].X
     if solver == "gram" and len(X) > 2000:
         with pytest.raises(gpupca.MemoryLimitError, match='solver="auto"'):
-            gpupca.fit(X, 2, solver=solver, memory="500MB")
-    elif name in MAY_REFUSE[solver]:
+            gpupca.fit(X, 2, solver=solver, memory="100MB")
+    elif name in REFUSES[solver]:
         with pytest.raises(gpupca.AccuracyError, match='solver="svd"'):
             check(name, X, solver=solver)
     else:
@@ -78,20 +79,26 @@ def batches(X):
 
 
 @cases
-@pytest.mark.parametrize("kind", ["iterator", "list", "moments", "sparse"])
-def test_other_kinds_of_input(name, kind):
+@pytest.mark.parametrize("kind", ["iterator", "list", "moments", "sparse", "dask", "files"])
+def test_other_kinds_of_input(name, kind, tmp_path):
     X = hard_cases.CASES[name].X
     if kind == "sparse":
         native = X.astype(np.float32 if X.dtype == np.float16 else X.dtype.newbyteorder("="))
         data = pytest.importorskip("scipy.sparse").csr_array(native)
     elif kind == "moments":
         data = functools.reduce(gpupca.Moments.merge, map(gpupca.Moments.of, batches(X)))
+    elif kind == "dask":
+        data = pytest.importorskip("dask.array").from_array(X, (len(X) // 3 + 1, -1), name=False)
+    elif kind == "files":
+        for index, batch in enumerate(batches(X)):
+            np.save(tmp_path / f"{index}.npy", batch)
+        data = tmp_path
     else:
         data = {"iterator": iter, "list": list}[kind](batches(X))
-    if kind == "iterator" and name == "wide_f32":
-        with pytest.raises(gpupca.MemoryLimitError, match="repeatable"):
-            gpupca.fit(data, 5, memory="100MB")
-    elif name != "wide_f32" or kind != "moments":
-        check(name, data)
-    else:
-        assert data.n_samples == len(X)
+    check(name, data)
+
+
+def test_a_wide_iterator_is_refused_under_a_memory_limit():
+    X = hard_cases.CASES["wide_f32"].X
+    with pytest.raises(gpupca.MemoryLimitError, match="repeatable"):
+        gpupca.fit(iter(batches(X)), 5, memory="100MB")

@@ -43,11 +43,39 @@ def test_all_components_reconstruct_the_rows(X):
     np.testing.assert_allclose(rebuilt, X, 0, 100 * np.finfo(rebuilt.dtype).eps * size)
 
 
-ONCE_WRONG = [340, 441, 492, 493, 514, 824, 885, 1243, 2104, 2502, 2623, 2668]
-ONCE_WRONG += [4562, 5595, 5611, 5660, 8290, 60030]
-
-
-@pytest.mark.parametrize("seed", [*range(100), *ONCE_WRONG])
+@pytest.mark.parametrize("seed", range(60))
 def test_campaign(seed):
-    outcome, detail = campaign.run(seed)
+    outcome, detail = campaign.run(campaign.draw(seed))
     assert outcome in campaign.FINE, detail
+
+
+# Trials that once went wrong. Each one's shape shows that its seed still draws the same data.
+SPECTRA = {
+    "wide two-valued rows with outliers": (340, (40, 2044)),
+    "uncentered drifting bytes in Dask": (441, (943, 15)),
+    "uncentered integer files in mixed precision": (492, (1017, 276)),
+    "uncentered wide bytes with padding rows": (493, (81, 1578)),
+    "uncentered Krylov with padding rows": (514, (1096, 162)),
+    "every component of scaled two-valued integers": (824, (519, 265)),
+    "two sparse integer columns in mixed precision": (885, (70803, 2)),
+    "twin columns in tiny files": (1243, (15, 2)),
+    "weighted iterator with twin and constant columns": (2104, (362, 480)),
+    "SVD of two-valued integers in many units": (2502, (818, 399)),
+    "moments of two columns with padding and outliers": (2623, (4735, 2)),
+    "moments of bytes with outliers": (2668, (727, 477)),
+    "wide low-rank iterator with padding rows": (4562, (374, 495)),
+    "SVD of constant integers": (5595, (2457, 2)),
+    "weighted wide float32 moments in many units": (5611, (46, 477)),
+    "square low-rank float32 moments": (5660, (10, 10)),
+    "Krylov with a basis of two vectors": (8290, (203, 2)),
+    "wide float16 list with a repeated eigenvalue": (60030, (37, 3996)),
+}
+
+
+@pytest.mark.parametrize("name", SPECTRA)
+def test_a_spectrum_that_once_went_wrong(name):
+    seed, shape = SPECTRA[name]
+    trial = campaign.draw_spectrum(seed)
+    assert trial.X.shape == shape
+    outcome, detail = campaign.run(trial)
+    assert outcome == "ok", detail

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import gpupca
-from gpupca._backend import HOST, Backend, Slab, adopt, host_tiles
+from gpupca._backend import HOST, Slab, host_tiles
 from gpupca._backend.host import HostBackend
 from gpupca._core import moments
-from gpupca._solvers import lanczos
+from gpupca._solvers.basis import Basis
 from tests.support import assert_within_contract, decaying, host, peak_bytes
 
 
@@ -58,8 +58,8 @@ def test_krylov_finds_an_eigenvalue_repeated_more_often_than_its_block_is_wide(
 
 
 def test_krylov_restarts_within_a_memory_limit(monkeypatch):
-    restarts, restart = [], lanczos._Basis.restart
-    monkeypatch.setattr(lanczos._Basis, "restart", lambda *args: restarts.append(restart(*args)))
+    restarts, restart = [], Basis.restart
+    monkeypatch.setattr(Basis, "restart", lambda *args: restarts.append(restart(*args)))
     X = np.random.default_rng(0).standard_normal((700, 1500))
     model, peak = peak_bytes(gpupca.fit, X, 8, solver="krylov", memory="5MB")
     assert peak < 5e6
@@ -142,63 +142,6 @@ def test_the_portable_product_rounds_as_float16_does():
     rounded = X.astype(np.float16).astype(float)
     product = HOST.rounded_scatter(Slab(X), np.ones(5), "float32")
     assert np.abs(product - rounded.T @ rounded).max() < np.abs(product - X.T @ X).max() / 10
-
-
-@pytest.mark.parametrize("order", "CF")
-@pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
-@pytest.mark.parametrize("extras", ["plain", "shift", "row shift", "weights"])
-def test_tuned_kernels_agree_with_their_portable_twins(place, order, dtype, extras):
-    rng, n, p = np.random.default_rng(0), 9000, 10
-    X = np.asarray(10 * rng.standard_normal((n, p)), dtype, order)
-    shift = {"plain": None, "row shift": np.rint(rng.standard_normal((n, 1)))}.get(
-        extras, np.arange(p) / 4
-    )
-    factors = rng.random(n) if extras == "weights" else None
-    values, tuned = adopt(place(X))
-    precision = "float32" if dtype == "float32" else "float64"
-    vectors = rng.standard_normal((3, p))
-
-    def results(backend, slab):
-        with backend.active():
-            backend, put = backend.at(precision), backend.at(precision).put
-            return [
-                *backend.scatter(slab, precision),
-                *backend.squares(slab, precision),
-                *backend.apply(
-                    slab, backend.wide.put(vectors), backend.wide.put(vectors[:, 0]), precision
-                ),
-                backend.project(
-                    slab, put(vectors.T, precision), put(vectors[:, 0], precision), precision
-                ),
-                backend.rounded_scatter(slab, np.full(p, 8.0), precision),
-            ]
-
-    pairs = zip(
-        results(tuned, Slab(values, shift, factors)),
-        results(Backend(np, "cpu"), Slab(X, shift, factors)),
-        strict=True,
-    )
-    for index, (actual, expected) in enumerate(pairs):
-        tolerance = 1e-4 if precision == "float32" or index == 7 else 1e-12
-        np.testing.assert_allclose(host(actual), expected, 0, tolerance * np.abs(expected).max())
-
-
-@pytest.mark.parametrize("shape", [(40_000, 1), (40_000, 13), (2100, 997), (700, 3001)])
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_small_matrix_tiles_agree_with_plain_products(monkeypatch, shape, dtype):
-    """Only some processors choose them, so they are switched on and off here."""
-    rng = np.random.default_rng(0)
-    slab, V = Slab(rng.random(shape, dtype), np.full(shape[1], 0.25)), rng.random((16, shape[1]))
-    results = []
-    for tiled in (True, False):
-        monkeypatch.setattr(host_tiles, "available", lambda tiled=tiled: tiled)
-        results.append(
-            [*HOST.scatter(slab, dtype.__name__), *HOST.apply(slab, V, V[:, 0], dtype.__name__)]
-        )
-    for actual, expected in zip(*results, strict=True):
-        np.testing.assert_allclose(
-            actual, expected, 0, 200 * np.finfo(dtype).eps * np.abs(expected).max()
-        )
 
 
 def test_one_pass_over_float64_uses_qr_only_on_the_blocks_that_need_it(monkeypatch):

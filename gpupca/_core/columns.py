@@ -9,6 +9,9 @@ from gpupca._backend import HostArray, namespace
 from gpupca._core.moments import Summary
 from gpupca._errors import InputError
 
+# Weights that add up to 1 would make the divisor N - 1 a rounding error. This is 2, less rounding.
+LEAST_WEIGHT = 2 - 1e-9
+
 
 class Columns(NamedTuple):
     """The analysed matrix is ``(X - mean) / scale``, and its covariance has this divisor."""
@@ -37,10 +40,11 @@ class Columns(NamedTuple):
 def describe(summary: Summary, *, center: bool, scale: bool | HostArray) -> Columns:
     weight, norms, mean = summary.weight, summary.norms(), summary.mean
     xp = namespace(norms)
-    if weight <= 1 and (center or scale is True):
+    if weight < LEAST_WEIGHT and (center or scale is True):
         raise InputError(
-            f"The weights add up to {weight:g}, and a variance needs more than 1: a weight counts "
-            "a row that many times. Multiply the weights so that they add up to the number of rows."
+            f"The weights add up to {weight:g}, and a variance needs at least 2: a weight counts "
+            "a row that many times. Rescale them to add up to the number of rows, as with "
+            "weights * len(weights) / weights.sum()."
         )
     # No float64 shift equals a huge integer, so such a column is constant but not zero.
     constant = norms <= 2e-15 * math.sqrt(weight) * xp.abs(summary.offset)

@@ -51,13 +51,40 @@ class Summary(NamedTuple):
     def as_scatter(self) -> Summary:
         if self.form != "factor":
             return self
-        return self._replace(form="scatter", matrix=self.matrix.T @ self.matrix)
+        matrix = self.matrix.T @ self.matrix
+        squares = to_host(_diagonal(self.backend.xp, matrix))
+        magnitudes = namespace(squares).maximum(self.magnitudes, squares)
+        return self._replace(form="scatter", matrix=matrix, magnitudes=magnitudes)
+
+    def as_factor(self) -> Summary:
+        """The same moments as a factor, by Cholesky on the scatter scaled to unit diagonal."""
+        if self.form == "factor":
+            return self
+        norms = self.norms()
+        host = namespace(norms)
+        units = host.where(norms > 0, norms, 1.0)
+        correlations = to_host(self.matrix) / units / units[:, None]
+        factor = _semidefinite_cholesky(correlations).T * norms
+        return self._replace(form="factor", matrix=self.backend.put(factor))
 
     def copied(self) -> Summary:
         return self._replace(matrix=copied(self.matrix))
 
     def on(self, backend: Backend) -> Summary:
         return self._replace(backend=backend, matrix=backend.put(self.matrix))
+
+
+def _semidefinite_cholesky(correlations: HostArray) -> HostArray:
+    """Lift the diagonal by just as much as rounding took the matrix below zero."""
+    host = namespace(correlations)
+    identity = host.eye(correlations.shape[0])
+    lift = 0.0
+    while lift < 1:
+        try:
+            return host.linalg.cholesky(correlations + lift * identity)
+        except host.linalg.LinAlgError:
+            lift = max(4 * lift, host.finfo(host.float64).eps)
+    raise FloatingPointError("the scatter matrix is not finite")
 
 
 def _diagonal(xp: Array, matrix: Array) -> Array:
@@ -128,7 +155,8 @@ def _compressed(backend: Backend, factor: Array) -> Array:
 def merge(a: Summary, b: Summary) -> Summary:
     """Chan's update. A scatter matrix in `a` is used up."""
     if a.form != b.form:
-        a, b = a.as_scatter(), b.as_scatter()
+        a = a.as_factor()
+        b = b.as_factor()
     backend, weight = a.backend, a.weight + b.weight
     share = b.weight / weight
     gap = (b.shift - a.shift) + (b.offset - a.offset)

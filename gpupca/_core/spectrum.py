@@ -24,15 +24,21 @@ class Wanted(NamedTuple):
         xp = namespace(shares)
         return min(int(xp.count_nonzero(xp.cumulative_sum(shares) <= self.share)) + 1, most)
 
+    def after(self, shares: HostArray) -> Wanted:
+        """What is still wanted once components with these shares have been found."""
+        if self.share is not None:
+            return Wanted(share=self.share - float(namespace(shares).sum(shares)))
+        return self if self.number is None else Wanted(number=self.number - shares.shape[0])
 
-def with_positive_peaks(vectors: Array, tolerance: float) -> Array:
-    """Flip rows so that the largest entry is positive, or the first of those that tie."""
+
+def peak_signs(vectors: Array, tolerance: float) -> Array:
+    """The sign of each row's largest entry, or of the first of those that tie."""
     xp = namespace(vectors)
     sizes = xp.abs(vectors)
     tied = sizes >= xp.max(sizes, axis=1, keepdims=True) * (1 - tolerance)
     first = xp.argmax(xp.astype(tied, xp.int8), axis=1)
     rows = xp.arange(first.shape[0], dtype=first.dtype, device=vectors.device)
-    return vectors * xp.sign(vectors[rows, first])[:, None]
+    return xp.sign(vectors[rows, first])
 
 
 def orthonormalized(

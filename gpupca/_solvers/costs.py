@@ -2,15 +2,31 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from gpupca._backend import HOST, Backend, Precision
+from gpupca._core.spectrum import Wanted
 from gpupca._rows.base import Rows
 from gpupca._solvers import eigen, lanczos
 from gpupca._solvers.mixed import PROBES, subspace_size
 from gpupca._solvers.problem import Problem
 
 KRYLOV_RISK = 1.2  # the spectrum may be flatter than the forecast assumes
+WORKER_ROWS_PER_COLUMN = 4  # measured: with fewer, a worker's square total is most of its work
+KRYLOV_WORKER_ENTRIES = 1 << 19  # measured: the same, for a worker's part of one pass
+RESULT_BYTES = 32  # measured: the peak for each entry of the components, as they are finished
+COMPLETION_BYTES = 48  # measured: what each entry of a component past the rank adds to that
+
+
+def component_count(wanted: Wanted, p: int, n_samples: float) -> int:
+    """How many components the model will have; a guess, if a share of the variance is wanted."""
+    return wanted.number or eigen.planned_count(wanted, min(p, math.ceil(n_samples)))
+
+
+def result_bytes(k: int, n_rows: int, p: int) -> float:
+    completed = max(0, k - n_rows)
+    return RESULT_BYTES * k * p + COMPLETION_BYTES * completed * (p + completed)
 
 
 class Route(NamedTuple):
@@ -25,6 +41,8 @@ class Route(NamedTuple):
     mixed: bool = False
     staged: bool = False
     """Whether host data is copied to the GPU once, for several passes."""
+    most_workers: float = math.inf
+    """More would spend longer on their own totals than on their share of the data."""
 
     @property
     def arithmetic(self) -> str:
@@ -41,7 +59,8 @@ class Costs:
         self._p = p = rows.n_features
         self._n = n = rows.n_rows or max(4 * p, 100_000)  # a stream is taken to be tall
         self._k = eigen.planned_count(problem.wanted, min(n, p))
-        self._result_bytes = 32 * p * (problem.wanted.number or self._k)
+        n_samples = n if rows.weights is None else max(n, float(rows.weights.sum()))
+        self._result_bytes = result_bytes(component_count(problem.wanted, p, n_samples), n, p)
         self._data_bytes = size = n * rows.row_bytes
         uploads = backend.is_gpu and not rows.source.is_gpu
         self.fetch_seconds = size * (rows.seconds_per_byte + uploads / speeds.upload)
@@ -79,7 +98,15 @@ class Costs:
         p = self._p
         seconds = self.fetch_seconds + self._read + self._square_seconds(p, self._n, precision)
         shared = 24 * p * p + self._result_bytes
-        return Route("covariance", precision, seconds, shared, 16 * p * p, least_rows=16 * p)
+        if not self._rows.repeatable:  # the summary is kept, for the SVD to fall back on
+            shared += 8 * p * p
+        route = Route("covariance", precision, seconds, shared, 16 * p * p, least_rows=16 * p)
+        return route._replace(most_workers=self._square_workers(self._n, p))
+
+    def _square_workers(self, length: int, size: int) -> float:
+        if self._rows.n_rows is None:
+            return math.inf
+        return max(2, length / (WORKER_ROWS_PER_COLUMN * size))
 
     def mixed(self, precision: Precision) -> Route:
         p = self._p
@@ -94,7 +121,8 @@ class Costs:
         seconds += 2 * k * p * (n / getattr(speeds, precision) + 4 * k / speeds.float64)
         transposed_copy = self._data_bytes * (self._rows.density is not None)
         shared = 24 * n * n + 2 * self._result_bytes + transposed_copy
-        return self._with_passes(Route("gram", precision, seconds, shared, 16 * n * n))
+        route = Route("gram", precision, seconds, shared, 16 * n * n)
+        return self._with_passes(route._replace(most_workers=self._square_workers(p, n)))
 
     def krylov(self, precision: Precision) -> Route:
         backend, p, k = self._backend, self._p, self._k
@@ -104,6 +132,8 @@ class Costs:
         seconds = KRYLOV_RISK * steps * step + 2 * backend.eigh_seconds(int(steps * width))
         shared = 16 * p * min(p, 2 * k + 6 * width) + self._result_bytes
         route = Route("krylov", precision, seconds, shared, 40 * width * p, 256, step)
+        useful_workers = min(self._n / (8 * width), self._n * p / KRYLOV_WORKER_ENTRIES)
+        route = route._replace(most_workers=max(2, useful_workers))
         return self._with_passes(route)
 
     def svd(self) -> Route:
@@ -119,4 +149,5 @@ class Costs:
             shared,
             16 * rank * p,
             least_rows=(4 if self._rows.repeatable else 32) * p,
+            most_workers=self._square_workers(n, p),
         )

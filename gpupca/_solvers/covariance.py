@@ -7,12 +7,12 @@ import math
 
 import numpy as np
 
-from gpupca._backend import Array, Backend, HostArray, Precision, take
+from gpupca._backend import HostArray, Precision, take
 from gpupca._core.moments import Summary, add_outer
 from gpupca._rows.base import Rows
 from gpupca._solvers import eigen as eigensolver
 from gpupca._solvers.passes import checked_columns, summarise
-from gpupca._solvers.problem import Problem, Solution
+from gpupca._solvers.problem import Problem, Solution, check_null_space, with_zero_columns
 from gpupca._solvers.rounding import Drift, Rounding, certified, in_float64, twins_of
 
 
@@ -42,8 +42,9 @@ def from_summary(
     live = np.flatnonzero(~columns.null | (magnitudes > 0))
     if len(live) < len(units):
         matrix = take(take(matrix, live, 0), live, 1)
+    shares = columns.shares[live]
     rank = min(summary.n_rows - problem.center, len(live))
-    eigen = eigensolver.leading(backend, matrix, rank, problem)
+    eigen = eigensolver.leading(backend, matrix, shares, rank, problem)
     rounding = Rounding(backend, eigen, magnitudes[live], lean[live], twins[live])
     measure = None
     multiplier = backend if rows is None else rows.backend.at(precision)
@@ -52,9 +53,9 @@ def from_summary(
         measure = functools.partial(_measured_drift, rows, summary, diagonal)
     drift = Drift.worst(multiplier.chains(len(units), precision), summary.n_rows, precision)
     eigen = certified(eigen, rounding, problem.contract, drift, measure)
-    problem.check_null_space(eigen, rank, len(live))
+    check_null_space(problem, backend, eigen, shares, rank)
     if len(live) < len(units):
-        eigen = eigen._replace(vectors=_with_zeros(backend, eigen.vectors, live, len(units)))
+        eigen = eigen._replace(vectors=with_zero_columns(backend, eigen.vectors, live, len(units)))
     return Solution(backend, columns, eigen)
 
 
@@ -67,10 +68,3 @@ def _measured_drift(rows: Rows, summary: Summary, diagonal: HostArray) -> float:
         np.abs(gap) * np.sqrt(summary.weight / sizes),
     )
     return float(max(squares.max(), sums.max()))
-
-
-def _with_zeros(backend: Backend, vectors: Array, live: HostArray, size: int) -> Array:
-    source = np.full(size, len(live))
-    source[live] = np.arange(len(live))
-    padded = backend.xp.concat([vectors, backend.zeros((vectors.shape[0], 1))], axis=1)
-    return take(padded, source, 1)

@@ -6,12 +6,11 @@ import functools
 import math
 from contextlib import suppress
 
-import numpy as np
-
-from gpupca._backend import Array, Backend, HostArray, to_host
+from gpupca._backend import Array, Backend, HostArray
 from gpupca._core.spectrum import Wanted
-from gpupca._solvers import lanczos
-from gpupca._solvers.accuracy import EPS, Contract, Eigen, Errors, TooSlow, whole_spectrum
+from gpupca._solvers import deflation, direct, lanczos
+from gpupca._solvers.accuracy import Contract, Eigen, Miss
+from gpupca._solvers.basis import Task
 from gpupca._solvers.problem import Problem
 
 ASSUMED_COMPONENTS = 64  # for planning, when a share of the variance is asked for
@@ -51,44 +50,24 @@ def iterates(backend: Backend, size: int, problem: Problem) -> bool:
     return seconds(backend, size, problem) < backend.eigh_seconds(size)
 
 
-def leading(backend: Backend, matrix: Array, rank: int, problem: Problem) -> Eigen:
-    """For a symmetric float64 matrix of trace 1."""
-    size, wanted, contract = matrix.shape[0], problem.wanted, problem.contract
-    k, full = planned_count(wanted, size), backend.eigh_seconds(size)
+def leading(
+    backend: Backend, matrix: Array, shares: HostArray, rank: int, problem: Problem
+) -> Eigen:
+    """For a symmetric float64 matrix of trace 1. The `shares` of its columns set the floors."""
+    size = matrix.shape[0]
     if iterates(backend, size, problem):
-        step = _step_seconds(backend, size, k)
-        apply = functools.partial(backend.times_symmetric, matrix=matrix)
-        task = lanczos.Task(apply, backend, size, rank, wanted, contract, step, full)
-        with suppress(TooSlow):
-            eigen = lanczos.leading(task, backend.krylov_width, problem.seed)
-            # The iteration has measured its products' rounding; this is the rest.
-            return eigen.with_errors(solver_errors(eigen.values, eigen.kept, 16))
-    values, vectors = backend.eigh(matrix)
-    values = np.maximum(values, 0)
-    values[rank:] = 0
-    kept = wanted.among(values, rank)
-    errors = solver_errors(values, kept, size)
-    if not contract.excess(values[:kept], errors) <= 0.3:
-        errors = errors._replace(eigenvalue=_refine(matrix, values, vectors, kept))
-    return whole_spectrum(values, vectors, kept, errors)
-
-
-def _refine(matrix: Array, values: HostArray, vectors: Array, k: int) -> HostArray:
-    """Replace k eigenvalues by Rayleigh quotients, and return their errors.
-
-    LAPACK's are only good to eps times the largest. Where columns differ in scale, as in most
-    tables, the quotients are far better: their error is second order in the couplings.
-    """
-    couplings = to_host(vectors[:k, :] @ matrix @ vectors.T)
-    quotients = couplings.diagonal().copy()
-    values[:k] = np.maximum(np.minimum.accumulate(quotients), 0)
-    couplings = np.abs(couplings) * (np.arange(len(values)) != np.arange(k)[:, None])
-    gaps = np.abs(quotients[:, None] - values) + 1e-300
-    return 2 * (couplings * np.minimum(1, couplings / gaps)).sum(axis=1) + np.abs(
-        quotients - values[:k]
-    )
-
-
-def solver_errors(values: HostArray, kept: int, size: int) -> Errors:
-    error = np.full(kept, EPS["float64"] * values[0] * (4 + math.sqrt(size)))
-    return Errors(error, error)
+        task = Task(
+            apply=functools.partial(backend.times_symmetric, matrix=matrix),
+            backend=backend,
+            shares=shares,
+            rank=rank,
+            wanted=problem.wanted,
+            contract=problem.contract,
+            step_seconds=_step_seconds(backend, size, planned_count(problem.wanted, size)),
+            patience=backend.eigh_seconds(size),
+        )
+        with suppress(Miss):
+            eigen = deflation.leading(task, backend.krylov_width, problem.seed)
+            if problem.contract.excess(eigen) <= 1:
+                return eigen
+    return direct.solve(backend, matrix, shares, rank, problem)

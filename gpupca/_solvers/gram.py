@@ -17,12 +17,15 @@ from gpupca._rows.base import Rows
 from gpupca._rows.matrix import rows_of
 from gpupca._rows.resident import even_length, transposed
 from gpupca._solvers import eigen as eigensolver
+from gpupca._solvers.accuracy import leaned_on
 from gpupca._solvers.operator import shift_for
-from gpupca._solvers.passes import survey
+from gpupca._solvers.passes import refuse_dominant_columns, survey
 from gpupca._solvers.problem import Draws, Problem, Solution, require_finite
 from gpupca._solvers.rounding import Drift, Rounding, certified, in_float64, twins_of
 
 S = TypeVar("S")
+
+DIRECTION_BYTES = 48  # measured: the peak for each entry of the components
 
 
 class _Columns:
@@ -55,6 +58,7 @@ def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
     backend, wide, units = rows.backend.at(precision), summary.backend, columns.units
     if not columns.spread:
         return Solution(wide, columns, None)
+    refuse_dominant_columns(problem, columns, precision, summary.n_rows)
     shift = (
         shift_for(summary, precision, sparse=rows.density is not None) if problem.center else None
     )
@@ -79,13 +83,18 @@ def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
         exact = data.fold(lambda slab: wide.squares(slab, "float64"), Sums.plus).second
         return float((np.abs(to_host(exact) - diagonal) / (diagonal + 1e-300)).max())
 
-    eigen = eigensolver.leading(wide, matrix, columns.rank, problem)
+    # The floors follow from the directions, which come last; until then the lowest must do.
+    least_share = columns.shares[~columns.null].min()
+    eigen = eigensolver.leading(wide, matrix, np.full(n, least_share), columns.rank, problem)
     centered = np.abs(to_host(wide.xp.linalg.diagonal(matrix))) * in_float64(precision)
+    del matrix
     rounding = Rounding(wide, eigen, diagonal * factors**2 + centered, np.zeros(n), twins)
     drift = Drift.worst(backend.chains(n, precision), len(units), precision)
-    eigen = certified(
-        eigen, rounding, problem.contract, drift, measure_drift if precision == "float32" else None
-    )
+    at_best = eigen._replace(leaned_on=np.full(eigen.kept, columns.shares.max()))
+    least_drift = min(drift, Drift.measured(0.0))
+    problem.contract.enforce(rounding.add_to(at_best, least_drift, problem.contract))
+    size = len(units)
+    problem.reserve(DIRECTION_BYTES * eigen.kept * size + 8 * n * n, f"{eigen.kept:,} components")
 
     left = eigen.vectors[: eigen.kept, :]
     if problem.center:
@@ -94,7 +103,14 @@ def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
     zero = backend.zeros((eigen.kept,), precision)
     parts = data.fold(lambda slab: [backend.project(slab, weights, zero, precision)], operator.iadd)
     images = wide.put(backend.join(parts), "float64").T
-    return Solution(wide, columns, eigen._replace(vectors=_directions(wide, images, problem.seed)))
+    del parts
+    directions = _directions(wide, images, problem.seed)
+    del images
+    eigen = eigen._replace(leaned_on=leaned_on(wide, directions, columns.shares))
+    eigen = certified(
+        eigen, rounding, problem.contract, drift, measure_drift if precision == "float32" else None
+    )
+    return Solution(wide, columns, eigen._replace(vectors=directions))
 
 
 def _project_out(matrix: Array, unit_vector: Array) -> None:

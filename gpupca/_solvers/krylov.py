@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from gpupca._backend import Precision
+import functools
+
+import numpy as np
+
+from gpupca._backend import Array, HostArray, Precision, take
 from gpupca._rows.base import Rows
-from gpupca._solvers import lanczos
+from gpupca._solvers import deflation
+from gpupca._solvers.basis import Task
 from gpupca._solvers.operator import Covariance
-from gpupca._solvers.problem import Problem, Solution
+from gpupca._solvers.passes import refuse_dominant_columns
+from gpupca._solvers.problem import Problem, Solution, check_null_space, with_zero_columns
 
 
 def solve(
@@ -18,15 +24,39 @@ def solve(
     room: float,
 ) -> Solution:
     covariance = Covariance(problem, rows, precision)
-    backend, columns, size = covariance.backend, covariance.columns, rows.n_features
+    backend = covariance.backend
+    columns = covariance.columns
     if not columns.spread:
         return Solution(backend, columns, None)
-    task = lanczos.Task(
-        covariance, backend, size, columns.rank, problem.wanted, problem.contract,
-        step_seconds, patience, room, precision,
-    )  # fmt: skip
-    eigen = lanczos.leading(task, rows.backend.krylov_width, problem.seed)
-    eigen = eigen.with_errors(covariance.unseen_errors(eigen))
-    problem.contract.enforce(eigen.leading, eigen.errors)
-    problem.check_null_space(eigen, columns.rank, size)
+    if precision == "float32":
+        refuse_dominant_columns(problem, columns, precision, rows.n_features)
+
+    # Zero columns are set aside, so that the vectors are exactly zero there.
+    live = np.flatnonzero(~columns.null)
+    has_zero_columns = len(live) < rows.n_features
+    task = Task(
+        apply=functools.partial(_apply_to, covariance, live) if has_zero_columns else covariance,
+        backend=backend,
+        shares=columns.shares[live],
+        rank=columns.rank,
+        wanted=problem.wanted,
+        contract=problem.contract,
+        step_seconds=step_seconds,
+        patience=patience,
+        room=room,
+        precision=precision,
+    )
+    eigen = deflation.leading(task, rows.backend.krylov_width, problem.seed)
+    eigen = eigen.with_errors(covariance.unseen_errors(eigen, live))
+    problem.contract.enforce(eigen)
+    check_null_space(problem, backend, eigen, task.shares, columns.rank)
+    if has_zero_columns:
+        vectors = with_zero_columns(backend, eigen.vectors, live, rows.n_features)
+        eigen = eigen._replace(vectors=vectors)
     return Solution(backend, columns, eigen)
+
+
+def _apply_to(covariance: Covariance, live: HostArray, vectors: Array) -> Array:
+    """The product with the covariance of the `live` columns alone."""
+    padded = with_zero_columns(covariance.backend, vectors, live, covariance.rows.n_features)
+    return take(covariance(padded), live, 1)

@@ -3,163 +3,220 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._backend import Array, Backend, HostArray, Precision, to_host
-from gpupca._core.spectrum import Wanted, orthonormalized
-from gpupca._solvers.accuracy import EPS, SPARE_VECTORS, Contract, Eigen, Errors, Miss, TooSlow
-from gpupca._solvers.problem import Draws, require_finite
-from gpupca._solvers.rounding import product_noise
+from gpupca._backend import HostArray
+from gpupca._solvers.accuracy import (
+    EPS,
+    SPARE_VECTORS,
+    Contract,
+    Eigen,
+    Errors,
+    Miss,
+    TooSlow,
+    leaned_on,
+)
+from gpupca._solvers.basis import Basis, Ritz, Task
+from gpupca._solvers.direct import LEVEL_RATIO
+from gpupca._solvers.problem import Draws
+from gpupca._solvers.rounding import TINY
 
-SHARE_OF_ALLOWANCE = 0.6  # the rest is left for rounding
+SHARE_OF_ALLOWANCE = 0.6  # chosen: the rest is left for rounding
+RESOLUTION = 8 * EPS["float64"]  # measured: of the small eigensolve, over its largest eigenvalue
+RESOLUTION_MARGIN = 10  # chosen: lock large eigenvalues if the rest are resolved by less than this
+
+# Forecasting, all measured on spectra that fall as a power.
+STEPS_PER_BLOCK = 1.6  # steps before each block of wanted eigenvalues starts to converge
+STEEPEST_SLOPE = 8
+SMALLEST_GAP = 1e-6
+LATE_SPEEDUP = 1.5  # of convergence near its end, over the forecast rate
+CONVERGED_SHARE = 0.02  # a residual under this share of its value says nothing of the slope
+MOST_POSTPONEMENT = 1.4  # of the next check, by the forecast alone
+BACKSTOP = 1.5  # give up after this many times the other method's seconds, whatever the forecast
+CHEAP_CHECK = 0.02  # of a step: a check that is always worth making
+CHECK_PER_STEP = 0.03  # and what more it may cost for each step that it could save
+
+# The guard for clusters, both chosen.
+BLUR_FACTOR = 10  # eigenvalues closer than this many errors may be copies
+HARMLESS_SHARE = 0.1  # of the allowance: a missed copy so near the kth displaces nothing
 
 
-class Task(NamedTuple):
-    """The leading eigenpairs of a positive semidefinite operator of trace 1."""
+class Found(NamedTuple):
+    """Converged eigenpairs. If `is_partial`, only those that drown the other wanted ones."""
 
-    apply: Callable[[Array], Array]
-    backend: Backend
-    size: int
-    rank: int
-    wanted: Wanted
-    contract: Contract
-    step_seconds: float
-    patience: float
-    """The seconds that another method would take."""
-    room: float = math.inf
-    """How many vectors fit in memory."""
-    precision: Precision = "float64"
-    """Of the products in `apply`."""
+    eigen: Eigen
+    is_partial: bool
+
+
+class _BlockTooNarrow(Exception):
+    """A block finds no more copies of an eigenvalue than it is wide."""
+
+    def __init__(self, wanted: int) -> None:
+        super().__init__()
+        self.wanted = wanted
 
 
 def basis_limit(k: int, width: int) -> int:
+    """The vectors at which to restart. Measured: fewer slow convergence, more slow each step."""
     return max(5 * k, 24 * width)
 
 
 def _rate(k: int, width: int, slope: float = 1.0) -> float:
     """The log of what a step divides residuals by, for eigenvalues that fall as ``i ** -slope``."""
-    gap = (1 + width / k) ** min(slope, 8) - 1
-    return math.acosh(1 + 2 * max(gap, 1e-6))
+    gap = (1 + width / k) ** min(slope, STEEPEST_SLOPE) - 1
+    return math.acosh(1 + 2 * max(gap, SMALLEST_GAP))
 
 
 def expected_steps(k: int, width: int, contract: Contract, slope: float = 1.0) -> float:
     reduction = math.log(2 / min(contract.residual, math.sqrt(contract.eigenvalue)))
-    return 1.6 * k / width + reduction / _rate(k, width, slope)
+    return STEPS_PER_BLOCK * k / width + reduction / _rate(k, width, slope)
 
 
-def leading(task: Task, width: int, seed: int) -> Eigen:
-    draw = Draws(task.backend, seed)
+def iterate(task: Task, width: int, draw: Draws) -> Found:
+    """Iterate from a random block, and again from a wider one while a cluster fills it."""
     while True:
-        result = _converge(task, _Basis(task, min(width, task.size), draw))
-        if isinstance(result, Eigen):
-            return result
-        # A block finds no more copies of an eigenvalue than it is wide.
-        width = max(2 * width, (result + SPARE_VECTORS) * 4 // 3)
-        task = task._replace(step_seconds=2 * task.step_seconds, patience=task.patience / 2)
+        try:
+            return _converge(Basis(task, width, draw))
+        except _BlockTooNarrow as narrow:
+            width = max(2 * width, (narrow.wanted + SPARE_VECTORS) * 4 // 3)
+            task = task._replace(step_seconds=2 * task.step_seconds, patience=task.patience / 2)
 
 
-class _Ritz(NamedTuple):
-    values: HostArray
-    coordinates: HostArray
-    residuals: HostArray
+def _converge(basis: Basis) -> Found:
+    task = basis.task
+    width = basis.width
+    k = task.wanted.among(np.zeros(0), task.rank)
+    due = expected_steps(k, width, task.contract)
+    steps = 0
+    while True:
+        basis.step()
+        steps += 1
+        if not _is_worth_checking(basis, k, steps_to_go=due - steps):
+            continue
+        ritz = basis.ritz()
+        k = task.wanted.among(ritz.values, task.rank)
+        if basis.is_exhausted:
+            k = min(k, basis.dimension)
+
+        steps_left = 0.0
+        if dominant := _dominant_count(basis, ritz, k):
+            if task.precision == "float32":
+                raise Miss("its largest eigenvalues drown the others")
+            is_settled = (ritz.residuals[:dominant] <= RESOLUTION * ritz.values[0]).all()
+            if is_settled and _can_judge(basis, dominant):
+                return Found(_accept(basis, ritz, dominant, displaced=0.0), is_partial=True)
+            due = steps + 1
+        else:
+            steps_left = _steps_left(task, ritz, k, width, steps)
+            if _can_judge(basis, k):
+                eigen, excess = _try_to_finish(basis, ritz, k)
+                if eigen is not None:
+                    return Found(eigen, is_partial=False)
+                needed = math.log(excess / SHARE_OF_ALLOWANCE) / (LATE_SPEEDUP * _rate(k, width))
+                due = steps + min(needed, steps)
+            else:
+                due = max(due, min(steps + steps_left, MOST_POSTPONEMENT * due))
+
+        # Steps already taken are spent either way, so they count only as a backstop.
+        if max(steps / BACKSTOP, steps_left) * task.step_seconds > task.patience:
+            raise TooSlow("the spectrum is too flat for it to converge in good time")
+        if basis.is_exhausted:
+            raise Miss("it did not converge on the whole space")
+        if _is_full(basis, k) and basis.dimension > k + 3 * width:
+            basis.restart(ritz, (basis.dimension + k) // 2)
 
 
-class _Basis:
-    """Orthonormal rows Q and H = Q A Q'. The last block of Q has not been multiplied yet."""
-
-    def __init__(self, task: Task, width: int, draw: Draws) -> None:
-        self.task, self.width, self._draw = task, width, draw
-        self.done = self.filled = self._coupled = 0
-        self._rows, self._matrix = task.backend.zeros((0, task.size)), np.zeros((0, 0))
-        self.restart_noise: Errors | None = None
-        self._append(orthonormalized(task.backend, draw((width, task.size)), self._rows, draw))
-        self._first_image: Array = None
-
-    def _append(self, block: Array) -> None:
-        task, end = self.task, self.filled + block.shape[0]
-        if end > len(self._matrix):
-            if end > task.room:
-                raise Miss("its basis outgrew the memory limit")
-            guess = 3 * (task.wanted.number or 0) + 12 * self.width
-            capacity = int(min(max(2 * end, guess), task.size, task.room))
-            rows, self._rows = self._rows, task.backend.zeros((capacity, task.size))
-            self._rows[: self.filled, :] = rows[: self.filled, :]
-            self._matrix = np.pad(self._matrix, (0, capacity - len(self._matrix)))
-        self._rows[self.filled : end, :] = block
-        self.filled = end
-
-    def step(self) -> None:
-        task, start, stop = self.task, self.done, self.filled
-        image = task.apply(self._rows[start:stop, :])
-        if self._first_image is None:
-            self._first_image = image
-        self._matrix[:stop, start:stop] = 0
-        # First the blocks that the recurrence couples, then all, for what rounding left.
-        for first in (self._coupled, 0):
-            known = self._rows[first:stop, :]
-            overlap = known @ image.T
-            image = image - overlap.T @ known
-            removed = to_host(overlap)
-            require_finite(removed)
-            self._matrix[first:stop, start:stop] += removed
-        self.done, self._coupled = stop, start
-        if stop == task.size:
-            return
-        room, backend = task.size - stop, task.backend
-        fresh = image if room >= self.width else self._draw((room, task.size))
-        # Little having been removed the second time shows that nothing more is left.
-        clean = fresh is image and (removed**2).sum() < 1e-4 * float(backend.xp.sum(image**2))
-        self._append(orthonormalized(backend, fresh, known, self._draw, projected=clean))
-        self._matrix[stop : self.filled, :stop] = 0
-        self._matrix[stop : self.filled, start:stop] = to_host(
-            self._rows[stop : self.filled, :] @ image.T
-        )
-
-    def ritz(self) -> _Ritz:
-        m = self.done
-        # The lower triangle is the exact recurrence; rounding shows only above it.
-        lower = np.tril(self._matrix[:m, :m])
-        values, vectors = self.task.backend.eigh(lower + np.tril(lower, -1).T)
-        coordinates = np.ascontiguousarray(to_host(vectors))
-        spill = coordinates @ self._matrix[m : self.filled, :m].T
-        return _Ritz(np.maximum(values, 0), coordinates, np.sqrt((spill**2).sum(axis=1)))
-
-    def vectors(self, coordinates: HostArray) -> Array:
-        return self.task.backend.put(np.ascontiguousarray(coordinates)) @ self._rows[: self.done, :]
-
-    def noise(self, ritz: _Ritz, k: int) -> Errors:
-        matrix = self._matrix[: self.done, : self.done]
-        noise = product_noise(matrix, ritz.coordinates[:k], self.task.precision)
-        if self.restart_noise is None:
-            return noise
-        # Past the vectors kept at the restart, the last one's noise stands in.
-        earlier = np.minimum(np.arange(k), len(self.restart_noise.residual) - 1)
-        return Errors(
-            *(np.hypot(a, b[earlier]) for a, b in zip(noise, self.restart_noise, strict=True))
-        )
-
-    def restart(self, ritz: _Ritz, keep: int) -> None:
-        """Shrink to the leading Ritz vectors and the block that comes next."""
-        m, end, kept = self.done, self.filled, ritz.coordinates[:keep]
-        self.restart_noise = self.noise(ritz, keep)
-        rows = self.task.backend.join([self.vectors(kept), self._rows[m:end, :]])
-        coupling = self._matrix[m:end, :m] @ kept.T
-        self.done, self.filled, self._coupled = keep, rows.shape[0], 0
-        self._rows[: self.filled, :] = rows
-        self._matrix[:] = 0
-        self._matrix[:keep, :keep] = np.diag(ritz.values[:keep])
-        self._matrix[keep : self.filled, :keep] = coupling
-
-    def dropped_squares(self, kept: Array) -> float:
-        """Hutchinson's estimate, from the random block that was multiplied first."""
-        rest = self._first_image - (self._first_image @ kept.T) @ kept
-        return float(self.task.backend.xp.sum(rest**2)) * self.task.size / rest.shape[0]
+def _is_full(basis: Basis, k: int) -> bool:
+    room = basis.task.room - basis.task.n_locked
+    return basis.dimension + 2 * basis.width > min(basis_limit(k, basis.width), room)
 
 
-def _window_spreads(ritz: _Ritz, k: int, width: int) -> HostArray:
+def _can_judge(basis: Basis, count: int) -> bool:
+    """Whether a block of Ritz values lies past the first `count`, to show the gap below them."""
+    return basis.is_exhausted or count + basis.width <= basis.dimension
+
+
+def _is_worth_checking(basis: Basis, k: int, steps_to_go: float) -> bool:
+    if basis.is_exhausted or _is_full(basis, k):
+        return True
+    if basis.dimension <= basis.width:
+        return False
+    if steps_to_go <= 0.5:
+        return True
+    # Before the forecast says so, look only if that is cheap beside the steps it may save.
+    cost = basis.task.backend.eigh_seconds(basis.dimension) / basis.task.step_seconds
+    return cost <= CHEAP_CHECK + CHECK_PER_STEP * steps_to_go
+
+
+def _allowed(task: Task, ritz: Ritz, values: HostArray, leaning: HostArray) -> Errors:
+    return task.contract.allowed(values, leaning, max(task.largest, ritz.values[0]))
+
+
+def _dominant_count(basis: Basis, ritz: Ritz, k: int) -> int:
+    """How many eigenvalues are so large that their rounding errors would drown the kth."""
+    task = basis.task
+    largest = ritz.values[0]
+    # The later half of the Ritz values is still far below the eigenvalues.
+    count = k if _can_judge(basis, k) else min(k, basis.dimension // 2)
+    last = ritz.values[count - 1 : count]
+    if not last[0] < LEVEL_RATIO * largest:
+        return 0
+    least_leaned_on = task.shares[task.shares > 0].min(keepdims=True)
+    allowed = _allowed(task, ritz, last, least_leaned_on).eigenvalue[0]
+    if RESOLUTION_MARGIN * RESOLUTION * largest <= allowed:
+        return 0
+    return int(np.count_nonzero(ritz.values >= LEVEL_RATIO * largest))
+
+
+def _try_to_finish(basis: Basis, ritz: Ritz, k: int) -> tuple[Eigen | None, float]:
+    """The eigenpairs if they have converged, and the worst error over its allowance."""
+    task = basis.task
+    values = ritz.values[:k]
+    errors = _convergence_errors(ritz, k, basis.width, task.rank)
+    # Iterating cannot take a residual below the rounding of the small eigensolve.
+    unsettled = errors.residual > RESOLUTION * values[0]
+    errors = Errors(errors.eigenvalue * unsettled, errors.residual * unsettled)
+
+    # The floors need the vectors, so these are formed only once the highest floor would do.
+    most_leaned_on = np.full(k, task.shares.max())
+    excess = errors.worst_share_of(_allowed(task, ritz, values, most_leaned_on))
+    if not excess <= SHARE_OF_ALLOWANCE:
+        return None, excess
+    eigen = _accept(basis, ritz, k, displaced=values[-1])
+    excess = errors.worst_share_of(_allowed(task, ritz, values, eigen.leaned_on))
+    return (eigen if excess <= SHARE_OF_ALLOWANCE else None), excess
+
+
+def _accept(basis: Basis, ritz: Ritz, count: int, displaced: float) -> Eigen:
+    """The first Ritz pairs. `displaced` is the eigenvalue that a missed copy would push out."""
+    task = basis.task
+    values = ritz.values[:count]
+    vectors = basis.vectors(ritz.coordinates[: count + SPARE_VECTORS])
+    leaning = leaned_on(task.backend, vectors[:count, :], task.shares)
+    resolution = np.full(count, RESOLUTION * values[0])
+    noise = basis.noise(ritz, count).plus(Errors(resolution, resolution))
+
+    if not basis.is_exhausted:
+        blur = BLUR_FACTOR * (ritz.residuals[:count] + noise.residual)
+        fills_block = _window_spreads(ritz, count, basis.width) <= blur
+        harmless = HARMLESS_SHARE * _allowed(task, ritz, values, leaning).eigenvalue[-1]
+        if (fills_block & (values - displaced > harmless)).any():
+            raise _BlockTooNarrow(count)
+
+    return Eigen(
+        values=ritz.values,
+        vectors=vectors,
+        kept=count,
+        errors=_convergence_errors(ritz, count, basis.width, task.rank).plus(noise),
+        leaned_on=leaning,
+        dropped=max(0.0, 1 - float(values.sum())) if count < task.rank else 0.0,
+        dropped_squares=basis.dropped_squares(vectors[:count, :]),
+    )
+
+
+def _window_spreads(ritz: Ritz, k: int, width: int) -> HostArray:
     """For each of the first k values, how far the spectrum surely falls over most of a block."""
     # A value that has not converged may yet rise by its residual, and join a cluster above it.
     ceilings = ritz.values + ritz.residuals
@@ -168,73 +225,24 @@ def _window_spreads(ritz: _Ritz, k: int, width: int) -> HostArray:
     return np.maximum(ritz.values[:k] - lowest, 0)
 
 
-def _errors(ritz: _Ritz, k: int, width: int, rank: int) -> Errors:
+def _convergence_errors(ritz: Ritz, k: int, width: int, rank: int) -> Errors:
     """An eigenvalue's error is its squared residual over the gap that a block can resolve."""
-    spreads, residuals = _window_spreads(ritz, k, width), ritz.residuals[:k]
-    padded = np.concatenate([np.full(width - 1, np.inf), spreads])
+    residuals = ritz.residuals[:k]
+    padded = np.concatenate([np.full(width - 1, np.inf), _window_spreads(ritz, k, width)])
     gaps = np.lib.stride_tricks.sliding_window_view(padded, width).min(axis=1)
     # With no gap, a block sees only width / rank of an eigenvalue that stands above a cluster.
     unresolved = math.sqrt(max(1, rank / width))
-    factors = np.minimum(unresolved, 2 * residuals / (gaps + 1e-300))
+    factors = np.minimum(unresolved, 2 * residuals / (gaps + TINY))
     return Errors(2 * residuals * factors, residuals)
 
 
-def _may_hide_copies(ritz: _Ritz, k: int, width: int, noise: Errors, allowed: Errors) -> bool:
-    """Whether a cluster fills a block, high enough that more of it would displace the kth."""
-    values = ritz.values[:k]
-    blur = 10 * (ritz.residuals[:k] + noise.residual + 8 * EPS["float64"] * values[0])
-    crowded = _window_spreads(ritz, k, width) <= blur
-    return bool((crowded & (values - values[-1] > 0.1 * allowed.eigenvalue[-1])).any())
-
-
-def _steps_left(task: Task, ritz: _Ritz, k: int, width: int, steps: int) -> float:
+def _steps_left(task: Task, ritz: Ritz, k: int, width: int, steps: int) -> float:
     """A forecast from the slope of the part of the spectrum that has taken shape."""
     last = min(k + width, len(ritz.values) // 4) - 1
-    if last < 3 or ritz.residuals[last] < 0.02 * ritz.values[last] or not ritz.values[last] > 0:
+    if last < 3 or not ritz.values[last] > 0:
+        return 0.0
+    if ritz.residuals[last] < CONVERGED_SHARE * ritz.values[last]:
         return 0.0
     middle = last // 2
     slope = math.log(ritz.values[middle] / ritz.values[last]) / math.log((last + 1) / (middle + 1))
     return expected_steps(k, width, task.contract, slope) - steps
-
-
-def _converge(task: Task, basis: _Basis) -> Eigen | int:
-    """The eigenpairs; or how many are wanted, if the block proves too narrow to trust."""
-    width, steps, k = basis.width, 0, task.wanted.among(np.zeros(0), task.rank)
-    due = expected_steps(k, width, task.contract)
-    while True:
-        basis.step()
-        steps += 1
-        m, exhausted = basis.done, basis.done == task.size
-        check_cost = task.backend.eigh_seconds(m) / task.step_seconds
-        full = m + 2 * width > min(basis_limit(k, width), task.room)
-        # Before the forecast says so, look only if that is cheap beside the steps it may save.
-        early = steps + 0.5 < due and check_cost > 0.02 + 0.03 * (due - steps)
-        if not (exhausted or full) and (m <= width or early):
-            continue
-        ritz = basis.ritz()
-        k = task.wanted.among(ritz.values, task.rank)
-        if exhausted or k + width <= m:
-            k = min(k, m)
-            values, errors = ritz.values[:k], _errors(ritz, k, width, task.rank)
-            # Iterating cannot take a residual below the rounding of the small eigensolve.
-            settled = errors.residual <= 8 * EPS["float64"] * values[0]
-            excess = task.contract.excess(values, Errors(*(e * ~settled for e in errors)))
-            if excess <= SHARE_OF_ALLOWANCE:
-                noise = basis.noise(ritz, k)
-                allowed = task.contract.allowed(values)
-                if not exhausted and _may_hide_copies(ritz, k, width, noise, allowed):
-                    return k
-                vectors = basis.vectors(ritz.coordinates[: k + SPARE_VECTORS])
-                dropped = max(0.0, 1 - float(values.sum())) * (k < task.rank)
-                squares = basis.dropped_squares(vectors[:k, :])
-                return Eigen(ritz.values, vectors, k, errors.plus(noise), dropped, squares)
-            due = steps + min(
-                math.log(excess / SHARE_OF_ALLOWANCE) / (1.5 * _rate(k, width)), steps
-            )
-        left = _steps_left(task, ritz, k, width, steps)
-        due = max(due, min(steps + left, 1.4 * due)) if m < k + width else due
-        # Steps already taken are spent either way, so they count only as a backstop.
-        if max(steps / 1.5, left) * task.step_seconds > task.patience:
-            raise TooSlow("the spectrum is too flat for it to converge in good time")
-        if m + 2 * width > min(basis_limit(k, width), task.room) and m > k + 3 * width:
-            basis.restart(ritz, (m + k) // 2)

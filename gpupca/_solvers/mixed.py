@@ -8,15 +8,18 @@ import operator
 
 import numpy as np
 
-from gpupca._backend import Array, Backend, HostArray, Precision, to_host
+from gpupca._backend import Array, HostArray, Precision, to_host
 from gpupca._core.moments import add_outer
 from gpupca._core.spectrum import Wanted
 from gpupca._rows.base import Rows
 from gpupca._rows.block import Block
 from gpupca._solvers import eigen as eigensolver
-from gpupca._solvers.accuracy import Eigen, Errors, Miss
+from gpupca._solvers.accuracy import Eigen, Errors, Miss, leaned_on
+from gpupca._solvers.basis import outside, row_lengths
+from gpupca._solvers.direct import eigh_error
 from gpupca._solvers.operator import Covariance, rounded_mean
-from gpupca._solvers.problem import Draws, Problem, Solution, require_finite
+from gpupca._solvers.passes import refuse_dominant_columns
+from gpupca._solvers.problem import Draws, Problem, Solution, check_null_space, require_finite
 from gpupca._solvers.rounding import product_noise
 
 PROBES = 8
@@ -49,25 +52,23 @@ def _cheap_matrix(covariance: Covariance) -> Array:
     return matrix
 
 
-def _outside(rows: Array, basis: Array) -> Array:
-    return rows - (rows @ basis.T) @ basis
-
-
-def _lengths(backend: Backend, rows: Array) -> HostArray:
-    return np.sqrt(to_host(backend.xp.sum(rows**2, axis=1)))
-
-
 def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
     covariance = Covariance(problem, rows, precision)
     backend, columns, size = covariance.backend, covariance.columns, rows.n_features
     if not columns.spread:
         return Solution(backend, columns, None)
+    refuse_dominant_columns(problem, columns, precision, size)
     cheap = _cheap_matrix(covariance)
-    k = problem.wanted.number or eigensolver.leading(backend, cheap, size, problem).kept
+    k = (
+        problem.wanted.number
+        or eigensolver.leading(backend, cheap, columns.shares, size, problem).kept
+    )
     m = subspace_size(k, size)
-    rough = eigensolver.leading(backend, cheap, size, problem._replace(wanted=Wanted(m)))
+    rough = eigensolver.leading(
+        backend, cheap, columns.shares, size, problem._replace(wanted=Wanted(m))
+    )
     basis = rough.vectors[:m, :]
-    probes = _outside(Draws(backend, problem.seed + 1)((PROBES, size)), basis)
+    probes = outside(Draws(backend, problem.seed + 1)((PROBES, size)), basis)
     images = covariance(backend.join([basis, probes]))
 
     projected = to_host(images[:m, :] @ basis.T)
@@ -77,11 +78,11 @@ def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
     kept = problem.wanted.among(values, columns.rank)
     if kept > m:
         raise Miss("its subspace holds too little of the variance")
-    spill = backend.put(coordinates) @ _outside(images[:m, :], basis)
+    spill = backend.put(coordinates) @ outside(images[:m, :], basis)
 
     # Outside the basis the truth is within the probed error of the cheap matrix, whose
     # eigenvalues there are known to be lower: so nothing above this ceiling was missed.
-    error = _lengths(backend, _outside(images[m:, :] - probes @ cheap, basis)).max()
+    error = row_lengths(backend, outside(images[m:, :] - probes @ cheap, basis)).max()
     ceiling = rough.values[m - 1] + rough.errors.eigenvalue[-1] + PROBE_FACTOR * error
     gaps = values[:kept] - (ceiling if m < size else -np.inf)
     coupling = max(0.0, float(np.linalg.eigvalsh(to_host(spill @ spill.T))[-1]))
@@ -91,13 +92,22 @@ def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
         2 * coupling / (gaps + np.sqrt(gaps**2 + 4 * coupling)),
         math.sqrt(coupling) - gaps,
     )
-    errors = Errors(rise, _lengths(backend, spill[:kept, :]))
+    errors = Errors(rise, row_lengths(backend, spill[:kept, :]))
     errors = errors.plus(product_noise(projected, coordinates[:kept], precision))
+    resolution = np.full(kept, eigh_error(m) * values[0])
+    errors = errors.plus(Errors(resolution, resolution))
 
-    dropped = max(0.0, 1 - float(values[:kept].sum())) * (kept < columns.rank)
-    squares = rough.dropped_squares + float(values[kept:] @ values[kept:])
-    eigen = Eigen(values, backend.put(coordinates) @ basis, kept, errors, dropped, squares)
+    vectors = backend.put(coordinates) @ basis
+    eigen = Eigen(
+        values=values,
+        vectors=vectors,
+        kept=kept,
+        errors=errors,
+        leaned_on=leaned_on(backend, vectors[:kept, :], columns.shares),
+        dropped=max(0.0, 1 - float(values[:kept].sum())) if kept < columns.rank else 0.0,
+        dropped_squares=rough.dropped_squares + float(values[kept:] @ values[kept:]),
+    )
     eigen = eigen.with_errors(covariance.unseen_errors(eigen))
-    problem.contract.enforce(eigen.leading, eigen.errors)
-    problem.check_null_space(eigen, columns.rank, size)
+    problem.contract.enforce(eigen)
+    check_null_space(problem, backend, eigen, columns.shares, columns.rank)
     return Solution(backend, columns, eigen)

@@ -7,12 +7,12 @@ import math
 
 import numpy as np
 
-from gpupca._backend import CHAIN, Array, HostArray, Precision, Sums, to_host
+from gpupca._backend import CHAIN, Array, HostArray, Precision, Sums
 from gpupca._core.centering import needed_shift
 from gpupca._core.moments import Summary
 from gpupca._rows.base import Rows
 from gpupca._rows.block import Block
-from gpupca._solvers.accuracy import EPS, Eigen, Errors
+from gpupca._solvers.accuracy import EPS, Eigen, Errors, leaned_on
 from gpupca._solvers.passes import survey
 from gpupca._solvers.problem import Problem
 from gpupca._solvers.rounding import worst_drift
@@ -61,16 +61,15 @@ class Covariance:
             products += (vectors @ self.restored_mean)[:, None] * self.restored_mean
         return products
 
-    def unseen_errors(self, eigen: Eigen) -> Errors:
+    def unseen_errors(self, eigen: Eigen, live: HostArray | slice = slice(None)) -> Errors:
         """The rounding that leaves the products symmetric, and so cannot be measured."""
         summary, values = self.summary, eigen.leading
         squares = (summary.norms() ** 2 + summary.weight * self._offset**2) / self.columns.units**2
-        along = to_host(eigen.vectors[: eigen.kept, :] ** 2 @ self.backend.put(squares))
+        along = leaned_on(self.backend, eigen.vectors[: eigen.kept, :], squares[live])
         chain = CHAIN if self.rows.density is None else 2 * self.rows.slab_rows
         bias = worst_drift(chain, self.precision)
         noise = 2 * EPS[self.precision] * np.sqrt(along)
         error = bias * values + noise * (2 * np.sqrt(values) + noise)
         if self.restored_mean is not None:
             error += 2 * bias * np.sqrt(along * values)
-        error += 8 * EPS["float64"] * values[0]
         return Errors(error, error + noise * math.sqrt(values[0]))

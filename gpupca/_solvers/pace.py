@@ -10,6 +10,7 @@ from gpupca._solvers.costs import Route
 
 THREADING_SECONDS = 8e-3  # starting workers costs more than they save on a shorter job
 QR_ROWS = 4096
+QR_ENTRY_BYTES = 40
 SPARSE_ROWS = 1 << 17  # a sparse product adds up all of a slab's rows in one running sum
 WAITING_SLABS = 4  # being read, gathered or queued, beside those that workers hold
 
@@ -25,7 +26,8 @@ def pace(rows: Rows, route: Route, memory: float) -> Pace | None:
     row_bytes = max(rows.row_bytes, 1.0)
     loaded = 0.0 if resident else row_bytes
     if route.solver == "svd":  # a slab is densified, centered and factored in float64 copies
-        working, length = 40.0 * p, max(QR_ROWS, backend.qr_bytes() / (8 * p))
+        working: float
+        working, length = QR_ENTRY_BYTES * p, max(QR_ROWS, backend.qr_bytes() / (8 * p))
     else:
         working = 0.0 if rows.density is None else 3 * row_bytes
         length = backend.slab_bytes(resident) / row_bytes
@@ -41,7 +43,8 @@ def pace(rows: Rows, route: Route, memory: float) -> Pace | None:
         return None
     # Another thread would not see the stream on which a GPU's rows are being written.
     threaded = route.seconds > THREADING_SECONDS and not rows.source.is_gpu
-    return Pace(int(min(length, 2**62)), int(min(backend.workers(), room)) if threaded else 1)
+    workers = min(backend.workers(), room, route.most_workers) if threaded else 1
+    return Pace(int(min(length, 2**62)), max(1, int(workers)))
 
 
 def least_memory(rows: Rows, route: Route) -> float:

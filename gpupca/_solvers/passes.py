@@ -10,19 +10,19 @@ import numpy as np
 
 from gpupca._backend import HostArray, Precision, Sums, is_sparse, take, to_host
 from gpupca._core import moments
-from gpupca._core.centering import median
 from gpupca._core.columns import Columns
 from gpupca._core.moments import Form, Summary
 from gpupca._rows.base import Rows
 from gpupca._rows.block import Block
 from gpupca._solvers.accuracy import EPS, Miss
 from gpupca._solvers.problem import Problem, require_finite
-from gpupca._solvers.rounding import worst_drift
 
 # A mean square below this may have lost terms to underflow.
 SMALLEST_SAFE = {"float32": 1e-30, "float64": 1e-290}
 
-CHOLESKY_ERROR = 1e-10
+# Chosen: how far the squares that were summed in float32 may exceed the centered ones.
+MOST_TOTAL_GROWTH = 4
+MOST_COLUMN_GROWTH = 64
 
 Counted = tuple[Sums, int, float]
 
@@ -39,68 +39,16 @@ def _add(a: Counted, b: Counted) -> Counted:
     return a[0].plus(b[0]), a[1] + b[1], a[2] + b[2]
 
 
-def _by_products(form: Form, precision: Precision, block: Block) -> Summary:
+def by_products(form: Form, precision: Precision, block: Block) -> Summary:
+    """The summary of one block, about a shift of its own."""
     shift = block.shift()
     return moments.from_sums(block.backend.wide, *_sums(form, precision, shift, block), shift)
-
-
-def _by_qr(block: Block) -> Summary:
-    backend, shift = block.backend.wide, median(block.sample())
-    slab = block.slab(shift)
-    rows = backend.dense(slab)
-    if not backend.all_finite(rows):
-        block.refuse_nonfinite()
-        raise Miss("the differences between the values overflow")
-    roots = backend.put(np.ones(rows.shape[0]) if slab.factors is None else slab.factors)
-    return moments.from_rows(backend, rows, roots, block.n_rows, block.weight, shift)
-
-
-def _by_cholesky(block: Block) -> Summary | None:
-    """The factor from a product, which is faster than QR, if the block is well conditioned.
-
-    The scatter must then exceed its own rounding error 1 / CHOLESKY_ERROR times in every
-    direction, which stays true of its sum with any other rows.
-    """
-    p, backend = block.values.shape[1], block.backend.wide
-    if block.n_rows < 4 * p:
-        return None
-    summary = _by_products("scatter", "float64", block)
-    sizes = summary.magnitudes
-    if not SMALLEST_SAFE["float64"] * summary.weight < sizes.min() <= sizes.max() < 1e290:
-        return None
-    drift = worst_drift(backend.chains(p, "float64")[0], "float64")
-    error = drift * (2 * math.sqrt(p) + 3 * summary.weight * (summary.lean**2 / sizes).sum())
-    scatter = to_host(summary.matrix)
-    try:
-        np.linalg.cholesky(scatter - np.diag(error / CHOLESKY_ERROR * sizes))
-    except np.linalg.LinAlgError:
-        return None
-    return summary._replace(form="factor", matrix=backend.put(np.linalg.cholesky(scatter).T))
-
-
-def _factors(quick: bool, block: Block) -> list[Summary]:
-    return [(quick and _by_cholesky(block)) or _by_qr(block)]
-
-
-def _merge_pairwise(stack: list[Summary], more: list[Summary]) -> list[Summary]:
-    """Merge factors of like size, so that their rounding grows with the logarithm of N."""
-    for summary in more:
-        while stack and stack[-1].n_rows < 8 * summary.n_rows:
-            summary = moments.merge(stack.pop(), summary)
-        stack.append(summary)
-    return stack
-
-
-def factored(rows: Rows, *, quick: bool) -> Summary:
-    """`quick` lets eigenvalues be off by CHOLESKY_ERROR, for rows that allow only this pass."""
-    stack = rows.fold(functools.partial(_factors, quick), _merge_pairwise)
-    return functools.reduce(moments.merge, reversed(stack))
 
 
 def summarise(rows: Rows, form: Form, precision: Precision, *, shifted: bool = True) -> Summary:
     common = rows.common_shift() if shifted else (None,)
     if common is None:
-        return rows.fold(functools.partial(_by_products, form, precision), moments.merge)
+        return rows.fold(functools.partial(by_products, form, precision), moments.merge)
     totals = rows.fold(functools.partial(_sums, form, precision, *common), _add)
     return moments.from_sums(rows.backend.wide, *totals, *common)
 
@@ -129,7 +77,8 @@ def checked_columns(
     smallest = SMALLEST_SAFE[precision]
     doubtful = summary.magnitudes < smallest * summary.weight
     if problem.scale is not True:  # only a loss that shows beside the total matters
-        doubtful &= math.sqrt(smallest) > EPS[precision] * columns.spread * columns.scale
+        lost = math.sqrt(np.finfo(precision).tiny)
+        doubtful &= lost > EPS["float64"] * columns.spread * columns.scale
     if doubtful.any():
         indices = np.flatnonzero(doubtful)
         differs = functools.partial(_differs, indices, summary.mean[indices])
@@ -145,7 +94,27 @@ def survey(problem: Problem, rows: Rows, precision: Precision) -> tuple[Summary,
         few = rows.resident is not None and rows.resident.shape[0] < 2000
         summary = summarise(rows, "diagonal", precision, shifted=not few)
         columns = checked_columns(problem, summary, precision, rows)
-        if columns.spread and (summary.magnitudes / columns.units**2).sum() <= 4:
+        total_growth = (summary.magnitudes / columns.units**2).sum()
+        each_is_sharp = (summary.magnitudes <= MOST_COLUMN_GROWTH * summary.diagonal()).all()
+        if columns.spread and total_growth <= MOST_TOTAL_GROWTH and each_is_sharp:
             return summary, columns
     summary = summarise(rows, "diagonal", "float64")
     return summary, checked_columns(problem, summary, "float64", rows)
+
+
+def refuse_dominant_columns(
+    problem: Problem, columns: Columns, precision: Precision, terms: int
+) -> None:
+    """Give up at once on a route that mixes all the columns into sums of `terms` in one matrix.
+
+    The kth eigenvalue is at most the variance outside the k - 1 largest columns. If rounding
+    those is already too much for it, nothing later can pass.
+    """
+    if problem.wanted.share is not None:
+        return
+    k = problem.wanted.among(columns.shares, columns.rank)
+    if k < 2:
+        return
+    ceiling = np.partition(columns.shares, -(k - 1))[: -(k - 1)].sum()
+    if EPS[precision] / terms > problem.contract.eigenvalue * ceiling:
+        raise Miss("a few columns in large units drown the others")

@@ -13,12 +13,21 @@ from gpupca._core.moments import Summary
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import AccuracyError, InputError, MemoryLimitError
 from gpupca._rows.base import Rows
-from gpupca._solvers import covariance, gram, krylov, mixed, remainder, small, svd
-from gpupca._solvers.accuracy import Contract, Miss, TooSlow
-from gpupca._solvers.costs import Costs, Route
+from gpupca._solvers import (
+    covariance,
+    gram,
+    krylov,
+    mixed,
+    one_pass,
+    remainder,
+    small,
+    summaries,
+    svd,
+)
+from gpupca._solvers.accuracy import Contract, Miss, TooLarge, TooSlow
+from gpupca._solvers.costs import Costs, Route, result_bytes
 from gpupca._solvers.eigen import iterates, planned_count
 from gpupca._solvers.pace import least_memory, pace, size_text
-from gpupca._solvers.passes import factored, summarise
 from gpupca._solvers.problem import Problem, Solution
 
 SOLVERS = ("covariance", "gram", "svd", "krylov")
@@ -51,7 +60,7 @@ class Outcome(NamedTuple):
 
 
 def _safe_route(rows: Rows, costs: Costs) -> Route:
-    """For rows that allow no second try. Float64 products of float32 data are below its floor."""
+    """For rows that allow no second try. Float64 products of most float32 data are safe."""
     return costs.covariance("float64") if rows.element.precision == "float32" else costs.svd()
 
 
@@ -67,9 +76,11 @@ def safe_summary(rows: Rows) -> Summary:
         )
     rows.slab_rows, rows.workers = steps
     try:
-        if route.solver == "svd":
-            return factored(rows, quick=True)
-        return summarise(rows, "scatter", "float64")
+        return one_pass.by_products_or_qr(rows, problem._replace(memory=memory))
+    except TooLarge as miss:
+        raise MemoryLimitError(
+            f"These moments need about {size_text(miss.needed)} of memory. Fit the data itself."
+        ) from miss
     except Miss as miss:
         raise AccuracyError(f"The moments cannot be taken because {miss}. {RESCALE}") from miss
 
@@ -150,9 +161,29 @@ def _is_all_passes(problem: Problem, rows: Rows, route: Route) -> bool:
 def _rules_out(failed: Route, miss: Exception, other: Route) -> bool:
     if failed.mixed or other.solver == "svd":
         return False
-    if isinstance(miss, TooSlow):
-        return other.solver == "krylov"
-    return failed.precision == "float64" or other.precision == "float32"
+    if isinstance(miss, TooSlow | TooLarge):
+        return other.solver == failed.solver
+    if other.precision == "float32":
+        return True
+    return failed.precision == "float64" and other.solver == failed.solver
+
+
+def _attempt(
+    problem: Problem, rows: Rows, request: Request, route: Route, later: list[Route]
+) -> tuple[Solution, str]:
+    """The solution, and the name of the solver that found it."""
+    solver = route.solver
+    if request.solver == "auto" and not rows.repeatable:
+        summary = one_pass.by_products_or_qr(rows, problem)
+        solution, solver = summaries.solve(problem, summary, "auto")
+    else:
+        solution = _run(problem, rows, route, later, problem.memory)
+        if solver != "svd":
+            solution = remainder.checked(problem, rows, solution, route.precision)
+    if problem.wanted.share is not None and solution.eigen is not None:
+        k = solution.eigen.kept
+        problem.reserve(result_bytes(k, k, rows.n_features), f"{k:,} components")
+    return solution, solver
 
 
 def solve(problem: Problem, rows: Rows, request: Request) -> Outcome:
@@ -163,12 +194,13 @@ def solve(problem: Problem, rows: Rows, request: Request) -> Outcome:
     ):
         return Outcome(solution, "covariance", "float64", "the data is small and well conditioned")
     waiting, memory = routes(problem, rows, request, rows.backend), request.memory_on(rows.backend)
+    problem = problem._replace(memory=memory)
     history: list[str] = []
-    too_big: list[Route] = []
+    too_big: list[tuple[float, Route]] = []
     while waiting:
         route = waiting.pop(0)
         if (steps := pace(rows, route, memory)) is None:
-            too_big.append(route)
+            too_big.append((least_memory(rows, route), route))
             continue
         rows.slab_rows, rows.workers = steps
         try:
@@ -176,15 +208,15 @@ def solve(problem: Problem, rows: Rows, request: Request) -> Outcome:
                 rows.staged() if route.staged else nullcontext(),
                 rows.backend.busy() if _is_all_passes(problem, rows, route) else nullcontext(),
             ):
-                solution = _run(problem, rows, route, waiting, memory)
-                if route.solver != "svd" and rows.repeatable:
-                    solution = remainder.checked(problem, rows, solution, route.precision)
+                solution, solver = _attempt(problem, rows, request, route, waiting)
         except (Miss, FloatingPointError, np.linalg.LinAlgError) as miss:
             history.append(f"{route} was given up because {miss}")
+            if isinstance(miss, TooLarge):
+                too_big.append((miss.needed, route))
             waiting = [other for other in waiting if not _rules_out(route, miss, other)]
             continue
         why = "; ".join([*history, _reason(rows, request, bool(history), bool(too_big))])
-        return Outcome(solution, route.solver, route.arithmetic, why)
+        return Outcome(solution, solver, route.arithmetic, why)
     raise _refusal(rows, request, memory, history, too_big)
 
 
@@ -198,14 +230,18 @@ def _reason(rows: Rows, request: Request, escalated: bool, squeezed: bool) -> st
 
 
 def _refusal(
-    rows: Rows, request: Request, memory: float, history: list[str], too_big: list[Route]
+    rows: Rows,
+    request: Request,
+    memory: float,
+    history: list[str],
+    too_big: list[tuple[float, Route]],
 ) -> Exception:
     tried = "".join(f"{step[0].upper()}{step[1:]}. " for step in history)
     if not too_big:
         if request.solver in ("auto", "svd"):
             return AccuracyError(tried + RESCALE)
         return AccuracyError(f'{tried}Use solver="svd", which is accurate on any data, or "auto".')
-    route = too_big[-1] if history else min(too_big, key=lambda each: least_memory(rows, each))
+    needed, route = too_big[-1] if history else min(too_big)
     remedy = "Raise memory, or ask for fewer components."
     if not rows.repeatable:
         remedy = f"Raise memory, or let gpupca take several passes in less. {REPEATABLE}"
@@ -213,6 +249,5 @@ def _refusal(
         remedy = 'Raise memory, or use solver="auto".'
     return MemoryLimitError(
         f"{tried}Fitting {rows.n_features:,} columns by {route} needs about "
-        f"{size_text(least_memory(rows, route))} of memory, and {size_text(memory)} is allowed. "
-        + remedy
+        f"{size_text(needed)} of memory, and {size_text(memory)} is allowed. " + remedy
     )

@@ -2,36 +2,44 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._backend import Array, Backend, HostArray
+from gpupca._backend import Array, Backend, HostArray, take
 from gpupca._core.columns import Columns, describe
 from gpupca._core.moments import Summary
 from gpupca._core.spectrum import Wanted
-from gpupca._solvers.accuracy import Contract, Eigen, Errors, Miss
+from gpupca._solvers.accuracy import Contract, Eigen, Miss, TooLarge, outside_weights
 from gpupca._solvers.rounding import null_error
+
+NOISE_TOLERANCE = 0.01  # the contract's relative error in the variance that is dropped
+LEAST_LEANING = 0.25  # chosen: of its expected value, for a random direction of no variance
 
 
 class Problem(NamedTuple):
+    """The analysis that was asked for, and the bytes that it may allocate."""
+
     wanted: Wanted
     center: bool
     scale: bool | HostArray
     contract: Contract
     seed: int
+    memory: float = math.inf
 
     def columns(self, summary: Summary) -> Columns:
         return describe(summary, center=self.center, scale=self.scale)
 
-    def check_null_space(self, eigen: Eigen, rank: int, size: int) -> None:
-        """Components past the rank are made by completing the basis; check that they are null."""
-        if self.wanted.share is None and eigen.kept == rank < self.wanted.among(eigen.values, size):
-            leak = np.array([0.0, null_error(eigen, size - rank)])
-            self.contract.enforce(np.array([eigen.values[0], 0.0]), Errors(leak, np.zeros(2)))
+    def reserve(self, size: float, what: str) -> None:
+        """Raise before an allocation that planning could not foresee passes the limit."""
+        if size > self.memory:
+            raise TooLarge(what, size)
 
 
 class Solution(NamedTuple):
+    """What a solver found."""
+
     backend: Backend
     """Holds the vectors."""
     columns: Columns
@@ -43,7 +51,8 @@ class Draws:
     """Random numbers that are the same on every backend."""
 
     def __init__(self, backend: Backend, seed: int) -> None:
-        self._backend, self._generator = backend, np.random.default_rng(seed)
+        self._backend = backend
+        self._generator = np.random.default_rng(seed)
 
     def __call__(self, shape: tuple[int, ...]) -> Array:
         return self._backend.put(self._generator.standard_normal(shape))
@@ -52,3 +61,28 @@ class Draws:
 def require_finite(values: HostArray | float) -> None:
     if not np.isfinite(values).all():
         raise Miss("the squares of the values overflow")
+
+
+def check_null_space(
+    problem: Problem, backend: Backend, eigen: Eigen, shares: HostArray, rank: int
+) -> None:
+    """Components past the rank are made by completing the basis; check that they will be null."""
+    size = len(shares)
+    if problem.wanted.share is not None or eigen.kept < rank:
+        return
+    if problem.wanted.among(eigen.values, size) <= rank:
+        return
+    nullity = size - rank
+    outside = outside_weights(backend, eigen.vectors[: eigen.kept, :])
+    leaning = LEAST_LEANING * np.array([outside @ shares / nullity])
+    allowed = problem.contract.allowed(np.zeros(1), leaning, eigen.values[0])
+    if not null_error(eigen, nullity) <= allowed.eigenvalue[0]:
+        raise Miss("variance would leak into the components past the rank")
+
+
+def with_zero_columns(backend: Backend, vectors: Array, live: HostArray, size: int) -> Array:
+    """Rows of `size` entries that hold these at the `live` positions, and zero elsewhere."""
+    source = np.full(size, len(live))
+    source[live] = np.arange(len(live))
+    padded = backend.xp.concat([vectors, backend.zeros((vectors.shape[0], 1))], axis=1)
+    return take(padded, source, 1)

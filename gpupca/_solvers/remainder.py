@@ -7,15 +7,63 @@ import operator
 
 import numpy as np
 
-from gpupca._backend import CHAIN, Precision, to_host
+from gpupca._backend import CHAIN, HostArray, Precision, to_host
 from gpupca._core.projection import Projection, Subspace
 from gpupca._rows.base import Rows
 from gpupca._rows.block import Block
-from gpupca._solvers.accuracy import FLOOR_EPS
-from gpupca._solvers.problem import Problem, Solution
+from gpupca._solvers.accuracy import Eigen, outside_weights
+from gpupca._solvers.problem import NOISE_TOLERANCE, Problem, Solution
 from gpupca._solvers.rounding import worst_drift
 
-TOLERANCE = 0.01
+# Chosen: columns whose axes lie outside the kept span by under this, in all, hold no remainder.
+SPANNED = NOISE_TOLERANCE / 10
+
+
+def checked(
+    problem: Problem, rows: Rows | None, solution: Solution, precision: Precision
+) -> Solution:
+    """Find the dropped variance in a sharper way if it might be off by over 1%."""
+    backend, columns, eigen = solution
+    if eigen is None or eigen.kept >= columns.rank:
+        return solution
+    drift = worst_drift(CHAIN, precision)
+    doubt = float(eigen.errors.eigenvalue.sum()) + drift
+    if doubt <= NOISE_TOLERANCE * eigen.dropped:
+        return solution
+
+    vectors = eigen.vectors[: eigen.kept, :]
+    outside = outside_weights(backend, vectors)
+    others = columns.rank - eigen.kept
+    mean_leaned_on = np.array([outside @ columns.shares / (len(outside) - eigen.kept)])
+    floor = others * problem.contract.floors(mean_leaned_on, eigen.values[0])[0] ** 2
+    components = to_host(vectors)
+    dropped = eigen.dropped
+    spanned = outside <= SPANNED / eigen.kept
+    if spanned.any():
+        dropped, doubt = _from_other_columns(eigen, components, columns.shares, spanned, drift)
+    if doubt > NOISE_TOLERANCE * dropped + floor and rows is not None and rows.repeatable:
+        subspace = Subspace(columns.mean, columns.units, components, np.ones(eigen.kept), 0.0)
+        measured = rows.fold(functools.partial(_squared_residuals, subspace), operator.add)
+        dropped = min(measured, dropped + doubt)
+    return solution._replace(eigen=_with_dropped(eigen, dropped, others))
+
+
+def _from_other_columns(
+    eigen: Eigen, components: HostArray, shares: HostArray, spanned: HostArray, drift: float
+) -> tuple[float, float]:
+    """The dropped variance and its error, by a subtraction that leaves out the spanned columns.
+
+    A column in large units is all but a component itself, so it adds only rounding errors.
+    """
+    squares = components**2
+    on_spanned = squares @ spanned
+    on_others = squares @ ~spanned
+    total = float(shares[~spanned].sum())
+    dropped = max(0.0, total - float(eigen.leading @ on_others))
+    # A residual is perpendicular to its vector, so it counts only where that straddles both sets.
+    straddling = np.sqrt(np.minimum(on_spanned, on_others))
+    doubt = eigen.errors.eigenvalue @ on_others + eigen.errors.residual @ straddling
+    return dropped, float(doubt) + drift * total + SPANNED * dropped
 
 
 def _squared_residuals(subspace: Subspace, block: Block) -> float:
@@ -24,19 +72,15 @@ def _squared_residuals(subspace: Subspace, block: Block) -> float:
     return float(distances.sum() if block.weights is None else distances @ block.weights)
 
 
-def checked(problem: Problem, rows: Rows, solution: Solution, precision: Precision) -> Solution:
-    """Measure the dropped variance in one more pass if it might be off by over 1%."""
-    _, columns, eigen = solution
-    if eigen is None or eigen.kept >= columns.rank:
-        return solution
-    doubt = float(eigen.errors.eigenvalue.sum()) + worst_drift(CHAIN, precision)
-    floor = (FLOOR_EPS * problem.contract.eps) ** 2 * eigen.values[0]
-    if doubt <= TOLERANCE * eigen.dropped + floor:
-        return solution
-    components = to_host(eigen.vectors[: eigen.kept, :])
-    subspace = Subspace(columns.mean, columns.units, components, np.ones(eigen.kept), 0.0)
-    measured = rows.fold(functools.partial(_squared_residuals, subspace), operator.add)
-    if abs(measured - eigen.dropped) > eigen.dropped / 2:  # the other values were mere noise
-        others = columns.rank - eigen.kept
-        eigen = eigen._replace(values=eigen.leading, dropped_squares=measured**2 / others)
-    return solution._replace(eigen=eigen._replace(dropped=min(measured, eigen.dropped + doubt)))
+def _with_dropped(eigen: Eigen, dropped: float, others: int) -> Eigen:
+    """Keep what was known of the dropped eigenvalues only if it agrees with their true sum."""
+    least_squares = dropped**2 / others
+    is_consistent = eigen.values[eigen.kept :].sum() <= 2 * dropped
+    squares = eigen.dropped_squares
+    if not squares <= 2 * dropped**2:
+        squares = least_squares
+    return eigen._replace(
+        dropped=dropped,
+        dropped_squares=max(squares, least_squares),
+        is_rest_known=eigen.is_rest_known and bool(is_consistent),
+    )

@@ -9,7 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpupca._backend import CHAIN, Array, Backend, HostArray, Precision, spans, to_host
-from gpupca._solvers.accuracy import EPS, SPARE_VECTORS, Contract, Eigen, Errors
+from gpupca._solvers.accuracy import EPS, SPARE_VECTORS, Contract, Eigen, Errors, outside_weights
+
+TINY = 1e-300  # added to a divisor that may be zero
+OFF_DIAGONAL_FACTOR = 3  # measured: the worst drift of any entry, over the diagonal's
 
 
 def worst_drift(chain: int, precision: Precision) -> float:
@@ -31,6 +34,13 @@ class Drift(NamedTuple):
     @classmethod
     def worst(cls, chains: tuple[int, int], terms: int, precision: Precision) -> Drift:
         return cls(*(worst_drift(min(chain, terms), precision) for chain in chains))
+
+    @classmethod
+    def measured(cls, on_diagonal: float) -> Drift:
+        """For float32 sums, from the worst relative error that was seen on the diagonal."""
+        least = 2 * EPS["float32"]
+        drift = least + max(least, OFF_DIAGONAL_FACTOR * on_diagonal)
+        return cls(drift, drift)
 
 
 def twins_of(backend: Backend, matrix: Array) -> HostArray:
@@ -69,38 +79,83 @@ class Rounding:
         lean: HostArray,
         twins: HostArray,
     ) -> None:
-        self._eigen, self._trace = eigen, max(1.0, float(magnitudes.sum()))
-        self._lean_squared = float(lean @ lean)
-        self._magnitudes, self._lean_squares = twins * magnitudes, twins * lean**2
-        columns = backend.put(np.stack([self._magnitudes, self._lean_squares], axis=1))
-        self._along, self._lean_along = to_host(eigen.vectors**2 @ columns).T
-        self._leaning = np.abs(to_host(eigen.vectors @ backend.put(lean)))
+        vectors = eigen.vectors
+        self._size = len(magnitudes)
+        self._trace = max(1.0, float(magnitudes.sum()))
+        self._lean_length = math.sqrt(lean @ lean)
+        # Near copies round alike, so their errors add up, to at most those of all the columns.
+        per_column = np.stack([twins * magnitudes, twins * lean**2, magnitudes, lean**2], axis=1)
+        along = to_host(vectors**2 @ backend.put(per_column))
+        self._along = along[:, :2]
+        self._most_along = self._size * along[:, 2:]
+        placed_lean = backend.put(lean)
+        leaning = vectors @ placed_lean
+        self._leaning = np.abs(to_host(leaning))
 
-    def errors(self, drift: Drift) -> Errors:
-        values, k, magnitudes = self._eigen.values, self._eigen.kept, self._magnitudes
-        count, size, (products, sums) = len(self._along), len(magnitudes), drift
-        scattered = products * self._along + 2 * sums * self._lean_along
-        # Errors of one sign in every entry scale the eigenvalue and the mean's square alike.
-        of_mean, lean_squared = products + 2 * sums, self._lean_squared
-        coherent = products * values[:count] + of_mean * self._leaning**2
+        # The same for the worst direction that is perpendicular to all the known ones.
+        self._unknown_along = np.zeros(2)
+        self._unknown_leaning = 0.0
+        if vectors.shape[0] < self._size:
+            outside = outside_weights(backend, vectors)
+            self._unknown_along = np.array(
+                [_most_leaned_on(column, outside) for column in per_column.T[:2]]
+            )
+            self._unknown_leaning = float(np.linalg.norm(to_host(placed_lean - leaning @ vectors)))
 
+    def add_to(self, eigen: Eigen, drift: Drift, contract: Contract) -> Eigen:
+        """The eigenpairs, with the errors that this drift would cause."""
+        kept = eigen.kept
+        values = eigen.values[: len(self._along)]
+        rates = np.array([drift.products, 2 * drift.sums])
+        scattered = self._along @ rates
         # Within a cluster, errors mix the directions and add up like a random matrix's.
-        reach, negated = math.sqrt(size) * scattered, -values
-        crowd = negated.searchsorted(negated[:count] + reach, "right")
-        crowd -= negated.searchsorted(negated[:count] - reach, "left")
-        if len(values) < size:  # an iteration may have seen only part of a cluster
-            crowd[crowd >= SPARE_VECTORS] = size
-        own = np.sqrt(crowd) * scattered + coherent
-        if count > k:  # a dropped direction may really belong among the kept
-            ceiling = float((values[k:count] + own[k:]).max())
-            if count < size:
-                entry = float((products * magnitudes + 2 * sums * self._lean_squares).max())
-                ceiling = max(ceiling, values[count - 1] + 2 * entry + of_mean * lean_squared)
-            own = np.maximum(own, ceiling - values[:count])
+        mixed = np.sqrt(self._cluster_sizes(eigen.values, scattered)) * scattered
+        # Errors of one sign in every entry scale the eigenvalue and the mean's square alike.
+        coherent = drift.products * values + rates.sum() * self._leaning**2
+        own = np.minimum(mixed, self._most_along @ rates) + coherent
 
-        residual = np.sqrt(scattered[:k] * (products * self._trace / 4))
-        residual += products * values[:k] + of_mean * math.sqrt(lean_squared) * self._leaning[:k]
-        return Errors(own[:k], residual)
+        highest = values + own
+        if len(values) < self._size:
+            unknown = 2 * self._unknown_along @ rates + rates.sum() * self._unknown_leaning**2
+            highest = np.append(highest, values[-1] + unknown)
+        is_resolved = eigen.leading > contract.floors(eigen.leaned_on, values[0]) ** 2
+        reordered = _reordering_errors(eigen.leading, values - own, highest)
+        errors = np.maximum(own[:kept], np.where(is_resolved, reordered, 0))
+        # Even at its floor, a component must not have taken the place of a dropped one.
+        errors = np.maximum(errors, highest[kept:].max(initial=0) - eigen.leading)
+
+        residuals = np.sqrt(scattered * (drift.products * self._trace / 4))
+        residuals += drift.products * values + rates.sum() * self._lean_length * self._leaning
+        return eigen.with_errors(Errors(errors, residuals[:kept]))
+
+    def _cluster_sizes(self, values: HostArray, errors: HostArray) -> HostArray:
+        """How many eigenvalues lie within reach of each one's error."""
+        reach = math.sqrt(self._size) * errors
+        ascending = -values
+        centers = ascending[: len(errors)]
+        sizes = ascending.searchsorted(centers + reach, "right")
+        sizes -= ascending.searchsorted(centers - reach, "left")
+        if len(values) < self._size:  # an iteration may have seen only part of a cluster
+            sizes[sizes >= SPARE_VECTORS] = self._size
+        return sizes
+
+
+def _most_leaned_on(sizes: HostArray, limits: HostArray) -> float:
+    """The largest ``sum_j w_j^2 sizes_j`` for a unit vector w with each ``w_j^2 <= limits_j``."""
+    order = np.argsort(-sizes)
+    taken = np.minimum(np.cumsum(limits[order]), 1)
+    return float(np.diff(taken, prepend=0) @ sizes[order])
+
+
+def _reordering_errors(values: HostArray, lowest: HostArray, highest: HostArray) -> HostArray:
+    """How far the ith largest eigenvalue can be from ``values[i]``, given a range for each.
+
+    One with a wide range may really lie on the other side of its neighbours, and move them all.
+    """
+    count = len(values)
+    above = np.sort(highest)[::-1][:count] - values
+    below = values - np.sort(lowest)[::-1][:count]
+    return np.maximum(above, below)
 
 
 def certified(
@@ -115,20 +170,13 @@ def certified(
     The worst-case drift is tried first. Real drift is often twenty times less, so where that
     would decide the matter, it is measured against a float64 pass over the diagonal.
     """
-
-    def passes(result: Eigen) -> bool:
-        return contract.excess(eigen.leading, result.errors) <= 1
-
-    def at(measured: float) -> Eigen:
-        both = 2 * EPS["float32"] + max(2 * EPS["float32"], 3 * measured)
-        return eigen.with_errors(rounding.errors(Drift(both, both)))
-
-    result = eigen.with_errors(rounding.errors(drift))
-    if passes(result):
+    result = rounding.add_to(eigen, drift, contract)
+    if contract.excess(result) <= 1:
         return result
-    if measure_drift is not None and passes(at(0.0)):
-        result = at(measure_drift())
-    contract.enforce(eigen.leading, result.errors)
+    at_best = rounding.add_to(eigen, Drift.measured(0.0), contract)
+    if measure_drift is not None and contract.excess(at_best) <= 1:
+        result = rounding.add_to(eigen, Drift.measured(measure_drift()), contract)
+    contract.enforce(result)
     return result
 
 

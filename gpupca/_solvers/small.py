@@ -13,9 +13,8 @@ from gpupca._backend import HOST
 from gpupca._core.columns import Columns
 from gpupca._core.spectrum import Wanted
 from gpupca._rows.base import Rows
-from gpupca._solvers import remainder
 from gpupca._solvers.accuracy import EPS, Errors, whole_spectrum
-from gpupca._solvers.problem import Problem, Solution
+from gpupca._solvers.problem import NOISE_TOLERANCE, Problem, Solution
 
 MOST_ENTRIES, MOST_COLUMNS = 1 << 18, 128
 
@@ -61,16 +60,15 @@ def solve(problem: Problem, rows: Rows) -> Solution | None:
     k = problem.wanted.among(shares, p)
     mean_error = drift * math.sqrt(n * float(offset @ offset) / trace)
     errors = np.full(k, error := drift + mean_error**2)
-    eigen = whole_spectrum(shares, vectors.T[::-1], k, Errors(errors, errors))
+    column_shares = matrix.diagonal() / trace
+    eigen = whole_spectrum(HOST, shares, vectors.T[::-1], Errors(errors, errors), column_shares)
     if not (
         2 * error <= min(tolerance, problem.contract.residual) * shares[k - 1]
         and 2 * mean_error <= tolerance * math.sqrt(shares[0]) / (p if problem.scale is True else 1)
-        and (k == p or p * error <= remainder.TOLERANCE * eigen.dropped)
+        and (k == p or p * error <= NOISE_TOLERANCE * eigen.dropped)
     ):
         return None
     # A constant column would have failed above, unless it is neither scaled nor among the kept.
     none, spread = np.zeros(p, bool), math.sqrt(trace / (n - 1))
-    columns = Columns(
-        mean, scale, none, none, float(n), n - 1, spread, p, matrix.diagonal() / trace
-    )
+    columns = Columns(mean, scale, none, none, float(n), n - 1, spread, p, column_shares)
     return Solution(HOST, columns, eigen)

@@ -7,58 +7,90 @@ import math
 import numpy as np
 
 from gpupca._backend import Array, Backend, HostArray, to_host
+from gpupca._core.columns import Columns
 from gpupca._core.moments import Summary
 from gpupca._rows.base import Rows
-from gpupca._solvers.accuracy import EPS, FLOOR_EPS, Errors, Miss, whole_spectrum
-from gpupca._solvers.passes import CHOLESKY_ERROR, factored
+from gpupca._solvers import one_pass
+from gpupca._solvers.accuracy import EPS, FLOOR_EPS, Eigen, Errors, Miss, whole_spectrum
+from gpupca._solvers.decouple import rotate, rotation_angles
+from gpupca._solvers.one_pass import CHOLESKY_ERROR
 from gpupca._solvers.problem import Problem, Solution, require_finite
+from gpupca._solvers.rounding import Drift, Rounding, certified, twins_of
 
-# LAPACK's SVD stops at about 100 eps of the largest value, five times the contract's floor.
-# That is within the relative allowance of any deviation above this share of the largest.
+# Measured: LAPACK's SVD stops at about this many eps of the largest value, five times the floor.
 LAPACK_EPS = 100
+# Derived: that is within the relative allowance of any deviation above this share of the largest.
 SMALL = 1e-3
 
 
 def solve(problem: Problem, rows: Rows) -> Solution:
-    quick = not rows.repeatable and problem.contract.eigenvalue >= 2 * CHOLESKY_ERROR
-    return from_summary(problem, factored(rows, quick=quick))
+    if rows.repeatable or rows.element.precision == "float32":
+        return from_summary(problem, one_pass.by_qr(rows))
+    return from_summary(problem, one_pass.by_products_or_qr(rows, problem))
 
 
 def from_summary(problem: Problem, summary: Summary) -> Solution:
-    backend, columns, factor = summary.backend, problem.columns(summary), summary.matrix
+    """From moments in the form of a factor."""
+    backend = summary.backend
+    columns = problem.columns(summary)
     require_finite(columns.units)
     if not columns.spread:
         return Solution(backend, columns, None)
+    factor = summary.matrix
     if not problem.center:
-        factor = backend.join(
-            [backend.put(summary.mean * math.sqrt(summary.weight))[None, :], factor]
-        )
+        restored_mean = backend.put(summary.mean * math.sqrt(summary.weight))
+        factor = backend.join([restored_mean[None, :], factor])
     factor = factor / backend.put(columns.units)
+
     deviations, vectors = backend.svd(factor)
     kept = problem.wanted.among(deviations**2, min(columns.rank, len(deviations)))
     large = int((deviations > SMALL * deviations[0]).sum())
     if large < len(deviations) and (kept >= large or kept == columns.rank):
-        deviations, vectors = _sharpened(backend, factor, deviations, vectors, large)
-    values, leading = deviations[: columns.rank] ** 2, deviations[:kept]
+        deviations, vectors = _sharpen(backend, factor, deviations, vectors, large)
+    leading = deviations[:kept]
     # This is the stable SVD by which the contract's floor is defined, so there is no check.
-    slip = FLOOR_EPS * EPS["float64"] * deviations[0] + LAPACK_EPS * EPS["float64"] * leading
+    deviation_errors = EPS["float64"] * (FLOOR_EPS * deviations[0] + LAPACK_EPS * leading)
+    exact = Errors(np.zeros(kept), np.zeros(kept))
+    eigen = whole_spectrum(backend, deviations[: columns.rank] ** 2, vectors, exact, columns.shares)
+
     if summary.magnitudes.any():  # some rows were multiplied, not factored
-        if problem.contract.eigenvalue < 2 * CHOLESKY_ERROR:
+        if problem.contract.eps == EPS["float32"]:
+            eigen = _with_product_errors(problem, summary, columns, eigen)
+        elif problem.contract.eigenvalue < 2 * CHOLESKY_ERROR:
             raise Miss(f"they are good to {CHOLESKY_ERROR:g}, which is too near tol")
-        slip += CHOLESKY_ERROR / 2 * leading
-    errors = Errors(slip * (2 * leading + slip), slip * deviations[0])
-    return Solution(backend, columns, whole_spectrum(values, vectors, kept, errors))
+        else:
+            deviation_errors += CHOLESKY_ERROR / 2 * leading
+    errors = Errors(
+        eigenvalue=deviation_errors * (2 * leading + deviation_errors),
+        residual=deviation_errors * deviations[0],
+    )
+    return Solution(backend, columns, eigen.with_errors(errors))
 
 
-def _sharpened(
+def _with_product_errors(
+    problem: Problem, summary: Summary, columns: Columns, eigen: Eigen
+) -> Eigen:
+    backend = summary.backend
+    units = columns.units
+    magnitudes = summary.magnitudes / units / units
+    # No more of the mean can have been multiplied than the magnitudes hold.
+    lean = summary.lean * math.sqrt(summary.weight) / units
+    lean = np.clip(lean, -np.sqrt(magnitudes), np.sqrt(magnitudes))
+    scaled = summary.matrix / backend.put(units)
+    rounding = Rounding(backend, eigen, magnitudes, lean, twins_of(backend, scaled.T @ scaled))
+    drift = Drift.worst(backend.chains(len(units), "float64"), summary.n_rows, "float64")
+    return certified(eigen, rounding, problem.contract, drift, None)
+
+
+def _sharpen(
     backend: Backend, factor: Array, deviations: HostArray, vectors: Array, large: int
 ) -> tuple[HostArray, Array]:
     """Rotate the large directions out of the small ones, and factor those again on their own."""
-    upper, lower = vectors[:large, :], vectors[large:, :]
+    upper = vectors[:large, :]
+    lower = vectors[large:, :]
     couplings = to_host((factor @ upper.T).T @ (factor @ lower.T))
-    above, below = deviations[:large, None] ** 2, deviations[large:] ** 2
-    angles = backend.put(couplings / np.where(above > 2 * below, above - below, np.inf))
-    upper, lower = upper + angles @ lower, lower - angles.T @ upper
+    angles = rotation_angles(couplings, deviations[:large] ** 2, deviations[large:] ** 2)
+    upper, lower = rotate(backend, upper, lower, angles)
     small, axes = backend.svd(factor @ lower.T)
     merged = np.minimum.accumulate(np.concatenate([deviations[:large], small]))
     return merged, backend.join([upper, axes @ lower])
