@@ -20,7 +20,7 @@ from gpupca._solvers.accuracy import (
 )
 from gpupca._solvers.basis import Basis, Ritz, Task
 from gpupca._solvers.direct import LEVEL_RATIO
-from gpupca._solvers.problem import Draws
+from gpupca._solvers.problem import NOISE_TOLERANCE, Draws
 from gpupca._solvers.rounding import TINY
 
 SHARE_OF_ALLOWANCE = 0.6  # chosen: the rest is left for rounding
@@ -182,6 +182,11 @@ def _try_to_finish(basis: Basis, ritz: Ritz, k: int) -> tuple[Eigen | None, floa
     # The floors need the vectors, so these are formed only once the highest floor would do.
     most_leaned_on = np.full(k, task.shares.max())
     excess = errors.worst_share_of(_allowed(task, ritz, values, most_leaned_on))
+    if task.precision == "float64" and k < min(task.rank, len(ritz.values)):
+        # What the residuals leave behind would pass for variance that was dropped.
+        left_behind = np.sum(errors.residual**2 / (values + TINY))
+        dropped = max(1 - values.sum() if task.locked is None else 0, ritz.values[k:].sum())
+        excess = max(excess, math.sqrt(left_behind / (NOISE_TOLERANCE * dropped + TINY)))
     if not excess <= SHARE_OF_ALLOWANCE:
         return None, excess
     eigen = _accept(basis, ritz, k, displaced=values[-1])

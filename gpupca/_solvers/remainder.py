@@ -11,9 +11,9 @@ from gpupca._backend import CHAIN, HostArray, Precision, to_host
 from gpupca._core.projection import Projection, Subspace
 from gpupca._rows.base import Rows
 from gpupca._rows.block import Block
-from gpupca._solvers.accuracy import Eigen, outside_weights
+from gpupca._solvers.accuracy import Eigen, Miss, outside_weights
 from gpupca._solvers.problem import NOISE_TOLERANCE, Problem, Solution
-from gpupca._solvers.rounding import worst_drift
+from gpupca._solvers.rounding import TINY, worst_drift
 
 # Chosen: columns whose axes lie outside the kept span by under this, in all, hold no remainder.
 SPANNED = NOISE_TOLERANCE / 10
@@ -44,6 +44,10 @@ def checked(
     if doubt > NOISE_TOLERANCE * dropped + floor and rows is not None and rows.repeatable:
         subspace = Subspace(columns.mean, columns.units, components, np.ones(eigen.kept), 0.0)
         measured = rows.fold(functools.partial(_squared_residuals, subspace), operator.add)
+        # What the directions' own errors leave behind is measured too.
+        left_behind = float(np.sum(eigen.errors.residual**2 / (eigen.leading + TINY)))
+        if min(measured, left_behind) > NOISE_TOLERANCE * measured + floor:
+            raise Miss("its errors are too large beside the variance that it drops")
         dropped = min(measured, dropped + doubt)
     return solution._replace(eigen=_with_dropped(eigen, dropped, others))
 

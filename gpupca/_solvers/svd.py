@@ -51,7 +51,9 @@ def from_summary(problem: Problem, summary: Summary) -> Solution:
     # This is the stable SVD by which the contract's floor is defined, so there is no check.
     deviation_errors = EPS["float64"] * (FLOOR_EPS * deviations[0] + LAPACK_EPS * leading)
     exact = Errors(np.zeros(kept), np.zeros(kept))
-    eigen = whole_spectrum(backend, deviations[: columns.rank] ** 2, vectors, exact, columns.shares)
+    values = deviations**2
+    values[columns.rank :] = 0
+    eigen = whole_spectrum(backend, values, vectors, exact, columns.shares)
 
     if summary.magnitudes.any():  # some rows were multiplied, not factored
         if problem.contract.eps == EPS["float32"]:
