@@ -83,18 +83,25 @@ class Formulas:
         return self.in_units((scores * self.constant(inverse)) @ self.components)
 
     def filled(self, rows: Array) -> Array:
-        """Standardized rows whose gaps are filled as in `_gaps`, by one direct solve a row."""
-        xp, fitted = self.backend.xp, self.fitted
-        noise = _gaps._noise_variance(fitted)
-        used = fitted.resolved & (fitted.explained_variance > noise)
-        varying = True if fitted.column_variances is None else fitted.column_variances > 0
-        directions = self.constant(fitted.components[used] * varying)
-        ridge = self.constant(np.diag(noise / (fitted.explained_variance[used] - noise)))
-        least_ridge = self.constant(np.eye(used.sum()) * np.finfo(self.precision).eps)
+        """Standardized rows with their gaps filled as `GapFiller` does, by one solve a row.
 
-        holes = xp.isnan(rows)
-        known = xp.where(holes, 0.0, self.standardized(rows))
-        normal = xp.where(holes[:, None, :], 0.0, directions) @ directions.T
-        normal = normal + ridge + least_ridge * normal
-        scores = xp.linalg.solve(normal, (known @ directions.T)[:, :, None])[:, :, 0]
+        With D the directions, R the noise over their variances and O a row's observed cells,
+        the gaps take their values from D'c, where (R + (I - R) D O D') c = (I - R) D O x.
+        """
+        xp = self.backend.xp
+        filler = _gaps.GapFiller(self.fitted)
+        directions = self.constant(filler._directions)
+        shrunk = self.constant((1 - filler._ratios)[:, None] * filler._directions)
+        ratios = self.constant(np.diag(filler._ratios))
+        # A ridge of one rounding keeps a row with few observed cells from being singular.
+        ridge = self.constant(np.eye(len(filler._ratios)) * np.finfo(self.precision).eps)
+        varies = self.constant(filler._varies) > 0
+
+        gaps = xp.isnan(rows)
+        known = xp.where(gaps, 0.0, self.standardized(rows))
+        holes = gaps & varies
+        matrix = xp.where(holes[:, None, :], 0.0, shrunk) @ directions.T
+        matrix = matrix + ratios + ridge * matrix
+        right = xp.where(varies, known, 0.0) @ shrunk.T
+        scores = xp.linalg.solve(matrix, right[:, :, None])[:, :, 0]
         return xp.where(holes, scores @ directions, known)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from typing import NamedTuple
 
@@ -79,7 +80,12 @@ class Fitted(NamedTuple):
 
     def truncated(self, k: int) -> Fitted:
         cut = self.ratios[k:]
+        report = self.report
+        if report.covered is not None:
+            covered = tuple(index for index in report.covered if index < k)
+            report = dataclasses.replace(report, covered=covered)
         return self._replace(
+            report=report,
             components=self.components[:k].copy(),
             explained_variance=self.explained_variance[:k],
             resolved=self.resolved[:k],

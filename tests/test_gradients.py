@@ -111,6 +111,15 @@ def test_gaps(torch, missing, k):
         assert torch.autograd.gradcheck(model.transform, tensor)
 
 
+def test_gaps_beside_a_dominant_and_a_constant_column(torch, jax):
+    data = np.column_stack([X * [1e4, 1, 1, 1, 1, 1], np.full(len(X), 3.0)])
+    model = gpupca.fit(data, 3, whiten=True, missing="impute")
+    rows = with_gaps(data[:5])
+    expected = model.transform(rows)
+    assert_allclose(host(model.transform(torch.tensor(rows).requires_grad_())), expected, 0, 1e-5)
+    assert_allclose(jax.jit(model.transform)(rows), expected, 0, 1e-3)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_jax_transformations(jax, method):
     function = getattr(gpupca.fit(X, 3, scale=True), method)

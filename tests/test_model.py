@@ -189,6 +189,7 @@ def test_truncate_equals_fitting_fewer():
     for k in (2, 0.6):
         short, direct = full.truncate(k), gpupca.fit(X, k, whiten=True)
         assert_same_model(short, direct)
+        assert short.report.covered == direct.report.covered
         assert_allclose(short.noise_variance, direct.noise_variance)
         assert_allclose(short.transform(X), direct.transform(X))
     for too_many in (6, 0.9999):
