@@ -24,6 +24,7 @@ from gpupca._backend import (
 )
 from gpupca._core.projection import Projection
 from gpupca._errors import InputError
+from gpupca._files import TableDefaults
 from gpupca._fitted import Fitted
 from gpupca._rows.block import Block, offset_by
 from gpupca._rows.mapping import RowFunction, map_rows
@@ -70,7 +71,13 @@ class Projector:
             inputs = scores() if operation == "rows" else fitted.feature_names
             apply = functools.partial(self._apply, operation)
             self._functions[operation] = RowFunction(
-                apply, inputs, outputs.get(operation), needs_names=operation != "rows"
+                apply,
+                inputs,
+                outputs.get(operation),
+                needs_names=operation != "rows",
+                mean=fitted.mean if fitted.center and operation != "rows" else None,
+                apply_about=functools.partial(self._apply_about, operation),
+                table_defaults=TableDefaults(fitted.missing_codes, fitted.decimal),
             )
         return map_rows(self._functions[operation], data)
 
@@ -95,6 +102,14 @@ class Projector:
                     precision = "float64"
                 self._projections[key] = Projection(subspace, backend.at(precision), precision)
         return self._projections[key]
+
+    def _apply_about(
+        self, operation: Operation, origin: HostArray, matrix: Matrix, locate: Callable[[int], str]
+    ) -> Array:
+        """For rows from which an origin was subtracted, to keep their digits."""
+        moved = Projector(self.fitted._replace(mean=self.fitted.mean - origin), self.engine)
+        result = moved._apply(operation, matrix, locate)
+        return result + origin if operation == "reconstruction" else result
 
     def _apply(self, operation: Operation, matrix: Matrix, locate: Callable[[int], str]) -> Array:
         values, backend, home, names = matrix

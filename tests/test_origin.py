@@ -79,3 +79,31 @@ def test_parquet_files(tmp_path):
         frame_of("pyarrow", TIMES), tmp_path / "x.parquet"
     )
     assert_keeps_digits(tmp_path / "x.parquet")
+
+
+def assert_scores_keep_digits(data):
+    model = gpupca.fit(data)
+    centered = SMALL - [int(model.mean[0]) - START, model.mean[1]]
+    assert_allclose(np.asarray(model.transform(data)), centered @ model.components.T, atol=1e-9)
+    assert_allclose(np.asarray(model.reconstruct(data)), np.add(SMALL, [START, 0]), 1e-15, 1e-9)
+
+
+@pytest.mark.parametrize("data", other_kinds(), ids=["lists", "objects", "records"])
+def test_scores(data):
+    assert_scores_keep_digits(data)
+
+
+def test_scores_of_frames_and_files(tmp_path):
+    assert_scores_keep_digits(frame_of("pandas", [*map(Decimal, TIMES)]))
+    assert_scores_keep_digits(frame_of("polars", TIMES))
+    table = frame_of("pyarrow", TIMES)
+    pytest.importorskip("pyarrow.parquet").write_table(table, tmp_path / "x.parquet")
+    assert_scores_keep_digits(tmp_path / "x.parquet")
+
+
+def test_a_model_reads_tables_as_its_own_were_read(tmp_path):
+    pytest.importorskip("pyarrow")
+    (tmp_path / "a.csv").write_text("a;b\n1,5;2\n-999;3\n4;7,5\n2;1\n")
+    (tmp_path / "b.csv").write_text("a;b\n1,500;2\n-999,0;3\n")
+    model = gpupca.fit(gpupca.open_files(tmp_path / "a.csv", na=["-999"]), missing="drop")
+    assert_allclose(model.transform(tmp_path / "b.csv"), model.transform([[1.5, 2], [np.nan, 3]]))
