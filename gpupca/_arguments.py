@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from gpupca._backend import HostArray, element_of, to_host
+from gpupca._core.columns import LEAST_WEIGHT
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import InputError
 from gpupca._rows.base import Rows
 from gpupca._rows.labels import in_order
 from gpupca._rows.matrix import as_array
-
-LEAST_WEIGHT = 2  # as for rows, so that the divisor, one less, is at least 1
 
 
 def is_count(value: object, least: int) -> bool:
@@ -111,9 +110,9 @@ def weights_for(rows: Rows, given: Any) -> HostArray | None:
 def require_enough_weight(values: HostArray) -> None:
     """For a variance, whose divisor is the total weight less one."""
     total = float(values.sum())
-    if 0 < total < LEAST_WEIGHT and not math.isclose(total, LEAST_WEIGHT):
+    if 0 < total < LEAST_WEIGHT:
         raise InputError(
-            f"The weights add up to {total:.6g}, and a variance needs at least {LEAST_WEIGHT}: a "
+            f"The weights add up to {total:.6g}, and a variance needs at least 2: a "
             "weight counts a row that many times. Multiply the weights so that they add up to the "
             "number of rows, as with w * len(w) / w.sum()."
         )
