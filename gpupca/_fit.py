@@ -254,10 +254,18 @@ def _fit_moments(
 ) -> tuple[Fitted, HostArray]:
     refuse_too_few(math.ceil(moments.n_samples))
     summary = moments._nonempty()
+    origin = moments._origin if problem.center else None
+    if origin is not None:
+        summary = summary._replace(shift=summary.shift - origin)
     backend = summary.backend if device == "auto" else backend_named(device, summary.backend)
     with backend.active():
         outcome = given.from_moments(problem, summary.on(backend).copied(), request)
-        return _finished(outcome, problem, moments._element, backend, summary.n_rows, passes=0)
+        fitted, constant = _finished(
+            outcome, problem, moments._element, backend, summary.n_rows, passes=0
+        )
+    if origin is not None:
+        fitted = fitted._replace(mean=fitted.mean + origin)
+    return fitted, constant
 
 
 def from_covariance(

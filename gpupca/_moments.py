@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from gpupca import _arguments
-from gpupca._backend import HOST, Array, Backend, Element, deliver, take
+from gpupca._backend import HOST, Array, Backend, Element, HostArray, deliver, take
 from gpupca._core import moments
 from gpupca._core.moments import Summary
 from gpupca._errors import InputError
 from gpupca._model import placed
+from gpupca._rows import origin as origins
 from gpupca._rows.base import NoWeight
 from gpupca._rows.inputs import open_rows
 from gpupca._solvers import plan
@@ -38,18 +39,23 @@ class Moments:
     _element: Element
     n_features: int
     feature_names: tuple[str, ...] | None
+    _origin: HostArray | None = None
+    """Near the columns whose values had more digits than float64, and zero for the others."""
 
     @classmethod
     def of(cls, X: Any, *, weights: Any = None) -> Moments:
         """Summarise, in one pass, any input that `fit` takes. It may have one row or none."""
-        rows = open_rows(X)
-        rows.weights, rows.fewest_rows = _arguments.weights(weights, rows.n_rows), 0
+        rows = open_rows(X, use_origin=True)
+        rows.weights = _arguments.weights_for(rows, weights)
+        rows.fewest_rows = 0
         try:
             with rows.backend.active():
                 summary: Summary | None = plan.safe_summary(rows)
         except NoWeight:
             summary = None
-        return cls(summary, rows.home, rows.element, rows.n_features, rows.names)
+        if summary is not None and rows.origin is not None:
+            summary = _with_origin(summary, rows.origin)
+        return cls(summary, rows.home, rows.element, rows.n_features, rows.names, rows.origin)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Moments:
         return self  # immutable
@@ -76,13 +82,17 @@ class Moments:
         backend = self._summary.backend
         with backend.active():
             added = other._summary.on(backend)
+            origin = other._origin
             if mine and theirs and mine != theirs:
                 position = {name: index for index, name in enumerate(theirs)}
-                added = _reordered(added, np.array([position[name] for name in mine]))
+                order = np.array([position[name] for name in mine])
+                added = _reordered(added, order)
+                origin = None if origin is None else origin[order]
             merged = moments.merge(self._summary.copied(), added)
         # The narrower data sets the contract: its scatter matrix has no more digits to give.
         element = min(self._element, other._element, key=lambda each: each.precision)
-        return Moments(merged, self._home, element, self.n_features, mine or theirs)
+        origin = origins.combined(self._origin, origin)
+        return Moments(merged, self._home, element, self.n_features, mine or theirs, origin)
 
     def _nonempty(self) -> Summary:
         if self._summary is None:
@@ -115,6 +125,15 @@ class Moments:
 
     def __repr__(self) -> str:
         return f"<Moments of {self.n_samples:,} rows x {self.n_features:,} features>"
+
+
+def _with_origin(summary: Summary, origin: HostArray) -> Summary:
+    """The origin becomes the shift, because adding the two would round the mean."""
+    moved = origin != 0
+    return summary._replace(
+        shift=np.where(moved, origin, summary.shift),
+        offset=np.where(moved, summary.mean, summary.offset),
+    )
 
 
 def _reordered(summary: Summary, order: Any) -> Summary:

@@ -353,3 +353,15 @@ def test_transform_reads_as_the_fit_did(run):
     np.testing.assert_allclose(np.load("s.npy"), gpupca.fit(rows, missing="drop").transform(rows))
     run("transform new.npz t.csv -o s.npy --na ND")
     assert np.isfinite(np.load("s.npy")).all()
+
+
+def test_scores_keep_the_digits_of_timestamps(run):
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    steps = np.random.default_rng(1).integers(0, 100, 40)
+    pq.write_table(pa.table({"a": X[:, 1], "t": 1_700_000_000_000_000_000 + steps}), "t.parquet")
+    run("fit t.parquet -o new.npz")
+    run("transform new.npz t.parquet -o s.npy")
+    rows = np.c_[X[:, 1], steps]
+    scores = np.load("s.npy")
+    # The model's mean is a float64, which shifts every score alike.
+    np.testing.assert_allclose(scores - scores.mean(0), gpupca.fit(rows).transform(rows), atol=1e-9)

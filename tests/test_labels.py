@@ -90,6 +90,7 @@ def test_weights_follow_the_index():
         )
     assert_same_model(gpupca.fit(iter([FRAME[:25], FRAME[25:]]), weights=WEIGHTS), expected)
     assert_same_model(gpupca.fit(X, weights=WEIGHTS), expected)
+    assert_same_model(gpupca.fit(gpupca.Moments.of(FRAME, weights=WEIGHTS[::-1])), expected)
     repeated = [0, 1] * 20
     assert_same_model(
         gpupca.fit(FRAME.set_axis(repeated), weights=WEIGHTS.set_axis(repeated)), expected

@@ -107,3 +107,10 @@ def test_a_model_reads_tables_as_its_own_were_read(tmp_path):
     (tmp_path / "b.csv").write_text("a;b\n1,500;2\n-999,0;3\n")
     model = gpupca.fit(gpupca.open_files(tmp_path / "a.csv", na=["-999"]), missing="drop")
     assert_allclose(model.transform(tmp_path / "b.csv"), model.transform([[1.5, 2], [np.nan, 3]]))
+
+
+def test_merged_moments():
+    frame = frame_of("pandas", TIMES)
+    parts = [frame[:1], frame[1:30][["x", "t"]], frame[30:]]
+    first, second, third = map(gpupca.Moments.of, parts)
+    assert_keeps_digits(first.merge(second).merge(third))

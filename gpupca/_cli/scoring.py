@@ -7,6 +7,7 @@ from collections.abc import Generator, Mapping
 from contextlib import closing
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gpupca import Files, InputError, Model
@@ -54,6 +55,13 @@ def _batch_rows(model: Model, files: Files, memory: int | None, labels: bool) ->
     return max(1, min(_MOST_ROWS, budget // row_bytes))
 
 
+def _origin(model: Model, files: Files) -> NDArray[np.float64] | None:
+    """The model's mean, in the columns that float64 would round."""
+    if files.origin is None:
+        return None
+    return np.where(files.origin != 0, model.to("cpu").mean, 0.0)
+
+
 def scored(
     model: Model, files: Files, memory: int | None, *, labels: bool
 ) -> closing[Generator[Scored, None, None]]:
@@ -71,7 +79,7 @@ def scored(
             disable=not (sys.stderr and sys.stderr.isatty()),
         ) as bar:
             max_rows = _batch_rows(model, files, memory, labels)
-            for batch in files.batches(max_rows, labels=labels):
+            for batch in files.batches(max_rows, labels=labels, origin=_origin(model, files)):
                 yield model.transform(batch), batch.labels
                 bar.update(len(batch.values))
 
