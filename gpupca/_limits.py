@@ -18,6 +18,7 @@ from gpupca._noise import Shape
 SHAPE_COST = 1.0  # measured: degrees of freedom lost to an uneven residual, for each one kept
 NODES = 200
 LEAKAGE_ROUNDS = 8
+SETTLED_SPECTRUM = 50  # this many sample eigenvalues spread nearly as they do on average
 TINY = 1e-12  # keeps the parameters of a nearly degenerate distribution positive
 
 
@@ -79,7 +80,10 @@ def for_fitted_rows(fitted: Fitted, n: float, alpha: float) -> Limits:
         t_squared = mean_square * dof * _special().betaincinv(k / 2, spare / 2, 1 - alpha)
     q = 0.0
     if k < p and (residual := _noise.variance(fitted)):
-        q = mean_square * residual * _fitted_quantile(_noise.sample_shape(fitted), k, spare, alpha)
+        shape = _noise.sample_shape(fitted)
+        if min(spare, p - k) >= SETTLED_SPECTRUM:
+            shape = _at_least_as_spread_as_noise(shape, spare, p - k)
+        q = mean_square * residual * _fitted_quantile(shape, k, spare, alpha)
     return Limits(float(t_squared), float(q) + _noise.rounding_floor(fitted))
 
 
@@ -89,6 +93,13 @@ def _special() -> Any:
 
 def _f_quantile(numerator: float, denominator: float, alpha: float) -> float:
     return float(_special().fdtri(numerator, denominator, 1 - alpha))
+
+
+def _at_least_as_spread_as_noise(shape: Shape, spare: float, directions: int) -> Shape:
+    """An iterative solver only estimates the shape, and may give less than sampling alone would."""
+    population = max(shape.squares - 1 / spare, 1 / directions)
+    cubes = population**2 + 3 * population / spare + 1 / spare**2
+    return Shape(population + 1 / spare, max(shape.cubes, cubes))
 
 
 def _has_estimated_scales(fitted: Fitted) -> bool:

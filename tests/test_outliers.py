@@ -82,7 +82,7 @@ def with_a_wild_row():
 @pytest.mark.parametrize("k", [1, 2, 3, 4])
 def test_small_columns_count_beside_a_dominant_one(place, k, unit):
     X = prices(unit=unit)
-    model = gpupca.fit(place(X), k, whiten=True, solver="svd")
+    model = gpupca.fit(place(X), k, whiten=True)
     assert_allclose(host(model.transform(place(X))).var(axis=0, ddof=1), 1, rtol=2e-4)
     rows = X[:200].copy()
     rows[7, 1] = 300
@@ -97,7 +97,7 @@ def test_an_offset_column_is_centered_beside_a_dominant_one():
     X = prices()
     X[:, 0] -= 9e5
     X[:, 1] += 1e5
-    scores = gpupca.fit(X, solver="svd").transform(X)
+    scores = gpupca.fit(X).transform(X)
     assert_allclose(scores[:, 1], X[:, 1] - X[:, 1].mean(dtype=float), atol=0.05)
     assert abs(scores[:, 1].mean(dtype=float)) < 1e-5
 
@@ -148,6 +148,11 @@ def test_false_alarm_rates_with_few_rows(n, p, k, fits, scale):
     assert new_t_squared <= 0.015
     assert 0.005 <= others[0] <= 0.02
     assert max(others[1:]) <= 0.025  # a few hundred fitted rows say little more
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_campaign(seed):
+    assert campaign_models.run(seed) == ("ok", None)
 
 
 def test_false_alarm_rates_of_fitted_rows():
@@ -255,7 +260,7 @@ def test_outliers_on_a_card_that_is_not_current():
 def test_gaps_raise_no_alarm_in_data_of_exact_rank(dtype):
     X = prices(600, dtype=dtype)
     X = np.column_stack([X, 2 * X[:, 1], np.zeros(600, dtype), X[:, 3] / 512 + X[:, 2]])
-    model = gpupca.fit(X[:400], missing="drop", solver="svd")
+    model = gpupca.fit(X[:400], missing="drop")
     X[np.random.default_rng(1).random(X.shape) < 0.2] = np.nan
     assert sum(model.resolved) == 4
     assert not model.outliers(X[400:], 1e-5).flagged.any()
