@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 
 import numpy as np
@@ -12,7 +11,7 @@ from gpupca._core.spectrum import orthonormalized, peak_signs
 from gpupca._errors import AccuracyError
 from gpupca._fitted import Fitted
 from gpupca._report import Report
-from gpupca._solvers.accuracy import EPS, SPARE_VECTORS, Eigen, Estimate
+from gpupca._solvers.accuracy import EPS, SPARE_VECTORS, Eigen
 from gpupca._solvers.problem import Draws, Problem, Solution
 
 SIGN_TIES = {"float32": 1e-4, "float64": 1e-6}
@@ -73,8 +72,6 @@ def from_solution(
     components = np.array(to_host(backend.put(vectors, precision)), order="C")
     del vectors
     components *= peak_signs(components, SIGN_TIES[precision])[:, None]
-    estimate = Estimate(0.0, ()) if eigen is None else problem.contract.estimate(eigen)
-    report = dataclasses.replace(report, error_estimate=estimate.error, covered=estimate.covered)
 
     weight = columns.weight
     fitted = Fitted(

@@ -28,7 +28,7 @@ from gpupca._rows.matrix import Matrix
 from gpupca._rows.progress import Progress
 from gpupca._rows.resident import ResidentRows
 from gpupca._solvers import given, placement, plan
-from gpupca._solvers.accuracy import Contract
+from gpupca._solvers.accuracy import Contract, Estimate
 from gpupca._solvers.pace import size_text
 from gpupca._solvers.problem import Problem
 
@@ -123,7 +123,7 @@ def fit(
             data, posed(data.n_features, data._element, names), request, device
         )
     else:
-        rows = open_rows(data, request.memory, use_origin=center)
+        rows = open_rows(data, request.memory, use_origin=center or _is_true(scale))
         if rows.n_rows is not None:
             refuse_too_few(rows.n_rows)
         names, home, problem = (
@@ -143,6 +143,13 @@ def fit(
             fitted, constant = run(rows, problem, left, device)
         finally:
             rows.progress.close()
+        if rows.origin is not None and not center:
+            raise InputError(
+                "A column has more digits than float64, as nanosecond timestamps do, and cannot "
+                "be standardized without centering. Subtract an offset from it, or pass ",
+                Option("center", True),
+                ".",
+            )
         fitted = _with_source_facts(fitted, rows)
     if _is_true(scale) and constant.any():
         _warn_constant(constant, names)
@@ -201,10 +208,18 @@ def _finished(
 ) -> tuple[Fitted, HostArray]:
     """The model's figures, and which columns are constant."""
     solution, solver, arithmetic, why = outcome
-    eigen = solution.eigen
-    error = 0.0 if eigen is None else problem.contract.relative(eigen.leading, eigen.errors)
+    estimate = Estimate(0.0, ())
+    if solution.eigen is not None:
+        estimate = problem.contract.estimate(solution.eigen)
     report = Report(
-        solver, why, arithmetic, backend.name, backend.device_name, error_estimate=error, **facts
+        solver=solver,
+        why=why,
+        precision=arithmetic,
+        backend=backend.name,
+        device=backend.device_name,
+        error_estimate=estimate.error,
+        covered=estimate.covered,
+        **facts,
     )
     return from_solution(solution, problem, element, n_rows, report), solution.columns.constant
 
@@ -259,7 +274,7 @@ def _fit_moments(
         summary = summary._replace(shift=summary.shift - origin)
     backend = summary.backend if device == "auto" else backend_named(device, summary.backend)
     with backend.active():
-        outcome = given.from_moments(problem, summary.on(backend).copied(), request)
+        outcome = given.from_moments(problem, summary.on(backend), request)
         fitted, constant = _finished(
             outcome, problem, moments._element, backend, summary.n_rows, passes=0
         )
@@ -277,7 +292,8 @@ def from_covariance(
 ) -> Model:
     """Fit a PCA to a covariance or correlation matrix.
 
-    Eigenvalues below about 1e-15 of the largest are rounding noise, as they are in `C` itself.
+    A variance below about 1e-15 of those of the columns that its direction leans on is rounding
+    noise, as it is in `C` itself.
 
     Parameters
     ----------

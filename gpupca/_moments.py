@@ -11,14 +11,15 @@ import numpy as np
 
 from gpupca import _arguments
 from gpupca._backend import HOST, Array, Backend, Element, HostArray, deliver, take
-from gpupca._core import moments
+from gpupca._core.columns import LEAST_WEIGHT
 from gpupca._core.moments import Summary
 from gpupca._errors import InputError
 from gpupca._model import placed
 from gpupca._rows import origin as origins
 from gpupca._rows.base import NoWeight
 from gpupca._rows.inputs import open_rows
-from gpupca._solvers import plan
+from gpupca._solvers import one_pass, plan
+from gpupca._solvers.accuracy import Contract
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -79,6 +80,8 @@ class Moments:
             )
         if self._summary is None or other._summary is None:
             return self if other._summary is None else other
+        # The narrower data sets the contract: its scatter matrix has no more digits to give.
+        element = min(self._element, other._element, key=lambda each: each.precision)
         backend = self._summary.backend
         with backend.active():
             added = other._summary.on(backend)
@@ -88,9 +91,9 @@ class Moments:
                 order = np.array([position[name] for name in mine])
                 added = _reordered(added, order)
                 origin = None if origin is None else origin[order]
-            merged = moments.merge(self._summary.copied(), added)
-        # The narrower data sets the contract: its scatter matrix has no more digits to give.
-        element = min(self._element, other._element, key=lambda each: each.precision)
+            merged = one_pass.merge(
+                Contract.of(element.precision, None), self._summary.copied(), added
+            )
         origin = origins.combined(self._origin, origin)
         return Moments(merged, self._home, element, self.n_features, mine or theirs, origin)
 
@@ -113,7 +116,7 @@ class Moments:
     def covariance(self) -> Array:
         """(p, p), with divisor N - 1."""
         summary = self._nonempty()
-        if summary.weight <= 1:
+        if summary.weight < LEAST_WEIGHT:
             raise InputError("A covariance needs at least 2 rows. Merge these moments with more.")
         with summary.backend.active():
             if summary.form == "factor":  # divide first, to keep the squares in range

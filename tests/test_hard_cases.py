@@ -43,10 +43,20 @@ def test_defaults(place, name):
     np.testing.assert_array_equal(host(data), hard_cases.CASES[name].X)
 
 
+# The others are wide, or have eigenvalues too small or too close for a 16-bit product.
+END_IN_MIXED_PRECISION = {
+    *("offset_1e3_f32", "offset_1e4_f32", "offset_1e8_f64", "drift_f32", "millions_f32"),
+    *("slow_decay_f32", "repeated_f64", "all_constant_f64", "one_column_f64"),
+    *("float16", "uint8", "int8", "int64", "bool"),
+    *("fortran_f64", "negative_strides_f64", "read_only_f64", "big_endian_f64"),
+}
+
+
 @cases
 def test_mixed_precision(place, name):
     X = hard_cases.CASES[name].X
-    check(name, place(X), precision="mixed")
+    report = check(name, place(X), precision="mixed").report
+    assert (report.precision == "mixed") == (name in END_IN_MIXED_PRECISION), report.why
 
 
 BEYOND_SQUARING = {"decay_12_f64", "huge_1e153_f64"}

@@ -79,7 +79,9 @@ def test_eigenvalues(place, fit, X, close):
     close(values.prod() / np.linalg.det(covariance(X)), 1)
 
 
-def test_wide_data_has_zeros_after_its_rank(place, fit, close):
+@pytest.mark.parametrize("solver", ["auto", "covariance", "gram", "svd"])
+def test_wide_data_has_zeros_after_its_rank(place, solver, close):
+    fit = functools.partial(gpupca.fit, solver=solver)
     X = decaying(5, 12, place.dtype)
     model = fit(place(X), 12)
     W, values = host(model.components), host(model.explained_variance)

@@ -79,3 +79,17 @@ def test_a_spectrum_that_once_went_wrong(name):
     assert trial.X.shape == shape
     outcome, detail = campaign.run(trial)
     assert outcome == "ok", detail
+
+
+TABLES = {
+    "flags beside large columns in proportion": (1561, (247, 25)),
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_table_that_once_went_wrong(name):
+    seed, shape = TABLES[name]
+    trial = campaign.draw(seed)
+    assert trial.X.shape == shape
+    outcome, detail = campaign.run(trial)
+    assert outcome == "ok", detail

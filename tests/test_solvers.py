@@ -61,8 +61,8 @@ def test_krylov_restarts_within_a_memory_limit(monkeypatch):
     restarts, restart = [], Basis.restart
     monkeypatch.setattr(Basis, "restart", lambda *args: restarts.append(restart(*args)))
     X = np.random.default_rng(0).standard_normal((700, 1500))
-    model, peak = peak_bytes(gpupca.fit, X, 8, solver="krylov", memory="5MB")
-    assert peak < 5e6
+    model, peak = peak_bytes(gpupca.fit, X, 8, solver="krylov", memory="8MB")
+    assert peak < 8e6
     assert restarts
     assert_within_contract(model, X)
 

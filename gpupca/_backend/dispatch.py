@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,21 +57,6 @@ def backend_named(device: object, current: Backend = HOST) -> Backend:
     if match[1] is None:
         return current if current.is_gpu else _cuda(None)
     return current if current.is_gpu and current.device_name == match[0] else _cuda(int(match[1]))
-
-
-def faster_gpu(seconds_on: Callable[[Backend], float]) -> Backend | None:
-    """A card on which a job on host data would finish sooner, start-up and upload included."""
-    from gpupca._backend import cuda_runtime
-
-    spare = seconds_on(HOST) - cuda_runtime.start_up_seconds()
-    if spare <= 0:  # decided without importing CuPy, which is slow itself
-        return None
-    try:
-        gpu = _cuda(None)
-        with gpu.active():
-            return gpu if seconds_on(gpu) < spare else None
-    except (DeviceError, MemoryError):
-        return None
 
 
 def is_array(values: object) -> bool:

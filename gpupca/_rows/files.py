@@ -17,6 +17,7 @@ class FileRows(Rows):
         shape = (files.n_rows, files.n_features)
         super().__init__(HOST, HOST, element_of(files.dtype), shape, files.feature_names)
         self.files = files
+        self.held_bytes = files.buffer_bytes
         self.notes = files.notes
         self.missing_codes = files.missing_codes
         self.decimal = files.decimal

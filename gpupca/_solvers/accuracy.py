@@ -44,6 +44,9 @@ class Errors(NamedTuple):
     def plus(self, other: Errors) -> Errors:
         return Errors(self.eigenvalue + other.eigenvalue, self.residual + other.residual)
 
+    def first(self, count: int) -> Errors:
+        return Errors(self.eigenvalue[:count], self.residual[:count])
+
     def followed_by(self, other: Errors) -> Errors:
         """These components, and then the other's."""
         return Errors(
@@ -131,9 +134,6 @@ class Contract(NamedTuple):
         excess = self.excess(eigen)
         if not excess <= 1:
             raise Miss(f"its estimated error is {excess:.2g} times what the contract allows")
-
-    def relative(self, values: HostArray, errors: Errors) -> float:
-        return math.nan
 
     def estimate(self, eigen: Eigen) -> Estimate:
         """The worst relative error among the eigenvalues that may be above their floors."""

@@ -9,12 +9,17 @@ from gpupca._backend import HOST, Backend, Precision
 from gpupca._core.spectrum import Wanted
 from gpupca._rows.base import Rows
 from gpupca._solvers import eigen, lanczos
+from gpupca._solvers.basis import VECTOR_BYTES
 from gpupca._solvers.mixed import PROBES, subspace_size
 from gpupca._solvers.problem import Problem
 
 KRYLOV_RISK = 1.2  # the spectrum may be flatter than the forecast assumes
 WORKER_ROWS_PER_COLUMN = 4  # measured: with fewer, a worker's square total is most of its work
 KRYLOV_WORKER_ENTRIES = 1 << 19  # measured: the same, for a worker's part of one pass
+ROW_BYTES = 24  # derived: a row's weight, its root, and that in the working precision
+COLUMN_BYTES = 160  # measured: the means, deviations and other figures of one column
+PROJECTED_BYTES = 64  # measured: the peak for each entry of Lanczos's projected matrix
+KRYLOV_SLAB_SHARE = 0.25  # chosen: the rest of the spare memory lets the basis grow
 RESULT_BYTES = 32  # measured: the peak for each entry of the components, as they are finished
 COMPLETION_BYTES = 48  # measured: what each entry of a component past the rank adds to that
 
@@ -27,6 +32,14 @@ def component_count(wanted: Wanted, p: int, n_samples: float) -> int:
 def result_bytes(k: int, n_rows: int, p: int) -> float:
     completed = max(0, k - n_rows)
     return RESULT_BYTES * k * p + COMPLETION_BYTES * completed * (p + completed)
+
+
+def basis_room(spare: float, p: int) -> float:
+    """How many Lanczos vectors of length p fit in these bytes, with their projected matrix."""
+    linear = VECTOR_BYTES * p
+    return (math.sqrt(linear**2 + 4 * PROJECTED_BYTES * max(spare, 0)) - linear) / (
+        2 * PROJECTED_BYTES
+    )
 
 
 class Route(NamedTuple):
@@ -43,6 +56,10 @@ class Route(NamedTuple):
     """Whether host data is copied to the GPU once, for several passes."""
     most_workers: float = math.inf
     """More would spend longer on their own totals than on their share of the data."""
+    row_bytes: float = ROW_BYTES
+    """What a worker allocates for each row of its slab, whatever the row's width."""
+    slab_share: float = 1.0
+    """How much of the spare memory the slabs may take."""
 
     @property
     def arithmetic(self) -> str:
@@ -61,6 +78,7 @@ class Costs:
         self._k = eigen.planned_count(problem.wanted, min(n, p))
         n_samples = n if rows.weights is None else max(n, float(rows.weights.sum()))
         self._result_bytes = result_bytes(component_count(problem.wanted, p, n_samples), n, p)
+        self._result_bytes += COLUMN_BYTES * p
         self._data_bytes = size = n * rows.row_bytes
         uploads = backend.is_gpu and not rows.source.is_gpu
         self.fetch_seconds = size * (rows.seconds_per_byte + uploads / speeds.upload)
@@ -130,10 +148,13 @@ class Costs:
         step = self._pass_seconds(width, precision) + eigen.step_overhead(backend, p, k)
         steps = min(lanczos.expected_steps(k, width, self._problem.contract), p / width)
         seconds = KRYLOV_RISK * steps * step + 2 * backend.eigh_seconds(int(steps * width))
-        shared = 16 * p * min(p, 2 * k + 6 * width) + self._result_bytes
+        basis = min(p, 2 * k + 6 * width)
+        shared = basis * (VECTOR_BYTES * p + PROJECTED_BYTES * basis) + self._result_bytes
         route = Route("krylov", precision, seconds, shared, 40 * width * p, 256, step)
         useful_workers = min(self._n / (8 * width), self._n * p / KRYLOV_WORKER_ENTRIES)
-        route = route._replace(most_workers=max(2, useful_workers))
+        route = route._replace(most_workers=max(2, useful_workers), slab_share=KRYLOV_SLAB_SHARE)
+        if self._rows.density is not None:  # the scores of a whole slab, in three copies
+            route = route._replace(row_bytes=ROW_BYTES + 24 * width)
         return self._with_passes(route)
 
     def svd(self) -> Route:
@@ -141,7 +162,7 @@ class Costs:
         rank = min(n, p)
         seconds = self.fetch_seconds + self._read + 10 * n * p * (rank + 32) / self._speeds.float64
         seconds += 3 * HOST.eigh_seconds(rank) * p / rank
-        shared = 48 * rank * p + self._result_bytes
+        shared = 64 * rank * p + self._result_bytes
         return Route(
             "svd",
             "float64",

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpupca._backend import Array, Backend, HostArray, to_host
 from gpupca._core.spectrum import Wanted
-from gpupca._solvers.accuracy import EPS, Eigen, Errors, whole_spectrum
+from gpupca._solvers.accuracy import EPS, Eigen, Errors, leaned_on, whole_spectrum
 from gpupca._solvers.decouple import rotate, rotation_angles
 from gpupca._solvers.problem import NOISE_TOLERANCE, Problem
 
@@ -23,8 +23,7 @@ class _Levels(NamedTuple):
 
     values: HostArray
     vectors: Array
-    resolutions: HostArray
-    """Each eigenvalue's error: a few eps of the largest that was solved together with it."""
+    errors: Errors
     settled: int
 
 
@@ -41,7 +40,8 @@ def solve(backend: Backend, matrix: Array, shares: HostArray, rank: int, problem
     """
     size = matrix.shape[0]
     values, vectors = backend.eigh(matrix)
-    levels = _Levels(values, vectors, np.full(size, eigh_error(size) * values[0]), settled=0)
+    errors = np.full(size, eigh_error(size) * values[0])
+    levels = _Levels(values, vectors, Errors(errors, errors), settled=0)
     del vectors
     while True:
         eigen = _as_eigen(backend, levels, shares, rank, problem.wanted)
@@ -52,7 +52,7 @@ def solve(backend: Backend, matrix: Array, shares: HostArray, rank: int, problem
             return eigen
         problem.reserve(LEVEL_BYTES * size**2, "solving the small eigenvalues again")
         del eigen
-        levels = _next_level(backend, matrix, levels, large)
+        levels = _next_level(backend, matrix, shares, levels, large)
 
 
 def _as_eigen(
@@ -65,33 +65,25 @@ def _as_eigen(
     values = np.maximum(levels.values, 0)
     values[rank:] = 0
     kept = wanted.among(values, rank)
-    resolutions = levels.resolutions[:kept]
-    eigen = whole_spectrum(
-        backend, values, levels.vectors, Errors(resolutions, resolutions), shares
-    )
-    if not levels.settled:
-        return eigen
-    # Projecting rounds each entry (i, j) by a few eps of the two columns' deviations.
-    error = eigh_error(len(values))
-    return eigen.with_errors(
-        Errors(error * eigen.leaned_on, error * np.sqrt(eigen.leaned_on * values[0]))
-    )
+    return whole_spectrum(backend, values, levels.vectors, levels.errors.first(kept), shares)
 
 
 def _is_sharp(eigen: Eigen, levels: _Levels, shares: HostArray, problem: Problem) -> bool:
     """Whether the kept eigenvalues meet the contract, and the next one says what was dropped."""
     largest = eigen.values[0]
     allowed = problem.contract.allowed(eigen.leading, eigen.leaned_on, largest)
-    if not (levels.resolutions[: eigen.kept] <= SHARE_OF_ALLOWANCE * allowed.eigenvalue).all():
+    if not (eigen.errors.eigenvalue <= SHARE_OF_ALLOWANCE * allowed.eigenvalue).all():
         return False
     if eigen.kept == len(eigen.values):
         return True
     # Where no column is small either, a dropped eigenvalue near zero is lost in the entries.
     next_size = max(eigen.values[eigen.kept], shares[shares > 0].min())
-    return bool(levels.resolutions[eigen.kept] <= NOISE_TOLERANCE * next_size)
+    return bool(levels.errors.eigenvalue[eigen.kept] <= NOISE_TOLERANCE * next_size)
 
 
-def _next_level(backend: Backend, matrix: Array, levels: _Levels, large: int) -> _Levels:
+def _next_level(
+    backend: Backend, matrix: Array, shares: HostArray, levels: _Levels, large: int
+) -> _Levels:
     """Settle the first `large` eigenpairs, and solve the matrix again on the other vectors."""
     upper = levels.vectors[:large, :]
     lower = levels.vectors[large:, :]
@@ -101,15 +93,20 @@ def _next_level(backend: Backend, matrix: Array, levels: _Levels, large: int) ->
     upper, lower = rotate(backend, upper, lower, angles)
 
     values, axes = backend.eigh(lower @ matrix @ lower.T)
-    resolution = eigh_error(len(values)) * np.abs(values).max()
+    error = eigh_error(len(levels.values))
     # A pair too close to be rotated apart keeps its coupling, as an error.
     unrotated = np.linalg.norm(np.where(angles == 0, couplings, 0))
     near_upper = values > LEVEL_RATIO * levels.values[large - 1]
+    of_solving = error * np.abs(values).max() + unrotated * near_upper
+    # Projecting rounds in proportion to the columns that the old vectors lean on.
+    leaning = leaned_on(backend, axes, leaned_on(backend, lower, shares))
+    errors = Errors(
+        eigenvalue=of_solving + error * leaning,
+        residual=of_solving + error * np.sqrt(leaning * levels.values[0]),
+    )
     return _Levels(
         values=np.minimum.accumulate(np.concatenate([levels.values[:large], values])),
         vectors=backend.join([upper, axes @ lower]),
-        resolutions=np.concatenate(
-            [levels.resolutions[:large], resolution + unrotated * near_upper]
-        ),
+        errors=levels.errors.first(large).followed_by(errors),
         settled=large,
     )

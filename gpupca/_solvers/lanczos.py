@@ -38,6 +38,8 @@ BACKSTOP = 1.5  # give up after this many times the other method's seconds, what
 CHEAP_CHECK = 0.02  # of a step: a check that is always worth making
 CHECK_PER_STEP = 0.03  # and what more it may cost for each step that it could save
 
+BLOCK_COPIES = 3  # measured: the vectors of the basis that each one in a block displaces
+
 # The guard for clusters, both chosen.
 BLUR_FACTOR = 10  # eigenvalues closer than this many errors may be copies
 HARMLESS_SHARE = 0.1  # of the allowance: a missed copy so near the kth displaces nothing
@@ -81,7 +83,11 @@ def iterate(task: Task, width: int, draw: Draws) -> Found:
             return _converge(Basis(task, width, draw))
         except _BlockTooNarrow as narrow:
             width = max(2 * width, (narrow.wanted + SPARE_VECTORS) * 4 // 3)
-            task = task._replace(step_seconds=2 * task.step_seconds, patience=task.patience / 2)
+            task = task._replace(
+                step_seconds=2 * task.step_seconds,
+                patience=task.patience / 2,
+                room=task.room - BLOCK_COPIES * width,
+            )
 
 
 def _converge(basis: Basis) -> Found:

@@ -13,7 +13,6 @@ from gpupca._core.centering import median
 from gpupca._core.moments import Summary
 from gpupca._rows.base import Rows
 from gpupca._rows.block import Block
-from gpupca._rows.matrix import rows_of
 from gpupca._solvers.accuracy import EPS, FLOOR_EPS, Contract, Miss
 from gpupca._solvers.pace import QR_ENTRY_BYTES, QR_ROWS
 from gpupca._solvers.passes import SMALLEST_SAFE, by_products
@@ -136,8 +135,7 @@ def _qr_in_parts(block: Block) -> Summary:
     block.refuse_nonfinite()
     stack: list[Summary] = []
     for span in spans(n, length):
-        weights = None if block.weights is None else block.weights[span]
-        part = block._replace(values=rows_of(block.values, span), weights=weights)
+        part = block.part(span)
         if part.n_rows:
             _merge_pairwise(stack, _qr_of(part))
     return _merge_all(stack)

@@ -25,7 +25,7 @@ from gpupca._solvers import (
     svd,
 )
 from gpupca._solvers.accuracy import Contract, Miss, TooLarge, TooSlow
-from gpupca._solvers.costs import Costs, Route, result_bytes
+from gpupca._solvers.costs import COLUMN_BYTES, Costs, Route, basis_room, result_bytes
 from gpupca._solvers.eigen import iterates, planned_count
 from gpupca._solvers.pace import least_memory, pace, size_text
 from gpupca._solvers.problem import Problem, Solution
@@ -74,7 +74,7 @@ def safe_summary(rows: Rows) -> Summary:
             f"The moments of {rows.n_features:,} columns need about "
             f"{size_text(least_memory(rows, route))} of memory. Fit the data itself."
         )
-    rows.slab_rows, rows.workers = steps
+    rows.slab_rows, rows.workers, _ = steps
     try:
         return one_pass.by_products_or_qr(rows, problem._replace(memory=memory))
     except TooLarge as miss:
@@ -143,8 +143,10 @@ def _run(problem: Problem, rows: Rows, route: Route, later: list[Route], memory:
         ]
         patience = min((other.seconds for other in others), default=math.inf)
         patience = min(patience, MOST_KRYLOV_STEPS * route.step_seconds)
-        spare = memory - rows.workers * route.worker_bytes
-        room = spare / (2 if route.staged else 1) / (16 * rows.n_features)
+        steps = pace(rows, route, memory)
+        assert steps is not None
+        spare = memory - steps.slab_bytes - COLUMN_BYTES * rows.n_features
+        room = basis_room(spare / 2 if route.staged else spare, rows.n_features)
         return krylov.solve(problem, rows, route.precision, route.step_seconds, patience, room)
     solver = mixed if route.mixed else gram if route.solver == "gram" else covariance
     return solver.solve(problem, rows, route.precision)
@@ -202,7 +204,7 @@ def solve(problem: Problem, rows: Rows, request: Request) -> Outcome:
         if (steps := pace(rows, route, memory)) is None:
             too_big.append((least_memory(rows, route), route))
             continue
-        rows.slab_rows, rows.workers = steps
+        rows.slab_rows, rows.workers, _ = steps
         try:
             with (
                 rows.staged() if route.staged else nullcontext(),
