@@ -364,7 +364,7 @@ def test_shards_are_matched_by_name(pa):
 
 
 def test_tables_join_other_shards(tmp_path):
-    pytest.importorskip("duckdb")
+    pytest.importorskip("pyarrow")
     (tmp_path / "a.CSV").write_text("name,a,b\nx,1.5,2.5\ny,4.5,3.5\n")
     files = open_files(["a.CSV", parquet("b.parquet", {"b": [6.0], "a": [5.0], "name": ["z"]})])
     assert_holds(files.select(["b", "a"]), np.array([[2.5, 1.5], [3.5, 4.5], [6, 5]]))

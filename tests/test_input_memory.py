@@ -37,8 +37,8 @@ def test_small_integers_beside_a_float(kind):
 
 def test_a_frame_that_is_one_array_is_used_as_it_is():
     pytest.importorskip("narwhals")
-    frame = pytest.importorskip("pandas").DataFrame(COUNTS.T[:, :20_000].astype(float))
-    assert gpupca.fit(frame, 2, memory="30MB", solver="gram").report.solver == "gram"
+    frame = pytest.importorskip("pandas").DataFrame(np.tile(COUNTS.T[:, :5000], (10, 1)).astype(float))
+    assert gpupca.fit(frame, 2, memory="15MB", solver="gram").report.solver == "gram"
 
 
 def test_nested_lists():
