@@ -27,7 +27,7 @@ lint: .venv/test
 	$(BIN)/mypy
 
 campaign: .venv/test
-	$(BIN)/python -m tests.campaign
+	$(BIN)/python -m tests.contract.campaign
 
 # ONLY selects cases, as in: make bench ONLY=distilgpt2
 bench: .venv/bench

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 from bench import peers, report
-from tests import hard_cases
+from tests.contract import hard_cases
 
 
 def _chunked(X, k):

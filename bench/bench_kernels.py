@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from gpupca._backend import HOST, Backend, Slab
+from gpupca._backends import HOST, Backend, Slab
 
 KERNELS = {
     "scatter": lambda backend, slab, V: backend.scatter(slab, "float32"),

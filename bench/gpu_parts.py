@@ -14,8 +14,9 @@ import numpy as np
 
 import gpupca
 from bench import data
-from gpupca._backend import backend_named, cuda_tuning, to_host
-from gpupca._solvers import eigen
+from gpupca._backends import backend_named, to_host
+from gpupca._backends.cuda import tuning as cuda_tuning
+from gpupca._solvers.linalg import eigen
 
 RESIDENT = [
     (1_000_000, 1024, "float32", 64),

@@ -3,7 +3,9 @@
 import importlib
 from types import ModuleType
 
-from gpupca._backend import Device, devices
+from gpupca._api.fit import fit, from_covariance
+from gpupca._api.moments import Moments
+from gpupca._backends import Device, devices
 from gpupca._errors import (
     AccuracyError,
     DeviceError,
@@ -13,13 +15,11 @@ from gpupca._errors import (
     MemoryLimitError,
     MissingExtraError,
 )
-from gpupca._files import Files, open_files
-from gpupca._fit import fit, from_covariance
-from gpupca._model import Model, load
-from gpupca._moments import Moments
-from gpupca._outliers import Outliers
-from gpupca._report import Report
-from gpupca._table import Table
+from gpupca._io import Files, open_files
+from gpupca._model.model import Model, load
+from gpupca._model.outliers import Outliers
+from gpupca._model.report import Report
+from gpupca._model.table import Table
 
 __version__ = "0.1.0"
 

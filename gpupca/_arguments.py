@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from gpupca._backend import HostArray, element_of, to_host
+from gpupca._backends import HostArray, element_of, to_host
 from gpupca._core.columns import LEAST_WEIGHT
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import InputError
-from gpupca._rows.base import Rows
-from gpupca._rows.labels import in_order
-from gpupca._rows.matrix import as_array
+from gpupca._sources.base import Rows
+from gpupca._sources.labels import in_order
+from gpupca._sources.matrix import as_array
 
 
 def is_count(value: object, least: int) -> bool:

@@ -15,8 +15,9 @@ import numpy as np
 import pytest
 
 import gpupca
-from gpupca._backend import cuda_runtime, dispatch
-from gpupca._backend.cuda_tuning import TUNABLES
+from gpupca._backends import dispatch
+from gpupca._backends.cuda import runtime as cuda_runtime
+from gpupca._backends.cuda.tuning import TUNABLES
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 

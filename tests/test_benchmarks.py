@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gpupca._backend import cuda_tuning
+from gpupca._backends.cuda import tuning as cuda_tuning
 
 ROOT = Path(__file__).parents[1]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpupca._backend import Array, namespace
+from gpupca._backends import Array, namespace
 
 # A mean of m spreads makes the products 1 + m^2 times larger, and their rounding errors too.
 TYPICAL_GROWTH = 1.0

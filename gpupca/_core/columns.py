@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from gpupca._backend import HostArray, namespace
+from gpupca._backends import HostArray, namespace
 from gpupca._core.moments import Summary
 from gpupca._errors import InputError
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Literal, NamedTuple, TypeAlias
 
-from gpupca._backend import Array, Backend, HostArray, Sums, copied, namespace, spans, to_host
+from gpupca._backends import Array, Backend, HostArray, Sums, copied, namespace, spans, to_host
 
 Form: TypeAlias = Literal["diagonal", "scatter", "factor"]
 

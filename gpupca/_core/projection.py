@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-from gpupca._backend import Array, Backend, HostArray, Precision, Slab, is_sparse, namespace
+from gpupca._backends import Array, Backend, HostArray, Precision, Slab, is_sparse, namespace
 from gpupca._core.centering import needed_shift
 
 

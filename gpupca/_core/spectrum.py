@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gpupca._backend import Array, Backend, HostArray, namespace, to_host
+from gpupca._backends import Array, Backend, HostArray, namespace, to_host
 
 
 class Wanted(NamedTuple):

@@ -7,13 +7,13 @@ import math
 
 import numpy as np
 
-from gpupca._backend import HostArray, Precision, take
+from gpupca._accuracy.rounding import Drift, Rounding, certified, in_float64, twins_of
+from gpupca._backends import HostArray, Precision, take
 from gpupca._core.moments import Summary, add_outer
-from gpupca._rows.base import Rows
-from gpupca._solvers import eigen as eigensolver
-from gpupca._solvers.passes import checked_columns, summarise
+from gpupca._solvers.linalg import eigen as eigensolver
+from gpupca._solvers.linalg.passes import checked_columns, summarise
 from gpupca._solvers.problem import Problem, Solution, check_null_space, with_zero_columns
-from gpupca._solvers.rounding import Drift, Rounding, certified, in_float64, twins_of
+from gpupca._sources.base import Rows
 
 
 def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:

@@ -10,18 +10,18 @@ from typing import TypeVar
 
 import numpy as np
 
-from gpupca._backend import Array, Backend, HostArray, Precision, Slab, Sums, spans, to_host
+from gpupca._accuracy.contract import leaned_on
+from gpupca._accuracy.rounding import Drift, Rounding, certified, in_float64, twins_of
+from gpupca._backends import Array, Backend, HostArray, Precision, Slab, Sums, spans, to_host
 from gpupca._core.moments import add_outer
 from gpupca._core.spectrum import orthonormalized
-from gpupca._rows.base import Rows
-from gpupca._rows.matrix import rows_of
-from gpupca._rows.resident import even_length, transposed
-from gpupca._solvers import eigen as eigensolver
-from gpupca._solvers.accuracy import leaned_on
-from gpupca._solvers.operator import shift_for
-from gpupca._solvers.passes import refuse_dominant_columns, survey
+from gpupca._solvers.linalg import eigen as eigensolver
+from gpupca._solvers.linalg.operator import shift_for
+from gpupca._solvers.linalg.passes import refuse_dominant_columns, survey
 from gpupca._solvers.problem import Draws, Problem, Solution, require_finite
-from gpupca._solvers.rounding import Drift, Rounding, certified, in_float64, twins_of
+from gpupca._sources.base import Rows
+from gpupca._sources.matrix import rows_of
+from gpupca._sources.resident import even_length, transposed
 
 S = TypeVar("S")
 

@@ -6,13 +6,13 @@ import functools
 
 import numpy as np
 
-from gpupca._backend import Array, HostArray, Precision, take
-from gpupca._rows.base import Rows
-from gpupca._solvers import deflation
-from gpupca._solvers.basis import Task
-from gpupca._solvers.operator import Covariance
-from gpupca._solvers.passes import refuse_dominant_columns
+from gpupca._backends import Array, HostArray, Precision, take
+from gpupca._solvers.linalg import deflation
+from gpupca._solvers.linalg.basis import Task
+from gpupca._solvers.linalg.operator import Covariance
+from gpupca._solvers.linalg.passes import refuse_dominant_columns
 from gpupca._solvers.problem import Problem, Solution, check_null_space, with_zero_columns
+from gpupca._sources.base import Rows
 
 
 def solve(

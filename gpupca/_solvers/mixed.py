@@ -8,19 +8,19 @@ import operator
 
 import numpy as np
 
-from gpupca._backend import Array, HostArray, Precision, to_host
+from gpupca._accuracy.contract import Eigen, Errors, Miss, leaned_on
+from gpupca._accuracy.rounding import product_noise
+from gpupca._backends import Array, HostArray, Precision, to_host
 from gpupca._core.moments import add_outer
 from gpupca._core.spectrum import Wanted
-from gpupca._rows.base import Rows
-from gpupca._rows.block import Block
-from gpupca._solvers import eigen as eigensolver
-from gpupca._solvers.accuracy import Eigen, Errors, Miss, leaned_on
-from gpupca._solvers.basis import outside, row_lengths
-from gpupca._solvers.direct import eigh_error
-from gpupca._solvers.operator import Covariance, rounded_mean
-from gpupca._solvers.passes import refuse_dominant_columns
+from gpupca._solvers.linalg import eigen as eigensolver
+from gpupca._solvers.linalg.basis import outside, row_lengths
+from gpupca._solvers.linalg.direct import eigh_error
+from gpupca._solvers.linalg.operator import Covariance, rounded_mean
+from gpupca._solvers.linalg.passes import refuse_dominant_columns
 from gpupca._solvers.problem import Draws, Problem, Solution, check_null_space, require_finite
-from gpupca._solvers.rounding import product_noise
+from gpupca._sources.base import Rows
+from gpupca._sources.batch import Block
 
 PROBES = 8
 # |E| exceeds this many times the longest of 8 Gaussian images |E g| with odds of 3 in a million.

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._backend import Array, Backend, HostArray, take
+from gpupca._accuracy.contract import Contract, Eigen, Miss, TooLarge, outside_weights
+from gpupca._accuracy.rounding import null_error
+from gpupca._backends import Array, Backend, HostArray, take
 from gpupca._core.columns import Columns, describe
 from gpupca._core.moments import Summary
 from gpupca._core.spectrum import Wanted
-from gpupca._solvers.accuracy import Contract, Eigen, Miss, TooLarge, outside_weights
-from gpupca._solvers.rounding import null_error
 
 NOISE_TOLERANCE = 0.01  # the contract's relative error in the variance that is dropped
 LEAST_LEANING = 0.25  # chosen: of its expected value, for a random direction of no variance

@@ -9,12 +9,12 @@ import math
 
 import numpy as np
 
-from gpupca._backend import HOST
+from gpupca._accuracy.contract import EPS, Errors, whole_spectrum
+from gpupca._backends import HOST
 from gpupca._core.columns import Columns
 from gpupca._core.spectrum import Wanted
-from gpupca._rows.base import Rows
-from gpupca._solvers.accuracy import EPS, Errors, whole_spectrum
 from gpupca._solvers.problem import NOISE_TOLERANCE, Problem, Solution
+from gpupca._sources.base import Rows
 
 MOST_ENTRIES, MOST_COLUMNS = 1 << 18, 128
 

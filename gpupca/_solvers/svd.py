@@ -6,16 +6,16 @@ import math
 
 import numpy as np
 
-from gpupca._backend import Array, Backend, HostArray, to_host
+from gpupca._accuracy.contract import EPS, FLOOR_EPS, Eigen, Errors, Miss, whole_spectrum
+from gpupca._accuracy.rounding import Drift, Rounding, certified, twins_of
+from gpupca._backends import Array, Backend, HostArray, to_host
 from gpupca._core.columns import Columns
 from gpupca._core.moments import Summary
-from gpupca._rows.base import Rows
-from gpupca._solvers import one_pass
-from gpupca._solvers.accuracy import EPS, FLOOR_EPS, Eigen, Errors, Miss, whole_spectrum
-from gpupca._solvers.decouple import rotate, rotation_angles
-from gpupca._solvers.one_pass import CHOLESKY_ERROR
+from gpupca._solvers.linalg import one_pass
+from gpupca._solvers.linalg.decouple import rotate, rotation_angles
+from gpupca._solvers.linalg.one_pass import CHOLESKY_ERROR
 from gpupca._solvers.problem import Problem, Solution, require_finite
-from gpupca._solvers.rounding import Drift, Rounding, certified, twins_of
+from gpupca._sources.base import Rows
 
 # Measured: LAPACK's SVD stops at about this many eps of the largest value, five times the floor.
 LAPACK_EPS = 100

@@ -1,0 +1,176 @@
+"""The accuracy contract, and the eigenpairs with errors that are held to it.
+
+Variances here are shares of the total, which keeps every quantity in range.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpupca._backends import Array, Backend, HostArray, Precision, to_host
+
+EPS = {"float32": 2.0**-23, "float64": 2.0**-52}
+FLOOR_EPS = 20  # the contract's floor, in units of eps
+MARGIN = 0.9  # chosen: leaves room to round the result to its output type
+RESCALING_EPS = 16  # derived: the roundings that turn a share back into a variance
+SPARE_VECTORS = 8  # chosen: eigenvectors kept past the kth, to judge what was dropped
+
+
+class Miss(Exception):
+    """A route cannot vouch for its result. The message completes "It failed because ..."."""
+
+
+class TooSlow(Miss):
+    """An iteration would take longer than the alternative."""
+
+
+class TooLarge(Miss):
+    """What a route has found out shows that it would pass the memory limit."""
+
+    def __init__(self, what: str, needed: float) -> None:
+        super().__init__(f"{what} would not fit in memory")
+        self.needed = needed
+
+
+class Errors(NamedTuple):
+    """For each component: of its eigenvalue, and the length of ``C v - l v``."""
+
+    eigenvalue: HostArray
+    residual: HostArray
+
+    def plus(self, other: Errors) -> Errors:
+        return Errors(self.eigenvalue + other.eigenvalue, self.residual + other.residual)
+
+    def first(self, count: int) -> Errors:
+        return Errors(self.eigenvalue[:count], self.residual[:count])
+
+    def followed_by(self, other: Errors) -> Errors:
+        """These components, and then the other's."""
+        return Errors(
+            np.concatenate([self.eigenvalue, other.eigenvalue]),
+            np.concatenate([self.residual, other.residual]),
+        )
+
+    def worst_share_of(self, allowed: Errors) -> float:
+        """The worst error over its allowance: at most 1 passes, and NaN does not."""
+        shares = np.maximum(self.eigenvalue / allowed.eigenvalue, self.residual / allowed.residual)
+        return float(shares.max())
+
+
+class Eigen(NamedTuple):
+    """Leading eigenpairs of a matrix of trace 1."""
+
+    values: HostArray
+    """Descending and nonnegative: the kept ones, then whatever else is known."""
+    vectors: Array
+    """As rows: the kept ones, then a few more."""
+    kept: int
+    errors: Errors
+    leaned_on: HostArray
+    """For each kept direction v, ``sum_j v_j^2 var_j``, which sets its floor."""
+    dropped: float
+    """The sum of the other eigenvalues."""
+    dropped_squares: float
+    """The sum of their squares; an estimate, unless the whole spectrum was computed."""
+    is_rest_known: bool = True
+    """False if the `values` past the kept ones are mere rounding errors of those."""
+
+    @property
+    def leading(self) -> HostArray:
+        return self.values[: self.kept]
+
+    def with_errors(self, errors: Errors) -> Eigen:
+        return self._replace(errors=self.errors.plus(errors))
+
+
+class Estimate(NamedTuple):
+    """The worst relative error among the variances of the `covered` components."""
+
+    error: float
+    covered: tuple[int, ...]
+
+
+class Contract(NamedTuple):
+    """The relative errors allowed in eigenvalues and residuals, and the input type's eps."""
+
+    eigenvalue: float
+    residual: float
+    eps: float
+
+    @classmethod
+    def of(cls, precision: Precision, tol: float | None) -> Contract:
+        if precision == "float32":
+            contract = cls(eigenvalue=1e-4, residual=1e-3, eps=EPS[precision])
+        else:
+            contract = cls(eigenvalue=1e-9, residual=1e-6, eps=EPS[precision])
+        return contract if tol is None else contract._replace(eigenvalue=tol)
+
+    def floors(self, leaned_on: HostArray, largest: float) -> HostArray:
+        """The standard deviation that rounding alone could give each direction."""
+        of_input = self.eps * np.sqrt(leaned_on)
+        of_stable_svd = EPS["float64"] * math.sqrt(largest)
+        return FLOOR_EPS * np.maximum(of_input, of_stable_svd)
+
+    def allowed(self, values: HostArray, leaned_on: HostArray, largest: float) -> Errors:
+        """The errors allowed in these eigenpairs, of a matrix with that largest eigenvalue."""
+        deviations = np.sqrt(values)
+        floors = self.floors(leaned_on, largest)
+        slack = MARGIN * (self.eigenvalue / 2 * deviations + floors)
+        return Errors(
+            eigenvalue=slack * np.maximum(2 * deviations - slack, slack),
+            residual=MARGIN * (self.residual * values + floors * math.sqrt(largest)),
+        )
+
+    def excess(self, eigen: Eigen) -> float:
+        """The worst error over its allowance: at most 1 passes, and NaN does not."""
+        allowed = self.allowed(eigen.leading, eigen.leaned_on, eigen.values[0])
+        return eigen.errors.worst_share_of(allowed)
+
+    def enforce(self, eigen: Eigen) -> None:
+        """Raise `Miss` unless the estimated errors are within the contract."""
+        excess = self.excess(eigen)
+        if not excess <= 1:
+            raise Miss(f"its estimated error is {excess:.2g} times what the contract allows")
+
+    def estimate(self, eigen: Eigen) -> Estimate:
+        """The worst relative error among the eigenvalues that may be above their floors."""
+        values = eigen.leading
+        errors = eigen.errors.eigenvalue
+        floors = self.floors(eigen.leaned_on, values[0]) ** 2
+        covered = np.flatnonzero(values + errors > floors)
+        relative = errors / np.maximum(values - errors, floors)
+        # A device may also hold the variances in the narrow type.
+        output_rounding = RESCALING_EPS * EPS["float64"] + self.eps / 2
+        return Estimate(float(relative[covered].max()) + output_rounding, tuple(covered.tolist()))
+
+
+def leaned_on(backend: Backend, vectors: Array, shares: HostArray) -> HostArray:
+    """For each row v, ``sum_j v_j^2 var_j``: the variance of the columns that it leans on."""
+    return to_host(vectors**2 @ backend.put(shares))
+
+
+def outside_weights(backend: Backend, vectors: Array) -> HostArray:
+    """For each column, the squared length of the part of its axis outside these rows' span."""
+    inside = to_host(backend.xp.sum(vectors**2, axis=0))
+    return np.maximum(1 - inside, 0)
+
+
+def whole_spectrum(
+    backend: Backend, values: HostArray, vectors: Array, errors: Errors, shares: HostArray
+) -> Eigen:
+    """From every eigenvalue. As many components are kept as have errors."""
+    kept = len(errors.eigenvalue)
+    rest = values[kept:]
+    known = min(kept + SPARE_VECTORS, vectors.shape[0])
+    return Eigen(
+        values=values,
+        vectors=vectors[:known, :],
+        kept=kept,
+        errors=errors,
+        leaned_on=leaned_on(backend, vectors[:kept, :], shares),
+        dropped=float(rest.sum()),
+        dropped_squares=float(rest @ rest),
+    )

@@ -1,0 +1,200 @@
+"""Estimates of how far rounding in the large products takes a result from the truth."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gpupca._accuracy.contract import EPS, SPARE_VECTORS, Contract, Eigen, Errors, outside_weights
+from gpupca._backends import CHAIN, Array, Backend, HostArray, Precision, spans, to_host
+
+TINY = 1e-300  # added to a divisor that may be zero
+OFF_DIAGONAL_FACTOR = 3  # measured: the worst drift of any entry, over the diagonal's
+
+
+def worst_drift(chain: int, precision: Precision) -> float:
+    """The relative error of a running sum whose roundings all go one way, as equal terms do."""
+    return (chain / 6 + 2) * EPS[precision]
+
+
+def in_float64(precision: Precision) -> float:
+    """What a term added in float64 counts for, beside products in this precision."""
+    return EPS["float64"] / EPS[precision]
+
+
+class Drift(NamedTuple):
+    """The relative errors of a sum of products and of a column's sum."""
+
+    products: float
+    sums: float
+
+    @classmethod
+    def worst(cls, chains: tuple[int, int], terms: int, precision: Precision) -> Drift:
+        return cls(*(worst_drift(min(chain, terms), precision) for chain in chains))
+
+    @classmethod
+    def measured(cls, on_diagonal: float) -> Drift:
+        """For float32 sums, from the worst relative error that was seen on the diagonal."""
+        least = 2 * EPS["float32"]
+        drift = least + max(least, OFF_DIAGONAL_FACTOR * on_diagonal)
+        return cls(drift, drift)
+
+
+def twins_of(backend: Backend, matrix: Array) -> HostArray:
+    """How many near copies each column has. They are rounded alike, so their errors add up.
+
+    A correlation counts by its eighth power. Below 0.9 or so, the contrast between two columns
+    has too much variance for such errors to matter.
+    """
+    size, diagonal = matrix.shape[0], to_host(backend.xp.linalg.diagonal(matrix))
+    inverse = backend.put(np.where(diagonal > 0, 1 / diagonal, 0.0))
+    stride = -(-size // 512)  # of many columns, a sample finds the groups large enough to matter
+    sampled, factors = matrix[::stride, :], inverse[::stride]
+    total = backend.zeros((size,))
+    for span in spans(sampled.shape[0], 512 if backend.is_gpu else max(1, (1 << 15) // size)):
+        powers = sampled[span, :] ** 2 * inverse
+        powers *= factors[span][:, None]
+        powers *= powers
+        powers *= powers
+        total += backend.xp.sum(powers, axis=0)
+    others = to_host(total) - (np.arange(size) % stride == 0)
+    return np.clip(np.nan_to_num(1 + stride * others, nan=size), 1, size)
+
+
+class Rounding:
+    """The error made in forming a matrix of products, which no residual against it can show.
+
+    Entry (i, j) is off by about ``drift.products * sqrt(magnitudes[i] * magnitudes[j])``, and
+    the mean that was removed after multiplying (`lean`) by ``drift.sums`` of itself.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        eigen: Eigen,
+        magnitudes: HostArray,
+        lean: HostArray,
+        twins: HostArray,
+    ) -> None:
+        vectors = eigen.vectors
+        self._size = len(magnitudes)
+        self._trace = max(1.0, float(magnitudes.sum()))
+        self._lean_length = math.sqrt(lean @ lean)
+        # Near copies round alike, so their errors add up, to at most those of all the columns.
+        per_column = np.stack([twins * magnitudes, twins * lean**2, magnitudes, lean**2], axis=1)
+        along = to_host(vectors**2 @ backend.put(per_column))
+        self._along = along[:, :2]
+        self._most_along = self._size * along[:, 2:]
+        placed_lean = backend.put(lean)
+        leaning = vectors @ placed_lean
+        self._leaning = np.abs(to_host(leaning))
+
+        # The same for the worst direction that is perpendicular to all the known ones.
+        self._unknown_along = np.zeros(2)
+        self._unknown_leaning = 0.0
+        if vectors.shape[0] < self._size:
+            outside = outside_weights(backend, vectors)
+            self._unknown_along = np.array(
+                [_most_leaned_on(column, outside) for column in per_column.T[:2]]
+            )
+            self._unknown_leaning = float(np.linalg.norm(to_host(placed_lean - leaning @ vectors)))
+
+    def add_to(self, eigen: Eigen, drift: Drift, contract: Contract) -> Eigen:
+        """The eigenpairs, with the errors that this drift would cause."""
+        kept = eigen.kept
+        values = eigen.values[: len(self._along)]
+        rates = np.array([drift.products, 2 * drift.sums])
+        scattered = self._along @ rates
+        # Within a cluster, errors mix the directions and add up like a random matrix's.
+        mixed = np.sqrt(self._cluster_sizes(eigen.values, scattered)) * scattered
+        # Errors of one sign in every entry scale the eigenvalue and the mean's square alike.
+        coherent = drift.products * values + rates.sum() * self._leaning**2
+        own = np.minimum(mixed, self._most_along @ rates) + coherent
+
+        highest = values + own
+        if len(values) < self._size:
+            unknown = 2 * self._unknown_along @ rates + rates.sum() * self._unknown_leaning**2
+            highest = np.append(highest, values[-1] + unknown)
+        is_resolved = eigen.leading > contract.floors(eigen.leaned_on, values[0]) ** 2
+        reordered = _reordering_errors(eigen.leading, values - own, highest)
+        errors = np.maximum(own[:kept], np.where(is_resolved, reordered, 0))
+        # Even at its floor, a component must not have taken the place of a dropped one.
+        errors = np.maximum(errors, highest[kept:].max(initial=0) - eigen.leading)
+
+        residuals = np.sqrt(scattered * (drift.products * self._trace / 4))
+        residuals += drift.products * values + rates.sum() * self._lean_length * self._leaning
+        return eigen.with_errors(Errors(errors, residuals[:kept]))
+
+    def _cluster_sizes(self, values: HostArray, errors: HostArray) -> HostArray:
+        """How many eigenvalues lie within reach of each one's error."""
+        reach = math.sqrt(self._size) * errors
+        ascending = -values
+        centers = ascending[: len(errors)]
+        sizes = ascending.searchsorted(centers + reach, "right")
+        sizes -= ascending.searchsorted(centers - reach, "left")
+        if len(values) < self._size:  # an iteration may have seen only part of a cluster
+            sizes[sizes >= SPARE_VECTORS] = self._size
+        return sizes
+
+
+def _most_leaned_on(sizes: HostArray, limits: HostArray) -> float:
+    """The largest ``sum_j w_j^2 sizes_j`` for a unit vector w with each ``w_j^2 <= limits_j``."""
+    order = np.argsort(-sizes)
+    taken = np.minimum(np.cumsum(limits[order]), 1)
+    return float(np.diff(taken, prepend=0) @ sizes[order])
+
+
+def _reordering_errors(values: HostArray, lowest: HostArray, highest: HostArray) -> HostArray:
+    """How far the ith largest eigenvalue can be from ``values[i]``, given a range for each.
+
+    One with a wide range may really lie on the other side of its neighbours, and move them all.
+    """
+    count = len(values)
+    above = np.sort(highest)[::-1][:count] - values
+    below = values - np.sort(lowest)[::-1][:count]
+    return np.maximum(above, below)
+
+
+def certified(
+    eigen: Eigen,
+    rounding: Rounding,
+    contract: Contract,
+    drift: Drift,
+    measure_drift: Callable[[], float] | None,
+) -> Eigen:
+    """Add the error of forming the matrix, or raise `Miss`.
+
+    The worst-case drift is tried first. Real drift is often twenty times less, so where that
+    would decide the matter, it is measured against a float64 pass over the diagonal.
+    """
+    result = rounding.add_to(eigen, drift, contract)
+    if contract.excess(result) <= 1:
+        return result
+    at_best = rounding.add_to(eigen, Drift.measured(0.0), contract)
+    if measure_drift is not None and contract.excess(at_best) <= 1:
+        result = rounding.add_to(eigen, Drift.measured(measure_drift()), contract)
+    contract.enforce(result)
+    return result
+
+
+def product_noise(projected: HostArray, coordinates: HostArray, precision: Precision) -> Errors:
+    """What rounding in ``Q C Q'``, seen as its asymmetry, does to vectors with these rows."""
+    asymmetry, squared = projected - projected.T, coordinates**2
+    seen = np.abs(((coordinates @ np.triu(asymmetry)) * coordinates).sum(axis=1))
+    # Noise between two basis vectors counts as far as a Ritz vector leans on both.
+    typical = np.sqrt(((squared @ asymmetry**2) * squared).sum(axis=1))
+    # A small basis has few pairs, whose asymmetry may be slight by chance.
+    least = EPS[precision] + worst_drift(CHAIN, precision) * min(1, 16 / len(projected) ** 2)
+    unseen = least * (squared @ np.abs(projected.diagonal()))
+    residual = 2 * np.linalg.norm(coordinates @ asymmetry, axis=1) + unseen
+    return Errors(2 * seen + 3 * typical + unseen, residual)
+
+
+def null_error(eigen: Eigen, nullity: int) -> float:
+    """The variance that may leak into a direction chosen perpendicular to all the kept ones."""
+    values, errors = eigen.leading, eigen.errors
+    leaks = errors.residual**2 / (np.maximum(values, 1e-300) * nullity)
+    return float(np.minimum(leaks, values + errors.eigenvalue).sum())

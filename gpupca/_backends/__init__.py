@@ -1,0 +1,67 @@
+"""The only code that names CuPy, torch or JAX: dispatch, portable kernels, tuned overrides."""
+
+from gpupca._backends import sparse, tracing
+from gpupca._backends.arrays import (
+    Array,
+    Element,
+    HostArray,
+    Precision,
+    copied,
+    element_of,
+    is_sparse,
+    namespace,
+    own_device,
+    sample,
+    take,
+    to_host,
+)
+from gpupca._backends.base import Backend
+from gpupca._backends.cpu.backend import HOST
+from gpupca._backends.cpu.threads import one_blas_thread, own_cores, read_ahead
+from gpupca._backends.dispatch import (
+    Device,
+    adopt,
+    backend_named,
+    deliver,
+    devices,
+    home_of,
+    is_array,
+    is_sharded,
+    refuse_unsupported,
+)
+from gpupca._backends.shifted import CHAIN, Slab, Sums, spans
+
+__all__ = [
+    "CHAIN",
+    "HOST",
+    "Array",
+    "Backend",
+    "Device",
+    "Element",
+    "HostArray",
+    "Precision",
+    "Slab",
+    "Sums",
+    "adopt",
+    "backend_named",
+    "copied",
+    "deliver",
+    "devices",
+    "element_of",
+    "home_of",
+    "is_array",
+    "is_sharded",
+    "is_sparse",
+    "namespace",
+    "one_blas_thread",
+    "own_cores",
+    "own_device",
+    "read_ahead",
+    "refuse_unsupported",
+    "sample",
+    "spans",
+    "sparse",
+    "take",
+    "to_host",
+    "tracing",
+]

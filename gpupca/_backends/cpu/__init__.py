@@ -1,0 +1,1 @@
+"""NumPy on the CPU: its threads, limits and tuned kernels."""

@@ -1,0 +1,1 @@
+"""CuPy on a card: its streams, uploads and tuned kernels."""

@@ -1,0 +1,44 @@
+"""Factorizations on the card. cuSOLVER can fail without saying so, so each result is checked."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import numpy as np
+
+from gpupca._backends.arrays import Array, HostArray
+from gpupca._backends.cuda import runtime as cuda_runtime
+
+
+def checked_eigh(matrix: Array) -> tuple[HostArray, Array] | None:
+    """Descending eigenvalues and eigenvectors as rows, or None if cuSOLVER failed."""
+    import cupyx
+
+    cupy, size = cuda_runtime.load(), matrix.shape[0]
+    # It also refuses sizes beyond about 25,000, with a RuntimeError.
+    with suppress(np.linalg.LinAlgError, RuntimeError), cupyx.errstate(linalg="raise"):
+        values, vectors = cupy.linalg.eigh(matrix)
+        probe = cupy.asarray(np.random.default_rng(0).standard_normal(size))
+        turned = probe @ vectors
+        misses = [matrix @ probe - vectors @ (values * turned), probe - vectors @ turned]
+        rebuilt, orthogonal = cupy.max(cupy.abs(cupy.stack(misses)), axis=1).get()
+        found = values.get()[::-1].copy()
+        slack = 1e-12 * size**0.5
+        if rebuilt <= slack * np.abs(found).max() and orthogonal <= slack:
+            return found, cupy.ascontiguousarray(vectors.T[::-1])
+    return None
+
+
+def checked_triangle(matrix: Array) -> Array | None:
+    """The R of a QR factorization, or None if cuSOLVER failed."""
+    import cupyx
+
+    cupy = cuda_runtime.load()
+    with suppress(np.linalg.LinAlgError, RuntimeError), cupyx.errstate(linalg="raise"):
+        triangle = cupy.linalg.qr(matrix, mode="r")
+        probe = cupy.asarray(np.random.default_rng(0).standard_normal(matrix.shape[1]))
+        probe = probe / (cupy.max(cupy.abs(triangle), axis=0) + 1e-300)  # every column counts
+        before, after = (float(cupy.sum((each @ probe) ** 2)) for each in (matrix, triangle))
+        if abs(before - after) <= 1e-9 * before < np.inf:
+            return triangle
+    return None

@@ -1,0 +1,183 @@
+"""Loading CuPy, asking about the cards, and making one of them current."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import math
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any, NamedTuple
+
+import array_api_compat as compat
+import numpy as np
+
+from gpupca._backends.arrays import Array, element_of
+from gpupca._backends.cuda.tuning import tuned
+from gpupca._errors import DeviceError, GpupcaError, MemoryLimitError, out_of_memory
+
+_USE_CPU = 'Or use device="cpu".'
+_CUDA_PACKAGES = {"cupy", "cupyx", "cupy_backends", "cuda", "nvmath"}
+_PROBE_SOURCE = '#include <cuda_fp16.h>\nextern "C" __global__ void probe() {}'
+
+_this_thread = threading.local()
+
+
+@functools.cache
+def load() -> Any:
+    """CuPy, once it is known to have a driver, a card and its CUDA libraries."""
+    try:
+        cupy = importlib.import_module("cupy")
+    except ImportError as error:
+        raise DeviceError(
+            'CuPy could not be imported. Install the "cuda13" or "cuda12" extra, whichever '
+            f"matches the driver. {_USE_CPU}"
+        ) from error
+    try:
+        if cupy.cuda.runtime.getDeviceCount() == 0:
+            raise RuntimeError("no cards")
+    except RuntimeError as error:
+        raise DeviceError(
+            f"CUDA has no usable driver or card ({error}). Check nvidia-smi and "
+            f"CUDA_VISIBLE_DEVICES. {_USE_CPU}"
+        ) from error
+    try:
+        importlib.import_module("cupy.cublas")
+    except ImportError as error:
+        raise DeviceError(
+            f'CuPy cannot load the CUDA libraries ({error}). Install the "cuda13" or "cuda12" '
+            f"extra, which brings them. {_USE_CPU}"
+        ) from error
+    return cupy
+
+
+class Card(NamedTuple):
+    name: str
+    multiprocessors: int
+    memory: int
+    float64_ratio: int
+    """How many times slower float64 is than float32, tensor cores aside."""
+
+
+@functools.cache
+def card(index: int) -> Card:
+    runtime = load().cuda.runtime
+    if index >= (count := runtime.getDeviceCount()):
+        raise DeviceError(f"There is no cuda:{index}. Use cuda:0 to cuda:{count - 1}.")
+    facts = runtime.getDeviceProperties(index)
+    ratio = runtime.deviceGetAttribute(runtime.cudaDevAttrSingleToDoublePrecisionPerfRatio, index)
+    return Card(
+        facts["name"].decode(), facts["multiProcessorCount"], facts["totalGlobalMem"], ratio
+    )
+
+
+@contextmanager
+def working_on(index: int, stream: Any = None) -> Iterator[None]:
+    """Make a card and a stream current, and raise CUDA's failures as gpupca's errors.
+
+    The outermost block waits for its work. What it leaves on the card may then be read, or
+    freed, on any stream and by any thread.
+    """
+    cuda = load().cuda
+    enclosing = getattr(_this_thread, "place", None)
+    try:
+        with cuda.Device(index), stream or nullcontext(), np.errstate(all="ignore"):
+            current = cuda.get_current_stream()
+            _this_thread.place = (index, current.ptr)
+            yield
+            if enclosing != (index, current.ptr):
+                current.synchronize()
+    except GpupcaError:
+        raise
+    except MemoryError as error:
+        raise out_of_memory(f"cuda:{index}", error) from None
+    except (RuntimeError, ImportError, OSError, cuda.compiler.CompileException) as error:
+        if not _is_from_cuda(error):  # but from the user's generator, say
+            raise
+        raise DeviceError(
+            f"CUDA failed on cuda:{index} ({_gist(error)}). Check with nvidia-smi that the card is "
+            f'free, and that the "cuda13" or "cuda12" extra is installed. {_USE_CPU}'
+        ) from error
+    finally:
+        _this_thread.place = enclosing
+
+
+def _is_from_cuda(error: Exception) -> bool:
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    modules = [type(error).__module__, *(frame.f_globals.get("__name__", "") for frame in frames)]
+    return any(module.partition(".")[0] in _CUDA_PACKAGES for module in modules)
+
+
+def _gist(error: Exception) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}"
+
+
+def probe(index: int) -> None:
+    """Raise unless the card gives memory, compiles a kernel, and runs cuBLAS and cuSOLVER."""
+    cupy = load()
+    with working_on(index):
+        cupy.RawKernel(_PROBE_SOURCE, "probe").compile()
+        matrix = cupy.eye(2)
+        cupy.linalg.eigh(cupy.cublas.gemm("T", "N", matrix, matrix))
+
+
+def descriptions() -> list[str]:
+    """Each card, after trying it. If none of them works, this raises."""
+    found = []
+    any_works = False
+    for index in range(load().cuda.runtime.getDeviceCount()):
+        try:
+            probe(index)
+            found.append(f"{card(index).name}, {card(index).memory / 2**30:.0f} GiB")
+            any_works = True
+        except (DeviceError, MemoryLimitError) as error:
+            found.append(str(error))
+    if not any_works:
+        raise DeviceError(found[0])
+    return found
+
+
+@functools.cache
+def _is_installed() -> bool:
+    return importlib.util.find_spec("cupy") is not None
+
+
+def start_up_seconds() -> float:
+    """What it would cost to get going on a card, judged without importing anything."""
+    if card.cache_info().currsize:
+        return tuned("warm_start")
+    return tuned("cold_start") if "cupy" in sys.modules or _is_installed() else math.inf
+
+
+class _Foreign(NamedTuple):
+    """Another library's stream, in the protocol that CuPy reads."""
+
+    pointer: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.pointer
+
+
+def stream_of(tensor: Array) -> Any:
+    """The stream on which torch is working; None for the default one, and for JAX."""
+    if not compat.is_torch_array(tensor):
+        return None
+    pointer = sys.modules["torch"].cuda.current_stream(tensor.device).cuda_stream
+    return load().cuda.Stream.from_external(_Foreign(pointer)) if pointer else None
+
+
+def view(values: Array) -> Array | None:
+    """A CuPy view of a torch or JAX array on a card, if CuPy can hold its type."""
+    name = element_of(values.dtype).name
+    if name.startswith("float8"):
+        return None
+    with suppress(ImportError, DeviceError):
+        if name == "bfloat16":
+            importlib.import_module("ml_dtypes")
+        return load().from_dlpack(values)
+    return None

@@ -1,0 +1,71 @@
+"""Host rows to the card through two pinned buffers, so that copies overlap the work on them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from gpupca._backends.arrays import Array, HostArray, is_column_major, to_host
+from gpupca._backends.cuda import runtime as cuda_runtime
+from gpupca._backends.cuda.tuning import count
+from gpupca._backends.shifted import spans
+from gpupca._errors import DeviceError
+
+THREADED_BYTES = 4 << 20
+
+
+class _Slot:
+    """A pinned buffer and its twin on the card, with the events that guard each."""
+
+    def __init__(self, cupy: Any, size: int) -> None:
+        import cupyx
+
+        self.pinned = cupyx.empty_pinned((size,), np.uint8)
+        self.device = cupy.empty((size,), np.uint8)
+        self.sent: Any = None
+        # The pool may have handed out memory that earlier work on this stream still reads.
+        self.used = cupy.cuda.get_current_stream().record()
+
+
+def _fill(pool: ThreadPoolExecutor, threads: int, target: HostArray, source: HostArray) -> None:
+    # One thread cannot copy as fast as the bus.
+    parts = spans(len(source), -(-len(source) // threads))
+    if source.nbytes < THREADED_BYTES:
+        np.copyto(target, source)
+    else:
+        list(pool.map(lambda part: np.copyto(target[part], source[part]), parts))
+
+
+def uploaded(values: Array, length: int) -> Iterator[tuple[slice, Array]]:
+    """Runs of rows on the card, in their own type. Each is valid until the next is taken."""
+    cupy, threads = cuda_runtime.load(), min(count("fill_threads"), os.cpu_count() or 1)
+    compute, copier = cupy.cuda.get_current_stream(), cupy.cuda.Stream(non_blocking=True)
+    slots: list[_Slot] = []
+    try:
+        with ThreadPoolExecutor(threads, "gpupca-fill") as pool:
+            for index, span in enumerate(spans(values.shape[0], length)):
+                rows = to_host(values[span, :])
+                if rows.itemsize > 8:
+                    raise DeviceError('A GPU has no long double. Use float64, or device="cpu".')
+                if index < 2:
+                    slots.append(_Slot(cupy, rows.nbytes))
+                # Columns are sent as they lie, because transposing on the host is slow.
+                slot, flipped = slots[index % 2], is_column_major(rows)
+                source, size = rows.T if flipped else rows, rows.nbytes
+                dtype = source.dtype.newbyteorder("=")
+                if slot.sent is not None:
+                    slot.sent.synchronize()
+                _fill(pool, threads, slot.pinned[:size].view(dtype).reshape(source.shape), source)
+                copier.wait_event(slot.used)
+                slot.device[:size].set(slot.pinned[:size], stream=copier)
+                slot.sent = copier.record()
+                compute.wait_event(slot.sent)
+                piece = slot.device[:size].view(dtype).reshape(source.shape)
+                yield span, piece.T if flipped else piece
+                slot.used = compute.record()
+    finally:
+        copier.synchronize()  # the buffers are about to be freed

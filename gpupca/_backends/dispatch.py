@@ -1,0 +1,145 @@
+"""Which backend holds an array, and which should do the work."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from gpupca._backends import sparse
+from gpupca._backends.arrays import Array, element_of, is_cupy, is_sparse, namespace, to_host
+from gpupca._backends.base import Backend
+from gpupca._backends.cpu.backend import HOST
+from gpupca._errors import DeviceError, InputError
+
+_DLPACK_CPU, _DLPACK_CUDA = 1, 2
+
+
+@dataclass(frozen=True)
+class Device:
+    """A place where gpupca could run."""
+
+    name: str
+    """What to pass as ``device``."""
+    available: bool
+    description: str
+    """The hardware, or why it cannot be used."""
+
+
+def devices() -> list[Device]:
+    """List the devices that can be used here, and say why CUDA cannot if it cannot."""
+    from gpupca._backends.cuda import runtime as cuda_runtime
+
+    found = [Device("cpu", True, f"NumPy {np.__version__}, {HOST.workers()} threads")]
+    try:
+        cards = cuda_runtime.descriptions()
+    except DeviceError as error:
+        return [*found, Device("cuda", False, str(error))]
+    return found + [Device(f"cuda:{index}", True, card) for index, card in enumerate(cards)]
+
+
+def _cuda(index: int | None, stream: Any = None) -> Backend:
+    from gpupca._backends.cuda.backend import CudaBackend
+
+    return CudaBackend(index, stream)
+
+
+def backend_named(device: object, current: Backend = HOST) -> Backend:
+    """The backend for "cpu", "cuda" or "cuda:N". Plain "cuda" keeps a card already in use."""
+    match = re.fullmatch(r"cpu|cuda(?::(\d+))?", str(device))
+    if match is None:
+        raise InputError(f'device must be "auto", "cpu", "cuda" or "cuda:N", not {device!r}.')
+    if match[0] == "cpu":
+        return HOST
+    if match[1] is None:
+        return current if current.is_gpu else _cuda(None)
+    return current if current.is_gpu and current.device_name == match[0] else _cuda(int(match[1]))
+
+
+def is_array(values: object) -> bool:
+    return isinstance(values, np.ndarray) or is_sparse(values) or compat.is_array_api_obj(values)
+
+
+def refuse_unsupported(values: Array) -> None:
+    """Arrays that have a namespace, but not all that the kernels need of one."""
+    if compat.is_pydata_sparse_array(values):
+        raise InputError(
+            "Arrays of the `sparse` package are not supported. Pass a SciPy matrix, as from "
+            "X.to_scipy_sparse()."
+        )
+    if type(values).__module__.partition(".")[0] == "mlx":
+        raise InputError(
+            "MLX arrays are not supported. Pass numpy.asarray(X), after X.astype(mx.float32) if "
+            "it is bfloat16."
+        )
+
+
+def is_sharded(values: object) -> bool:
+    """Whether this is a JAX array that is spread over several devices."""
+    array: Any = values
+    return compat.is_jax_array(array) and len(array.devices()) > 1
+
+
+def home_of(values: Array) -> Backend:
+    """The library and device in which results for these values are returned."""
+    if isinstance(values, np.ndarray):
+        return HOST
+    if is_cupy(values):
+        return _cuda((values.data if is_sparse(values) else values).device.id)
+    if is_sparse(values):
+        return HOST
+    device = compat.device(values)
+    if compat.is_jax_array(values):  # a sharding describes the input's shape, not the results'
+        device = min(values.devices(), key=lambda each: each.id)
+    return Backend(namespace(values), device)
+
+
+def _memory_kind(values: Array) -> int | None:
+    try:
+        return int(values.__dlpack_device__()[0])
+    except (BufferError, ValueError):  # several devices, or one that DLPack has no code for
+        return None
+
+
+def adopt(values: Array) -> tuple[Array, Backend]:
+    """A view of the values in the library with the fastest kernels for them, and its backend."""
+    if is_sparse(values):
+        backend = home_of(values)
+        with backend.active():
+            return sparse.canonical(values), backend
+    if isinstance(values, np.ndarray):
+        return np.asarray(values), HOST
+    if is_sharded(values):
+        return to_host(values), HOST
+    is_torch = compat.is_torch_array(values)
+    if is_torch:
+        if "strided" not in str(values.layout):
+            raise InputError("Sparse torch tensors are not supported. Pass a SciPy or CuPy one.")
+        values = values.detach()
+    if is_torch or compat.is_jax_array(values):
+        kind = _memory_kind(values)
+        numpy_lacks = element_of(values.dtype).name.startswith(("bfloat", "float8"))
+        if kind == _DLPACK_CPU and not (is_torch and numpy_lacks):
+            return to_host(values), HOST
+        if kind == _DLPACK_CUDA:
+            from gpupca._backends.cuda import runtime as cuda_runtime
+
+            if (view := cuda_runtime.view(values)) is not None:
+                return view, _cuda(view.device.id, cuda_runtime.stream_of(values))
+    return values, home_of(values)
+
+
+def deliver(result: Array, home: Backend) -> Any:
+    """A result as an array of the home library, shared if it is on the right card already."""
+    if home is HOST:
+        return to_host(result)
+    if is_cupy(result) and not home.is_gpu and home.name in ("torch", "jax"):
+        probe = home.zeros((1,), "float32")
+        if _memory_kind(probe) == _DLPACK_CUDA and probe.__dlpack_device__()[1] == result.device.id:
+            return home.xp.from_dlpack(result)
+    narrowed = element_of(result.dtype).name == "float64" and not home.has_float64
+    with home.active():
+        return home.put(result, "float32" if narrowed else None)

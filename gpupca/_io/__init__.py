@@ -1,0 +1,24 @@
+"""Files in and out. Each format's library is imported when a file of that format is met."""
+
+from gpupca._io.common import UnknownColumnsError
+from gpupca._io.destination import atomic_output, check_destination
+from gpupca._io.formats import TableDefaults
+from gpupca._io.reader import Batch, Reader
+from gpupca._io.scores import check_output, holds_labels, write_scores
+from gpupca._io.shards import Files, open_files, open_stored, open_with_defaults
+
+__all__ = [
+    "Batch",
+    "Files",
+    "Reader",
+    "TableDefaults",
+    "UnknownColumnsError",
+    "atomic_output",
+    "check_destination",
+    "check_output",
+    "holds_labels",
+    "open_files",
+    "open_stored",
+    "open_with_defaults",
+    "write_scores",
+]

@@ -1,0 +1,138 @@
+"""HDF5 datasets, virtual ones included."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpupca._errors import require
+from gpupca._io.chunked import ChunkedReader
+from gpupca._io.common import choose_array, reading
+from gpupca._io.packing import ATTRIBUTES
+from gpupca._io.unwritten import Layout, between, runs_of
+
+
+class Hdf5Reader(ChunkedReader):
+    def _backing_paths(self, stored: Any) -> list[Path]:
+        paths = [path for source in _sources(stored) for path in _places(stored, source)]
+        # A file that is open for writing changes whenever HDF5 empties its cache.
+        if stored.file.mode == "r":
+            return [Path(stored.file.filename), *paths]
+        return [path for path in paths if path != Path(stored.file.filename)]
+
+    def _attributes(self, stored: Any) -> Mapping[str, Any]:
+        return {name: stored.attrs[name] for name in ATTRIBUTES if name in stored.attrs}
+
+    def _check_written(self, stored: Any) -> None:
+        for source in _sources(stored):
+            if _is_lost(stored, source):
+                raise self._unwritten(
+                    [_rows_of(source)],
+                    f"come from {source.dset_name!r} in {source.file_name}, which is gone, and "
+                    f"read as {stored.fillvalue}",
+                )
+        super()._check_written(stored)
+
+    def _layout(self, stored: Any) -> Layout:
+        n_rows = self.n_rows
+        if stored.chunks:
+            early = stored.id.get_create_plist().get_alloc_time() == _h5py().h5d.ALLOC_TIME_EARLY
+            absent = _absent_chunks(stored)
+            return Layout(stored.fillvalue, stored.chunks[0], absent, allocates_on_write=not early)
+        if sources := _sources(stored):
+            absent = between(map(_rows_of, sources), n_rows)
+        elif stored.is_virtual or stored.id.get_storage_size():
+            absent = []
+        else:
+            absent = [range(n_rows)]
+        return Layout(stored.fillvalue, n_rows, absent, allocates_on_write=False)
+
+
+def _h5py() -> Any:
+    return require("h5py", "hdf5", "Reading HDF5")
+
+
+def _absent_chunks(stored: Any) -> list[range]:
+    """The rows that lack a chunk."""
+    down, across = (
+        math.ceil(n / size) for n, size in zip(stored.shape, stored.chunks, strict=True)
+    )
+    if stored.id.get_num_chunks() == down * across:
+        return []
+    counts = np.zeros(down, np.int64)
+
+    def count(chunk: Any) -> None:
+        counts[chunk.chunk_offset[0] // stored.chunks[0]] += 1
+
+    stored.id.chunk_iter(count)
+    return runs_of(counts < across, stored.chunks[0], stored.shape[0])
+
+
+def _sources(stored: Any) -> list[Any]:
+    """The parts of a virtual dataset."""
+    try:
+        return stored.virtual_sources() if stored.is_virtual else []
+    except RuntimeError:  # h5py cannot list parts of unlimited size.
+        return []
+
+
+def _rows_of(source: Any) -> range:
+    first, last = source.vspace.get_select_bounds()
+    return range(first[0], last[0] + 1)
+
+
+def _places(stored: Any, source: Any) -> list[Path]:
+    """Where HDF5 looks for the file of a virtual dataset's part."""
+    own = Path(stored.file.filename)
+    if source.file_name == ".":
+        return [own]
+    name = Path(source.file_name)
+    relative = name.name if name.is_absolute() else name
+    return [
+        name,
+        own.parent / relative,
+        Path(os.path.realpath(own)).parent / relative,
+        Path(relative),
+    ]
+
+
+def _is_lost(stored: Any, source: Any) -> bool:
+    corner, _ = source.vspace.get_select_bounds()
+    if not np.array_equal(stored[corner], stored.fillvalue, equal_nan=True):
+        return False
+    if source.file_name == ".":
+        return source.dset_name not in stored.file
+    for path in filter(Path.is_file, _places(stored, source)):
+        with _h5py().File(path, "r") as file:
+            return source.dset_name not in file
+    return True
+
+
+@contextmanager
+def _dataset(path: Path, name: str) -> Iterator[Any]:
+    with _h5py().File(path, "r") as file:
+        yield file[name]
+
+
+def open_hdf5(path: Path, array: str | None = None, accept_unwritten: bool = False) -> Hdf5Reader:
+    h5py = require("h5py", "hdf5", f"Reading {path}")
+    shapes = {}
+
+    def record(name: str, node: Any) -> None:
+        if isinstance(node, h5py.Dataset):
+            shapes[name] = node.shape
+
+    with reading(path, "an HDF5 file"), h5py.File(path, "r") as file:
+        if array:  # also finds links, which a walk skips
+            record(array, file.get(array))
+        if not shapes:
+            file.visititems(record)
+    opened = partial(_dataset, path, choose_array(path, shapes, array))
+    return Hdf5Reader(str(path), opened, accept_unwritten)

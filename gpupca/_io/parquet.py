@@ -1,0 +1,243 @@
+"""Parquet: numeric columns, or one list column of embeddings."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from gpupca._errors import InputError
+from gpupca._io import arrow
+from gpupca._io.common import convert, listed, numbered, option, promote, reading, unknown_columns
+from gpupca._io.origin import SAMPLE_ROWS, Origin, subtract
+from gpupca._io.reader import Batch
+
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?id|id[\W_].*|__index_level_\d+__)|.*[a-z](Id|ID)")
+_ROW_NUMBER_NAME = re.compile(r"(?i)index|idx|key|row([\W_]?(n[or]|num|number|id|idx|index))?")
+_SCAN_ROWS = 1024
+# A page and a dictionary, which writers keep to about 1 MiB each.
+_COLUMN_BYTES = 2 << 20
+
+
+class ParquetReader:
+    decimal = ""
+
+    def __init__(
+        self, path: Path, columns: Sequence[str] | None = None, exclude: Sequence[str] = ()
+    ) -> None:
+        self._path = path
+        with self._opened() as file:
+            self.n_rows: int = file.metadata.num_rows
+            schema = file.schema_arrow
+            self._types = {f.name: getattr(f.type, "storage_type", f.type) for f in schema}
+            self._check_names(schema.names, {"columns": columns or (), "exclude": exclude})
+            offered = [name for name in columns or self._types if name not in exclude]
+            self._columns = offered if columns else self._choose(file, offered)
+            self._check_choice()
+            self._embedding = any(arrow.is_vector(self._types[name]) for name in self._columns)
+            self.n_features = self._list_width(file) if self._embedding else len(self._columns)
+            self.dtype = self._common_dtype(file)
+        self.feature_names = None if self._embedding else tuple(self._columns)
+        used = set(self._columns)
+        rest = [name for name in self._types if name not in used]
+        nested = [name for name in rest if pa.types.is_nested(self._types[name])]
+        self.label_names = tuple(name for name in rest if name not in nested)
+        roles = {
+            "Features from the list column" if self._embedding else "Features": self._columns,
+            "Kept as labels": self.label_names,
+            "Nested columns left out": nested,
+        }
+        self.notes = tuple(f"{role}: {listed(names)}." for role, names in roles.items() if names)
+
+    @property
+    def buffer_bytes(self) -> int:
+        with self._opened() as file:
+            leaves = self._leaves(file)
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            largest = max(groups, key=lambda group: group.num_rows)
+            sizes = [largest.column(j).total_uncompressed_size for j in leaves]
+        return 2 * sum(min(size, _COLUMN_BYTES) for size in sizes)  # as stored, and decoded
+
+    @property
+    def origin(self) -> Origin | None:
+        kinds = {name: self._types[name] for name in self._columns}
+        if self._embedding:
+            kinds = {name: kind.value_type for name, kind in kinds.items()}
+        names = [name for name, kind in kinds.items() if arrow.exceeds_float64(kind)]
+        if not names:
+            return None
+        origin = np.full(self.n_features, np.nan)  # NaN until a column has shown a value
+        if not self._embedding:
+            origin[[not arrow.exceeds_float64(kind) for kind in kinds.values()]] = 0.0
+        start = 0
+        with self._opened() as file:
+            for rows in file.iter_batches(SAMPLE_ROWS, columns=names):
+                for j in np.flatnonzero(np.isnan(origin)).tolist():
+                    origin[j] = arrow.origin_of(self._feature(rows, start, j))
+                if not np.isnan(origin).any():
+                    break
+                start += len(rows)
+        origin = np.nan_to_num(origin)
+        return origin if origin.any() else None
+
+    def batches(
+        self, max_rows: int, *, labels: bool = False, origin: Origin | None = None
+    ) -> Iterator[Batch]:
+        label_names = self.label_names if labels else ()
+        start = 0
+        with self._opened() as file:
+            for rows in file.iter_batches(max_rows, columns=[*self._columns, *label_names]):
+                if origin is not None:
+                    values = self._minus(rows, start, origin)
+                elif self._embedding:
+                    values = self._vectors(rows, start)
+                else:
+                    values = self._scalars(rows, start)
+                row_labels = {name: arrow.label(rows.column(name)) for name in label_names}
+                yield numbered(values, str(self._path), start, row_labels)
+                start += len(rows)
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        # By default pyarrow loads whole row groups, and a file may be a single one.
+        options = {"buffer_size": 1 << 16, "pre_buffer": False, "page_checksum_verification": True}
+        with reading(self._path, "a Parquet file"), pq.ParquetFile(self._path, **options) as file:
+            yield file
+
+    def _check_names(self, present: list[str], named: dict[str, Sequence[str]]) -> None:
+        if repeated := [name for name, count in Counter(present).items() if count > 1]:
+            raise InputError(f"{self._path} has several columns {repeated[0]!r}. Rename them.")
+        for asked_by, names in named.items():
+            if self.n_rows and (unknown := [name for name in names if name not in self._types]):
+                raise unknown_columns(str(self._path), unknown, present, asked_by)
+
+    def _choose(self, file: Any, offered: list[str]) -> list[str]:
+        index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
+        offered = [name for name in offered if name not in index]
+        vectors = [name for name in offered if arrow.is_vector(self._types[name])]
+        numbers = [
+            n for n in offered if arrow.is_number(self._types[n]) and not self._is_id(file, n)
+        ]
+        if len(vectors) == 1 and not pa.types.is_floating(self._types[vectors[0]].value_type):
+            # Beside measurements, a list of integers is as likely to hold tags as an embedding.
+            return vectors + [name for name in numbers if pa.types.is_floating(self._types[name])]
+        return vectors or numbers
+
+    def _is_id(self, file: Any, name: str) -> bool:
+        if _ID_NAME.fullmatch(name):
+            return True
+        if not pa.types.is_integer(self._types[name]):
+            return False
+        if _ROW_NUMBER_NAME.fullmatch(name):
+            return True
+        if name != next(iter(self._types)) or self.n_rows < 3:
+            return False
+        last = None
+        for rows in file.iter_batches(16 * _SCAN_ROWS, columns=[name]):
+            values = rows.column(0).to_numpy(zero_copy_only=False)
+            if (np.diff(values if last is None else np.append(last, values)) != 1).any():
+                return False
+            last = values[-1]
+        return True
+
+    def _check_choice(self) -> None:
+        if not self.n_rows:  # an empty shard often has no usable types
+            self._columns = [name for name in self._columns if name in self._types]
+            return
+        remedy = ("Name numeric columns, or one list column, with ", option("columns"), ".")
+        if not self._columns:
+            raise InputError(
+                f"{self._path} has no numeric column besides ids. ",
+                *remedy,
+                " Its columns are "
+                f"{listed(f'{name} ({kind})' for name, kind in self._types.items())}.",
+            )
+        for name in self._columns:
+            kind = self._types[name]
+            if arrow.is_vector(kind) and len(self._columns) > 1:
+                raise InputError(
+                    f"{self._path} has the list column {name!r} and also "
+                    f"{listed(repr(other) for other in self._columns if other != name)}. ",
+                    *remedy,
+                )
+            if not (arrow.is_number(kind) or arrow.is_vector(kind)):
+                raise InputError(f"Column {name!r} of {self._path} holds {kind}. ", *remedy)
+
+    def _list_width(self, file: Any) -> int:
+        for rows in file.iter_batches(1, columns=self._columns):
+            return len(self._lists(rows, 0, None).flatten())
+        return 0
+
+    def _common_dtype(self, file: Any) -> np.dtype[Any]:
+        kinds = {name: self._types[name] for name in self._columns}
+        dtypes = {
+            name: arrow.numpy_type(kind.value_type if arrow.is_vector(kind) else kind)
+            for name, kind in kinds.items()
+        }
+        common = promote(dtypes.values() or [np.dtype(np.float64)])
+        if common.kind != "f" and self._has_nulls(file):
+            return np.dtype(np.float64)
+        return common
+
+    def _leaves(self, file: Any) -> list[int]:
+        """The positions of the features among the file's stored columns."""
+        prefixes = tuple(f"{name}." for name in self._columns)
+        return [j for j, leaf in enumerate(file.schema) if f"{leaf.path}.".startswith(prefixes)]
+
+    def _has_nulls(self, file: Any) -> bool:
+        leaves = self._leaves(file)
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        statistics = (group.column(j).statistics for group in groups for j in leaves)
+        if all(known is not None and known.null_count == 0 for known in statistics):
+            return False
+        return any(
+            (arrow.storage(column).flatten() if self._embedding else column).null_count
+            for rows in file.iter_batches(_SCAN_ROWS, columns=self._columns)
+            for column in rows.columns
+        )
+
+    def _lists(self, rows: Any, start: int, width: int | None) -> Any:
+        lists = arrow.storage(rows.column(self._columns[0]))
+        lengths = lists.value_lengths().fill_null(0).to_numpy()
+        wrong = np.flatnonzero(lengths == 0 if width is None else lengths != width)
+        if wrong.size:
+            length = lengths[wrong[0]]
+            found = f"{length} values, but row 0 has {width}" if length else "no values"
+            raise InputError(
+                f"Column {self._columns[0]!r} in row {start + wrong[0]} of {self._path} has "
+                f"{found}. Remove that row, or give every row a list of the same length."
+            )
+        return lists
+
+    def _feature(self, rows: Any, start: int, j: int) -> Any:
+        if not self._embedding:
+            return rows.column(self._columns[j])
+        cells = self._lists(rows, start, self.n_features).flatten()
+        return cells.take(np.arange(j, len(cells), self.n_features))
+
+    def _minus(self, rows: Any, start: int, origin: Origin) -> NDArray[np.float64]:
+        if self._embedding and not arrow.exceeds_float64(self._types[self._columns[0]].value_type):
+            return subtract(self._vectors(rows, start), origin)
+        values = np.empty((len(rows), self.n_features), order="F")
+        for j, offset in enumerate(origin.tolist()):
+            values[:, j] = arrow.numbers_minus(self._feature(rows, start, j), offset)
+        return values
+
+    def _vectors(self, rows: Any, start: int) -> NDArray[Any]:
+        values = arrow.numbers(self._lists(rows, start, self.n_features).flatten())
+        return values.astype(self.dtype, copy=False).reshape(len(rows), self.n_features)
+
+    def _scalars(self, rows: Any, start: int) -> NDArray[Any]:
+        values = np.empty((len(rows), self.n_features), self.dtype, order="F")
+        for j, name in enumerate(self._columns):
+            column = numbered(arrow.numbers(rows.column(name)), str(self._path), start)
+            values[:, j] = convert(column, self.dtype)
+        return values

@@ -1,0 +1,149 @@
+"""From paths, globs and folders to files, and from a file to its format."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from gpupca._errors import InputError
+from gpupca._io.common import listed, reading
+from gpupca._io.flat import holds_scores
+from gpupca._io.zarr import is_zarr
+
+PathName = str | os.PathLike[str]
+
+_FORMATS = {
+    ".npy": "npy",
+    ".parquet": "Parquet",
+    ".pq": "Parquet",
+    ".safetensors": "safetensors",
+    ".h5": "HDF5",
+    ".hdf5": "HDF5",
+    ".hdf": "HDF5",
+    ".zarr": "Zarr",
+}
+# What Spark, Delta Lake and macOS leave among shards. The folders hold copies of rows.
+_LITTER = {"_temporary", "_delta_log", "_change_data", "_spark_metadata", "_SUCCESS", "__MACOSX"}
+
+
+def format_of(path: Path) -> str | None:
+    """None for a file that gpupca does not read, and for a folder of shards."""
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        return "Zarr" if suffix == ".zarr" or is_zarr(path) else None
+    if suffix in _FORMATS:
+        return _FORMATS[suffix]
+    return "table" if path.name.lower().endswith(_table_suffixes()) else None
+
+
+def _table_suffixes() -> tuple[str, ...]:
+    from gpupca._io.tables import SUFFIXES
+
+    return tuple(sorted(SUFFIXES))
+
+
+def find_files(paths: PathName | Iterable[PathName]) -> tuple[tuple[Path, ...], list[str]]:
+    """The files that ``paths`` names, in order and each once, and notes on those left out."""
+    found: dict[object, Path] = {}
+    notes: list[str] = []
+    scores: list[Path] = []
+    for name in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        if not isinstance(name, str | os.PathLike) or not os.fspath(name):
+            raise InputError(f"{name!r:.60} is not a path. Give files, folders or globs.")
+        with reading(name, "a path"):
+            files = _each_once(
+                [file for match in _matches(name) for file in _files_at(match)], notes
+            )
+            earlier_scores = [key for key, file in files.items() if holds_scores(file)]
+        if len(earlier_scores) == len(files):
+            scores += files.values()
+        else:
+            notes += [f"Skipped {files.pop(key)}, which holds scores." for key in earlier_scores]
+        for key, file in files.items():
+            if key in found:
+                alias = "" if file == found[key] else f", once as {found[key]}"
+                raise InputError(
+                    f"{file} is named twice{alias}, which would double its rows. Drop one."
+                )
+            found[key] = file
+    if not found:
+        raise InputError("The list of files is empty. Give at least one file, folder or glob.")
+    if 0 < len(scores) < len(found):
+        raise InputError(
+            f"{scores[0]} holds scores that gpupca wrote, and the other files do not. Leave it out."
+        )
+    return tuple(found.values()), notes
+
+
+def _each_once(files: list[Path], notes: list[str]) -> dict[object, Path]:
+    """By identity, whatever links lead to them. A file keeps the place of its real name."""
+    kept: dict[object, Path] = {}
+    for file in sorted(files, key=lambda file: any(map(Path.is_symlink, [file, *file.parents]))):
+        status = file.stat()
+        # Some network drives number no files.
+        key = (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(file)
+        if kept.setdefault(key, file) != file:
+            notes.append(f"Skipped {file}, which is the same file as {kept[key]}.")
+    keys = {file: key for key, file in kept.items()}
+    return {keys[file]: file for file in files if file in keys}
+
+
+def _matches(name: PathName) -> list[Path]:
+    path = Path(name)
+    if not path.exists():
+        path = Path(os.path.expanduser(path))
+    if path.exists():
+        return [path]
+    # The folders that exist are literal too, whatever brackets their names have.
+    root = next((parent for parent in path.parents if parent.exists()), Path())
+    pattern = str(path.relative_to(root))
+    litter = _LITTER.difference(path.parts)
+    matches = _shards(
+        root / match
+        for match in glob.glob(pattern, root_dir=root, recursive=True)
+        if litter.isdisjoint(Path(match).parts)
+    )
+    if not matches:
+        raise InputError(
+            f"No file matches {name}. Check the name against what is in {root.absolute()}."
+        )
+    return matches
+
+
+def _files_at(path: Path) -> list[Path]:
+    if not path.is_dir() or format_of(path):
+        if format_of(path) is None:
+            raise InputError(f"Cannot tell the format of {path}. {_known_suffixes()}")
+        return [path]
+    formats = {file: kind for file in _shards(path.iterdir()) if (kind := format_of(file))}
+    if not formats:
+        raise InputError(
+            f"The folder {path} holds no data file. {_known_suffixes()} For files in its "
+            f"subfolders, give a glob such as '{path / '**' / '*.parquet'}'."
+        )
+    examples = {
+        file.suffix.lower() if kind == "table" else kind: file for file, kind in formats.items()
+    }
+    if len(examples) > 1:
+        raise InputError(
+            f"The folder {path} mixes formats ({listed(f.name for f in examples.values())}). "
+            f"Choose the shards with a glob such as '{path}/*{next(iter(formats)).suffix}'."
+        )
+    return list(formats)
+
+
+def _shards(paths: Iterable[Path]) -> list[Path]:
+    """In natural order (2 before 10), without hidden files and Excel's lock files."""
+
+    def natural(path: Path) -> tuple[list[str | int], Path]:
+        pieces = re.split(r"(\d+)", str(path).casefold())
+        return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], path
+
+    return sorted((path for path in paths if not path.name.startswith((".", "~$"))), key=natural)
+
+
+def _known_suffixes() -> str:
+    return f"gpupca reads files that end in {', '.join([*_FORMATS, *_table_suffixes()])}."

@@ -1,0 +1,294 @@
+"""Any number of files, read as one matrix."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpupca._errors import InputError
+from gpupca._io.changes import Watch
+from gpupca._io.common import convert, listed, option, promote
+from gpupca._io.formats import TableDefaults, is_open_array, open_array, open_path
+from gpupca._io.origin import Origin
+from gpupca._io.paths import PathName, find_files, format_of
+from gpupca._io.reader import Batch, Reader
+
+# In fewer rows than this, a row number cannot be told from a measurement.
+_FEW_ROWS = 10
+
+
+class Files:
+    """Files that are read, in order, as one matrix. Made by `open_files`.
+
+    Attributes
+    ----------
+    paths : tuple of pathlib.Path
+    n_rows, n_features : int
+    dtype : numpy.dtype
+        The narrowest type for the values of every file.
+    feature_names : tuple of str or None
+    label_names : tuple of str
+        The columns that identify rows and are not analysed.
+    notes : tuple of str
+        Sentences that say how the files were read.
+    missing_codes : tuple of str
+        The texts that were declared to mean a missing value in tables.
+    decimal : str
+        The decimal mark of text tables. Empty for other formats, or if nothing settles it.
+    """
+
+    def __init__(
+        self,
+        paths: tuple[Path, ...],
+        readers: Sequence[Reader],
+        options: Mapping[str, Any],
+        defaults: TableDefaults,
+        watch: Watch,
+        notes: Sequence[str] = (),
+    ) -> None:
+        self.paths = paths
+        self._options = options
+        self._defaults = defaults
+        self._watch = watch
+        self._readers = [reader for reader in readers if reader.n_rows] or [readers[0]]
+        first = self._readers[0]
+        self.n_rows = sum(reader.n_rows for reader in self._readers)
+        self.n_features = first.n_features
+        self.dtype = promote(reader.dtype for reader in self._readers)
+        self.feature_names = first.feature_names
+        self.label_names = tuple(dict.fromkeys(n for r in self._readers for n in r.label_names))
+        read_notes = [note for reader in self._readers for note in reader.notes]
+        self.notes = tuple(dict.fromkeys([*notes, *read_notes]))
+        self._has_tables = any(format_of(path) == "table" for path in paths)
+        self.missing_codes = _missing_codes(options, defaults) if self._has_tables else ()
+        marks = {reader.decimal for reader in self._readers} - {""}
+        self.decimal = marks.pop() if len(marks) == 1 else ""
+
+    def __repr__(self) -> str:
+        where = listed(self.paths, 3) or "an open array"
+        return f"<Files: {self.n_rows:,} x {self.n_features:,} {self.dtype} in {where}>"
+
+    @cached_property
+    def buffer_bytes(self) -> int:
+        """About the memory that decoding chunks or pages takes, however small the batches are."""
+        with self._watch.unchanged():
+            return max((r.buffer_bytes for r in self._readers if r.n_rows), default=0)
+
+    @cached_property
+    def origin(self) -> Origin | None:
+        """What to give `batches` so that long integers and decimals keep their digits.
+
+        A float64 vector with a typical value of each such column and 0 for the others. None if
+        the values lose nothing as they are, which is usual.
+        """
+        if self.dtype != np.float64 or not self.n_rows:
+            return None
+        origin = np.zeros(self.n_features)
+        for reader in self._readers:
+            try:
+                own = reader.origin
+            except InputError:  # A file that was rewritten also looks damaged.
+                self._watch.check()
+                raise
+            if own is not None:
+                origin = np.where(origin == 0, own[self._order(reader)], origin)
+        origin.flags.writeable = False
+        return origin if origin.any() else None
+
+    def batches(
+        self, max_rows: int, *, labels: bool = False, origin: Origin | None = None
+    ) -> Iterator[Batch]:
+        """One pass over the rows, at most ``max_rows`` at a time, with their labels if asked.
+
+        With an ``origin``, one float64 for each feature, the values are the float64 differences
+        from it. It is subtracted from the stored values, before any rounding.
+        """
+        if max_rows < 1:
+            raise InputError(f"max_rows must be at least 1, not {max_rows}.")
+        if origin is not None:
+            origin = np.asarray(origin, np.float64)
+            if origin.shape != (self.n_features,) or not np.isfinite(origin).all():
+                raise InputError(f"origin must be {self.n_features} finite numbers, one a feature.")
+        with self._watch.unchanged():
+            for reader in self._readers:
+                yield from self._batches_of(reader, max_rows, labels, origin)
+
+    def _batches_of(
+        self, reader: Reader, max_rows: int, labels: bool, origin: Origin | None
+    ) -> Iterator[Batch]:
+        order = self._order(reader)
+        own_origin = None
+        if origin is not None:
+            own_origin = np.empty_like(origin)
+            own_origin[order] = origin
+        for batch in reader.batches(max_rows, labels=labels, origin=own_origin):
+            values = convert(batch, self.dtype) if origin is None else batch.values
+            row_labels = {
+                name: batch.labels[name] if name in batch.labels else np.full(len(values), None)
+                for name in (self.label_names if labels else ())
+            }
+            yield Batch(values[:, order], batch.locate, row_labels, origin)
+
+    def _order(self, reader: Reader) -> list[int] | slice:
+        """Where each feature is among the reader's."""
+        if not self.feature_names or reader.feature_names == self.feature_names:
+            return slice(None)
+        position = {name: j for j, name in enumerate(reader.feature_names or ())}
+        return [position[name] for name in self.feature_names]
+
+    def select(self, names: Sequence[str]) -> Files:
+        """The same files with exactly these feature columns, in this order.
+
+        Files whose columns have no names are returned unchanged.
+        """
+        names = tuple(names)
+        is_unnamed = self.feature_names is None and not set(names) <= set(self.label_names)
+        if is_unnamed or names == self.feature_names:
+            return self
+        exclude = [name for name in self._options.get("exclude", ()) if name not in names]
+        options = {**self._options, "columns": names, "exclude": exclude}
+        with self._watch.unchanged():
+            return open_with_defaults(self.paths, self._defaults, **options)
+
+    def _with_defaults(self, defaults: TableDefaults) -> Files:
+        has_same_codes = _missing_codes(self._options, defaults) == self.missing_codes
+        has_same_mark = "decimal" in self._options or defaults.decimal in ("", self.decimal)
+        if not self._has_tables or (has_same_codes and has_same_mark):
+            return self
+        with self._watch.unchanged():
+            return open_with_defaults(self.paths, defaults, **self._options)
+
+
+def open_files(
+    paths: PathName | Iterable[PathName],
+    *,
+    array: str | None = None,
+    columns: Sequence[str] | None = None,
+    exclude: Sequence[str] = (),
+    accept_unwritten: bool = False,
+    **table_options: Any,
+) -> Files:
+    """Open files as one matrix, to be read in batches.
+
+    Parameters
+    ----------
+    paths : path or iterable of paths
+        Files, globs or folders of shards. Matches are taken in natural order, 2 before 10.
+        An open h5py Dataset or Zarr array is also accepted.
+    array : str, optional
+        Which array to read from a safetensors, HDF5 or Zarr file that holds several.
+    columns : sequence of str, optional
+        The features of a Parquet file or a table, in order. Other columns become labels.
+    exclude : sequence of str
+        Columns to keep as labels and not analyse.
+    accept_unwritten : bool
+        Take the rows of an HDF5 or Zarr array that seem never to have been written as they read.
+    **table_options
+        How to read CSV, TSV and xlsx files.
+
+    Returns
+    -------
+    Files
+
+    Raises
+    ------
+    InputError
+        If a file is missing or damaged, the files do not agree, or an option does not apply.
+    """
+    return open_with_defaults(
+        paths,
+        TableDefaults(),
+        array=array,
+        columns=columns,
+        exclude=exclude,
+        accept_unwritten=accept_unwritten or None,
+        **table_options,
+    )
+
+
+def open_with_defaults(
+    paths: PathName | Iterable[PathName] | Files, defaults: TableDefaults, /, **options: Any
+) -> Files:
+    """`open_files`, with defaults for tables. Files that are already open keep their options."""
+    if isinstance(paths, Files):
+        return paths._with_defaults(defaults)
+    options = {name: value for name, value in options.items() if value is not None}
+    if "columns" in options:
+        options["columns"] = _names(options["columns"], "columns")
+    if exclude := _names(options.pop("exclude", ()), "exclude"):
+        options["exclude"] = exclude
+    if "na" in options:
+        codes = [options["na"]] if np.isscalar(options["na"]) else options["na"]
+        options["na"] = tuple(str(code).strip() for code in codes)
+    if options.get("columns") == ():
+        raise InputError(option("columns"), " is empty. Name at least one, or leave it out.")
+    if is_open_array(paths):
+        return Files((), [open_array(paths, options)], options, defaults, Watch(()))
+    found, notes = find_files(paths)
+    # The reader of a Zarr store watches only its own array's folder.
+    watch = Watch(path for path in found if not path.is_dir())
+    readers = {path: open_path(path, options, defaults) for path in found}
+    largest = max(found, key=lambda path: readers[path].n_rows)
+    lead = readers[largest]
+    if lead.n_rows and not lead.n_features:
+        raise InputError(f"{largest} has rows but no columns. Give a file with some features.")
+    for path, reader in readers.items():
+        if 0 < reader.n_rows < _FEW_ROWS and _differ_in_roles(reader, lead):
+            readers[path] = open_path(path, {**options, "columns": lead.feature_names}, defaults)
+        if reader.n_rows:
+            _check_alike(path, readers[path], largest, lead)
+    files = Files(found, list(readers.values()), options, defaults, watch, notes)
+    if set(options.get("columns", ())) == set(files.feature_names or [None]):
+        files.feature_names = options["columns"]
+    return files
+
+
+def open_stored(stored: Any) -> Files | None:
+    """Wrap an open h5py Dataset or Zarr array. None for anything else."""
+    return open_files(stored) if is_open_array(stored) else None
+
+
+def _names(given: Sequence[str], keyword: str) -> tuple[str, ...]:
+    names = (given,) if isinstance(given, str) else tuple(given)
+    if repeated := [repr(name) for name, count in Counter(names).items() if count > 1]:
+        raise InputError(option(keyword), f" repeats {listed(repeated)}. Name each once.")
+    return names
+
+
+def _missing_codes(options: Mapping[str, Any], defaults: TableDefaults) -> tuple[str, ...]:
+    return tuple(options.get("na", defaults.missing_codes))
+
+
+def _differ_in_roles(one: Reader, other: Reader) -> bool:
+    """Whether two files have the same columns but not the same features."""
+    if not one.feature_names or not other.feature_names:
+        return False
+    ours, theirs = set(one.feature_names), set(other.feature_names)
+    return ours != theirs and ours | set(one.label_names) == theirs | set(other.label_names)
+
+
+def _check_alike(path: Path, reader: Reader, lead_path: Path, lead: Reader) -> None:
+    ours, theirs = reader.feature_names, lead.feature_names
+    if (ours is None) != (theirs is None):
+        named, unnamed = (lead_path, path) if ours is None else (path, lead_path)
+        raise InputError(
+            f"{named} names its features and {unnamed} does not, so they cannot be matched. "
+            "Save every shard in the same way."
+        )
+    if different := sorted(set(ours or ()) ^ set(theirs or ())):
+        raise InputError(
+            f"{path} and {lead_path} have different features: only one of them has "
+            f"{listed(map(repr, different))} as numbers. Name the shared columns with ",
+            option("columns"),
+            ", or leave the odd file out.",
+        )
+    if reader.n_features != lead.n_features:
+        raise InputError(
+            f"{path} has {reader.n_features} features, but {lead_path} has {lead.n_features}. "
+            "Every shard must have the same width: leave the odd file out."
+        )

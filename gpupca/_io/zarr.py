@@ -1,0 +1,117 @@
+"""Zarr arrays, of format 2 or 3, sharded or not."""
+
+from __future__ import annotations
+
+import base64
+import math
+from collections.abc import Mapping
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupca._errors import InputError, require
+from gpupca._io.chunked import ChunkedReader
+from gpupca._io.common import choose_array, option, reading
+from gpupca._io.unwritten import Layout, runs_of
+
+# A shard's index has an offset and a length for each chunk, with all bits set if it is absent.
+_INDEX_ENTRY_BYTES = 16
+_NO_CHUNK = 2**64 - 1
+_CHECKSUM_BYTES = 4
+
+
+class ZarrReader(ChunkedReader):
+    def _backing_paths(self, stored: Any) -> list[Path]:
+        root = getattr(stored.store, "root", None)
+        return [root / stored.path] if isinstance(root, Path) else []
+
+    def _attributes(self, stored: Any) -> Mapping[str, Any]:
+        attributes = dict(stored.attrs)
+        # In format 2 xarray keeps _FillValue as the array's own, which otherwise is a value.
+        if stored.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attributes:
+            attributes.setdefault("_FillValue", stored.metadata.fill_value)
+        # In format 3 it writes a float as the base64 of its bytes, for JSON has no NaN.
+        if isinstance(fill := attributes.get("_FillValue"), str) and fill.endswith("="):
+            attributes["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8")
+        return attributes
+
+    def _layout(self, stored: Any) -> Layout:
+        from zarr.core.sync import sync
+
+        is_stored = sync(_stored_chunks(stored))
+        fill = 0 if stored.fill_value is None else stored.fill_value
+        notes = []
+        if not is_stored.all():
+            notes.append(
+                f"{np.count_nonzero(~is_stored)} of the {is_stored.size} chunks of {self.source} "
+                f"are not stored, and read as {fill}. If the data has no such blocks, the store "
+                "is incomplete."
+            )
+        absent = runs_of(~is_stored.any(axis=1), stored.chunks[0], self.n_rows)
+        return Layout(fill, stored.chunks[0], absent, omits_fill=True, notes=tuple(notes))
+
+
+def _grid(shape: tuple[int, ...], chunk: tuple[int, ...]) -> tuple[int, int]:
+    return math.ceil(shape[0] / chunk[0]), math.ceil(shape[1] / chunk[1])
+
+
+async def _stored_chunks(stored: Any) -> NDArray[np.bool_]:
+    """Which chunks are in the store, or within a shard that is."""
+    prefix = f"{stored.path}/" if stored.path else ""
+    keys = {key async for key in stored.store.list_prefix(prefix)}
+    unit = stored.shards or stored.chunks
+    down, across = _grid(unit, stored.chunks)
+    is_stored = np.zeros(_grid(stored.shape, stored.chunks), bool)
+    for i, j in np.ndindex(_grid(stored.shape, unit)):
+        key = prefix + stored.metadata.encode_chunk_key((i, j))
+        if key in keys:
+            block = is_stored[i * down : (i + 1) * down, j * across : (j + 1) * across]
+            if stored.shards:
+                within = await _shard_index(stored, key, (down, across))
+                block[:] = within[: block.shape[0], : block.shape[1]]
+            else:
+                block[:] = True
+    return is_stored
+
+
+async def _shard_index(stored: Any, key: str, shape: tuple[int, int]) -> NDArray[np.bool_]:
+    from zarr.abc.store import RangeByteRequest, SuffixByteRequest
+    from zarr.core.buffer import default_buffer_prototype
+
+    settings = stored.metadata.codecs[0].to_dict()["configuration"]
+    size = math.prod(shape) * _INDEX_ENTRY_BYTES
+    checksums = _CHECKSUM_BYTES * sum(
+        codec["name"] == "crc32c" for codec in settings["index_codecs"]
+    )
+    is_first = settings["index_location"] == "start"
+    span = RangeByteRequest(0, size) if is_first else SuffixByteRequest(size + checksums)
+    index = await stored.store.get(key, default_buffer_prototype(), span)
+    offsets = np.frombuffer(index.to_bytes()[:size], np.uint64)[::2]
+    return (offsets != _NO_CHUNK).reshape(shape)
+
+
+def open_zarr(path: Path, array: str | None = None, accept_unwritten: bool = False) -> ZarrReader:
+    zarr = require("zarr", "zarr", f"Reading {path}")
+    if not is_zarr(path):
+        raise InputError(
+            f"{path} is not a Zarr store: it has no zarr.json, .zarray or .zgroup. Give the "
+            "folder that has one, or copy the store again with its hidden files."
+        )
+    with reading(path, "a Zarr store"):
+        stored = zarr.open(path, mode="r")
+        if isinstance(stored, zarr.Group):
+            members = stored.members(max_depth=None)
+            arrays = {name: node for name, node in members if isinstance(node, zarr.Array)}
+            shapes = {name: arrays[name].shape for name in sorted(arrays)}
+            stored = arrays[choose_array(path, shapes, array and array.strip("/"))]
+        elif array is not None:
+            raise InputError(f"{path} is one array, with no name. Leave out ", option("array"), ".")
+    return ZarrReader(str(path), partial(nullcontext, stored), accept_unwritten)
+
+
+def is_zarr(path: Path) -> bool:
+    return any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))

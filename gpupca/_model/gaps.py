@@ -1,0 +1,122 @@
+"""Filling the gaps in rows with their expected values under a fitted model."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from gpupca._backends import HostArray, spans
+from gpupca._core.projection import perpendicular
+from gpupca._model import noise as _noise
+from gpupca._model.state import Fitted
+
+BLOCK_ENTRIES = 1 << 17
+BYTES_PER_ENTRY = 128  # the float64 temporaries of a block, with as many components as columns
+LEAST_NOISE = 1e-10  # of the smallest variance: data of exact rank still has a density
+TOLERANCE = 1e-14  # of a row's squared Mahalanobis distance
+SPARE_STEPS = 10
+RESTARTS = 4  # a gap in a dominant column starts far off, and its rounding misleads the others
+
+
+def _noise_variance(fitted: Fitted) -> float:
+    """The mean residual eigenvalue, or half of a typical large one if that is more.
+
+    With less, a noisy column in large units would be trusted, and give wild scores.
+    """
+    others = len(fitted.mean) - int(fitted.resolved.sum())
+    if others == 0:
+        return float(fitted.explained_variance[-1])
+    noise = _noise.variance(fitted)
+    if noise:
+        noise *= max(1 / others, _noise.population_shape(fitted).squares / 2)
+    return max(noise, _least_noise(fitted))
+
+
+def _least_noise(fitted: Fitted) -> float:
+    others = len(fitted.mean) - int(fitted.resolved.sum())
+    if others == 0:
+        return 0.0
+    smallest = _noise.smallest_variance(fitted) or 1.0
+    return max(_noise.rounding_floor(fitted) / others, LEAST_NOISE * smallest)
+
+
+class GapFiller:
+    """Probabilistic PCA: the resolved components, and one noise variance across them."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted = fitted
+        variances = fitted.explained_variance[fitted.resolved]
+        smallest = _noise.smallest_variance(fitted) or 1.0
+        noise = _noise_variance(fitted)
+        self.least_noise = _least_noise(fitted)
+        """Noise that the data may not have. Filling can add this times T-squared to a row's Q."""
+        directions = fitted.components[fitted.resolved].astype(np.float64, copy=False)
+        if fitted.precision == "float32":  # make them orthonormal again, first to last
+            directions = np.linalg.solve(np.linalg.cholesky(directions @ directions.T), directions)
+        self._directions = directions
+        self._ratios = noise / variances
+        self._diagonal = _noise.axis_residuals(fitted) + self._ratios @ directions**2
+        self._enough = TOLERANCE * noise * min(1.0, noise / smallest)
+        self._varies = np.ones(len(fitted.mean), bool)
+        if fitted.column_variances is not None:
+            self._varies = fitted.column_variances > 0
+
+    def fill(
+        self,
+        values: HostArray,
+        gaps: HostArray,
+        units: HostArray | float = 1.0,
+        block_entries: int = BLOCK_ENTRIES,
+    ) -> float:
+        """Overwrite the gaps with their mean given the rest of the row.
+
+        Returns the sum of the squared changes, measured in each column's `units`.
+        """
+        mean, scale = self._fitted.mean, self._fitted.scale
+        incomplete = np.flatnonzero(gaps.any(axis=1))
+        change = 0.0
+        for span in spans(len(incomplete), max(1, block_entries // len(mean))):
+            rows = incomplete[span]
+            holes = gaps[rows]
+            block = values[rows]
+            # A constant column predicts nothing, and its gaps are its mean.
+            guess = np.where(holes | ~self._varies, 0.0, (block - mean) / scale)
+            for _ in range(RESTARTS):
+                if not self._reduce_distance(guess, holes & self._varies):
+                    break
+            values[rows] = np.where(holes, guess * scale + mean, block)
+            change += float((((values[rows] - block) / units) ** 2).sum())
+        return change
+
+    def _times_precision(self, rows: HostArray) -> HostArray:
+        """The product with the model's precision matrix, times the noise variance."""
+        directions = self._directions
+        scores = rows @ directions.T
+        # The second projection removes what rounding left of a dominant column.
+        across = perpendicular(rows - scores @ directions, directions)
+        return across + (scores * self._ratios) @ directions
+
+    def _reduce_distance(self, guess: HostArray, holes: HostArray) -> bool:
+        """Move the holes to the least Mahalanobis distance. False if they were there already.
+
+        Conjugate gradients run on every row at once, scaled so that units do not matter.
+        """
+        residual = holes * -self._times_precision(guess)
+        step = residual / self._diagonal
+        size = (residual * step).sum(axis=1, keepdims=True)
+        moves = bool((size > self._enough).any())
+        for _ in range(3 * int(holes.sum(axis=1).max()) + SPARE_STEPS):
+            active = size > self._enough
+            if not active.any():
+                break
+            image = holes * self._times_precision(step)
+            curvature = (step * image).sum(axis=1, keepdims=True)
+            length = size / np.where(active & (curvature > 0), curvature, math.inf)
+            guess += length * step
+            residual -= length * image
+            scaled = residual / self._diagonal
+            previous = np.where(active, size, math.inf)
+            size = (residual * scaled).sum(axis=1, keepdims=True)
+            step = scaled + size / previous * step
+        return moves

@@ -1,0 +1,204 @@
+"""The saved form of a model: a versioned .npz with no pickle. See docs/model-format.md."""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+import json
+import os
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpupca._errors import GpupcaError, InputError, MemoryLimitError
+from gpupca._io import atomic_output
+from gpupca._model.report import Report
+from gpupca._model.state import Fitted
+
+if TYPE_CHECKING:
+    from gpupca._model.archive import Archive
+
+FORMAT = "gpupca"
+VERSION = 2
+ZIP_SIGNATURE = b"PK"
+MOST_TEXT_BYTES = 16 * 10**6  # of an entry that is parsed into Python objects
+
+PathOrFile = str | os.PathLike[str] | IO[bytes]
+
+
+def save(fitted: Fitted, target: PathOrFile) -> None:
+    from gpupca._model.archive import MOST_BYTES
+
+    entries = _entries(fitted) | _derived_entries(fitted)
+    if sum(np.asarray(entry).nbytes for entry in entries.values()) > MOST_BYTES:
+        raise InputError(
+            f"The model is larger than the {MOST_BYTES // 10**9} GB that a model file may hold. "
+            "Save fewer components, with model.truncate(k)."
+        )
+    if isinstance(target, str | os.PathLike):
+        with atomic_output(target) as temporary, temporary.open("wb") as file:
+            np.savez(file, **entries)
+    else:
+        _require_binary(target, "write")
+        # A zip writer seeks, which compressing and appending files get wrong.
+        target.write(_zipped(entries))
+
+
+def to_bytes(fitted: Fitted) -> bytes:
+    """The saved form, without the entries that `load` does not read."""
+    return _zipped(_entries(fitted))
+
+
+def _zipped(entries: dict[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    np.savez(buffer, **entries)
+    return buffer.getvalue()
+
+
+def _entries(fitted: Fitted) -> dict[str, Any]:
+    count = fitted.n_samples or 0
+    return {
+        "format": FORMAT,
+        "format_version": VERSION,
+        **fitted._asdict(),
+        # Every entry is always there, so that losing one cannot pass for its absence.
+        "n_samples": count if count < 2**63 else float(count),
+        "feature_names": np.array(fitted.feature_names or (), str),
+        "column_variances": () if fitted.column_variances is None else fitted.column_variances,
+        "missing_codes": np.array(fitted.missing_codes, str),
+        "report": json.dumps(dataclasses.asdict(fitted.report), default=np.generic.item),
+    }
+
+
+def _derived_entries(fitted: Fitted) -> dict[str, Any]:
+    """These follow from the rest, and are there for readers with NumPy alone."""
+    return {
+        "n_components": len(fitted.components),
+        "explained_variance_ratio": fitted.ratios,
+        "singular_values": () if fitted.n_samples is None else fitted.singular_values,
+        "noise_variance": fitted.noise_variance,
+        "loadings": fitted.loadings,
+    }
+
+
+def _require_binary(file: object, method: str) -> None:
+    if isinstance(file, io.TextIOBase) or not hasattr(file, method):
+        raise InputError(
+            f"Cannot use a {type(file).__name__} as a model file. Give a path, a file opened in "
+            "binary mode, or an io.BytesIO."
+        )
+
+
+def load(source: PathOrFile) -> Fitted:
+    if not isinstance(source, str | os.PathLike):
+        _require_binary(source, "read")
+        return _read(source, str(getattr(source, "name", "The file")))
+    try:
+        with open(os.path.expanduser(source), "rb") as file:
+            return _read(file, str(source))
+    except OSError as error:
+        raise InputError(f"Cannot read {source}: {error.strerror}. Check the path.") from error
+
+
+def _read(file: IO[bytes], name: str) -> Fitted:
+    from gpupca._model.archive import Archive, TooLarge
+
+    try:
+        archive = Archive(_at_archive(file, name))
+        return _parse(archive, _version(archive, name))
+    except GpupcaError:
+        raise
+    except TooLarge as error:
+        raise InputError(
+            f"{name} {error}. If it is a real model, use it uncompressed, as model.save wrote it."
+        ) from None
+    except MemoryError as error:
+        raise MemoryLimitError(f"{name} does not fit in memory. Free some, or add more.") from error
+    except Exception as error:  # zipfile, zlib, NumPy and json each have errors of their own
+        raise InputError(
+            f"{name} is damaged ({error}). Restore it from a copy, or fit and save the model again."
+        ) from error
+
+
+def _at_archive(file: IO[bytes], name: str) -> IO[bytes]:
+    """A file that can seek, at the start of the archive."""
+    signature = file.read(len(ZIP_SIGNATURE))
+    if not signature and file.seekable():  # it has just been written, and not rewound
+        file.seek(0)
+        signature = file.read(len(ZIP_SIGNATURE))
+    if signature != ZIP_SIGNATURE:
+        raise _foreign(name)
+    if not file.seekable():
+        return io.BytesIO(signature + file.read())
+    file.seek(file.tell() - len(signature))
+    return file
+
+
+def _foreign(name: str) -> InputError:
+    return InputError(f"{name} is not a gpupca model. Give a file written by model.save or fit -o.")
+
+
+def _version(archive: Archive, name: str) -> int:
+    if "format" not in archive or str(archive.read("format")) != FORMAT:
+        raise _foreign(name)
+    version = int(archive.read("format_version"))
+    if version > VERSION:
+        raise InputError(
+            f"{name} has format version {version}, and this gpupca reads up to {VERSION}. "
+            "Upgrade gpupca."
+        )
+    return version
+
+
+def _parse(archive: Archive, version: int) -> Fitted:
+    def entry(name: str, kinds: str, *shapes: tuple[int, ...]) -> Any:
+        """An array of one of the shapes, or else a scalar."""
+        value = archive.read(name)
+        if value.dtype.kind not in kinds or value.shape not in (shapes or [()]):
+            raise ValueError(f"{name} has the wrong type or shape")
+        if value.dtype.kind == "f" and not np.isfinite(value).all():
+            raise ValueError(f"{name} is not finite")
+        return value if shapes else value.item()
+
+    for name in ("report", "missing_codes"):
+        if name in archive and archive.size_of(name) > MOST_TEXT_BYTES:
+            raise ValueError(f"{name} is longer than {MOST_TEXT_BYTES // 10**6} MB")
+    k = archive.read("explained_variance").size
+    p = archive.read("scale").size
+    fitted = Fitted(
+        components=entry("components", "f", (k, p)),
+        explained_variance=entry("explained_variance", "f", (k,)),
+        mean=entry("mean", "f", (p,)),
+        scale=entry("scale", "f", (p,)),
+        resolved=entry("resolved", "b", (k,)),
+        total_variance=entry("total_variance", "f"),
+        residual_moments=entry("residual_moments", "f", (3,)),
+        n_samples=entry("n_samples", "if") or None,
+        center=entry("center", "b"),
+        report=_report(entry("report", "U")),
+        whiten=entry("whiten", "b"),
+        missing=entry("missing", "U"),
+        feature_names=tuple(entry("feature_names", "U", (p,), (0,)).tolist()) or None,
+    )
+    if version >= 2:
+        variances = entry("column_variances", "f", (p,), (0,))
+        codes = entry("missing_codes", "U", (archive.read("missing_codes").size,))
+        fitted = fitted._replace(
+            column_variances=variances if variances.size else None,
+            missing_codes=tuple(codes.tolist()),
+            decimal=entry("decimal", "U"),
+        )
+    if not (1 <= k <= p and fitted.scale.min() > 0 and fitted.explained_variance.min() >= 0):
+        raise ValueError("its figures are not those of a PCA")
+    return fitted
+
+
+def _report(text: str) -> Report:
+    """A field that the file lacks takes its default, and one that is unknown here is skipped."""
+    stored = json.loads(text)
+    fields: dict[str, Any] = {}
+    for field in dataclasses.fields(Report):
+        if field.name in stored:
+            value = stored[field.name]
+            fields[field.name] = tuple(value) if isinstance(value, list) else value
+    return Report(**fields)

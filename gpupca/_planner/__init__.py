@@ -1,0 +1,1 @@
+"""Choosing a route, a device and the size of a batch."""

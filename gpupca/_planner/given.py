@@ -1,0 +1,95 @@
+"""Solving from a summary or a covariance matrix, with no rows to go back to."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from gpupca._accuracy.contract import Miss, TooLarge
+from gpupca._backends import Array, Backend, HostArray, to_host
+from gpupca._core.columns import Columns
+from gpupca._core.moments import Summary
+from gpupca._core.spectrum import Wanted
+from gpupca._errors import AccuracyError, InputError, MemoryLimitError
+from gpupca._planner import summaries
+from gpupca._planner.costs import component_count, result_bytes
+from gpupca._planner.memory import size_text
+from gpupca._planner.plan import Outcome, Request
+from gpupca._solvers.linalg import direct
+from gpupca._solvers.problem import Problem, Solution
+
+
+def from_moments(problem: Problem, summary: Summary, request: Request) -> Outcome:
+    if request.solver not in ("auto", "covariance", "svd") or request.precision == "mixed":
+        raise InputError('Moments do not suit that solver or precision. Leave both at "auto".')
+    problem = problem._replace(memory=request.memory_on(summary.backend))
+    p = len(summary.shift)
+    try:
+        k = component_count(problem.wanted, p, max(summary.n_rows, summary.weight))
+        problem.reserve(result_bytes(k, summary.n_rows, p), f"{k:,} components")
+        solution, solver = summaries.solve(problem, summary, request.solver)
+    except TooLarge as miss:
+        raise MemoryLimitError(
+            f"Fitting these moments needs about {size_text(miss.needed)} of memory, and "
+            f"{size_text(problem.memory)} is allowed. Raise memory, or fit the data itself."
+        ) from miss
+    except Miss as miss:
+        raise AccuracyError(
+            f"The moments cannot be fitted because {miss}. Fit the data itself."
+        ) from miss
+    return Outcome(solution, solver, "float64", "the moments hold what this solver needs")
+
+
+def from_covariance(
+    problem: Problem, backend: Backend, matrix: Array, mean: HostArray, n_samples: int | None
+) -> Outcome:
+    solution = _solve_covariance(problem, backend, matrix, mean, n_samples)
+    return Outcome(solution, "covariance", "float64", "a covariance was given")
+
+
+def _solve_covariance(
+    problem: Problem, backend: Backend, matrix: Array, mean: HostArray, n_samples: int | None
+) -> Solution:
+    xp = backend.xp
+    p = matrix.shape[0]
+    largest = float(xp.max(xp.abs(matrix)))
+    matrix = matrix / (largest or 1.0)
+    slack = math.sqrt(problem.contract.eps)
+    if float(xp.max(xp.abs(matrix - matrix.T))) > slack:
+        raise InputError(
+            "The covariance matrix is not symmetric. Pass both triangles; for data, use fit."
+        )
+    matrix = (matrix + matrix.T) / 2
+    _refuse_indefinite(to_host(matrix), slack, largest)
+
+    variances = np.maximum(to_host(xp.linalg.diagonal(matrix)), 0)
+    total = float(variances.sum())
+    weight = float(n_samples or p)
+    columns = Columns(
+        mean=mean,
+        scale=np.ones(p),
+        constant=variances == 0,
+        null=variances == 0,
+        weight=weight,
+        divisor=weight - 1,
+        spread=math.sqrt(total) * math.sqrt(largest),
+        rank=p,
+        shares=variances / (total or 1.0),
+    )
+    if not total:
+        return Solution(backend, columns, None)
+    if problem.wanted == Wanted():
+        problem = problem._replace(wanted=Wanted(number=min(p, int(weight))))
+    eigen = direct.solve(backend, matrix / total, columns.shares, p, problem)
+    return Solution(backend, columns, eigen)
+
+
+def _refuse_indefinite(matrix: HostArray, slack: float, unit: float) -> None:
+    values = np.linalg.eigvalsh(matrix)
+    if values[0] < -slack * abs(values[-1]):
+        raise InputError(
+            f"The matrix has a negative eigenvalue, {values[0] * unit:.3g}, so it is not a "
+            "covariance. If it was computed pair by pair from data with gaps, give that data to "
+            'fit with missing="impute".'
+        )

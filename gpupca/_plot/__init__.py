@@ -1,1 +1,0 @@
-"""Drawing on matplotlib Axes from host arrays, for `gpupca.plot` and the command."""

@@ -1,0 +1,169 @@
+"""Summaries that need no second look at the rows: products where they are safe, else QR."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+from gpupca._accuracy.contract import EPS, FLOOR_EPS, Contract, Miss
+from gpupca._accuracy.rounding import twins_of, worst_drift
+from gpupca._backends import HostArray, spans, to_host
+from gpupca._core import moments
+from gpupca._core.centering import median
+from gpupca._core.moments import Summary
+from gpupca._planner.memory import QR_ENTRY_BYTES, QR_ROWS
+from gpupca._solvers.linalg.passes import SMALLEST_SAFE, by_products
+from gpupca._solvers.problem import Problem
+from gpupca._sources.base import Rows
+from gpupca._sources.batch import Block
+
+CHOLESKY_ERROR = 1e-10  # chosen: a tenth of the float64 contract
+LEAST_ROWS_PER_COLUMN = 4  # measured: on shorter blocks, QR is as fast as trying products first
+QR_SQUARE_BYTES = 64  # measured: the peak for each entry of a factor, as two are merged
+FEW_ROWS_SHARE = 1 / 8  # measured: of the columns; so few rows are cheaper to keep than to square
+MERGE_RATIO = 8  # chosen: a factor waits until the next is within this of its rows
+SHARE_OF_ALLOWANCE = 0.1  # chosen: of the eigenvalues' tolerance, for one block's rounding
+SHARE_OF_FLOOR = 0.5  # chosen: the same, of the floor's variance
+# Chosen: rounding under this share of the smallest column's variance reorders no components.
+HARMLESS_SHARE = 1e-8
+
+
+def by_qr(rows: Rows) -> Summary:
+    """A triangular factor of the centered rows. Nothing is ever squared."""
+    return _merge_all(rows.fold(_qr_of, _merge_pairwise))
+
+
+def by_products_or_qr(rows: Rows, problem: Problem) -> Summary:
+    """As good as `by_qr` for this contract, and much faster on most data."""
+    contract = problem.contract
+    if contract.eps == EPS["float32"]:
+        summarise = functools.partial(_scatter_or_qr_of, problem, rows.workers)
+        return rows.fold(summarise, functools.partial(merge, contract))
+    if contract.eigenvalue >= 2 * CHOLESKY_ERROR:
+        return _merge_all(rows.fold(_cholesky_or_qr_of, _merge_pairwise))
+    return by_qr(rows)
+
+
+def _qr_of(block: Block) -> list[Summary]:
+    backend = block.backend.wide
+    shift = median(block.sample())
+    slab = block.slab(shift)
+    rows = backend.dense(slab)
+    if not backend.all_finite(rows):
+        block.refuse_nonfinite()
+        raise Miss("the differences between the values overflow")
+    roots = backend.put(np.ones(rows.shape[0]) if slab.factors is None else slab.factors)
+    return [moments.from_rows(backend, rows, roots, block.n_rows, block.weight, shift)]
+
+
+def _cholesky_or_qr_of(block: Block) -> list[Summary]:
+    """For float64 rows: the factor from a product, if the block is well conditioned.
+
+    The scatter must then exceed its own rounding error 1 / CHOLESKY_ERROR times in every
+    direction, which stays true of its sum with any other rows.
+    """
+    p = block.values.shape[1]
+    if block.n_rows < LEAST_ROWS_PER_COLUMN * p:
+        return _qr_of(block)
+    summary = by_products("scatter", "float64", block)
+    sizes = summary.magnitudes
+    smallest = SMALLEST_SAFE["float64"]
+    if not (sizes.min() > smallest * summary.weight and sizes.max() < 1 / smallest):
+        return _qr_of(block)
+    of_means = 3 * summary.weight * (summary.lean**2 / sizes).sum()
+    errors = _drift(summary) * (2 * math.sqrt(p) + of_means) * sizes
+    if not _exceeds(summary, errors / CHOLESKY_ERROR):
+        return _qr_of(block)
+    return [summary.as_factor()]
+
+
+def merge(contract: Contract, a: Summary, b: Summary) -> Summary:
+    """Merge two results of `by_products_or_qr`. A scatter matrix in `a` is used up."""
+    if contract.eps != EPS["float32"] or a.form == b.form == "scatter":
+        return moments.merge(a, b)
+    if a.form == b.form and _has_few_rows(a.n_rows + b.n_rows, len(a.shift)):
+        return moments.merge(a, b)
+    squared = moments.merge(a.copied().as_scatter(), b.as_scatter())
+    if _is_safe_as_scatter(squared, contract):
+        return squared
+    del squared
+    return moments.merge(a, b)
+
+
+def _has_few_rows(n_rows: int, p: int) -> bool:
+    return n_rows <= FEW_ROWS_SHARE * p
+
+
+def _scatter_or_qr_of(problem: Problem, workers: int, block: Block) -> Summary:
+    """For float32 rows: the float64 scatter, unless its rounding could show in the result."""
+    p = block.values.shape[1]
+    if not _has_few_rows(block.n_rows, p):
+        summary = by_products("scatter", "float64", block)
+        if _is_safe_as_scatter(summary, problem.contract):
+            return summary
+        del summary
+    factor_bytes = QR_SQUARE_BYTES * p * min(p, block.n_rows)
+    problem.reserve((workers + 1) * factor_bytes, "a QR factorization")
+    return _qr_in_parts(block)
+
+
+def _is_safe_as_scatter(summary: Summary, contract: Contract) -> bool:
+    """False if a direction among large columns has little variance, as between proportional ones.
+
+    Its rounding error then passes its floor, or drowns the components of much smaller columns.
+    """
+    variances = summary.diagonal()
+    if not (variances > 0).any():
+        return True
+    p = len(variances)
+    sizes = summary.magnitudes + 2 * summary.weight * summary.lean**2
+    shared_by = np.minimum(p, math.sqrt(p) * twins_of(summary.backend, summary.matrix))
+    errors = _drift(summary) * shared_by * sizes
+    floors = SHARE_OF_FLOOR * (FLOOR_EPS * contract.eps) ** 2 * variances
+    harmless = np.minimum(floors, HARMLESS_SHARE * variances[variances > 0].min())
+    if (errors <= harmless).all():
+        return True
+    return _exceeds(summary, (errors - harmless) / (SHARE_OF_ALLOWANCE * contract.eigenvalue))
+
+
+def _qr_in_parts(block: Block) -> Summary:
+    """The block was sized for products, which need far less memory for each row."""
+    n, p = block.values.shape
+    length = max(p, min(QR_ROWS, block.backend.block_bytes // (QR_ENTRY_BYTES * p)))
+    block.refuse_nonfinite()
+    stack: list[Summary] = []
+    for span in spans(n, length):
+        part = block.part(span)
+        if part.n_rows:
+            _merge_pairwise(stack, _qr_of(part))
+    return _merge_all(stack)
+
+
+def _drift(summary: Summary) -> float:
+    chain = summary.backend.chains(len(summary.shift), "float64")[0]
+    return worst_drift(min(chain, summary.n_rows), "float64")
+
+
+def _exceeds(summary: Summary, diagonal: HostArray) -> bool:
+    """Whether the scatter is larger than this diagonal matrix in every direction that it has."""
+    margin = np.where(summary.magnitudes > 0, diagonal, -1.0)
+    try:
+        np.linalg.cholesky(to_host(summary.matrix) - np.diag(margin))
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def _merge_pairwise(stack: list[Summary], more: list[Summary]) -> list[Summary]:
+    """Merge factors of like size, so that their rounding grows with the logarithm of N."""
+    for summary in more:
+        while stack and stack[-1].n_rows < MERGE_RATIO * summary.n_rows:
+            summary = moments.merge(stack.pop(), summary)
+        stack.append(summary)
+    return stack
+
+
+def _merge_all(stack: list[Summary]) -> Summary:
+    return functools.reduce(moments.merge, reversed(stack))

@@ -1,0 +1,134 @@
+"""A run of rows on its way to a kernel, and the search for values that are not numbers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gpupca._backends import (
+    Array,
+    Backend,
+    HostArray,
+    Slab,
+    element_of,
+    home_of,
+    is_sparse,
+    sample,
+    sparse,
+    take,
+    to_host,
+)
+from gpupca._core.centering import shift_from
+from gpupca._errors import InputError, Option
+from gpupca._sources.matrix import rows_of
+
+SAMPLE_ROWS = 31
+# Multiples of the golden ratio cover [0, 1) evenly, and in step with no period in the data.
+_POSITIONS = np.sort(np.arange(1, SAMPLE_ROWS + 1) * 0.6180339887498949 % 1)
+
+Remedy = str | tuple[str | Option, ...]
+
+FIT_REMEDY = (
+    "Remove or fill it, or pass ",
+    Option("missing", "drop"),
+    " or ",
+    Option("missing", "impute"),
+    ".",
+)
+
+
+def numbered(row: int) -> str:
+    return f"row {row}"
+
+
+def _after(locate: Callable[[int], str], start: int, row: int) -> str:
+    return locate(start + row)
+
+
+def offset_by(locate: Callable[[int], str], start: int) -> Callable[[int], str]:
+    return functools.partial(_after, locate, start)
+
+
+class Block(NamedTuple):
+    backend: Backend
+    """Does the work. The values may be elsewhere, and are then moved piece by piece."""
+    values: Array
+    weights: HostArray | None = None
+    start: int = 0
+    locate: Callable[[int], str] = numbered
+    """Names a row of this block in a message."""
+    names: tuple[str, ...] | None = None
+
+    @property
+    def n_rows(self) -> int:
+        """Rows of positive weight."""
+        return self.values.shape[0] if self.weights is None else int(np.count_nonzero(self.weights))
+
+    @property
+    def weight(self) -> float:
+        return float(self.values.shape[0] if self.weights is None else self.weights.sum())
+
+    def part(self, span: slice) -> Block:
+        return self._replace(
+            values=rows_of(self.values, span),
+            weights=None if self.weights is None else self.weights[span],
+            start=self.start + span.start,
+            locate=offset_by(self.locate, span.start),
+        )
+
+    def slab(self, shift: HostArray | None) -> Slab:
+        return Slab(self.values, shift, None if self.weights is None else np.sqrt(self.weights))
+
+    def sample(self) -> HostArray:
+        """Rows spread over the block in proportion to their weights, in float64."""
+        if self.weights is None:
+            indices = (_POSITIONS * self.values.shape[0]).astype(np.intp)
+        else:
+            running = np.cumsum(self.weights)
+            indices = np.searchsorted(running, _POSITIONS * running[-1], side="right")
+        return sample(self.values, indices).astype(np.float64, copy=False)
+
+    def shift(self) -> HostArray | None:
+        return shift_from(self.sample(), sparse=is_sparse(self.values))
+
+    def rows_with(self, test: str) -> HostArray:
+        """Which rows hold a value that passes `test`, "isnan" or "isinf"."""
+        values, (n, p) = self.values, self.values.shape
+        if not element_of(values.dtype).is_float:
+            return np.zeros(n, bool)
+        home = home_of(values)
+        xp, passes = home.xp, getattr(home.xp, test)
+        with home.active():
+            if is_sparse(values):
+                marks = sparse.with_data(values, xp.astype(passes(values.data), xp.float32))
+                return to_host(marks @ xp.ones(p, dtype=xp.float32)) > 0
+            length = min(each.block_rows(p, "float64") for each in (home, self.backend))
+            pieces = home.pieces(values, length)
+            return np.concatenate([to_host(xp.any(passes(piece), axis=1)) for _, piece in pieces])
+
+    def without_gaps(self) -> Block:
+        kept = np.flatnonzero(~self.rows_with("isnan"))
+        if len(kept) == self.values.shape[0]:
+            return self
+        return self._replace(
+            values=take(self.values, kept, 0) if len(kept) else self.values[:0, :],
+            weights=None if self.weights is None else self.weights[kept],
+            locate=lambda row: self.locate(int(kept[row])),
+        )
+
+    def refuse_nonfinite(self, remedy: Remedy | None = FIT_REMEDY) -> None:
+        """Name the first NaN or infinity, if there is one. With no remedy, NaN is allowed."""
+        bad = self.rows_with("isinf") | (remedy is not None and self.rows_with("isnan"))
+        if not bad.any():
+            return
+        row = int(bad.argmax())
+        entries = sample(self.values, np.array([row]))[0]
+        column = int((np.isinf(entries) if remedy is None else ~np.isfinite(entries)).argmax())
+        place = f"{self.locate(row)}, column {self.names[column] if self.names else column!r}"
+        if np.isnan(entries[column]):
+            parts = remedy if isinstance(remedy, tuple) else (remedy,)
+            raise InputError(f"Missing value (NaN) at {place}. ", *parts)
+        raise InputError(f"Infinity at {place}. Remove that row, or replace the value.")

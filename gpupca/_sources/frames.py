@@ -1,0 +1,211 @@
+"""Dataframes in and out, through narwhals."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpupca._backends import Array, Element, HostArray, element_of
+from gpupca._errors import InputError, require
+from gpupca._sources import labels
+from gpupca._sources.sources import FLOAT64, Source
+
+_FRAME_TYPES = {"DataFrame", "LazyFrame", "Table", "RecordBatch"}
+_LIBRARIES = {"pandas", "polars", "pyarrow", "modin", "cudf", "dask", "dask_expr"}
+_NUMERIC_OBJECTS = {"decimal", "integer", "floating", "mixed-integer-float", "boolean", "empty"}
+OBJECT = np.dtype(object)
+
+
+def is_frame(data: object) -> bool:
+    return any(
+        kind.__name__ in _FRAME_TYPES and kind.__module__.partition(".")[0] in _LIBRARIES
+        for kind in type(data).__mro__
+    )
+
+
+def is_dask_frame(data: object) -> bool:
+    return is_frame(data) and hasattr(data, "map_partitions")
+
+
+def is_lazy(data: object) -> bool:
+    return is_dask_frame(data) or labels.is_instance(data, "polars", "LazyFrame")
+
+
+def _wrapped(data: Any) -> tuple[Any, Any]:
+    nw = require("narwhals", "frames", "A dataframe")
+    if labels.is_instance(data, "pyarrow", "RecordBatch"):
+        data = require("pyarrow", "parquet", "A record batch").Table.from_batches([data])
+    try:
+        frame = nw.from_native(data)
+    except nw.exceptions.DuplicateError as error:
+        raise InputError(f"Give each column its own name. {error}") from error
+    return nw, frame
+
+
+def names_of(data: Any) -> list[str]:
+    if is_dask_frame(data):
+        return [str(name) for name in data.columns]
+    return [str(name) for name in _wrapped(data)[1].collect_schema().names()]
+
+
+def collected(data: Any) -> Any:
+    """A lazy frame, computed."""
+    return data.compute() if is_dask_frame(data) else data.collect()
+
+
+def lazy_shape(data: Any) -> tuple[int, int]:
+    if is_dask_frame(data):
+        return len(data), len(data.columns)
+    nw, frame = _wrapped(data)
+    return int(frame.select(nw.len()).collect().item()), len(names_of(data))
+
+
+def lazy_parts(data: Any, length: int) -> Iterator[Any]:
+    """A lazy frame's rows: a Dask frame's by partition, a polars frame's in runs of this length."""
+    if is_dask_frame(data):
+        return (part.compute() for part in data.to_delayed())
+    if hasattr(data, "collect_batches"):
+        return iter(data.collect_batches(chunk_size=length))
+    starts = range(0, lazy_shape(data)[0], length)
+    return (data.slice(start, length).collect() for start in starts)
+
+
+class FrameSource(Source):
+    """The wanted columns of a dataframe, or all. A null becomes NaN."""
+
+    names: tuple[str, ...]
+
+    def __init__(self, data: Any, wanted: Sequence[str] | None) -> None:
+        self._nw, frame = _wrapped(collected(data) if is_lazy(data) else data)
+        self._frame = frame
+        schema = frame.schema
+        present = [str(name) for name in schema]
+        self.names = tuple(present if wanted is None else wanted)
+        self._places = labels.positions(present, self.names, "The dataframe")
+        self.shape = (len(frame), len(self.names))
+        index = self._nw.maybe_get_index(frame)
+        self.index = index.to_pandas() if hasattr(index, "to_pandas") else index
+
+        kinds = list(schema.values())
+        # Narwhals gives one name to pandas' plain and nullable types, which convert differently.
+        native = kinds if index is None else list(frame.to_native().dtypes)
+        groups: dict[Any, list[int]] = {}
+        for column, place in enumerate(self._places):
+            groups.setdefault(native[place], []).append(column)
+        self._groups = [
+            (columns, self._declared(kinds[self._places[columns[0]]], columns[0]))
+            for columns in groups.values()
+        ]
+        self._has_nullable = index is not None and not all(isinstance(k, np.dtype) for k in groups)
+        self._refuse_other_types(kinds)
+        declared = [dtype for _, dtype in self._groups]
+        self.may_lose_digits = any(d.kind != "f" and d.itemsize == 8 for d in declared)
+        self.may_be_decimal = np.zeros(len(self.names), bool)
+        for columns, dtype in self._groups:
+            self.may_be_decimal[columns] = dtype == OBJECT
+        self._dtype = np.result_type(bool, *(float if d == OBJECT else d for d in declared))
+
+    def _series(self, span: slice, column: int) -> Any:
+        return self._frame[:, self._places[column]][span]
+
+    def _declared(self, kind: Any, column: int) -> np.dtype[Any]:
+        """A column's type if it had no nulls: object if NumPy has none for it."""
+        if kind == self._nw.Boolean:
+            return np.dtype(bool)
+        if kind == self._nw.Unknown:  # float16, in some releases
+            dtype = self._series(slice(0, 0), column).to_numpy().dtype
+            return np.dtype(dtype if dtype.kind == "f" else object)
+        if kind.is_float() or (kind.is_integer() and not str(kind).endswith("128")):
+            return np.dtype(str(kind).lower())
+        return OBJECT
+
+    def _refuse_other_types(self, kinds: list[Any]) -> None:
+        doubtful = (column for group, dtype in self._groups if dtype == OBJECT for column in group)
+        other = [
+            self.names[column]
+            for column in sorted(doubtful)
+            if not (kinds[self._places[column]].is_numeric() or self._holds_numbers(column))
+        ]
+        if other:
+            raise InputError(
+                f"The columns {other} hold text, dates or other values that are not numbers. Leave "
+                f"them out, as with df.drop(columns={other}) in pandas or df.drop({other}) in "
+                "polars."
+            )
+
+    def _holds_numbers(self, column: int) -> bool:
+        """Whether this is a pandas column of Python numbers, which is how it holds decimals."""
+        if self.index is None:
+            return False
+        series = self._series(slice(None), column).to_native()
+        pandas = require("pandas", "frames", "A pandas dataframe")
+        return series.dtype == OBJECT and pandas.api.types.infer_dtype(series) in _NUMERIC_OBJECTS
+
+    def _parts(self, span: slice) -> Iterator[tuple[list[int], HostArray]]:
+        """Columns of one type, taken together where the library can do so without boxing them."""
+        frame = self._frame if span.stop - span.start == self.shape[0] else self._frame[span]
+        for columns, dtype in self._groups:
+            places = [self._places[column] for column in columns]
+            if dtype != OBJECT and not self._has_nullable:
+                is_all = places == list(range(frame.shape[1]))
+                values = (frame if is_all else frame[:, places]).to_numpy()
+                if values.dtype != OBJECT:
+                    yield columns, values
+                    continue
+            for column, place in zip(columns, places, strict=True):
+                yield [column], self._column(frame[:, place], dtype)[:, None]
+
+    def _column(self, series: Any, dtype: np.dtype[Any]) -> HostArray:
+        if dtype != OBJECT and (values := series.to_numpy()).dtype != OBJECT:
+            return values
+        if self.index is not None:
+            return series.to_native().to_numpy(np.float64, na_value=np.nan)
+        return series.cast(self._nw.Float64).to_numpy()
+
+    def converted(self, span: slice) -> Array:
+        parts = list(self._parts(span))
+        has_gaps = any(values.dtype.kind == "f" for _, values in parts)
+        dtype = np.float64 if has_gaps and self._dtype.kind != "f" else self._dtype
+        if len(parts) == 1:
+            return parts[0][1].astype(dtype, copy=False)
+        result = np.empty((span.stop - span.start, self.shape[1]), dtype, order="F")
+        for columns, values in parts:
+            result[:, columns] = values
+        return result
+
+    def exact(self, span: slice, column: int) -> HostArray:
+        series = self._series(span, column)
+        if self._declared_types[column] == OBJECT:
+            return np.fromiter(series.to_list(), object)
+        if self._declared_types[column].kind in "iu":
+            return series.fill_null(0).to_numpy()
+        return self._column(series, self._declared_types[column])
+
+    @functools.cached_property
+    def _declared_types(self) -> dict[int, np.dtype[Any]]:
+        return {column: dtype for columns, dtype in self._groups for column in columns}
+
+    def element(self) -> Element:
+        return element_of(self._dtype) if self._dtype.kind == "f" else FLOAT64
+
+    def gives_views(self) -> bool:
+        # In other libraries, rows without a null may be a view where the whole is not.
+        return self.index is not None and not self._has_nullable and super().gives_views()
+
+
+def like(data: Any, values: HostArray, names: Sequence[str]) -> Any:
+    """The values as the same kind of frame as `data`, with its index."""
+    nw, frame = _wrapped(data)
+    result = nw.from_numpy(values, list(names), backend=frame.implementation)
+    if isinstance(frame, nw.LazyFrame):
+        return result.lazy().to_native()
+    native, index = result.to_native(), nw.maybe_get_index(frame)
+    if index is not None:
+        native.index = index
+    if labels.is_instance(data, "pyarrow", "RecordBatch"):
+        columns = [column.combine_chunks() for column in native.columns]
+        return type(data).from_arrays(columns, list(names))
+    return native

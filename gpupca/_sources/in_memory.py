@@ -1,0 +1,79 @@
+"""Which source reads each kind of data in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpupca._backends import HOST, home_of, is_array, is_sharded, is_sparse, sparse
+from gpupca._errors import require
+from gpupca._sources import frames, labels, named
+from gpupca._sources.matrix import as_matrix
+from gpupca._sources.sources import ArraySource, SlicedSource, Source
+from gpupca._sources.sparse_source import SparseSource
+
+
+def is_plain(data: object) -> bool:
+    """Whether this is a NumPy array with no mask, fields or Python objects."""
+    return type(data) is np.ndarray and data.dtype.kind != "O" and data.dtype.names is None
+
+
+def is_table(data: Any) -> bool:
+    """Whether this holds many rows, and is not one."""
+    if named.is_structured(data):
+        return bool(data.ndim)
+    return frames.is_frame(data) or getattr(data, "ndim", None) == 2
+
+
+def names_in(data: Any) -> Sequence[str] | None:
+    if frames.is_frame(data):
+        return frames.names_of(data)
+    if isinstance(data, list | tuple) and data:  # of rows, which may have names
+        index = labels.index_of(data[0])
+        return names_in(data[0]) if index is None else [str(label) for label in index]
+    return data.dtype.names if named.is_structured(data) else named.coordinates_of(data)
+
+
+def source_of(data: Any, names: Sequence[str] | None = None) -> Source:
+    """Data with named columns gives those in `names`, if any, in that order."""
+    if is_plain(data):
+        return ArraySource(as_matrix(data))
+    if frames.is_frame(data):
+        return frames.FrameSource(data, names)
+    if named.is_structured(data):
+        return named.StructuredSource(data, names)
+    if labels.is_instance(data, "xarray", "DataArray"):
+        return named.DataArraySource(data, names)
+    if isinstance(data, list | tuple) and data:
+        return _from_rows(data, names)
+    if (
+        is_sparse(data)
+        and home_of(data) is HOST
+        and not (data.ndim == 2 and sparse.is_canonical(data))
+    ):
+        return SparseSource(data)
+    if is_sharded(data) and data.ndim:
+        return SlicedSource(data, home_of(data))
+    is_host_array = isinstance(data, np.ndarray) or not is_array(data)
+    if is_host_array and getattr(data, "ndim", None) == 2 and _needs_copy(data):
+        return SlicedSource(data)
+    return ArraySource(as_matrix(data))
+
+
+def _needs_copy(array: Any) -> bool:
+    return hasattr(array, "mask") or getattr(array, "dtype", None) == frames.OBJECT
+
+
+def _from_rows(rows: Sequence[Any], names: Sequence[str] | None) -> Source:
+    if named.is_structured(rows[0]):
+        return named.StructuredSource(np.array(rows), names)
+    if labels.index_of(rows[0]) is not None:
+        series = [row.to_series() if hasattr(row, "dims") else row for row in rows]
+        frame = require("pandas", "frames", "A list of labelled rows").DataFrame(series)
+        if type(frame.columns).__name__ != "RangeIndex":
+            return frames.FrameSource(frame, names)
+    if names is not None and {*names} <= {*getattr(rows[0], "_fields", ())}:  # named tuples
+        return SlicedSource([[getattr(row, name) for name in names] for row in rows])
+    return SlicedSource(rows)

@@ -1,0 +1,126 @@
+"""Turning an array, or something like one, into a matrix that the kernels accept."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpupca._backends import (
+    Array,
+    Backend,
+    adopt,
+    element_of,
+    home_of,
+    is_array,
+    is_sparse,
+    refuse_unsupported,
+    sparse,
+)
+from gpupca._errors import InputError
+
+_ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__", "__buffer__")
+
+
+class Matrix(NamedTuple):
+    values: Array
+    backend: Backend
+    home: Backend
+    names: tuple[str, ...] | None
+
+
+def unusable(data: object) -> InputError:
+    inner = " If its matrix is its attribute X, pass that." if hasattr(type(data), "X") else ""
+    return InputError(
+        f"Cannot use a {type(data).__name__} as data. Pass a 2-D array, a sparse matrix, a "
+        f"dataframe, a path, or an iterator of row blocks.{inner}"
+    )
+
+
+def _is_array_like(data: object) -> bool:
+    return isinstance(data, Sequence) or any(hasattr(data, name) for name in _ARRAY_PROTOCOLS)
+
+
+def _has_mask(data: object) -> bool:
+    return isinstance(data, np.ndarray) and hasattr(data, "mask")
+
+
+def as_array(data: Any) -> Array:
+    """An array of some library. A masked entry or None becomes NaN: a missing value."""
+    if type(data) is np.ndarray and data.dtype.kind != "O":
+        return data
+    if is_array(data) and not isinstance(data, np.ndarray | np.generic):
+        refuse_unsupported(data)
+        return data
+    if not _is_array_like(data):
+        raise unusable(data)
+    try:
+        values: Any = _from_sequence(data) if isinstance(data, Sequence) else np.asanyarray(data)
+        if _has_mask(values) and values.mask.any():
+            precision = "float64" if values.dtype == object else element_of(values.dtype).precision
+            return values.astype(precision).filled(np.nan)
+        values = np.asarray(values)
+        if values.dtype.kind != "O" or not values.ndim:
+            return values
+        if any(isinstance(entry, str | bytes) for entry in values.flat):
+            return values.astype(str)
+        return values.astype(np.float64)
+    except InputError:
+        raise
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"The data is not a table of numbers with rows of one length: {error}"
+        ) from error
+
+
+def _from_sequence(items: Sequence[Any]) -> Array:
+    examples = {type(item): item for item in items}.values()
+    for item in examples:
+        # NumPy would index such an object entry by entry, which can take minutes.
+        if hasattr(item, "__getitem__") and not (_is_array_like(item) or is_array(item)):
+            raise unusable(item)
+    if any(map(_has_mask, examples)):
+        return np.ma.stack([np.ma.asanyarray(item) for item in items])
+    try:
+        return np.asarray(items)
+    except RuntimeError as error:
+        raise InputError(
+            "The rows in the list cannot be read as plain numbers, as happens when they require "
+            "gradients. Join them into one tensor, as with torch.stack(rows)."
+        ) from error
+
+
+def require_2d(shape: tuple[int, ...]) -> None:
+    if len(shape) == 2:
+        return
+    if len(shape) < 2:
+        remedy = "Use reshape(-1, 1) for a single column, or reshape(1, -1) for a single row."
+    else:
+        remedy = (
+            "If the last axis holds the features, as for token embeddings or the spectra of an "
+            f"image cube, use reshape(-1, {shape[-1]}). If each of the {shape[0]} items is one "
+            f"observation, as for whole images, use reshape({shape[0]}, -1)."
+        )
+    raise InputError(
+        f"The data is {len(shape)}-D with shape {tuple(shape)}, and must be 2-D: "
+        f"rows by features. {remedy}"
+    )
+
+
+def as_matrix(data: Any) -> Matrix:
+    """A 2-D array of real numbers, with no names."""
+    values = as_array(data)
+    if values.ndim == 0:
+        raise unusable(data)
+    element_of(values.dtype)
+    require_2d(values.shape)
+    return Matrix(*adopt(values), home_of(values), None)
+
+
+def rows_of(values: Array, span: slice) -> Array:
+    return sparse.rows_of(values, span) if is_sparse(values) else values[span, :]
+
+
+def density_of(values: Array) -> float | None:
+    return values.nnz / max(1, values.shape[0] * values.shape[1]) if is_sparse(values) else None

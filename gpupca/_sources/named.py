@@ -1,0 +1,74 @@
+"""Arrays whose columns have names: NumPy's structured arrays, and xarray's with coordinates."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpupca._backends import Array, Element, HostArray, element_of
+from gpupca._errors import InputError
+from gpupca._sources import labels
+from gpupca._sources.matrix import as_array, require_2d
+from gpupca._sources.sources import FLOAT64, SlicedSource, Source
+
+
+def is_structured(data: object) -> bool:
+    return isinstance(data, np.ndarray | np.void) and data.dtype.names is not None
+
+
+def coordinates_of(data: Any) -> list[str] | None:
+    """The names of a 2-D DataArray's columns, if each has its own."""
+    if not labels.is_instance(data, "xarray", "DataArray") or data.ndim != 2:
+        return None
+    index = data.indexes.get(data.dims[1])
+    return [str(label) for label in index] if index is not None and index.is_unique else None
+
+
+class StructuredSource(Source):
+    names: tuple[str, ...]
+
+    def __init__(self, records: Any, wanted: Sequence[str] | None) -> None:
+        if records.ndim != 1:
+            raise InputError("A structured array must be 1-D, with one record for each row.")
+        self.names = tuple(records.dtype.names if wanted is None else wanted)
+        labels.positions(records.dtype.names, self.names, "The structured array")
+        if other := [name for name in self.names if records.dtype[name].kind not in "biuf"]:
+            raise InputError(
+                f"The fields {other} do not hold single real numbers. Leave them out, by indexing "
+                "the array with a list of the other names."
+            )
+        self._fields = [records[name] for name in self.names]
+        self._dtype = np.result_type(np.bool_, *{field.dtype for field in self._fields})
+        if hasattr(records, "mask"):
+            self._dtype = np.dtype(element_of(self._dtype).precision)
+        self.shape = (len(records), len(self.names))
+        self.may_lose_digits = self._dtype.itemsize >= 8
+
+    def converted(self, span: slice) -> Array:
+        values = np.empty((span.stop - span.start, self.shape[1]), self._dtype, order="F")
+        for column, field in enumerate(self._fields):
+            values[:, column] = as_array(field[span])
+        return values
+
+    def exact(self, span: slice, column: int) -> HostArray:
+        return np.asarray(self._fields[column][span])
+
+    def element(self) -> Element:
+        element = element_of(self._dtype)
+        return FLOAT64 if element.size == 8 else element
+
+
+class DataArraySource(SlicedSource):
+    """A 2-D DataArray, which may be a view of memory, a file or a Dask array."""
+
+    def __init__(self, array: Any, wanted: Sequence[str] | None) -> None:
+        require_2d(array.shape)
+        present = coordinates_of(array)
+        if present is not None:
+            self.names = tuple(present if wanted is None else wanted)
+            if self.names != tuple(present):
+                array = array[:, labels.positions(present, self.names, "The DataArray")]
+        self.index = array.indexes.get(array.dims[0])
+        super().__init__(array.variable)

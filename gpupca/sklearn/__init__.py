@@ -1,0 +1,308 @@
+"""A replacement for `sklearn.decomposition.PCA`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import array_api_compat as compat
+import numpy as np
+
+from gpupca import InputError, Model, Moments
+from gpupca._errors import require
+from gpupca.sklearn._ppca import Normal, Solution
+
+if not TYPE_CHECKING:
+    require("sklearn", "sklearn", "gpupca.sklearn")
+
+from scipy.sparse import issparse
+from sklearn import decomposition
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+__all__ = ["PCA"]
+
+# The core finds NaN and infinity in its totals, which saves a pass over the data.
+_CHECKS = {"accept_sparse": ("csr", "csc"), "ensure_all_finite": False}
+
+
+class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Principal component analysis with scikit-learn's interface and gpupca's accuracy contract.
+
+    Parameters
+    ----------
+    n_components : int, float, "mle" or None
+        A count from 0 to min(N, p); a share of the variance in (0, 1) to exceed; "mle" for
+        Minka's estimate; or None for min(N, p).
+    whiten : bool
+        Give the scores unit variance.
+    scale : bool or array of shape (p,)
+        Divide each column by its standard deviation, or by these numbers.
+    device : {"auto", "cpu", "cuda", "cuda:N"}
+        Where `fit` works. Results are of the input's library and on its device regardless.
+    copy, svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state
+        Checked as in scikit-learn, and without effect: the data is never modified, and the
+        result is always repeatable and within the contract.
+
+    Attributes
+    ----------
+    components_, explained_variance_, explained_variance_ratio_, singular_values_, mean_
+        As in scikit-learn, but read-only.
+    noise_variance_, n_components_, n_samples_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+    n_samples_seen_ : int
+        The rows given so far, even if they are too few to fit.
+    scale_ : array of shape (p,)
+        What each centered row is divided by.
+    model_ : gpupca.Model
+        The model behind the estimator. It has one component if `n_components` is 0.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **decomposition.PCA._parameter_constraints,
+        "scale": ["boolean", "array-like"],
+        "device": [str],
+    }
+
+    def __init__(
+        self,
+        n_components: int | float | str | None = None,
+        *,
+        copy: bool = True,
+        whiten: bool = False,
+        svd_solver: str = "auto",
+        tol: float = 0.0,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
+        random_state: Any = None,
+        scale: bool | Any = False,
+        device: str = "auto",
+    ) -> None:
+        self.n_components = n_components
+        self.copy = copy
+        self.whiten = whiten
+        self.svd_solver = svd_solver
+        self.tol = tol
+        self.iterated_power = iterated_power
+        self.n_oversamples = n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
+        self.random_state = random_state
+        self.scale = scale
+        self.device = device
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit to the rows of `X`, forgetting any seen before. `y` is ignored."""
+        self._fit(X)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """Fit to the rows of `X` and return their scores. `y` is ignored."""
+        return self._scores(self._fit(X))
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add one or more rows. The result is that of `fit` on all the rows so far.
+
+        This keeps a p x p summary, which is solved when a result is next asked for. It can
+        follow `fit` only if that kept every component. `y` is ignored.
+        """
+        with self._all_or_nothing():
+            earlier = getattr(self, "_solution", None)
+            X = self._rows(X, reset=earlier is None)
+            moments = Moments.of(X)
+            if earlier is not None:
+                moments = earlier.moments().merge(moments)
+            self._solution = self._posed(moments)
+            self.n_samples_seen_ = moments.n_samples
+            if earlier is None:
+                self._solution.check_options()
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """The scores of the rows of `X`, of shape (N, k)."""
+        check_is_fitted(self)
+        return self._scores(self._rows(X, reset=False))
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Map scores of shape (N, k) back to the units of the data."""
+        k = self.n_components_
+        X = X if _is_foreign(X) else check_array(X, ensure_min_features=0, **_CHECKS)
+        if X.shape[1] != k:
+            raise InputError(f"X has {X.shape[1]} columns. Pass scores of all {k} components.")
+        if k == 0:
+            with _own_card(X):
+                X = compat.array_namespace(X).sum(X, axis=1, keepdims=True)  # a column of zeros
+        with _our_remedies():
+            return self.model_.inverse_transform(X)
+
+    def get_covariance(self) -> Any:
+        """The (p, p) covariance under probabilistic PCA, in the units of the data."""
+        with _own_card(self.model_.mean):
+            return self._narrowed(self._normal.covariance())
+
+    def get_precision(self) -> Any:
+        """The inverse of `get_covariance`."""
+        with _own_card(self.model_.mean):
+            return self._narrowed(self._normal.precision())
+
+    def score_samples(self, X: Any) -> Any:
+        """The log-likelihood of each row; minus infinity if the covariance is singular."""
+        normal, X = self._normal, self._rows(X, reset=False)
+        with _our_remedies(), _own_card(X):
+            densities = normal.log_density(X)
+            xp = compat.array_namespace(densities)
+            return xp.astype(densities, xp.float32) if X.dtype == xp.float32 else densities
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log-likelihood of the rows of `X`. `y` is ignored."""
+        densities = self.score_samples(X)
+        with _own_card(densities):
+            return float(compat.array_namespace(densities).mean(densities))
+
+    @property
+    def model_(self) -> Model:
+        return self._normal.model
+
+    @property
+    def components_(self) -> Any:
+        return self._kept(self.model_.components)
+
+    @property
+    def explained_variance_(self) -> Any:
+        return self._narrowed(self._kept(self.model_.explained_variance))
+
+    @property
+    def explained_variance_ratio_(self) -> Any:
+        return self._narrowed(self._kept(self.model_.explained_variance_ratio))
+
+    @property
+    def singular_values_(self) -> Any:
+        return self._narrowed(self._kept(self.model_.singular_values))
+
+    @property
+    def mean_(self) -> Any:
+        return self._narrowed(self.model_.mean)
+
+    @property
+    def scale_(self) -> Any:
+        return self._narrowed(self.model_.scale)
+
+    @property
+    def noise_variance_(self) -> float:
+        return self._normal.noise
+
+    @property
+    def n_components_(self) -> int:
+        return self._normal.k
+
+    @property
+    def n_samples_(self) -> int:
+        return int(self.model_.n_samples or 0)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    @property
+    def _normal(self) -> Normal:
+        check_is_fitted(self)
+        if shortfall := self._solution.shortfall:
+            raise NotFittedError(f"{shortfall} Or give partial_fit more rows.")
+        return self._solution.normal
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.sparse = tags.array_api_support = True
+        return tags
+
+    def _fit(self, X: Any) -> Any:
+        with self._all_or_nothing():
+            X = self._rows(X, reset=True, fewest=2)
+            self._solution = self._posed(X)
+            self.n_samples_seen_ = self._solution.normal.model.n_samples or 0
+        return X
+
+    def _posed(self, data: Any) -> Solution:
+        scale: Any = self.scale
+        if hasattr(scale, "iloc") and hasattr(self, "feature_names_in_"):
+            names = list(self.feature_names_in_)
+            scale = scale.loc[names] if {*scale.index} >= {*names} else scale
+        return Solution(
+            data, self.n_components, whiten=self.whiten, scale=scale, device=self.device
+        )
+
+    def _scores(self, X: Any) -> Any:
+        with _our_remedies():
+            return self.model_.transform(X)[:, : self.n_components_]
+
+    def _rows(self, X: Any, *, reset: bool, fewest: int = 1) -> Any:
+        skip = _is_foreign(X)
+        return validate_data(
+            self, X, reset=reset, skip_check_array=skip, ensure_min_samples=fewest, **_CHECKS
+        )
+
+    def _kept(self, values: Any) -> Any:
+        return values[: self.n_components_, ...]
+
+    def _narrowed(self, values: Any) -> Any:
+        """In the type of the components, as in scikit-learn, unless that is out of range."""
+        xp = compat.array_namespace(values)
+        if self.model_.to("cpu").components.dtype != np.float32:
+            return values
+        with _own_card(values):
+            largest = float(xp.max(xp.abs(values))) if values.shape[0] else 0.0
+            if not 1e-30 < (largest or 1) < 3e38:
+                return values
+            narrow = xp.astype(values, xp.float32)
+        if isinstance(values, np.ndarray):  # an edit would be lost, so it must fail
+            narrow.flags.writeable = values.flags.writeable
+        return narrow
+
+    @contextlib.contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """Refused data or parameters leave the estimator as it was."""
+        self._validate_params()
+        before = vars(self).copy()
+        try:
+            with _our_remedies():
+                yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+
+def _is_foreign(X: Any) -> bool:
+    """Whether scikit-learn's checks would move this array to the host or lose its mask."""
+    if isinstance(X, np.ndarray | np.generic):
+        foreign = np.ma.isMaskedArray(X)
+    else:
+        foreign = compat.is_array_api_obj(X) or (hasattr(X, "nnz") and not issparse(X))
+    if foreign and X.ndim != 2:
+        raise InputError(
+            f"X is {X.ndim}-D, and must be 2-D. Reshape your data to rows by features."
+        )
+    return foreign
+
+
+def _own_card(X: Any) -> contextlib.AbstractContextManager[Any]:
+    """CuPy computes on the current card, whichever holds the operands."""
+    stored = X.data if hasattr(X, "nnz") else X
+    return stored.device if compat.is_cupy_array(stored) else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _our_remedies() -> Iterator[None]:
+    """The core recommends its `missing` argument, which the estimator does not have."""
+    try:
+        yield
+    except InputError as error:
+        place = str(error).partition(". ")[0]
+        if not place.startswith(("Missing value", "Infinity")):
+            raise
+        raise InputError(
+            f"{place}. PCA takes no NaN or infinity: remove that row, or fill it in, as with "
+            "sklearn.impute.SimpleImputer."
+        ) from None

@@ -1,0 +1,376 @@
+"""The CUDA path's own logic. Tests with `emulator` skip on a real card; the rest run on both."""
+
+import contextlib
+import gc
+import re
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gpupca
+from gpupca._backends import Slab, backend_named, dispatch
+from gpupca._backends.cuda.upload import uploaded
+from gpupca._planner import plan
+from tests.support import SOLVERS, assert_same_model, assert_within_contract, decaying, host
+
+
+def library_calls(calls, routine):
+    """The type, first size and operation count of each call of a cuBLAS or cuSOLVER routine."""
+    found = []
+    for call in calls:
+        if call.kind == "library" and call.name.startswith(routine):
+            dtype, size = re.match(r"\w+ (\w+) \D*(\d+)", call.name).groups()
+            found.append(SimpleNamespace(dtype=dtype, size=int(size), flops=call.amount))
+    return found
+
+
+def row_bytes_sent(calls):
+    uploads = [call for call in calls if call.kind == "upload"]
+    return sum(call.amount for call in uploads if call.line.startswith("cuda_upload.py"))
+
+
+def streams_used(calls):
+    return {call.stream for call in calls if call.kind in ("kernel", "library")}
+
+
+@contextlib.contextmanager
+def device_memory(cupy):
+    """Measure the most that is allocated at once inside the block."""
+    gc.collect()
+    pool = cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    before = pool.used_bytes()
+
+    class Peak(cupy.cuda.MemoryHook):
+        peak = 0
+
+        def malloc_postprocess(self, **_):
+            self.peak = max(self.peak, pool.used_bytes() - before)
+
+    with Peak() as hook:
+        yield hook
+
+
+@pytest.mark.parametrize("layout", ["C", "F", "strided", "big-endian"])
+@pytest.mark.parametrize("n", [1, 64, 65, 300])
+def test_uploads_rotate_two_buffers_and_end_with_a_short_block(card, layout, n):
+    X = np.arange(n * 10, dtype=np.int16).reshape(n, 10)
+    X = {"C": X, "F": np.asfortranarray(X), "strided": X[::-1, ::2], "big-endian": X.astype(">i2")}[
+        layout
+    ]
+    pieces = [(span, piece.copy()) for span, piece in uploaded(X, 64)]
+    assert all(piece.dtype == np.int16 for _, piece in pieces)
+    assert [span.stop for span, _ in pieces] == [*range(64, n, 64), n]
+    assert_array_equal(np.vstack([host(piece) for _, piece in pieces]), X)
+
+
+WITHOUT_A_WAIT = """
+import cupy, numpy as np
+from gpupca._backends.cuda.upload import uploaded
+
+{skip} = lambda *_: None
+[piece.copy() for _, piece in uploaded(np.arange(1200.0).reshape(300, 4), 64)]
+"""
+
+
+@pytest.mark.parametrize(
+    ("skip", "fault"),
+    [
+        ("cupy.cuda.stream._BaseStream.wait_event", "races with"),
+        ("cupy.cuda.Event.synchronize", "pinned memory changed"),
+    ],
+)
+def test_the_emulator_notices_a_missing_wait(emulator, skip, fault):
+    code = WITHOUT_A_WAIT.format(skip=skip)
+    assert (
+        fault in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    )
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "uint8"])
+def test_host_data_on_a_card_comes_back_as_numpy(card, tune, solver, dtype):
+    tune(block_bytes=100_000)
+    X = (100 + 100 * decaying(900, 70)).clip(0, 255).astype(dtype)
+    model = gpupca.fit(X, 5, device="cuda", solver=solver)
+    assert (model.report.backend, model.report.device) == ("cupy", "cuda:0")
+    assert type(model.components) is np.ndarray
+    assert_within_contract(model, X)
+    assert type(model.to("cuda").components) is type(card(X))
+
+
+@pytest.mark.parametrize("method", [{"panel_width": 16}, {"panel_width": 33}, {"syrk_width": 1}])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_every_way_to_form_the_triangle(card, tune, method, order, precision):
+    tune(block_bytes=200_000, **method)
+    X, shift = (
+        np.asarray(decaying(1000, 77), np.float32, order),
+        np.linspace(0, 1, 77).astype("f4").astype(float),
+    )
+    backend, shifted = backend_named("cuda"), X - shift
+    for values in (X, card(X)):
+        first, second = backend.scatter(Slab(values, shift), precision)
+        rounded = backend.rounded_scatter(Slab(values, shift), np.full(77, 0.5), precision)
+        assert_allclose(host(first), shifted.sum(axis=0), atol=1e-2)
+        assert_allclose(host(second), shifted.T @ shifted, atol=1e-2)
+        assert_allclose(host(rounded) / 4, shifted.T @ shifted, atol=0.2)
+
+
+def test_bfloat16_on_a_card(card):
+    X = (300 + 20 * decaying(3000, 6)).astype(pytest.importorskip("ml_dtypes").bfloat16)
+    for data in (card(X), X):
+        assert_within_contract(gpupca.fit(data, 4, device="cuda"), X.astype(np.float32))
+
+
+def test_streams_and_files_on_a_card(card, tmp_path):
+    X = decaying(5000, 20, np.float32)
+    np.save(tmp_path / "x.npy", X)
+    for data in (iter(np.split(X, 5)), tmp_path / "x.npy"):
+        assert_within_contract(gpupca.fit(data, 4, device="cuda", memory="300kB"), X)
+
+
+def test_a_large_product_does_only_a_triangle(card, emulator, tune):
+    tune(panel_width=16)
+    with emulator.watch() as calls:
+        gpupca.fit(card(decaying(5000, 64)), 4)
+    whole = 2 * 5000 * 64 * 64
+    assert 0.5 * whole < sum(call.flops for call in library_calls(calls, "gemm")) < 0.65 * whole
+
+
+@pytest.mark.parametrize(("ratio", "precision"), [(2, "float64"), (64, "float32")])
+def test_the_cards_float64_rate_picks_the_precision(card, emulator, fresh_cards, ratio, precision):
+    X = decaying(40_000, 30, np.float32)
+    with emulator.float64_ratio(ratio), emulator.watch() as calls:
+        model = gpupca.fit(card(X), 4)
+    over_rows = [call for call in calls if call.line.startswith("cuda_gram.py")]
+    assert {call.dtype for call in library_calls(over_rows, "gemm")} == {precision}
+    assert_within_contract(model, X)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("method", [{"panel_width": 16}, {"syrk_width": 1}])
+def test_cublas_is_given_only_operands_that_it_need_not_copy(
+    cupy, tune, monkeypatch, method, order
+):
+    tune(block_bytes=200_000, **method)
+    operands = []
+
+    def recording(routine):
+        def call(*arguments, out, **options):
+            operands.extend(each for each in (*arguments, out) if isinstance(each, cupy.ndarray))
+            return routine(*arguments, out=out, **options)
+
+        return call
+
+    data = cupy.asarray(np.asarray(decaying(1000, 77), np.float32, order))
+    backend_named("cuda")  # this loads cupy.cublas
+    for name in ("gemm", "syrk"):
+        monkeypatch.setattr(cupy.cublas, name, recording(getattr(cupy.cublas, name)))
+    for solver in ("covariance", "krylov"):
+        gpupca.fit(data, 4, solver=solver).transform(data)
+    assert operands
+    assert all(each.flags.c_contiguous or each.flags.f_contiguous for each in operands)
+
+
+def test_half_precision_products_are_aligned_for_tensor_cores(card, emulator, tune):
+    tune(panel_width=33)
+    with emulator.watch() as calls:
+        gpupca.fit(card(decaying(1000, 77, np.float32)), 4, precision="mixed", solver="covariance")
+    sizes = [re.match(r"gemm float16 NT (\d+)x(\d+)", call.name) for call in calls]
+    widths = [int(width) for found in sizes if found for width in found.groups()]
+    assert {width % 8 for width in widths} == {0}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"solver": "krylov"}, {"precision": "mixed"}, {"weights": np.ones(20_000)}],
+    ids=list,
+)
+@pytest.mark.parametrize("resident", [True, False])
+def test_waits_do_not_grow_with_the_blocks(card, emulator, tune, options, resident):
+    tune(cheap_float64=np.inf)  # in float32, the blocks' length could change the route
+    X = decaying(20_000, 24, np.float32, offset=30)
+    data = card(X) if resident else X
+    waits = []
+    for block_bytes in (2_000_000, 100_000):
+        tune(block_bytes=block_bytes)
+        with emulator.watch() as calls:
+            gpupca.fit(data, 4, device="cuda", **options).transform(data)
+        # Waiting for an upload's event frees its pinned buffer, and does not hold up the card.
+        stalls = [call for call in calls if call.name != "cudaEventSynchronize"]
+        waits.append(sum(call.kind in ("wait", "download") for call in stalls))
+    assert waits[0] == waits[1] > 0
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("precision", ["full", "mixed"])
+def test_resident_data_is_not_copied(cupy, tune, order, precision):
+    tune(block_bytes=200_000, sum_threads=1024)
+    data = cupy.asarray(np.asarray(decaying(60_000, 32), np.float16, order))
+    with device_memory(cupy) as memory:
+        gpupca.fit(data, 4, precision=precision)
+    assert 0 < memory.peak < 0.25 * data.nbytes
+
+
+@pytest.mark.parametrize("solver", ["auto", "krylov", "svd"])
+@pytest.mark.parametrize("limit", ["memory", "card"])
+def test_data_larger_than_the_card_is_sent_narrow(
+    cupy, emulator, leave_free, monkeypatch, solver, limit
+):
+    monkeypatch.setattr("gpupca._model.transform.UPLOAD_ENTRIES", 0)
+    X = decaying(100_000, 32, np.float16)
+    if limit == "card":
+        leave_free(2e6)
+    allowed = 2e6 if limit == "memory" else None
+    with device_memory(cupy) as memory, emulator.watch() as calls:
+        model = gpupca.fit(X, 4, device="cuda", solver=solver, memory=allowed)
+        assert row_bytes_sent(calls) == X.nbytes * model.report.passes
+        scores = model.transform(X)
+        assert row_bytes_sent(calls) == X.nbytes * (model.report.passes + 1)
+    assert memory.peak < 2e6
+    assert_within_contract(model, X)
+    assert_allclose(scores, model.to("cpu").transform(X), atol=1e-5)
+
+
+def test_data_that_fits_is_sent_once_for_many_passes(emulator):
+    X = decaying(2000, 300, np.float32)
+    with emulator.watch() as calls:
+        assert gpupca.fit(X, 4, device="cuda", solver="krylov").report.passes > 3
+    assert row_bytes_sent(calls) == X.nbytes
+
+
+def test_auto_counts_start_up_and_transfer(emulator, fresh_cards, monkeypatch):
+    class Chosen(BaseException):
+        pass
+
+    def stop(backend, *_):
+        raise Chosen(backend.device_name)
+
+    def chosen(n, p):
+        with emulator.float64_ratio(2), pytest.raises(Chosen) as stopped:
+            gpupca.fit(np.broadcast_to(np.float32(0), (n, p)), 8)
+        return str(stopped.value)
+
+    monkeypatch.setattr("gpupca._planner.device._run_on", stop)
+    assert chosen(100_000, 512) == "cpu"  # too short to pay for starting CUDA
+    assert chosen(4_000_000, 1024) == "cuda:0"
+    assert chosen(100_000, 512) == "cuda:0"  # which has now happened
+    assert chosen(1000, 50) == "cpu"
+
+
+def test_auto_uses_low_level_bindings_only_once_they_are_verified(
+    cupy, emulator, fresh_cards, tune, monkeypatch
+):
+    class Planned(BaseException):
+        pass
+
+    def stop(problem, rows, request):
+        raise Planned(plan.routes(problem, rows, request, rows.backend)[0])
+
+    def is_mixed(precision):
+        values = cupy.broadcast_to(cupy.zeros((1, 1), np.float32), (1_000_000, 1024))
+        with emulator.float64_ratio(2), emulator.capacity(80e9), pytest.raises(Planned) as stopped:
+            gpupca.fit(values, 64, precision=precision)
+        return stopped.value.args[0].mixed
+
+    monkeypatch.setattr(plan, "solve", stop)
+    tune(mixed_verified=0)
+    assert [is_mixed(name) for name in ("auto", "full", "mixed")] == [False, False, True]
+    tune(mixed_verified=1)
+    assert [is_mixed(name) for name in ("auto", "full", "mixed")] == [True, False, True]
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_work_goes_to_the_callers_stream(cupy, emulator, solver):
+    with cupy.cuda.Stream(non_blocking=True) as stream, emulator.watch() as calls:
+        data = cupy.asarray(decaying(600, 200, np.float32))
+        gpupca.fit(data, 3, solver=solver).transform(data)
+    assert streams_used(calls) == {stream.ptr}
+
+
+@pytest.mark.parametrize(("solver", "routine"), [("covariance", "eigh"), ("svd", "qr")])
+def test_a_silent_failure_of_cusolver_is_caught(cupy, monkeypatch, solver, routine):
+    honest = getattr(cupy.linalg, routine)
+    lies = []
+
+    def lying(*arguments, **options):
+        result = honest(*arguments, **options)
+        matrix = result[1] if isinstance(result, tuple) else result
+        matrix[:, -1] *= 0.99
+        lies.append(matrix.shape)
+        return result
+
+    monkeypatch.setattr(cupy.linalg, routine, lying)
+    X = decaying(600, 200)
+    assert_within_contract(gpupca.fit(cupy.asarray(X), solver=solver), X)
+    assert lies
+
+
+@pytest.mark.parametrize(
+    ("solver", "routine"), [("covariance", "cusolverDnXsyevd"), ("svd", "cusolverDnDgeqrf")]
+)
+def test_a_refusal_by_cusolver_is_redone_on_the_host(card, emulator, solver, routine):
+    X = decaying(600, 200)
+    with emulator.failing(routine, status=3):  # INVALID_VALUE
+        assert_within_contract(gpupca.fit(card(X), solver=solver), X)
+
+
+def test_tiny_factorizations_stay_on_the_host_and_large_ones_iterate(card, emulator, fresh_cards):
+    def sizes_solved(X, k):
+        with emulator.float64_ratio(2), emulator.watch() as calls:
+            gpupca.fit(card(X), k, solver="covariance")
+        return [call.size for call in library_calls(calls, "syevd")]
+
+    assert sizes_solved(decaying(300, 20), None) == []
+    assert 200 in sizes_solved(decaying(600, 200), None)
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((2100, 2048), np.float32) / np.arange(1, 2049, dtype=np.float32)
+    assert all(size < 500 for size in sizes_solved(X, 8))
+
+
+def test_a_torch_tensor_on_a_card_is_viewed_and_keeps_its_stream(cupy, emulator, monkeypatch):
+    torch = pytest.importorskip("torch")
+    X = decaying(300, 8, np.float32)
+    memory = cupy.asarray(X, blocking=True)
+    stream = cupy.cuda.Stream(non_blocking=True)
+    tensor = torch.from_numpy(X)
+    # This torch has no CUDA, so the tensor presents CuPy's memory and stream as its own.
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.Tensor, "__dlpack__", lambda _, **options: memory.__dlpack__(**options))
+        patch.setattr(torch.Tensor, "__dlpack_device__", lambda _: memory.__dlpack_device__())
+        patch.setattr(
+            torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=stream.ptr)
+        )
+        assert dispatch.adopt(tensor)[0].data.ptr == memory.data.ptr
+        with emulator.watch() as calls:
+            model = gpupca.fit(tensor, 3)
+    assert (model.report.backend, row_bytes_sent(calls)) == ("cupy", 0)
+    assert streams_used(calls) == {stream.ptr}
+    assert_same_model(model.to("cpu"), gpupca.fit(X, 3), 1e-4)
+
+
+@pytest.mark.parametrize("library", ["torch", "jax"])
+def test_real_cuda_tensors_take_the_tuned_path(card, library):
+    module, X = pytest.importorskip(library), decaying(3000, 8, np.float32)
+    data = module.from_numpy(X) if library == "torch" else module.numpy.asarray(X)
+    data = data.cuda() if library == "torch" and module.cuda.is_available() else data
+    if data.__dlpack_device__()[0] != 2:
+        pytest.skip(f"this {library} has no CUDA")
+    model = gpupca.fit(data, 3)
+    assert model.report.backend == "cupy"
+    assert type(model.transform(data)) is type(model.components) is type(data)
+    assert_within_contract(model, X)
+
+
+def test_a_model_from_a_card_loads_without_cupy(card, tmp_path):
+    X = decaying(300, 8, np.float32)
+    model = gpupca.fit(card(X), 3, whiten=True)
+    model.save(tmp_path / "m.npz")
+    loaded = gpupca.load(tmp_path / "m.npz")
+    assert type(loaded.components) is np.ndarray
+    assert_allclose(loaded.transform(X), host(model.transform(card(X))), atol=1e-5)

@@ -1,0 +1,305 @@
+"""Random fits, each scored against the contract.
+
+Run it as ``python -m tests.contract.campaign [COUNT [FIRST]]``.
+"""
+
+import functools
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import gpupca
+from tests.contract import hard_cases
+
+SPECTRA = {
+    "flat": lambda rng, i: np.ones(len(i)),
+    "slow": lambda rng, i: i**-0.25,
+    "1/i": lambda rng, i: i**-0.5,
+    "fast": lambda rng, i: np.geomspace(1, 10.0 ** -rng.uniform(1, 14), len(i)),
+    "spiked": lambda rng, i: np.where(i <= rng.integers(1, 30), 10.0 ** rng.uniform(0, 3), 1),
+    "repeated": lambda rng, i: 1 / (1 + (i - 1) // rng.integers(2, 60)),
+    "near repeated": lambda rng, i: (1 - i * 10.0 ** -rng.uniform(4, 9)) / (1 + i // 40),
+    "low rank": lambda rng, i: 1.0 * (i <= rng.integers(1, len(i) + 1)) / i,
+}
+DTYPES = ["float32"] * 6 + ["float64"] * 4 + ["float16", "int64", "int32", "uint8", "bool"]
+KINDS = ["array"] * 6 + ["iterator", "list", "callable", "moments", "sparse", "files", "dask"]
+SOLVERS = ["auto"] * 5 + ["covariance", "gram", "svd", "krylov", "krylov"]
+
+
+class Trial(NamedTuple):
+    X: np.ndarray
+    kind: str
+    options: dict
+    traits: list
+
+
+def _shape(rng):
+    ranges = [((2, 60), (1, 60)), ((100, 6000), (1, 120)), ((300, 1500), (130, 500))]
+    ranges += [((5, 200), (200, 4000)), ((20_000, 200_000), (1, 24))]
+    chosen = ranges[rng.choice(len(ranges), p=[0.2, 0.3, 0.3, 0.12, 0.08])]
+    return tuple(round(np.exp(rng.uniform(*np.log(bounds)))) for bounds in chosen)
+
+
+def _values(rng, traits):
+    def has(trait, odds):
+        if found := rng.random() < odds:
+            traits.append(trait)
+        return found
+
+    (n, p), spectrum = _shape(rng), str(rng.choice(list(SPECTRA)))
+    traits.append(spectrum)
+    rank = min(n - 1, p)
+    scores = rng.standard_normal((n, rank))
+    if has("exact spectrum", 0.5):
+        scores = np.linalg.qr(scores - scores.mean(axis=0))[0] * np.sqrt(n)
+    axes = (
+        np.eye(rank, p) if has("axes", 0.1) else np.linalg.qr(rng.standard_normal((p, rank)))[0].T
+    )
+    X = scores * SPECTRA[spectrum](rng, np.arange(1.0, rank + 1)) @ axes
+    X /= X.std() or 1
+    if has("few levels", 0.15):  # equal terms make roundings add up instead of cancelling
+        X = (rng.uniform(-1, 1.5) < X) * rng.uniform(0.1, 3)
+    if has("drift", 0.1):
+        X += np.linspace(0, 10.0 ** rng.uniform(0, 3), n)[:, None] * rng.standard_normal(p)
+    if has("padding rows", 0.1):
+        X[rng.integers(1, n) :] = rng.standard_normal(p) * rng.uniform(0, 3)
+    if has("outliers", 0.15):
+        X[rng.integers(n, size=rng.integers(1, 4))] *= 10.0 ** rng.uniform(1, 6)
+    if has("twin columns", 0.1):
+        X[:, rng.integers(p, size=1 + p // 4)] = X[:, :1]
+    if has("constant columns", 0.1):
+        X[:, rng.integers(p, size=2)] = rng.choice([0, 0.1])
+    if has("offset", 0.5):
+        X += 10.0 ** rng.uniform(-1, rng.choice([0.5, 4, 8])) * (
+            rng.random(p) - rng.choice([0, 0.5])
+        )
+    if has("column scales", 0.25):
+        X *= 10.0 ** rng.uniform(0, rng.uniform(0, 8), p)
+    return X * 10.0 ** rng.uniform(-25, 20) if has("extreme range", 0.08) else X
+
+
+def _typed(rng, X, dtype):
+    if dtype == "bool":
+        return np.median(X) < X
+    largest = np.abs(X).max() or 1
+    if np.dtype(dtype).kind == "f":
+        return (X * min(1, float(np.finfo(dtype).max) / 2 / float(largest))).astype(dtype)
+    limits = np.iinfo(dtype)
+    X = np.rint(X / largest * (limits.max // 2.5) ** rng.uniform(0.3, 1)).astype(np.int64)
+    return (X + (limits.max // 2 if dtype == "uint8" or rng.random() < 0.3 else 0)).astype(dtype)
+
+
+def _table(rng, n, p):
+    """Columns in very different units beside flags and counts, some in proportion to others."""
+    factors = rng.standard_normal((n, 3)) * rng.uniform(0, 1.5)
+    latent = rng.standard_normal((n, p)) + factors @ rng.standard_normal((3, p))
+    X = (latent > rng.uniform(0, 2.5, p)).astype(float)
+    counts = rng.random(p) < rng.choice([0, 0.3])
+    X[:, counts] = np.rint(np.exp(latent[:, counts] / 2))
+    large = rng.permutation(p)[: rng.choice([1, 1, 2, 5, 1 + p // 3])]
+    units = 10.0 ** rng.uniform(1, rng.choice([3, 7, 11]), len(large))
+    X[:, large] = (latent[:, large] + rng.choice([0, 1.5, 100])) * units
+    if rng.random() < 0.25:
+        X[:, rng.integers(p)] = X[:, large[0]] * rng.choice([1, 1.2, -100])
+    if rng.random() < 0.25:
+        levels = min(p, rng.integers(2, 9))
+        X[:, -levels:] = np.eye(levels)[rng.integers(levels, size=n)]
+    return X
+
+
+def draw(seed):
+    """The trials of `draw_spectrum`, of which some become tables or get fractional weights."""
+    X, kind, options, traits = draw_spectrum(seed)
+    rng = np.random.default_rng([seed, 1])
+    if rng.random() < 0.4:
+        dtype = rng.choice(["float32"] * 3 + ["float64"])
+        X = _table(rng, *X.shape).astype(dtype)
+        traits = ["table"]
+    if rng.random() < 0.15:
+        weights = rng.lognormal(0, rng.choice([0.3, 3]), len(X))
+        options["weights"] = weights * rng.uniform(2, max(3, len(X))) / weights.sum()
+    return Trial(X, kind, options, traits)
+
+
+def draw_spectrum(seed):
+    """Never change what this draws: test_properties.py names trials by their seeds."""
+    rng, traits = np.random.default_rng(seed), []
+    X = _typed(rng, _values(rng, traits), rng.choice(DTYPES))
+    X = [X, np.asfortranarray(X), np.repeat(X, 2, axis=1)[::-1, ::2]][
+        rng.choice(3, p=[0.6, 0.2, 0.2])
+    ]
+    (n, p), kind, solver = X.shape, str(rng.choice(KINDS)), str(rng.choice(SOLVERS))
+    if p > 1200 and kind in ("iterator", "moments"):
+        kind = "list"
+    impossible = {
+        "gram": kind not in ("array", "sparse") or n > 1500,
+        "krylov": kind == "iterator",
+        "covariance": p > 1200,
+    }
+    solver = "auto" if kind == "moments" or impossible.get(solver) else solver
+    k = round(np.exp(rng.uniform(0, np.log(min(n, p, 120) + 0.49))))
+    count = [k, None if solver != "krylov" else k, rng.uniform(0.3, 0.99)][
+        rng.choice(3, p=[0.75, 0.15, 0.1])
+    ]
+    options = {"n_components": count, "solver": solver, "seed": seed}
+    if (
+        solver in ("auto", "covariance")
+        and kind not in ("iterator", "moments")
+        and rng.random() < 0.15
+    ):
+        options["precision"] = "mixed"
+    if rng.random() < 0.2:
+        options["weights"] = rng.integers(0, 4, n) + 2 * (np.arange(n) == rng.integers(n))
+    options |= [{}, {"scale": True}, {"center": False}][rng.choice(3, p=[0.75, 0.15, 0.1])]
+    return Trial(X, kind, options, traits)
+
+
+def _as_kind(trial, folder):
+    X, options = trial.X, dict(trial.options)
+    edges = np.sort(np.random.default_rng(options["seed"]).integers(0, len(X), 4))
+    batches = np.split(X, edges)
+    if trial.kind == "moments":
+        weights = np.split(options.pop("weights"), edges) if "weights" in options else [None] * 5
+        parts = (gpupca.Moments.of(b, weights=w) for b, w in zip(batches, weights, strict=True))
+        return functools.reduce(gpupca.Moments.merge, parts), options
+    if trial.kind == "sparse":
+        import scipy.sparse
+
+        return scipy.sparse.csr_array(X.astype(np.float32) if X.dtype == np.float16 else X), options
+    if trial.kind == "dask":
+        import dask.array
+
+        return dask.array.from_array(X, chunks=(len(X) // 3 + 1, -1)), options
+    if trial.kind == "files":
+        for index, batch in enumerate(batches):
+            np.save(Path(folder, f"{index}.npy"), batch)
+        return folder, options
+    kinds = {"array": X, "iterator": iter(batches), "list": batches, "callable": lambda: batches}
+    return kinds[trial.kind], options
+
+
+def _sharper_reference(X, k):
+    """LAPACK's own SVD can miss the floor on rows that repeat, so rotate in long double first."""
+    centered = X.astype(np.longdouble) - X[0]
+    centered -= centered.mean(axis=0)
+    u, _, vt = np.linalg.svd(centered.astype(float), full_matrices=False)
+    if len(X) > X.shape[1]:
+        graded = np.linalg.qr((centered @ vt.T).astype(float), mode="r") @ vt
+    else:
+        graded = (u.T @ centered).astype(float)
+    factor = graded / np.sqrt(len(X) - 1)
+    s = np.linalg.svd(factor, compute_uv=False)
+    return hard_cases.reference(X, k)._replace(eigenvalues=s[:k] ** 2, factor=factor)
+
+
+def _equivalent_rows(X, options):
+    """Rows whose plain PCA is the weighted, scaled or uncentered one that was asked for."""
+    if not {"weights", "scale", "center"} & set(options):
+        return X
+    weights = np.asarray(options.get("weights", np.ones(len(X))), np.longdouble)
+    X, weights = X[weights > 0].astype(np.longdouble), weights[weights > 0]
+    divisor = weights.sum()
+    if options.get("center", True):
+        X -= X[weights.argmax()].copy()
+        X -= weights @ X / weights.sum()
+        divisor -= 1
+    X *= np.sqrt(weights / divisor)[:, None]
+    if options.get("scale"):
+        spread = np.sqrt((X**2).sum(axis=0))
+        X /= np.where(spread > 0, spread, 1)
+    # With their negatives, the rows have a mean of zero.
+    return np.vstack([X, -X]) * np.sqrt(np.longdouble(2 * len(X) - 1) / 2)
+
+
+def _truth(trial, k, reference):
+    X = _equivalent_rows(trial.X, trial.options)
+    truth = reference(X, k)
+    if "weights" in trial.options:
+        weights = trial.options["weights"].astype(np.longdouble)
+        truth = truth._replace(mean=(weights @ trial.X / weights.sum()).astype(float))
+    missing = k - len(truth.eigenvalues)
+    return truth._replace(
+        eigenvalues=np.pad(truth.eigenvalues, (0, missing)),
+        components=np.pad(truth.components, ((0, missing), (0, 0))),
+    )
+
+
+def _floors(truth, components, dtype):
+    variances = (truth.factor**2).sum(axis=0)
+    leaned_on = np.sqrt(np.asarray(components, float) ** 2 @ variances)
+    stable_svd = np.finfo(float).eps * np.sqrt(truth.eigenvalues[0])
+    return hard_cases.EPS_MULTIPLE * np.maximum(
+        hard_cases.tolerance(dtype)[1] * leaned_on, stable_svd
+    )
+
+
+def _has_right_noise(model, truth, dtype):
+    """The dropped variance is good to 1%, or to the floors of the dropped components."""
+    k = model.n_components
+    others = min(model.n_features, int(np.ceil(model.n_samples))) - k
+    rest = truth.factor[k:]
+    lengths = np.linalg.norm(rest, axis=1, keepdims=True)
+    if others <= 0 or not lengths.any():
+        return True
+    floors = _floors(truth, rest / np.where(lengths > 0, lengths, 1), dtype)
+    floor = np.sqrt((floors**2).sum() + _floors(truth, model.components, dtype)[-1] ** 2)
+    dropped = np.sqrt((rest**2).sum())
+    return abs(np.sqrt(model.noise_variance * others) - dropped) <= 0.005 * dropped + floor
+
+
+def run(trial):
+    """The trial's outcome; anything but "ok" or "named solver refused" is a fault."""
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore", gpupca.GpupcaWarning)
+        data, options = _as_kind(trial, folder)
+        try:
+            model = gpupca.fit(data, **options)
+        except gpupca.AccuracyError as error:
+            if options["solver"] not in ("auto", "svd"):
+                return "named solver refused", None
+            return "refused", error
+    plain = not {"scale", "center"} & set(options)
+    figures = model.explained_variance, model.components, model.mean if plain else None
+    for reference in (hard_cases.reference, _sharper_reference):
+        truth = _truth(trial, model.n_components, reference)
+        if (score := hard_cases.score(truth, trial.X.dtype, *figures)).ok:
+            break
+    else:
+        return "silent miss", (score, model.report)
+    # The reference is itself a float64 SVD, good to a few eps of the largest deviation
+    # and to the drift of its sums over repeated rows.
+    values = truth.eigenvalues
+    counted = values[values > _floors(truth, model.components, trial.X.dtype) ** 2]
+    doubt = 8 * np.finfo(float).eps * np.sqrt(values[0] / counted[-1]) if len(counted) else 0
+    doubt += min(len(truth.factor.T) + len(trial.X), 4096) * np.finfo(float).eps / 4
+    if score.relative_error > model.report.error_estimate + doubt:
+        return "error underestimated", (score.relative_error, model.report)
+    if not _has_right_noise(model, truth, trial.X.dtype):
+        return "wrong noise variance", (model.noise_variance, model.report)
+    return "ok", None
+
+
+FINE = ("ok", "named solver refused")
+
+
+def main(count=2000, first=0):
+    outcomes = Counter()
+    for seed in range(first, first + count):
+        trial = draw(seed)
+        outcome, detail = run(trial)
+        outcomes[outcome] += 1
+        if outcome not in FINE:
+            X, kind, options, traits = trial
+            shown = {name: "..." if name == "weights" else value for name, value in options.items()}
+            print(seed, outcome, X.shape, X.dtype, kind, shown, traits, detail, flush=True)
+    print(dict(outcomes))
+    return int(any(outcome not in FINE for outcome in outcomes))
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

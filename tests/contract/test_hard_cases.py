@@ -1,0 +1,114 @@
+"""The accuracy contract on the hard inputs, for every backend and solver."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import gpupca
+from tests.contract import hard_cases
+from tests.support import SOLVERS, host
+
+cases = pytest.mark.parametrize("name", hard_cases.CASES)
+
+
+@functools.cache
+def truth_of(name):
+    case = hard_cases.CASES[name]
+    return hard_cases.reference(case.X, case.k)
+
+
+def check(name, data, **options):
+    case = hard_cases.CASES[name]
+    model = gpupca.fit(data, case.k, **options)
+    if dtype_of(name).kind != "f":  # a device without float64 can only round their results
+        model = model.to("cpu")
+    figures = map(host, (model.explained_variance, model.components, model.mean))
+    score = hard_cases.score(truth_of(name), dtype_of(name), *figures)
+    assert score.ok, (score, model.report)
+    assert score.relative_error <= model.report.error_estimate
+    return model
+
+
+@functools.cache
+def dtype_of(name):
+    return hard_cases.CASES[name].X.dtype
+
+
+@cases
+def test_defaults(place, name):
+    X = hard_cases.CASES[name].X
+    data = place(X)
+    check(name, data)
+    np.testing.assert_array_equal(host(data), hard_cases.CASES[name].X)
+
+
+# The others are wide, or have eigenvalues too small or too close for a 16-bit product.
+END_IN_MIXED_PRECISION = {
+    *("offset_1e3_f32", "offset_1e4_f32", "offset_1e8_f64", "drift_f32", "millions_f32"),
+    *("slow_decay_f32", "repeated_f64", "all_constant_f64", "one_column_f64"),
+    *("float16", "uint8", "int8", "int64", "bool"),
+    *("fortran_f64", "negative_strides_f64", "read_only_f64", "big_endian_f64"),
+}
+
+
+@cases
+def test_mixed_precision(place, name):
+    X = hard_cases.CASES[name].X
+    report = check(name, place(X), precision="mixed").report
+    assert (report.precision == "mixed") == (name in END_IN_MIXED_PRECISION), report.why
+
+
+BEYOND_SQUARING = {"decay_12_f64", "huge_1e153_f64"}
+IN_MANY_UNITS = {"scales_1e6_f32", "scales_1e12_f64", "price_and_flags_wide_f32"}
+REFUSES = {
+    "covariance": BEYOND_SQUARING | {"duplicates_f64"},
+    "gram": BEYOND_SQUARING | IN_MANY_UNITS | {"duplicates_f64"},
+    "krylov": BEYOND_SQUARING | {"two_rows_f64"},
+    "svd": set(),
+}
+
+
+@cases
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_named_solver_is_right_or_refuses(name, solver):
+    X = hard_cases.CASES[name].X
+    if solver == "gram" and len(X) > 2000:
+        with pytest.raises(gpupca.MemoryLimitError, match='solver="auto"'):
+            gpupca.fit(X, 2, solver=solver, memory="100MB")
+    elif name in REFUSES[solver]:
+        with pytest.raises(gpupca.AccuracyError, match='solver="svd"'):
+            check(name, X, solver=solver)
+    else:
+        assert check(name, X, solver=solver).report.solver == solver
+
+
+def batches(X):
+    edges = np.unique(np.geomspace(1, len(X), 9).astype(int))[:-1]
+    return np.split(X, edges)
+
+
+@cases
+@pytest.mark.parametrize("kind", ["iterator", "list", "moments", "sparse", "dask", "files"])
+def test_other_kinds_of_input(name, kind, tmp_path):
+    X = hard_cases.CASES[name].X
+    if kind == "sparse":
+        native = X.astype(np.float32 if X.dtype == np.float16 else X.dtype.newbyteorder("="))
+        data = pytest.importorskip("scipy.sparse").csr_array(native)
+    elif kind == "moments":
+        data = functools.reduce(gpupca.Moments.merge, map(gpupca.Moments.of, batches(X)))
+    elif kind == "dask":
+        data = pytest.importorskip("dask.array").from_array(X, (len(X) // 3 + 1, -1), name=False)
+    elif kind == "files":
+        for index, batch in enumerate(batches(X)):
+            np.save(tmp_path / f"{index}.npy", batch)
+        data = tmp_path
+    else:
+        data = {"iterator": iter, "list": list}[kind](batches(X))
+    check(name, data)
+
+
+def test_a_wide_iterator_is_refused_under_a_memory_limit():
+    X = hard_cases.CASES["wide_f32"].X
+    with pytest.raises(gpupca.MemoryLimitError, match="repeatable"):
+        gpupca.fit(iter(batches(X)), 5, memory="100MB")

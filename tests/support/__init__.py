@@ -1,0 +1,53 @@
+"""Data with a known answer, and the contract as an assertion."""
+
+import os
+import tracemalloc
+
+import numpy as np
+
+from gpupca._backends import to_host as host
+from tests.contract import hard_cases
+
+IN_CI = bool(os.environ.get("CI"))
+SOLVERS = ["covariance", "gram", "svd", "krylov"]
+
+
+def peak_bytes(function, *args, **kwargs):
+    """The result, and the most that NumPy and Python had allocated on the way."""
+    from threadpoolctl import threadpool_limits
+
+    tracemalloc.start()
+    try:
+        with threadpool_limits(2):  # each worker has buffers of its own
+            return function(*args, **kwargs), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def decaying(n, p, dtype=np.float64, *, power=1.0, offset=0.5, seed=0):
+    """Eigenvalues near ``i ** -power`` along random directions; means near `offset` spreads."""
+    rng, rank = np.random.default_rng(seed), min(n, p)
+    directions = np.linalg.qr(rng.standard_normal((p, rank)))[0].T
+    X = rng.standard_normal((n, rank)) * np.arange(1, rank + 1) ** (-power / 2) @ directions
+    return (X + offset * X.std(axis=0) * rng.standard_normal(p)).astype(dtype)
+
+
+def assert_within_contract(model, X, dtype=None):
+    """Score a centered, unscaled model against the true PCA of X."""
+    truth = hard_cases.reference(X, model.n_components)
+    figures = (model.explained_variance, model.components, model.mean)
+    score = hard_cases.score(truth, dtype or X.dtype, *map(host, figures))
+    assert score.ok, (score, model.report)
+    return score
+
+
+def assert_same_model(model, other, rtol=1e-8):
+    """Signs included. Components get the root of the eigenvalues' tolerance."""
+    largest = float(host(other.explained_variance)[0])
+    for name, atol in (("explained_variance", 1e-3 * rtol * largest), ("mean", rtol), ("scale", 0)):
+        np.testing.assert_allclose(
+            host(getattr(model, name)), host(getattr(other, name)), rtol, atol
+        )
+    np.testing.assert_allclose(host(model.components), host(other.components), 0, rtol**0.5)
+    np.testing.assert_allclose(model.total_variance, other.total_variance, rtol)
+    assert model.n_samples == other.n_samples
