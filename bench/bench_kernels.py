@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from gpupca._backends import HOST, Backend, Slab
+from gpupca._backends import HOST, Backend, ShiftedRows
 
 KERNELS = {
     "scatter": lambda backend, slab, V: backend.scatter(slab, "float32"),
@@ -19,7 +19,7 @@ KERNELS = {
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_kernel(measure, shrink, turn, kernel, p, contender):
     rng, backend = np.random.default_rng(0), HOST if contender == "gpupca" else Backend(np, "cpu")
-    slab = Slab(rng.random((shrink(16_000_000 // p), p), np.float32), np.full(p, 0.5))
+    slab = ShiftedRows(rng.random((shrink(16_000_000 // p), p), np.float32), np.full(p, 0.5))
     V = rng.random((16, p), np.float32)
     with threadpool_limits(1):
         measure(

@@ -19,15 +19,15 @@ RESCALING_EPS = 16  # derived: the roundings that turn a share back into a varia
 SPARE_VECTORS = 8  # chosen: eigenvectors kept past the kth, to judge what was dropped
 
 
-class Miss(Exception):
+class RouteFailed(Exception):
     """A route cannot vouch for its result. The message completes "It failed because ..."."""
 
 
-class TooSlow(Miss):
+class TooSlow(RouteFailed):
     """An iteration would take longer than the alternative."""
 
 
-class TooLarge(Miss):
+class TooLarge(RouteFailed):
     """What a route has found out shows that it would pass the memory limit."""
 
     def __init__(self, what: str, needed: float) -> None:
@@ -130,10 +130,10 @@ class Contract(NamedTuple):
         return eigen.errors.worst_share_of(allowed)
 
     def enforce(self, eigen: Eigen) -> None:
-        """Raise `Miss` unless the estimated errors are within the contract."""
+        """Raise `RouteFailed` unless the estimated errors are within the contract."""
         excess = self.excess(eigen)
         if not excess <= 1:
-            raise Miss(f"its estimated error is {excess:.2g} times what the contract allows")
+            raise RouteFailed(f"its estimated error is {excess:.2g} times what the contract allows")
 
     def estimate(self, eigen: Eigen) -> Estimate:
         """The worst relative error among the eigenvalues that may be above their floors."""

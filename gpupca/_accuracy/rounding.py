@@ -43,7 +43,7 @@ class Drift(NamedTuple):
         return cls(drift, drift)
 
 
-def twins_of(backend: Backend, matrix: Array) -> HostArray:
+def count_near_duplicates(backend: Backend, matrix: Array) -> HostArray:
     """How many near copies each column has. They are rounded alike, so their errors add up.
 
     A correlation counts by its eighth power. Below 0.9 or so, the contrast between two columns
@@ -68,7 +68,7 @@ class Rounding:
     """The error made in forming a matrix of products, which no residual against it can show.
 
     Entry (i, j) is off by about ``drift.products * sqrt(magnitudes[i] * magnitudes[j])``, and
-    the mean that was removed after multiplying (`lean`) by ``drift.sums`` of itself.
+    the mean that was removed after multiplying (`shifted_mean`) by ``drift.sums`` of itself.
     """
 
     def __init__(
@@ -76,19 +76,27 @@ class Rounding:
         backend: Backend,
         eigen: Eigen,
         magnitudes: HostArray,
-        lean: HostArray,
-        twins: HostArray,
+        shifted_mean: HostArray,
+        near_duplicates: HostArray,
     ) -> None:
         vectors = eigen.vectors
         self._size = len(magnitudes)
         self._trace = max(1.0, float(magnitudes.sum()))
-        self._lean_length = math.sqrt(lean @ lean)
+        self._lean_length = math.sqrt(shifted_mean @ shifted_mean)
         # Near copies round alike, so their errors add up, to at most those of all the columns.
-        per_column = np.stack([twins * magnitudes, twins * lean**2, magnitudes, lean**2], axis=1)
+        per_column = np.stack(
+            [
+                near_duplicates * magnitudes,
+                near_duplicates * shifted_mean**2,
+                magnitudes,
+                shifted_mean**2,
+            ],
+            axis=1,
+        )
         along = to_host(vectors**2 @ backend.put(per_column))
         self._along = along[:, :2]
         self._most_along = self._size * along[:, 2:]
-        placed_lean = backend.put(lean)
+        placed_lean = backend.put(shifted_mean)
         leaning = vectors @ placed_lean
         self._leaning = np.abs(to_host(leaning))
 
@@ -165,7 +173,7 @@ def certified(
     drift: Drift,
     measure_drift: Callable[[], float] | None,
 ) -> Eigen:
-    """Add the error of forming the matrix, or raise `Miss`.
+    """Add the error of forming the matrix, or raise `RouteFailed`.
 
     The worst-case drift is tried first. Real drift is often twenty times less, so where that
     would decide the matter, it is measured against a float64 pass over the diagonal.

@@ -26,7 +26,7 @@ from gpupca._planner.memory import size_text
 from gpupca._solvers.problem import Problem
 from gpupca._sources import labels
 from gpupca._sources.base import Rows, refuse_too_few
-from gpupca._sources.batch import Block
+from gpupca._sources.batch import Batch
 from gpupca._sources.in_memory import source_of
 from gpupca._sources.inputs import open_rows
 from gpupca._sources.matrix import Matrix
@@ -119,7 +119,7 @@ def fit(
     if isinstance(data, Moments):
         if weights is not None:
             raise InputError("Moments are already weighted. Pass weights to Moments.of instead.")
-        names, home = data.feature_names, data._home
+        names, result_backend = data.feature_names, data._result_backend
         fitted, constant = _fit_moments(
             data, posed(data.n_features, data._element, names), request, device
         )
@@ -127,9 +127,9 @@ def fit(
         rows = open_rows(data, request.memory, use_origin=center or _is_true(scale))
         if rows.n_rows is not None:
             refuse_too_few(rows.n_rows)
-        names, home, problem = (
+        names, result_backend, problem = (
             rows.names,
-            rows.home,
+            rows.result_backend,
             posed(rows.n_features, rows.element, rows.names),
         )
         rows.weights = _arguments.weights_for(rows, weights)
@@ -154,8 +154,12 @@ def fit(
         fitted = _with_source_facts(fitted, rows)
     if _is_true(scale) and constant.any():
         _warn_constant(constant, names)
-    engine = HOST if device == "auto" else backend_named(device, home).within(request.memory)
-    return Model(fitted._replace(whiten=whiten, missing=missing, feature_names=names), home, engine)
+    engine = (
+        HOST if device == "auto" else backend_named(device, result_backend).within(request.memory)
+    )
+    return Model(
+        fitted._replace(whiten=whiten, missing=missing, feature_names=names), result_backend, engine
+    )
 
 
 def _memory_left(rows: Rows, memory: int | None) -> int | None:
@@ -308,7 +312,7 @@ def from_covariance(
         The rows behind `C`. Without it there are no singular values.
     """
     source = source_of(C)
-    values, backend, home, names = source.matrix()
+    values, backend, result_backend, names = source.matrix()
     p, element = values.shape[1], element_of(values.dtype)
     if values.shape[0] != p or p == 0:
         raise InputError(
@@ -324,12 +328,14 @@ def from_covariance(
     problem = Problem(
         _arguments.wanted(n_components, p), True, False, Contract.of(element.precision, None), 0
     )
-    backend = backend.wide
+    backend = backend.float64_backend
     with backend.active():
-        block = Block(backend, values, names=names)
+        block = Batch(backend, values, names=names)
         block.refuse_nonfinite(COVARIANCE_REMEDY)
         outcome = given.from_covariance(
-            problem, backend, backend.dense(block.slab(None)), centre, n_samples
+            problem, backend, backend.dense(block.shifted(None)), centre, n_samples
         )
         fitted, _ = _finished(outcome, problem, element, backend, n_samples or p, passes=0)
-    return Model(fitted._replace(n_samples=n_samples and int(n_samples), feature_names=names), home)
+    return Model(
+        fitted._replace(n_samples=n_samples and int(n_samples), feature_names=names), result_backend
+    )

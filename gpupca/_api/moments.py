@@ -37,7 +37,7 @@ class Moments:
     """
 
     _summary: Summary | None
-    _home: Backend
+    _result_backend: Backend
     _element: Element
     n_features: int
     feature_names: tuple[str, ...] | None
@@ -57,14 +57,18 @@ class Moments:
             summary = None
         if summary is not None and rows.origin is not None:
             summary = _with_origin(summary, rows.origin)
-        return cls(summary, rows.home, rows.element, rows.n_features, rows.names, rows.origin)
+        return cls(
+            summary, rows.result_backend, rows.element, rows.n_features, rows.names, rows.origin
+        )
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Moments:
         return self  # immutable
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if isinstance(state["_home"], type(HOST)):  # results are read-only only on HOST itself
-            state = state | {"_home": HOST}
+        if isinstance(
+            state["_result_backend"], type(HOST)
+        ):  # results are read-only only on HOST itself
+            state = state | {"_result_backend": HOST}
         # Leaving the block waits for the upload that unpickling began, if there is one.
         with state["_summary"].backend.active() if state["_summary"] else nullcontext():
             vars(self).update(state)
@@ -96,7 +100,9 @@ class Moments:
                 Contract.of(element.precision, None), self._summary.copied(), added
             )
         origin = origins.combined(self._origin, origin)
-        return Moments(merged, self._home, element, self.n_features, mine or theirs, origin)
+        return Moments(
+            merged, self._result_backend, element, self.n_features, mine or theirs, origin
+        )
 
     def _nonempty(self) -> Summary:
         if self._summary is None:
@@ -111,7 +117,7 @@ class Moments:
 
     @property
     def mean(self) -> Array:
-        return placed(self._nonempty().mean, self._home)
+        return placed(self._nonempty().mean, self._result_backend)
 
     @property
     def covariance(self) -> Array:
@@ -125,7 +131,7 @@ class Moments:
                 half = root.T @ root / 2
             else:
                 half = summary.matrix / (2 * summary.weight - 2)
-            return deliver(half + half.T, self._home)
+            return deliver(half + half.T, self._result_backend)
 
     def __repr__(self) -> str:
         return f"<Moments of {self.n_samples:,} rows x {self.n_features:,} features>"
@@ -147,5 +153,5 @@ def _reordered(summary: Summary, order: Any) -> Summary:
         shift=summary.shift[order],
         offset=summary.offset[order],
         magnitudes=summary.magnitudes[order],
-        lean=summary.lean[order],
+        shifted_mean=summary.shifted_mean[order],
     )

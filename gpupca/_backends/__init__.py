@@ -24,12 +24,12 @@ from gpupca._backends.dispatch import (
     backend_named,
     deliver,
     devices,
-    home_of,
     is_array,
     is_sharded,
     refuse_unsupported,
+    result_backend_of,
 )
-from gpupca._backends.shifted import CHAIN, Slab, Sums, spans
+from gpupca._backends.shifted import CHAIN, ShiftedRows, Sums, spans
 
 __all__ = [
     "CHAIN",
@@ -40,7 +40,7 @@ __all__ = [
     "Element",
     "HostArray",
     "Precision",
-    "Slab",
+    "ShiftedRows",
     "Sums",
     "adopt",
     "backend_named",
@@ -48,7 +48,6 @@ __all__ = [
     "deliver",
     "devices",
     "element_of",
-    "home_of",
     "is_array",
     "is_sharded",
     "is_sparse",
@@ -58,6 +57,7 @@ __all__ = [
     "own_device",
     "read_ahead",
     "refuse_unsupported",
+    "result_backend_of",
     "sample",
     "spans",
     "sparse",

@@ -23,7 +23,7 @@ from gpupca._backends.arrays import (
     to_host,
 )
 from gpupca._backends.cpu import resources
-from gpupca._backends.shifted import CHAIN, Slab, Sums, added_up, shift_at, spans
+from gpupca._backends.shifted import CHAIN, ShiftedRows, Sums, added_up, shift_at, spans
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -62,9 +62,9 @@ class Backend:
         self.xp, self.device = xp, device
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from gpupca._backends.dispatch import home_of
+        from gpupca._backends.dispatch import result_backend_of
 
-        return home_of, (self.put(np.zeros(0, np.float32)),)
+        return result_backend_of, (self.put(np.zeros(0, np.float32)),)
 
     @property
     def identity(self) -> tuple[Any, ...]:
@@ -86,7 +86,7 @@ class Backend:
         return "float64" in self.xp.__array_namespace_info__().dtypes(device=self.device)
 
     @property
-    def wide(self) -> Backend:
+    def float64_backend(self) -> Backend:
         """Where the float64 totals and factorizations live: here if possible, else the host."""
         from gpupca._backends.cpu.backend import HOST
 
@@ -95,7 +95,7 @@ class Backend:
 
     def at(self, precision: Precision) -> Backend:
         """The backend that multiplies in this precision."""
-        return self if precision == "float32" or self.has_float64 else self.wide
+        return self if precision == "float32" or self.has_float64 else self.float64_backend
 
     def within(self, memory: int | None) -> Backend:
         """This backend with blocks small enough for a memory limit."""
@@ -168,7 +168,7 @@ class Backend:
     def block_rows(self, width: int, precision: Precision) -> int:
         return max(1, min(CHAIN, self.block_bytes // (8 * width)))
 
-    def slab_bytes(self, resident: bool) -> float:
+    def batch_bytes(self, resident: bool) -> float:
         """How much of the data one kernel call should get."""
         return 32 << 20
 
@@ -180,7 +180,7 @@ class Backend:
         """The values in the place from which many passes are cheapest."""
         return values
 
-    def formed(self, slab: Slab, precision: Precision) -> Array:
+    def formed(self, slab: ShiftedRows, precision: Precision) -> Array:
         """A sparse slab as a sparse matrix here."""
         return sparse.formed(to_host(slab.values), slab.shift, slab.factors, precision)
 
@@ -193,7 +193,7 @@ class Backend:
                 yield span, self.put(values[span, :])
 
     def blocks(
-        self, slab: Slab, precision: Precision, length: int
+        self, slab: ShiftedRows, precision: Precision, length: int
     ) -> Iterator[tuple[slice, Array]]:
         """The slab's rows in the working precision. A block is valid until the next is taken."""
         xp, dtype = self.xp, self.dtype(precision)
@@ -210,7 +210,7 @@ class Backend:
                 block = block if shift is None else block - shift_at(shift, span)
             yield span, block if factors is None else block * factors[span][:, None]
 
-    def dense(self, slab: Slab) -> Array:
+    def dense(self, slab: ShiftedRows) -> Array:
         """The whole slab in float64. It may be the input itself."""
         ((_, block),) = self.blocks(slab, "float64", slab.values.shape[0])
         return block
@@ -218,16 +218,18 @@ class Backend:
     # Kernels.
 
     def _total(self, terms: Iterable[Sums]) -> Sums:
-        wide = self.wide
+        wide = self.float64_backend
         widened = (Sums(wide.put(a, "float64"), wide.put(b, "float64")) for a, b in terms)
         return added_up(widened)
 
-    def _put_factors(self, slab: Slab, precision: Precision) -> Array:
+    def _put_factors(self, slab: ShiftedRows, precision: Precision) -> Array:
         if slab.factors is None:
             return self.zeros((slab.values.shape[0],), precision) + 1
         return self.put(slab.factors, precision)
 
-    def _weighted_blocks(self, slab: Slab, precision: Precision) -> Iterator[tuple[Array, Array]]:
+    def _weighted_blocks(
+        self, slab: ShiftedRows, precision: Precision
+    ) -> Iterator[tuple[Array, Array]]:
         p, factors = slab.values.shape[1], self._put_factors(slab, precision)
         for span, block in self.blocks(slab, precision, self.block_rows(p, precision)):
             yield factors[span], block
@@ -237,12 +239,12 @@ class Backend:
         terms = [block[:, span] @ matrix[span, :] for span in spans(block.shape[1], CHAIN)]
         return terms[0] if len(terms) == 1 else self.xp.sum(self.xp.stack(terms), axis=0)
 
-    def scatter(self, slab: Slab, precision: Precision) -> Sums:
+    def scatter(self, slab: ShiftedRows, precision: Precision) -> Sums:
         """Column sums and B'B."""
         blocks = self._weighted_blocks(slab, precision)
         return self._total(Sums(factors @ block, block.T @ block) for factors, block in blocks)
 
-    def squares(self, slab: Slab, precision: Precision) -> Sums:
+    def squares(self, slab: ShiftedRows, precision: Precision) -> Sums:
         """Column sums and the diagonal of B'B."""
         if slab.stays_sparse():
             return Sums(*sparse.column_sums(self.formed(slab, "float64"), slab.factors))
@@ -251,9 +253,9 @@ class Backend:
             Sums(f @ block, self.xp.sum(block * block, axis=0)) for f, block in blocks
         )
 
-    def rounded_scatter(self, slab: Slab, units: HostArray, precision: Precision) -> Array:
+    def rounded_scatter(self, slab: ShiftedRows, units: HostArray, precision: Precision) -> Array:
         """Roughly Z'Z for ``Z = B / units``, from float16 operands as on tensor cores."""
-        wide, p = self.wide, slab.values.shape[1]
+        wide, p = self.float64_backend, slab.values.shape[1]
         total, scaling = wide.zeros((p, p)), self.put(1 / units, precision)
         for _, block in self._weighted_blocks(slab, precision):
             scaled = self.put(block * scaling, "float32")
@@ -262,7 +264,7 @@ class Backend:
             total += wide.put(rounded.T @ rounded, "float64")
         return total
 
-    def apply(self, slab: Slab, vectors: Array, centre: Array, precision: Precision) -> Sums:
+    def apply(self, slab: ShiftedRows, vectors: Array, centre: Array, precision: Precision) -> Sums:
         """Column sums of the scores ``Y = B @ vectors.T - centre``, and Y'B.
 
         Both products are made while a block is in cache.
@@ -281,7 +283,9 @@ class Backend:
 
         return self._total(starmap(products, self._weighted_blocks(slab, precision)))
 
-    def project(self, slab: Slab, matrix: Array, minus: Array, precision: Precision) -> Array:
+    def project(
+        self, slab: ShiftedRows, matrix: Array, minus: Array, precision: Precision
+    ) -> Array:
         """``B @ matrix - minus``, for operands that are already here in that precision."""
         if slab.stays_sparse():
             return self.formed(slab, precision) @ matrix - minus
@@ -313,6 +317,6 @@ class Backend:
         _, values, vectors = self.xp.linalg.svd(matrix, full_matrices=False)
         return to_host(values), vectors
 
-    def triangle(self, matrix: Array) -> Array:
+    def qr_r(self, matrix: Array) -> Array:
         """The R of a QR factorization."""
         return self.xp.linalg.qr(matrix)[1]

@@ -83,7 +83,7 @@ def is_sharded(values: object) -> bool:
     return compat.is_jax_array(array) and len(array.devices()) > 1
 
 
-def home_of(values: Array) -> Backend:
+def result_backend_of(values: Array) -> Backend:
     """The library and device in which results for these values are returned."""
     if isinstance(values, np.ndarray):
         return HOST
@@ -107,7 +107,7 @@ def _memory_kind(values: Array) -> int | None:
 def adopt(values: Array) -> tuple[Array, Backend]:
     """A view of the values in the library with the fastest kernels for them, and its backend."""
     if is_sparse(values):
-        backend = home_of(values)
+        backend = result_backend_of(values)
         with backend.active():
             return sparse.canonical(values), backend
     if isinstance(values, np.ndarray):
@@ -129,17 +129,17 @@ def adopt(values: Array) -> tuple[Array, Backend]:
 
             if (view := cuda_runtime.view(values)) is not None:
                 return view, _cuda(view.device.id, cuda_runtime.stream_of(values))
-    return values, home_of(values)
+    return values, result_backend_of(values)
 
 
-def deliver(result: Array, home: Backend) -> Any:
+def deliver(result: Array, result_backend: Backend) -> Any:
     """A result as an array of the home library, shared if it is on the right card already."""
-    if home is HOST:
+    if result_backend is HOST:
         return to_host(result)
-    if is_cupy(result) and not home.is_gpu and home.name in ("torch", "jax"):
-        probe = home.zeros((1,), "float32")
+    if is_cupy(result) and not result_backend.is_gpu and result_backend.name in ("torch", "jax"):
+        probe = result_backend.zeros((1,), "float32")
         if _memory_kind(probe) == _DLPACK_CUDA and probe.__dlpack_device__()[1] == result.device.id:
-            return home.xp.from_dlpack(result)
-    narrowed = element_of(result.dtype).name == "float64" and not home.has_float64
-    with home.active():
-        return home.put(result, "float32" if narrowed else None)
+            return result_backend.xp.from_dlpack(result)
+    narrowed = element_of(result.dtype).name == "float64" and not result_backend.has_float64
+    with result_backend.active():
+        return result_backend.put(result, "float32" if narrowed else None)

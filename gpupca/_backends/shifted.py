@@ -16,7 +16,7 @@ CHAIN = 512  # a running sum of this many float32 terms is good to 1e-5 at worst
 SUBTOTAL_TERMS = 64  # float64 totals of runs drift too, so they are added in groups
 
 
-class Slab(NamedTuple):
+class ShiftedRows(NamedTuple):
     """The matrix ``(values - shift) * factors[:, None]``, which is only ever formed in blocks."""
 
     values: Array
@@ -27,12 +27,12 @@ class Slab(NamedTuple):
     def stays_sparse(self) -> bool:
         return sparse.suits(self.values) and (self.shift is None or self.shift.ndim == 1)
 
-    def rows(self, span: slice) -> Slab:
+    def rows(self, span: slice) -> ShiftedRows:
         shift = None if self.shift is None else shift_at(self.shift, span)
         factors = None if self.factors is None else self.factors[span]
         if is_sparse(self.values):
-            return Slab(sparse.rows_of(self.values, span), shift, factors)
-        return Slab(self.values[span, :], shift, factors)
+            return ShiftedRows(sparse.rows_of(self.values, span), shift, factors)
+        return ShiftedRows(self.values[span, :], shift, factors)
 
     def loses_digits(self) -> bool:
         """Whether casting to float64 before shifting would round away part of the spread."""

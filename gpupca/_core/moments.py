@@ -28,7 +28,7 @@ class Summary(NamedTuple):
     """The scatter Xc'Xc, its diagonal, or a factor F with F'F equal to it."""
     magnitudes: HostArray
     """Sums of the squares that were really multiplied. Rounding errors scale with them."""
-    lean: HostArray
+    shifted_mean: HostArray
     """The mean of the values that were really multiplied."""
 
     @property
@@ -149,7 +149,7 @@ def _stirred(backend: Backend, rows: Array) -> Array:
 
 
 def _compressed(backend: Backend, factor: Array) -> Array:
-    return backend.triangle(factor) if factor.shape[0] > factor.shape[1] else factor
+    return backend.qr_r(factor) if factor.shape[0] > factor.shape[1] else factor
 
 
 def merge(a: Summary, b: Summary) -> Summary:
@@ -183,5 +183,5 @@ def merge(a: Summary, b: Summary) -> Summary:
         offset,
         matrix,
         a.magnitudes + b.magnitudes,
-        a.lean + (b.lean - a.lean) * share,
+        a.shifted_mean + (b.shifted_mean - a.shifted_mean) * share,
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-from gpupca._backends import Array, Backend, HostArray, Precision, Slab, is_sparse, namespace
+from gpupca._backends import Array, Backend, HostArray, Precision, ShiftedRows, is_sparse, namespace
 from gpupca._core.centering import needed_shift
 
 
@@ -58,7 +58,7 @@ class Projection:
 
     def scores(self, values: Array) -> Array:
         shift, rest = self._shifts[is_sparse(values)]
-        return self.backend.project(Slab(values, shift), self._matrix, rest, self.precision)
+        return self.backend.project(ShiftedRows(values, shift), self._matrix, rest, self.precision)
 
     @functools.cached_property
     def _backward(self) -> tuple[Array, Array]:
@@ -67,7 +67,7 @@ class Projection:
         return self._put(components * inverse[:, None] * scale), self._put(-mean)
 
     def rows(self, scores: Array) -> Array:
-        return self.backend.project(Slab(scores), *self._backward, self.precision)
+        return self.backend.project(ShiftedRows(scores), *self._backward, self.precision)
 
     @functools.cached_property
     def _residual_terms(self) -> tuple[HostArray, Array, Array, Array]:
@@ -83,7 +83,7 @@ class Projection:
         # Float32 components are not orthonormal in float64, and leave some of a large score.
         twice = self.precision == "float64" and self.subspace.components.dtype == self._host.float32
         distances = []
-        for _, block in backend.blocks(Slab(values, shift), self.precision, length):
+        for _, block in backend.blocks(ShiftedRows(values, shift), self.precision, length):
             # Subtracting squared lengths instead would cancel on rows near the subspace.
             residual = perpendicular((block - rest) / scale, components)
             if twice:

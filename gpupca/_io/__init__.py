@@ -3,12 +3,12 @@
 from gpupca._io.common import UnknownColumnsError
 from gpupca._io.destination import atomic_output, check_destination
 from gpupca._io.formats import TableDefaults
-from gpupca._io.reader import Batch, Reader
+from gpupca._io.reader import FileBatch, Reader
 from gpupca._io.scores import check_output, holds_labels, write_scores
 from gpupca._io.shards import Files, open_files, open_stored, open_with_defaults
 
 __all__ = [
-    "Batch",
+    "FileBatch",
     "Files",
     "Reader",
     "TableDefaults",

@@ -21,7 +21,7 @@ from gpupca._io.origin import (
     subtract,
     typical,
 )
-from gpupca._io.reader import Batch
+from gpupca._io.reader import FileBatch
 
 
 def option(name: str, value: object = ...) -> Option:
@@ -65,7 +65,7 @@ class ArrayReader(ABC):
 
     def batches(
         self, max_rows: int, *, labels: bool = False, origin: Origin | None = None
-    ) -> Iterator[Batch]:
+    ) -> Iterator[FileBatch]:
         start = 0
         for rows in self._stored_rows(max_rows):
             yield numbered(self._values(rows, origin), self.source, start)
@@ -81,9 +81,9 @@ class ArrayReader(ABC):
 
 def numbered(
     values: NDArray[Any], source: str, start: int, labels: Mapping[str, NDArray[Any]] | None = None
-) -> Batch:
+) -> FileBatch:
     """A batch whose first row is row ``start`` of ``source``."""
-    return Batch(values, lambda row: f"row {start + row} of {source}", labels or {})
+    return FileBatch(values, lambda row: f"row {start + row} of {source}", labels or {})
 
 
 @contextmanager
@@ -164,7 +164,7 @@ def promote(dtypes: Iterable[np.dtype[Any]]) -> np.dtype[Any]:
     return common
 
 
-def convert(batch: Batch, dtype: np.dtype[Any]) -> NDArray[Any]:
+def convert(batch: FileBatch, dtype: np.dtype[Any]) -> NDArray[Any]:
     """The batch's values in a type chosen by `promote`."""
     values = batch.values.astype(dtype, copy=False)
     if batch.values.dtype == np.uint64 and dtype == np.int64 and (values < 0).any():

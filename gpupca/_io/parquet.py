@@ -18,7 +18,7 @@ from gpupca._errors import InputError
 from gpupca._io import arrow
 from gpupca._io.common import convert, listed, numbered, option, promote, reading, unknown_columns
 from gpupca._io.origin import SAMPLE_ROWS, Origin, subtract
-from gpupca._io.reader import Batch
+from gpupca._io.reader import FileBatch
 
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?id|id[\W_].*|__index_level_\d+__)|.*[a-z](Id|ID)")
 _ROW_NUMBER_NAME = re.compile(r"(?i)index|idx|key|row([\W_]?(n[or]|num|number|id|idx|index))?")
@@ -90,7 +90,7 @@ class ParquetReader:
 
     def batches(
         self, max_rows: int, *, labels: bool = False, origin: Origin | None = None
-    ) -> Iterator[Batch]:
+    ) -> Iterator[FileBatch]:
         label_names = self.label_names if labels else ()
         start = 0
         with self._opened() as file:

@@ -13,7 +13,7 @@ from gpupca._io.origin import Origin
 
 
 @dataclass(frozen=True)
-class Batch:
+class FileBatch:
     """Consecutive rows of one file. The reader never reuses or changes these arrays."""
 
     values: NDArray[Any]
@@ -57,7 +57,7 @@ class Reader(Protocol):
 
     def batches(
         self, max_rows: int, *, labels: bool = False, origin: Origin | None = None
-    ) -> Iterator[Batch]:
+    ) -> Iterator[FileBatch]:
         """One pass over the rows, in order, in memory proportional to ``max_rows``.
 
         With an ``origin``, the values are float64, and it is subtracted before they are rounded.

@@ -16,7 +16,7 @@ from gpupca._io.common import convert, listed, option, promote
 from gpupca._io.formats import TableDefaults, is_open_array, open_array, open_path
 from gpupca._io.origin import Origin
 from gpupca._io.paths import PathName, find_files, format_of
-from gpupca._io.reader import Batch, Reader
+from gpupca._io.reader import FileBatch, Reader
 
 # In fewer rows than this, a row number cannot be told from a measurement.
 _FEW_ROWS = 10
@@ -102,7 +102,7 @@ class Files:
 
     def batches(
         self, max_rows: int, *, labels: bool = False, origin: Origin | None = None
-    ) -> Iterator[Batch]:
+    ) -> Iterator[FileBatch]:
         """One pass over the rows, at most ``max_rows`` at a time, with their labels if asked.
 
         With an ``origin``, one float64 for each feature, the values are the float64 differences
@@ -120,7 +120,7 @@ class Files:
 
     def _batches_of(
         self, reader: Reader, max_rows: int, labels: bool, origin: Origin | None
-    ) -> Iterator[Batch]:
+    ) -> Iterator[FileBatch]:
         order = self._order(reader)
         own_origin = None
         if origin is not None:
@@ -132,7 +132,7 @@ class Files:
                 name: batch.labels[name] if name in batch.labels else np.full(len(values), None)
                 for name in (self.label_names if labels else ())
             }
-            yield Batch(values[:, order], batch.locate, row_labels, origin)
+            yield FileBatch(values[:, order], batch.locate, row_labels, origin)
 
     def _order(self, reader: Reader) -> list[int] | slice:
         """Where each feature is among the reader's."""

@@ -19,7 +19,7 @@ from gpupca._planner import plan
 from gpupca._planner.memory import size_text
 from gpupca._solvers.problem import Problem
 from gpupca._sources.base import Rows
-from gpupca._sources.batch import Block
+from gpupca._sources.batch import Batch
 from gpupca._sources.matrix import Matrix
 from gpupca._sources.resident import ResidentRows
 
@@ -138,10 +138,10 @@ def _held_bytes(rows: Rows) -> int:
     return (np.dtype(rows.element.precision).itemsize + 1) * (rows.n_rows or 0) * rows.n_features
 
 
-def _blocks(rows: Rows, memory: float) -> Iterator[Block]:
+def _blocks(rows: Rows, memory: float) -> Iterator[Batch]:
     """One pass, in blocks of which a few fit in this memory."""
     entries = min(_gaps.BLOCK_ENTRIES, memory / _gaps.BYTES_PER_ENTRY)
-    rows.slab_rows = max(1, int(entries // rows.n_features))
+    rows.batch_rows = max(1, int(entries // rows.n_features))
     return rows.blocks()
 
 

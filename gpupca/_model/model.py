@@ -15,8 +15,8 @@ from gpupca._backends import (
     HostArray,
     backend_named,
     deliver,
-    home_of,
     namespace,
+    result_backend_of,
     tracing,
 )
 from gpupca._errors import InputError
@@ -30,14 +30,14 @@ from gpupca._model.table import Table
 from gpupca._model.transform import Operation, Projector, column_names, score_names
 
 
-def placed(values: HostArray, home: Backend) -> Array:
+def placed(values: HostArray, result_backend: Backend) -> Array:
     """A copy of host figures for the user. A read-only view would not do: torch writes to one."""
     values = values.copy()
-    if home.xp is not np:
+    if result_backend.xp is not np:
         sizes = np.abs(values[values != 0])
         # A device without float64 would turn these into infinity or zero.
-        if home.has_float64 or not sizes.size or 1e-25 < sizes.max() < 3e38:
-            return deliver(values, home)
+        if result_backend.has_float64 or not sizes.size or 1e-25 < sizes.max() < 3e38:
+            return deliver(values, result_backend)
     values.flags.writeable = False  # an edit would be lost, so it must fail
     return values
 
@@ -50,15 +50,19 @@ class Model:
     flow through them, for torch and JAX. Each array attribute is a fresh copy.
     """
 
-    __slots__ = ("_fitted", "_home", "_project")
+    __slots__ = ("_fitted", "_project", "_result_backend")
     _fitted: Fitted
-    _home: Backend
+    _result_backend: Backend
     _project: Projector
 
-    def __init__(self, fitted: Fitted, home: Backend = HOST, engine: Backend = HOST) -> None:
+    def __init__(
+        self, fitted: Fitted, result_backend: Backend = HOST, engine: Backend = HOST
+    ) -> None:
         object.__setattr__(self, "_fitted", fitted)
         # An unpickled CPU backend is not the shared one.
-        object.__setattr__(self, "_home", HOST if home.xp is np else home)
+        object.__setattr__(
+            self, "_result_backend", HOST if result_backend.xp is np else result_backend
+        )
         object.__setattr__(self, "_project", Projector(fitted, engine))
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -70,15 +74,17 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the saved form and names only `gpupca.load`, so it outlives this code."""
         saved = io.BytesIO(_storage.to_bytes(self._fitted))
-        if self._home is HOST:
+        if self._result_backend is HOST:
             return load, (saved,)
-        if self._home.is_gpu:
+        if self._result_backend.is_gpu:
             return load, (saved,), {"device": "cuda"}  # the other process's own card
-        return load, (saved,), {"like": self._home.put(np.zeros(0, np.float32))}
+        return load, (saved,), {"like": self._result_backend.put(np.zeros(0, np.float32))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        home = home_of(state["like"]) if "like" in state else backend_named(state["device"])
-        object.__setattr__(self, "_home", home)
+        result_backend = (
+            result_backend_of(state["like"]) if "like" in state else backend_named(state["device"])
+        )
+        object.__setattr__(self, "_result_backend", result_backend)
 
     def __copy__(self) -> Model:
         return self
@@ -101,23 +107,23 @@ class Model:
     @property
     def components(self) -> Array:
         """(k, p): one unit direction per row, with its largest entry positive."""
-        return placed(self._fitted.components, self._home)
+        return placed(self._fitted.components, self._result_backend)
 
     @property
     def explained_variance(self) -> Array:
         """(k,): the variance along each direction, descending."""
-        return placed(self._fitted.explained_variance, self._home)
+        return placed(self._fitted.explained_variance, self._result_backend)
 
     @property
     def explained_variance_ratio(self) -> Array:
         """(k,): each variance over the total; zeros if the total is zero."""
-        return placed(self._fitted.ratios, self._home)
+        return placed(self._fitted.ratios, self._result_backend)
 
     @property
     def singular_values(self) -> Array | None:
         """(k,): of the centered, scaled data. None if the number of rows is unknown."""
         values = self._fitted.singular_values
-        return None if values is None else placed(values, self._home)
+        return None if values is None else placed(values, self._result_backend)
 
     @property
     def total_variance(self) -> float:
@@ -131,17 +137,17 @@ class Model:
     @property
     def mean(self) -> Array:
         """(p,): what is subtracted from each row; zeros without centering."""
-        return placed(self._fitted.mean, self._home)
+        return placed(self._fitted.mean, self._result_backend)
 
     @property
     def scale(self) -> Array:
         """(p,): what each centered row is divided by; ones without scaling."""
-        return placed(self._fitted.scale, self._home)
+        return placed(self._fitted.scale, self._result_backend)
 
     @property
     def loadings(self) -> Array:
         """(p, k): directions times their deviations. Correlations, for standardized data."""
-        return placed(self._fitted.loadings, self._home)
+        return placed(self._fitted.loadings, self._result_backend)
 
     @property
     def resolved(self) -> tuple[bool, ...]:
@@ -223,7 +229,7 @@ class Model:
         alpha : float
             How often a new row of normal data exceeds each limit.
         """
-        return _outliers.judge(self._project, self._home, X, alpha)
+        return _outliers.judge(self._project, self._result_backend, X, alpha)
 
     def truncate(self, k: int | float) -> Model:
         """The model of the first k components, or of the fewest that exceed that share."""
@@ -235,11 +241,11 @@ class Model:
                 f"Cannot truncate to {k!r}: the model has {self.n_components} components, with "
                 f"{fitted.ratios.sum():.1%} of the variance. Ask for less, or fit more."
             )
-        return Model(fitted.truncated(count), self._home, self._project.engine)
+        return Model(fitted.truncated(count), self._result_backend, self._project.engine)
 
     def to(self, device: str) -> Model:
         """The same model as NumPy arrays ("cpu") or CuPy arrays ("cuda", "cuda:N")."""
-        backend = backend_named(device, self._home)
+        backend = backend_named(device, self._result_backend)
         return Model(self._fitted, backend, backend)
 
     def save(self, path: _storage.PathOrFile) -> None:

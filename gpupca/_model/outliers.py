@@ -57,14 +57,14 @@ class Outliers:
             return self.q >= 0
 
 
-def judge(project: Projector, home: Backend, X: Any, alpha: float) -> Outliers:
+def judge(project: Projector, result_backend: Backend, X: Any, alpha: float) -> Outliers:
     fitted = project.fitted
     _limits.check(fitted, alpha)
     distances = project("distances", X)
     if isinstance(distances, list | Iterator):
-        parts = [deliver(part, home) for part in distances]
-        with home.active():
-            distances = home.join(parts)
+        parts = [deliver(part, result_backend) for part in distances]
+        with result_backend.active():
+            distances = result_backend.join(parts)
 
     table = None
     if not is_dask(distances):

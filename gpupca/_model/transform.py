@@ -27,7 +27,7 @@ from gpupca._io import TableDefaults
 from gpupca._model import gaps as _gaps
 from gpupca._model import noise as _noise
 from gpupca._model.state import Fitted
-from gpupca._sources.batch import Block, offset_by
+from gpupca._sources.batch import Batch, offset_by
 from gpupca._sources.mapping import RowFunction, map_rows
 from gpupca._sources.matrix import Matrix, rows_of
 from gpupca._sources.resident import even_length
@@ -113,7 +113,7 @@ class Projector:
         return result + origin if operation == "reconstruction" else result
 
     def _apply(self, operation: Operation, matrix: Matrix, locate: Callable[[int], str]) -> Array:
-        values, backend, home, names = matrix
+        values, backend, result_backend, names = matrix
         n, width = values.shape
         expected = self.fitted.components.shape[operation != "rows"]
         if width != expected:
@@ -131,14 +131,14 @@ class Projector:
         output: Precision = "float64" if operation in ("errors", "distances") else precision
 
         def run(span: slice) -> Array:
-            block = Block(
+            block = Batch(
                 backend, rows_of(values, span), None, 0, offset_by(locate, span.start), names
             )
             with projection.backend.active():
                 return self._checked(operation, projection, block, output)
 
         if n * width <= SMALL_ENTRIES or not on_host:
-            return deliver(run(slice(0, n)), home)
+            return deliver(run(slice(0, n)), result_backend)
         result = np.empty((n, *run(slice(0, 0)).shape[1:]), output)
 
         def store(span: slice) -> None:
@@ -150,10 +150,10 @@ class Projector:
         workers = backend.workers()
         for _ in backend.map(store, spans(n, even_length(n, longest, workers)), workers):
             pass
-        return deliver(result, home)
+        return deliver(result, result_backend)
 
     def _checked(
-        self, operation: Operation, projection: Projection, block: Block, output: Precision
+        self, operation: Operation, projection: Projection, block: Batch, output: Precision
     ) -> Array:
         result = _compute(operation, projection, block.values, output)
         if projection.backend.all_finite(result):
@@ -172,11 +172,11 @@ class Projector:
         return result
 
     def _with_gaps_filled(
-        self, operation: Operation, block: Block, output: Precision
+        self, operation: Operation, block: Batch, output: Precision
     ) -> tuple[HostArray, HostArray]:
         """The result on the host, and which of its rows are NaN for want of any value."""
         with HOST.active():
-            filled = np.array(HOST.dense(block.slab(None)))
+            filled = np.array(HOST.dense(block.shifted(None)))
             holes = np.isnan(filled)
             self._filler.fill(filled, holes)
             on_host = self._projection(operation, HOST, "float64")

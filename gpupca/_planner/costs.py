@@ -58,7 +58,7 @@ class Route(NamedTuple):
     """More would spend longer on their own totals than on their share of the data."""
     row_bytes: float = ROW_BYTES
     """What a worker allocates for each row of its slab, whatever the row's width."""
-    slab_share: float = 1.0
+    batch_share: float = 1.0
     """How much of the spare memory the slabs may take."""
 
     @property
@@ -152,7 +152,7 @@ class Costs:
         shared = basis * (VECTOR_BYTES * p + PROJECTED_BYTES * basis) + self._result_bytes
         route = Route("krylov", precision, seconds, shared, 40 * width * p, 256, step)
         useful_workers = min(self._n / (8 * width), self._n * p / KRYLOV_WORKER_ENTRIES)
-        route = route._replace(most_workers=max(2, useful_workers), slab_share=KRYLOV_SLAB_SHARE)
+        route = route._replace(most_workers=max(2, useful_workers), batch_share=KRYLOV_SLAB_SHARE)
         if self._rows.density is not None:  # the scores of a whole slab, in three copies
             route = route._replace(row_bytes=ROW_BYTES + 24 * width)
         return self._with_passes(route)

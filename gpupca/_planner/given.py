@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from gpupca._accuracy.contract import Miss, TooLarge
+from gpupca._accuracy.contract import RouteFailed, TooLarge
 from gpupca._backends import Array, Backend, HostArray, to_host
 from gpupca._core.columns import Columns
 from gpupca._core.moments import Summary
@@ -34,7 +34,7 @@ def from_moments(problem: Problem, summary: Summary, request: Request) -> Outcom
             f"Fitting these moments needs about {size_text(miss.needed)} of memory, and "
             f"{size_text(problem.memory)} is allowed. Raise memory, or fit the data itself."
         ) from miss
-    except Miss as miss:
+    except RouteFailed as miss:
         raise AccuracyError(
             f"The moments cannot be fitted because {miss}. Fit the data itself."
         ) from miss

@@ -17,14 +17,14 @@ SPARSE_ROWS = 1 << 17  # a sparse product adds up all of a slab's rows in one ru
 WAITING_SLABS = 4  # being read, gathered or queued, beside those that workers hold
 
 
-class Pace(NamedTuple):
-    slab_rows: int
+class MemoryPlan(NamedTuple):
+    batch_rows: int
     workers: int
-    slab_bytes: float
+    batch_bytes: float
     """What the workers and their slabs hold at most."""
 
 
-def pace(rows: Rows, route: Route, memory: float) -> Pace | None:
+def plan_memory(rows: Rows, route: Route, memory: float) -> MemoryPlan | None:
     """None if the route cannot fit."""
     backend = rows.backend
     p = rows.n_features
@@ -36,16 +36,16 @@ def pace(rows: Rows, route: Route, memory: float) -> Pace | None:
         working += QR_ENTRY_BYTES * p
         length = max(QR_ROWS, backend.qr_bytes() / (8 * p))
     elif rows.density is None:
-        length = backend.slab_bytes(is_resident) / row_bytes
+        length = backend.batch_bytes(is_resident) / row_bytes
     else:
         working += SPARSE_COPIES * row_bytes
-        length = min(backend.slab_bytes(is_resident) / row_bytes, SPARSE_ROWS)
+        length = min(backend.batch_bytes(is_resident) / row_bytes, SPARSE_ROWS)
     length = min(max(length, route.least_rows), rows.n_rows or math.inf)
 
     # The shift is chosen from a sample of rows: once if they are resident, else for each slab.
     worker_bytes = route.worker_bytes if is_resident else max(route.worker_bytes, SAMPLE_BYTES * p)
     spare = memory - route.shared_bytes - worker_bytes
-    length = min(length, route.slab_share * spare / (8 * loaded + 4 * working))
+    length = min(length, route.batch_share * spare / (8 * loaded + 4 * working))
     buffers = backend.buffers * min(backend.block_bytes, 8 * p * length)
     each = worker_bytes + length * (loaded + working) + buffers
     waiting = WAITING_SLABS * length * loaded
@@ -55,7 +55,7 @@ def pace(rows: Rows, route: Route, memory: float) -> Pace | None:
     # Another thread would not see the stream on which a GPU's rows are being written.
     threaded = route.seconds > THREADING_SECONDS and not rows.source.is_gpu
     workers = max(1, int(min(backend.workers(), room, route.most_workers))) if threaded else 1
-    return Pace(int(length), workers, waiting + workers * each)
+    return MemoryPlan(int(length), workers, waiting + workers * each)
 
 
 def least_memory(rows: Rows, route: Route) -> float:

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._accuracy.contract import Contract, Miss, TooLarge, TooSlow
+from gpupca._accuracy.contract import Contract, RouteFailed, TooLarge, TooSlow
 from gpupca._backends import Backend, Precision
 from gpupca._core.moments import Summary
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import AccuracyError, InputError, MemoryLimitError
 from gpupca._planner import summaries
 from gpupca._planner.costs import COLUMN_BYTES, Costs, Route, basis_room, result_bytes
-from gpupca._planner.memory import least_memory, pace, size_text
+from gpupca._planner.memory import least_memory, plan_memory, size_text
 from gpupca._solvers import covariance, gram, krylov, mixed, small, svd
 from gpupca._solvers.linalg import one_pass, remainder
 from gpupca._solvers.linalg.eigen import iterates, planned_count
@@ -61,19 +61,19 @@ def safe_summary(rows: Rows) -> Summary:
     problem = Problem(Wanted(1), True, False, Contract.of(rows.element.precision, None), 0)
     memory = rows.backend.available_memory()
     route = _safe_route(rows, Costs(problem, rows, rows.backend, memory))
-    if (steps := pace(rows, route, memory)) is None:
+    if (steps := plan_memory(rows, route, memory)) is None:
         raise MemoryLimitError(
             f"The moments of {rows.n_features:,} columns need about "
             f"{size_text(least_memory(rows, route))} of memory. Fit the data itself."
         )
-    rows.slab_rows, rows.workers, _ = steps
+    rows.batch_rows, rows.workers, _ = steps
     try:
         return one_pass.by_products_or_qr(rows, problem._replace(memory=memory))
     except TooLarge as miss:
         raise MemoryLimitError(
             f"These moments need about {size_text(miss.needed)} of memory. Fit the data itself."
         ) from miss
-    except Miss as miss:
+    except RouteFailed as miss:
         raise AccuracyError(f"The moments cannot be taken because {miss}. {RESCALE}") from miss
 
 
@@ -131,13 +131,15 @@ def _run(problem: Problem, rows: Rows, route: Route, later: list[Route], memory:
         return svd.solve(problem, rows)
     if route.solver == "krylov":
         others = [
-            other for other in later if other.solver != "krylov" and pace(rows, other, memory)
+            other
+            for other in later
+            if other.solver != "krylov" and plan_memory(rows, other, memory)
         ]
         patience = min((other.seconds for other in others), default=math.inf)
         patience = min(patience, MOST_KRYLOV_STEPS * route.step_seconds)
-        steps = pace(rows, route, memory)
+        steps = plan_memory(rows, route, memory)
         assert steps is not None
-        spare = memory - steps.slab_bytes - COLUMN_BYTES * rows.n_features
+        spare = memory - steps.batch_bytes - COLUMN_BYTES * rows.n_features
         room = basis_room(spare / 2 if route.staged else spare, rows.n_features)
         return krylov.solve(problem, rows, route.precision, route.step_seconds, patience, room)
     solver = mixed if route.mixed else gram if route.solver == "gram" else covariance
@@ -193,17 +195,17 @@ def solve(problem: Problem, rows: Rows, request: Request) -> Outcome:
     too_big: list[tuple[float, Route]] = []
     while waiting:
         route = waiting.pop(0)
-        if (steps := pace(rows, route, memory)) is None:
+        if (steps := plan_memory(rows, route, memory)) is None:
             too_big.append((least_memory(rows, route), route))
             continue
-        rows.slab_rows, rows.workers, _ = steps
+        rows.batch_rows, rows.workers, _ = steps
         try:
             with (
                 rows.staged() if route.staged else nullcontext(),
                 rows.backend.busy() if _is_all_passes(problem, rows, route) else nullcontext(),
             ):
                 solution, solver = _attempt(problem, rows, request, route, waiting)
-        except (Miss, FloatingPointError, np.linalg.LinAlgError) as miss:
+        except (RouteFailed, FloatingPointError, np.linalg.LinAlgError) as miss:
             history.append(f"{route} was given up because {miss}")
             if isinstance(miss, TooLarge):
                 too_big.append((miss.needed, route))

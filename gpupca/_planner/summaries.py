@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from gpupca._accuracy.contract import Miss
+from gpupca._accuracy.contract import RouteFailed
 from gpupca._core.moments import Summary
 from gpupca._solvers import covariance, svd
 from gpupca._solvers.linalg import remainder
@@ -23,10 +23,10 @@ def solve(problem: Problem, summary: Summary, solver: str) -> tuple[Solution, st
         try:
             solution = covariance.from_summary(problem, summary.copied(), "float64")
             return remainder.checked(problem, None, solution, "float64"), "covariance"
-        except Miss:
+        except RouteFailed:
             if solver == "covariance":
                 raise
     if solver == "covariance":
-        raise Miss("products would have lost the small components of these rows")
+        raise RouteFailed("products would have lost the small components of these rows")
     problem.reserve(SVD_BYTES * entries, "the SVD")
     return svd.from_summary(problem, summary.as_factor()), "svd"

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from gpupca._accuracy.rounding import Drift, Rounding, certified, in_float64, twins_of
+from gpupca._accuracy.rounding import Drift, Rounding, certified, count_near_duplicates, in_float64
 from gpupca._backends import HostArray, Precision, take
 from gpupca._core.moments import Summary, add_outer
 from gpupca._solvers.linalg import eigen as eigensolver
@@ -29,10 +29,14 @@ def from_summary(
         return Solution(backend, columns, None)
     diagonal, root, units = summary.diagonal(), math.sqrt(summary.weight), columns.units
     magnitudes = np.maximum(summary.magnitudes, diagonal) / units / units
-    lean, matrix, divisors = summary.lean * root / units, summary.matrix, backend.put(units)
+    shifted_mean, matrix, divisors = (
+        summary.shifted_mean * root / units,
+        summary.matrix,
+        backend.put(units),
+    )
     matrix /= divisors
     matrix /= divisors[:, None]
-    twins = twins_of(backend, matrix)
+    near_duplicates = count_near_duplicates(backend, matrix)
     if not problem.center:
         restored = summary.mean * root / units
         add_outer(matrix, backend.put(restored), 1.0)
@@ -45,7 +49,7 @@ def from_summary(
     shares = columns.shares[live]
     rank = min(summary.n_rows - problem.center, len(live))
     eigen = eigensolver.leading(backend, matrix, shares, rank, problem)
-    rounding = Rounding(backend, eigen, magnitudes[live], lean[live], twins[live])
+    rounding = Rounding(backend, eigen, magnitudes[live], shifted_mean[live], near_duplicates[live])
     measure = None
     multiplier = backend if rows is None else rows.backend.at(precision)
     # On a CPU, measuring few columns costs as much as starting again in float64.

@@ -11,8 +11,8 @@ from typing import TypeVar
 import numpy as np
 
 from gpupca._accuracy.contract import leaned_on
-from gpupca._accuracy.rounding import Drift, Rounding, certified, in_float64, twins_of
-from gpupca._backends import Array, Backend, HostArray, Precision, Slab, Sums, spans, to_host
+from gpupca._accuracy.rounding import Drift, Rounding, certified, count_near_duplicates, in_float64
+from gpupca._backends import Array, Backend, HostArray, Precision, ShiftedRows, Sums, spans, to_host
 from gpupca._core.moments import add_outer
 from gpupca._core.spectrum import orthonormalized
 from gpupca._solvers.linalg import eigen as eigensolver
@@ -35,11 +35,11 @@ class _Columns:
         self, rows: Rows, backend: Backend, shift: HostArray | None, factors: HostArray | None
     ) -> None:
         self._rows, self._backend = rows, backend
-        self._whole = Slab(
+        self._whole = ShiftedRows(
             transposed(rows.resident), None if shift is None else shift[:, None], factors
         )
 
-    def fold(self, summarise: Callable[[Slab], S], merge: Callable[[S, S], S]) -> S:
+    def fold(self, summarise: Callable[[ShiftedRows], S], merge: Callable[[S, S], S]) -> S:
         rows, (values, shift, factors) = self._rows, self._whole
         p, n = values.shape
         rows.passes += 1
@@ -47,9 +47,9 @@ class _Columns:
         def visit(span: slice) -> S:
             parts = (None if part is None else part[span] for part in (shift, factors))
             with self._backend.active():
-                return summarise(Slab(rows_of(values, span), *parts))
+                return summarise(ShiftedRows(rows_of(values, span), *parts))
 
-        length = even_length(p, max(8 * n, rows.slab_rows * p // n), rows.workers)
+        length = even_length(p, max(8 * n, rows.batch_rows * p // n), rows.workers)
         return functools.reduce(merge, self._backend.map(visit, spans(p, length), rows.workers))
 
 
@@ -74,7 +74,7 @@ def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
     require_finite(diagonal)
     matrix *= wide.put(factors)
     matrix *= wide.put(factors[:, None])
-    twins = twins_of(wide, matrix)
+    near_duplicates = count_near_duplicates(wide, matrix)
     constant = wide.put(roots / math.sqrt(summary.weight))
     if problem.center:
         _project_out(matrix, constant)
@@ -88,7 +88,7 @@ def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
     eigen = eigensolver.leading(wide, matrix, np.full(n, least_share), columns.rank, problem)
     centered = np.abs(to_host(wide.xp.linalg.diagonal(matrix))) * in_float64(precision)
     del matrix
-    rounding = Rounding(wide, eigen, diagonal * factors**2 + centered, np.zeros(n), twins)
+    rounding = Rounding(wide, eigen, diagonal * factors**2 + centered, np.zeros(n), near_duplicates)
     drift = Drift.worst(backend.chains(n, precision), len(units), precision)
     at_best = eigen._replace(leaned_on=np.full(eigen.kept, columns.shares.max()))
     least_drift = min(drift, Drift.measured(0.0))

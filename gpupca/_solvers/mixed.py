@@ -8,7 +8,7 @@ import operator
 
 import numpy as np
 
-from gpupca._accuracy.contract import Eigen, Errors, Miss, leaned_on
+from gpupca._accuracy.contract import Eigen, Errors, RouteFailed, leaned_on
 from gpupca._accuracy.rounding import product_noise
 from gpupca._backends import Array, HostArray, Precision, to_host
 from gpupca._core.moments import add_outer
@@ -20,7 +20,7 @@ from gpupca._solvers.linalg.operator import Covariance, rounded_mean
 from gpupca._solvers.linalg.passes import refuse_dominant_columns
 from gpupca._solvers.problem import Draws, Problem, Solution, check_null_space, require_finite
 from gpupca._sources.base import Rows
-from gpupca._sources.batch import Block
+from gpupca._sources.batch import Batch
 
 PROBES = 8
 # |E| exceeds this many times the longest of 8 Gaussian images |E g| with odds of 3 in a million.
@@ -32,8 +32,8 @@ def subspace_size(k: int, size: int) -> int:
     return min(size, -(-(k + max(8, k // 4)) // 8) * 8)
 
 
-def _rounded(shift: HostArray, units: HostArray, precision: Precision, block: Block) -> Array:
-    return block.backend.at(precision).rounded_scatter(block.slab(shift), units, precision)
+def _rounded(shift: HostArray, units: HostArray, precision: Precision, block: Batch) -> Array:
+    return block.backend.at(precision).rounded_scatter(block.shifted(shift), units, precision)
 
 
 def _cheap_matrix(covariance: Covariance) -> Array:
@@ -77,7 +77,7 @@ def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
     values, coordinates = np.maximum(values[::-1], 0), np.ascontiguousarray(axes.T[::-1])
     kept = problem.wanted.among(values, columns.rank)
     if kept > m:
-        raise Miss("its subspace holds too little of the variance")
+        raise RouteFailed("its subspace holds too little of the variance")
     spill = backend.put(coordinates) @ outside(images[:m, :], basis)
 
     # Outside the basis the truth is within the probed error of the cheap matrix, whose

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._accuracy.contract import Contract, Eigen, Miss, TooLarge, outside_weights
+from gpupca._accuracy.contract import Contract, Eigen, RouteFailed, TooLarge, outside_weights
 from gpupca._accuracy.rounding import null_error
 from gpupca._backends import Array, Backend, HostArray, take
 from gpupca._core.columns import Columns, describe
@@ -60,7 +60,7 @@ class Draws:
 
 def require_finite(values: HostArray | float) -> None:
     if not np.isfinite(values).all():
-        raise Miss("the squares of the values overflow")
+        raise RouteFailed("the squares of the values overflow")
 
 
 def check_null_space(
@@ -77,7 +77,7 @@ def check_null_space(
     leaning = LEAST_LEANING * np.array([outside @ shares / nullity])
     allowed = problem.contract.allowed(np.zeros(1), leaning, eigen.values[0])
     if not null_error(eigen, nullity) <= allowed.eigenvalue[0]:
-        raise Miss("variance would leak into the components past the rank")
+        raise RouteFailed("variance would leak into the components past the rank")
 
 
 def with_zero_columns(backend: Backend, vectors: Array, live: HostArray, size: int) -> Array:

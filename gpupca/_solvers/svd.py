@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from gpupca._accuracy.contract import EPS, FLOOR_EPS, Eigen, Errors, Miss, whole_spectrum
-from gpupca._accuracy.rounding import Drift, Rounding, certified, twins_of
+from gpupca._accuracy.contract import EPS, FLOOR_EPS, Eigen, Errors, RouteFailed, whole_spectrum
+from gpupca._accuracy.rounding import Drift, Rounding, certified, count_near_duplicates
 from gpupca._backends import Array, Backend, HostArray, to_host
 from gpupca._core.columns import Columns
 from gpupca._core.moments import Summary
@@ -59,7 +59,7 @@ def from_summary(problem: Problem, summary: Summary) -> Solution:
         if problem.contract.eps == EPS["float32"]:
             eigen = _with_product_errors(problem, summary, columns, eigen)
         elif problem.contract.eigenvalue < 2 * CHOLESKY_ERROR:
-            raise Miss(f"they are good to {CHOLESKY_ERROR:g}, which is too near tol")
+            raise RouteFailed(f"they are good to {CHOLESKY_ERROR:g}, which is too near tol")
         else:
             deviation_errors += CHOLESKY_ERROR / 2 * leading
     errors = Errors(
@@ -76,10 +76,12 @@ def _with_product_errors(
     units = columns.units
     magnitudes = summary.magnitudes / units / units
     # No more of the mean can have been multiplied than the magnitudes hold.
-    lean = summary.lean * math.sqrt(summary.weight) / units
-    lean = np.clip(lean, -np.sqrt(magnitudes), np.sqrt(magnitudes))
+    shifted_mean = summary.shifted_mean * math.sqrt(summary.weight) / units
+    shifted_mean = np.clip(shifted_mean, -np.sqrt(magnitudes), np.sqrt(magnitudes))
     scaled = summary.matrix / backend.put(units)
-    rounding = Rounding(backend, eigen, magnitudes, lean, twins_of(backend, scaled.T @ scaled))
+    rounding = Rounding(
+        backend, eigen, magnitudes, shifted_mean, count_near_duplicates(backend, scaled.T @ scaled)
+    )
     drift = Drift.worst(backend.chains(len(units), "float64"), summary.n_rows, "float64")
     return certified(eigen, rounding, problem.contract, drift, None)
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from gpupca._backends import Array, Backend, Element, HostArray, sparse
 from gpupca._errors import InputError, Option
 from gpupca._sources import labels
-from gpupca._sources.batch import Block, numbered, offset_by
+from gpupca._sources.batch import Batch, numbered, offset_by
 from gpupca._sources.fingerprint import Probe
 from gpupca._sources.progress import Progress
 
@@ -23,7 +23,7 @@ class NoWeight(InputError):
     """No row counts."""
 
 
-def visit(summarise: Callable[[Block], S], drop: bool, block: Block) -> tuple[int, S | None]:
+def visit(summarise: Callable[[Batch], S], drop: bool, block: Batch) -> tuple[int, S | None]:
     """The number of rows that count, and their summary if they have any weight."""
     with block.backend.active():
         block = block.without_gaps() if drop else block
@@ -31,7 +31,7 @@ def visit(summarise: Callable[[Block], S], drop: bool, block: Block) -> tuple[in
 
 
 def _with_fingerprint(
-    summarise: Callable[[Block], S], probe: Probe, block: Block
+    summarise: Callable[[Batch], S], probe: Probe, block: Batch
 ) -> tuple[S, HostArray]:
     return summarise(block), probe.fingerprint(block)
 
@@ -71,12 +71,17 @@ class Rows:
     def __init__(
         self,
         backend: Backend,
-        home: Backend,
+        result_backend: Backend,
         element: Element,
         shape: tuple[int | None, int],
         names: tuple[str, ...] | None,
     ) -> None:
-        self.backend, self.home, self.element, self.names = backend, home, element, names
+        self.backend, self.result_backend, self.element, self.names = (
+            backend,
+            result_backend,
+            element,
+            names,
+        )
         self.source = backend
         """Where the values are. `backend`, which does the work, may be changed."""
         self.n_rows, self.n_features = shape
@@ -85,7 +90,7 @@ class Rows:
         self.weights: HostArray | None = None
         self.drops_gaps = False
         self.progress = Progress(False)
-        self.slab_rows, self.workers, self.passes = 1 << 16, 1, 0
+        self.batch_rows, self.workers, self.passes = 1 << 16, 1, 0
         self.fewest_rows, self.rows_used, self.rows_dropped = 2, 0, 0
 
     @property
@@ -97,7 +102,7 @@ class Rows:
         return entries * (size + sparse.INDEX_BYTES) + ROW_START_BYTES
 
     def batches(self) -> Iterator[tuple[Array, Callable[[int], str] | None]]:
-        """One pass in runs of about `slab_rows`, each with its own way to name rows, if any."""
+        """One pass in runs of about `batch_rows`, each with its own way to name rows, if any."""
         raise NotImplementedError
 
     def common_shift(self) -> tuple[HostArray | None] | None:
@@ -120,7 +125,7 @@ class Rows:
         """The weights in the order of the rows, if both have labels."""
         return labels.aligned_weights(weights, self.index)
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[Batch]:
         start, weights = 0, self.weights
         for values, locate in self.batches():
             stop = start + values.shape[0]
@@ -130,7 +135,7 @@ class Rows:
                 )
             part = None if weights is None else weights[start:stop]
             locate = locate or offset_by(numbered, start)
-            yield Block(self.backend, values, part, start, locate, self.names)
+            yield Batch(self.backend, values, part, start, locate, self.names)
             self.progress.show(self.passes, stop, self.n_rows)
             start = stop
         if self.n_rows not in (None, start):
@@ -143,7 +148,7 @@ class Rows:
             raise InputError(f"There are {start} rows and {len(weights)} weights. Give one each.")
         self.n_rows = start
 
-    def fold(self, summarise: Callable[[Block], S], merge: Callable[[S, S], S]) -> S:
+    def fold(self, summarise: Callable[[Batch], S], merge: Callable[[S, S], S]) -> S:
         """Summarise every block and merge the results in order. `merge` may use up both."""
         self.passes += 1
         if self.may_change and self.repeatable:
@@ -163,7 +168,7 @@ class Rows:
         return Probe(self.n_features, self.element, self.sample, is_sparse=self.density is not None)
 
     def _checked_fold(
-        self, summarise: Callable[[Block], S], merge: Callable[[S, S], S]
+        self, summarise: Callable[[Batch], S], merge: Callable[[S, S], S]
     ) -> tuple[int, S | None]:
         """Fold, and make sure that these were the rows of the first pass."""
         count, both = self._fold(
@@ -186,7 +191,7 @@ class Rows:
         return count, total
 
     def _fold(
-        self, summarise: Callable[[Block], S], merge: Callable[[S, S], S]
+        self, summarise: Callable[[Batch], S], merge: Callable[[S, S], S]
     ) -> tuple[int, S | None]:
         task = functools.partial(visit, summarise, self.drops_gaps)
         results: Any = self.backend.map(task, self.blocks(), self.workers)

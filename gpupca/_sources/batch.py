@@ -12,10 +12,10 @@ from gpupca._backends import (
     Array,
     Backend,
     HostArray,
-    Slab,
+    ShiftedRows,
     element_of,
-    home_of,
     is_sparse,
+    result_backend_of,
     sample,
     sparse,
     take,
@@ -52,7 +52,7 @@ def offset_by(locate: Callable[[int], str], start: int) -> Callable[[int], str]:
     return functools.partial(_after, locate, start)
 
 
-class Block(NamedTuple):
+class Batch(NamedTuple):
     backend: Backend
     """Does the work. The values may be elsewhere, and are then moved piece by piece."""
     values: Array
@@ -71,7 +71,7 @@ class Block(NamedTuple):
     def weight(self) -> float:
         return float(self.values.shape[0] if self.weights is None else self.weights.sum())
 
-    def part(self, span: slice) -> Block:
+    def part(self, span: slice) -> Batch:
         return self._replace(
             values=rows_of(self.values, span),
             weights=None if self.weights is None else self.weights[span],
@@ -79,8 +79,10 @@ class Block(NamedTuple):
             locate=offset_by(self.locate, span.start),
         )
 
-    def slab(self, shift: HostArray | None) -> Slab:
-        return Slab(self.values, shift, None if self.weights is None else np.sqrt(self.weights))
+    def shifted(self, shift: HostArray | None) -> ShiftedRows:
+        return ShiftedRows(
+            self.values, shift, None if self.weights is None else np.sqrt(self.weights)
+        )
 
     def sample(self) -> HostArray:
         """Rows spread over the block in proportion to their weights, in float64."""
@@ -99,17 +101,17 @@ class Block(NamedTuple):
         values, (n, p) = self.values, self.values.shape
         if not element_of(values.dtype).is_float:
             return np.zeros(n, bool)
-        home = home_of(values)
-        xp, passes = home.xp, getattr(home.xp, test)
-        with home.active():
+        result_backend = result_backend_of(values)
+        xp, passes = result_backend.xp, getattr(result_backend.xp, test)
+        with result_backend.active():
             if is_sparse(values):
                 marks = sparse.with_data(values, xp.astype(passes(values.data), xp.float32))
                 return to_host(marks @ xp.ones(p, dtype=xp.float32)) > 0
-            length = min(each.block_rows(p, "float64") for each in (home, self.backend))
-            pieces = home.pieces(values, length)
+            length = min(each.block_rows(p, "float64") for each in (result_backend, self.backend))
+            pieces = result_backend.pieces(values, length)
             return np.concatenate([to_host(xp.any(passes(piece), axis=1)) for _, piece in pieces])
 
-    def without_gaps(self) -> Block:
+    def without_gaps(self) -> Batch:
         kept = np.flatnonzero(~self.rows_with("isnan"))
         if len(kept) == self.values.shape[0]:
             return self

@@ -23,7 +23,7 @@ from gpupca._backends import (
 )
 from gpupca._errors import InputError
 from gpupca._sources.base import Rows, combine, visit
-from gpupca._sources.batch import Block, numbered, offset_by
+from gpupca._sources.batch import Batch, numbered, offset_by
 from gpupca._sources.matrix import as_matrix, rows_of
 
 S = TypeVar("S")
@@ -80,20 +80,20 @@ def locators(array: Any) -> list[Callable[[int], str]]:
 class _Job:
     """What every task of one pass shares."""
 
-    def __init__(self, rows: Rows, summarise: Callable[[Block], Any], merge: Any) -> None:
-        self.backend, self.slab_rows = rows.backend, rows.slab_rows
+    def __init__(self, rows: Rows, summarise: Callable[[Batch], Any], merge: Any) -> None:
+        self.backend, self.batch_rows = rows.backend, rows.batch_rows
         self.visit = functools.partial(visit, summarise, rows.drops_gaps)
         self.combine = functools.partial(combine, merge)
 
     def fold(self, chunk: Any, weights: HostArray | None, locate: Callable[[int], str]) -> Any:
         values, total = as_matrix(chunk).values, (0, None)
         with one_blas_thread(), self.backend.active():  # Dask's own threads fill the cores
-            for span in spans(values.shape[0], self.slab_rows):
+            for span in spans(values.shape[0], self.batch_rows):
                 part, where = (
                     None if weights is None else weights[span],
                     offset_by(locate, span.start),
                 )
-                block = Block(self.backend, rows_of(values, span), part, 0, where)
+                block = Batch(self.backend, rows_of(values, span), part, 0, where)
                 total = self.combine(total, self.visit(block))
         return total
 
@@ -112,7 +112,11 @@ class DaskRows(Rows):
         meta = as_matrix(array._meta)
         n_rows = None if math.isnan(array.shape[0]) else array.shape[0]
         super().__init__(
-            meta.backend, meta.home, element_of(array.dtype), (n_rows, array.shape[1]), None
+            meta.backend,
+            meta.result_backend,
+            element_of(array.dtype),
+            (n_rows, array.shape[1]),
+            None,
         )
         self.density = ASSUMED_DENSITY if is_sparse(meta.values) else None
 
@@ -129,7 +133,7 @@ class DaskRows(Rows):
         return list(np.split(self.weights, np.cumsum(self._array.chunks[0])[:-1]))
 
     def _fold(
-        self, summarise: Callable[[Block], S], merge: Callable[[S, S], S]
+        self, summarise: Callable[[Batch], S], merge: Callable[[S, S], S]
     ) -> tuple[int, S | None]:
         from dask import delayed
 

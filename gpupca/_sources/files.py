@@ -24,7 +24,7 @@ class FileRows(Rows):
         self.origin = files.origin if use_origin else None
 
     def batches(self) -> Iterator[tuple[Array, Callable[[int], str]]]:
-        batches = self.files.batches(self.slab_rows, origin=self.origin)
+        batches = self.files.batches(self.batch_rows, origin=self.origin)
         # Workers already leave this thread free to read.
         for batch in batches if self.workers > 1 else read_ahead(batches):
             yield batch.values, batch.locate

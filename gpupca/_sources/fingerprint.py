@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpupca._backends import Element, HostArray, Precision, Slab, spans, to_host
+from gpupca._backends import Element, HostArray, Precision, ShiftedRows, spans, to_host
 from gpupca._core.centering import median, shift_from
-from gpupca._sources.batch import Block
+from gpupca._sources.batch import Batch
 
 DIRECTIONS = 2
 ROW_BYTES = 32 * DIRECTIONS  # a row's projections, and their float64 copies
@@ -40,7 +40,7 @@ class Probe:
             directions = generator.standard_normal((n_features, DIRECTIONS)) / spreads[:, None]
             self._directions = directions.astype(self._precision)
 
-    def fingerprint(self, block: Block) -> HostArray:
+    def fingerprint(self, block: Batch) -> HostArray:
         """Rows of totals: the weight, the sums, and the sums of squares. They add over blocks."""
         precision = self._precision if block.backend.multiplies_in_float32() else "float64"
         backend = block.backend.at(precision)
@@ -50,7 +50,9 @@ class Probe:
         totals[0] = block.weight
         for span in spans(block.values.shape[0], max(1, backend.block_bytes // ROW_BYTES)):
             part = block.part(span)
-            scores = backend.project(Slab(part.values, self._shift), directions, zeros, precision)
+            scores = backend.project(
+                ShiftedRows(part.values, self._shift), directions, zeros, precision
+            )
             scores = np.ascontiguousarray(to_host(scores).T, np.float64)
             weighted = scores if part.weights is None else scores * part.weights
             totals[1] += weighted.sum(axis=1)

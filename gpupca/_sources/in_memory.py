@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpupca._backends import HOST, home_of, is_array, is_sharded, is_sparse, sparse
+from gpupca._backends import HOST, is_array, is_sharded, is_sparse, result_backend_of, sparse
 from gpupca._errors import require
 from gpupca._sources import frames, labels, named
 from gpupca._sources.matrix import as_matrix
@@ -50,12 +50,12 @@ def source_of(data: Any, names: Sequence[str] | None = None) -> Source:
         return _from_rows(data, names)
     if (
         is_sparse(data)
-        and home_of(data) is HOST
+        and result_backend_of(data) is HOST
         and not (data.ndim == 2 and sparse.is_canonical(data))
     ):
         return SparseSource(data)
     if is_sharded(data) and data.ndim:
-        return SlicedSource(data, home_of(data))
+        return SlicedSource(data, result_backend_of(data))
     is_host_array = isinstance(data, np.ndarray) or not is_array(data)
     if is_host_array and getattr(data, "ndim", None) == 2 and _needs_copy(data):
         return SlicedSource(data)

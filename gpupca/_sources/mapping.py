@@ -10,7 +10,7 @@ import numpy as np
 
 from gpupca._backends import Array, HostArray, read_ahead
 from gpupca._errors import InputError
-from gpupca._io import Batch, Files, TableDefaults
+from gpupca._io import FileBatch, Files, TableDefaults
 from gpupca._sources import dask, frames, labels, named
 from gpupca._sources.batch import numbered, offset_by
 from gpupca._sources.in_memory import is_plain, is_table, names_in, source_of
@@ -56,7 +56,7 @@ def map_rows(function: RowFunction, data: Any) -> Any:
     if type(data) is not np.ndarray:
         if dask.is_dask(data):
             return _map_dask(function, data)
-        if isinstance(data, Batch):
+        if isinstance(data, FileBatch):
             return _map_batch(function, data)
         if frames.is_dask_frame(data):
             return _map_dask_frame(function, data)
@@ -103,7 +103,7 @@ def _as_one_row(function: RowFunction, data: Any) -> Any:
     return values[None, :] if values.ndim == 1 else None
 
 
-def _map_batch(function: RowFunction, batch: Batch) -> Array:
+def _map_batch(function: RowFunction, batch: FileBatch) -> Array:
     return function.on(as_matrix(batch.values), batch.origin, batch.locate)
 
 

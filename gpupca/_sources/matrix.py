@@ -12,10 +12,10 @@ from gpupca._backends import (
     Backend,
     adopt,
     element_of,
-    home_of,
     is_array,
     is_sparse,
     refuse_unsupported,
+    result_backend_of,
     sparse,
 )
 from gpupca._errors import InputError
@@ -26,7 +26,7 @@ _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__", "__b
 class Matrix(NamedTuple):
     values: Array
     backend: Backend
-    home: Backend
+    result_backend: Backend
     names: tuple[str, ...] | None
 
 
@@ -115,7 +115,7 @@ def as_matrix(data: Any) -> Matrix:
         raise unusable(data)
     element_of(values.dtype)
     require_2d(values.shape)
-    return Matrix(*adopt(values), home_of(values), None)
+    return Matrix(*adopt(values), result_backend_of(values), None)
 
 
 def rows_of(values: Array, span: slice) -> Array:

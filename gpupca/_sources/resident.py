@@ -10,7 +10,7 @@ import numpy as np
 from gpupca._backends import Array, HostArray, element_of, is_sparse, spans, sparse
 from gpupca._sources import budget
 from gpupca._sources.base import Rows, refuse_too_few
-from gpupca._sources.batch import Block, numbered, offset_by
+from gpupca._sources.batch import Batch, numbered, offset_by
 from gpupca._sources.matrix import Matrix, density_of, rows_of
 from gpupca._sources.sources import ArraySource, Source
 
@@ -22,8 +22,8 @@ class ResidentRows(Rows):
     may_change = False
 
     def __init__(self, matrix: Matrix, locate: Callable[[int], str] = numbered) -> None:
-        values, backend, home, names = matrix
-        super().__init__(backend, home, element_of(values.dtype), values.shape, names)
+        values, backend, result_backend, names = matrix
+        super().__init__(backend, result_backend, element_of(values.dtype), values.shape, names)
         self.resident = self._values = values
         self.density = density_of(values)
         self._locate = locate
@@ -33,18 +33,20 @@ class ResidentRows(Rows):
         """The matrix, or its copy on the backend's device while there is one."""
         return self._values if self.resident is None else self.resident
 
-    def whole(self) -> Block:
-        return Block(self.backend, self._current, self.weights, 0, self._locate, self.names)
+    def whole(self) -> Batch:
+        return Batch(self.backend, self._current, self.weights, 0, self._locate, self.names)
 
     def _spans(self, length: int, most_bytes: float) -> Iterator[slice]:
         values = self._current
         if self.density is None:
             return spans(values.shape[0], length)
-        return ArraySource(Matrix(values, self.backend, self.home, None)).spans(length, most_bytes)
+        return ArraySource(Matrix(values, self.backend, self.result_backend, None)).spans(
+            length, most_bytes
+        )
 
     def batches(self) -> Iterator[tuple[Array, Callable[[int], str] | None]]:
-        length = even_length(self._current.shape[0], self.slab_rows, self.workers)
-        for span in self._spans(length, UNEVEN * self.slab_rows * self.row_bytes):
+        length = even_length(self._current.shape[0], self.batch_rows, self.workers)
+        for span in self._spans(length, UNEVEN * self.batch_rows * self.row_bytes):
             yield rows_of(self._current, span), offset_by(self._locate, span.start)
 
     def common_shift(self) -> tuple[HostArray | None] | None:
@@ -85,7 +87,9 @@ class ConvertedRows(Rows):
     seconds_per_byte = 1e-9
 
     def __init__(self, source: Source, origin: HostArray | None, memory: int | None) -> None:
-        super().__init__(source.backend, source.home, source.element(), source.shape, source.names)
+        super().__init__(
+            source.backend, source.result_backend, source.element(), source.shape, source.names
+        )
         self._data = source
         self.origin = origin
         self.may_change = source.may_change
@@ -93,10 +97,10 @@ class ConvertedRows(Rows):
             self.density = source.stored_entries / math.prod(source.shape)
             self.held_bytes = 8 * source.shape[0]  # where each row starts
         scan_rows = SCAN_SHARE * budget.allowed_bytes(memory) / max(self.row_bytes, 8)
-        self.slab_rows = max(1, int(min(self.slab_rows, scan_rows)))
+        self.batch_rows = max(1, int(min(self.batch_rows, scan_rows)))
 
     def batches(self) -> Iterator[tuple[Array, None]]:
-        for span in self._data.spans(self.slab_rows, self.slab_rows * self.row_bytes):
+        for span in self._data.spans(self.batch_rows, self.batch_rows * self.row_bytes):
             yield self._data.rows(span, self.origin), None
 
 

@@ -34,7 +34,7 @@ class Source:
 
     shape: tuple[int, int]
     backend: Backend = HOST
-    home: Backend = HOST
+    result_backend: Backend = HOST
     names: tuple[str, ...] | None = None
     index: Any = None
     """The labels of the rows, as a pandas Index."""
@@ -114,14 +114,14 @@ class Source:
 
     def matrix(self, origin: HostArray | None = None) -> Matrix:
         values = self.rows(slice(0, self.shape[0]), origin)
-        return Matrix(values, self.backend, self.home, self.names)
+        return Matrix(values, self.backend, self.result_backend, self.names)
 
 
 class ArraySource(Source):
     """An array or a canonical CSR matrix, which needs no conversion."""
 
     def __init__(self, matrix: Matrix) -> None:
-        self._values, self.backend, self.home, self.names = matrix
+        self._values, self.backend, self.result_backend, self.names = matrix
         self.shape = self._values.shape
         self.stored_entries = self._values.nnz if is_sparse(self._values) else None
         # The kernels keep an integer array's digits, but a later batch may have gaps.
@@ -151,15 +151,15 @@ class ArraySource(Source):
     def matrix(self, origin: HostArray | None = None) -> Matrix:
         if origin is not None:
             return super().matrix(origin)
-        return Matrix(self._values, self.backend, self.home, self.names)
+        return Matrix(self._values, self.backend, self.result_backend, self.names)
 
 
 class SlicedSource(Source):
     """Rows that are copied to be read: nested lists, masked or object arrays, netCDF variables."""
 
-    def __init__(self, data: Any, home: Backend = HOST) -> None:
+    def __init__(self, data: Any, result_backend: Backend = HOST) -> None:
         self._data = data
-        self.home = home
+        self.result_backend = result_backend
         self.may_change = not isinstance(data, Sequence | np.ndarray)
         head = data[:HEAD_ROWS]
         self._head = as_array(head)

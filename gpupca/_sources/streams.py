@@ -22,7 +22,7 @@ from gpupca._errors import InputError
 from gpupca._sources import budget, labels
 from gpupca._sources import origin as origins
 from gpupca._sources.base import Rows
-from gpupca._sources.batch import SAMPLE_ROWS, Block
+from gpupca._sources.batch import SAMPLE_ROWS, Batch
 from gpupca._sources.in_memory import source_of
 from gpupca._sources.sources import FLOAT64, Source
 
@@ -88,14 +88,16 @@ class StreamRows(Rows):
         elements = [source.element() for source in known] if self.origin is None else [FLOAT64]
         element = max(elements, key=lambda each: (each.precision, each.is_float, each.size))
         n_rows = sum(source.shape[0] for source in known) if self._stored else None
-        super().__init__(first.backend, first.home, element, (n_rows, first.shape[1]), first.names)
+        super().__init__(
+            first.backend, first.result_backend, element, (n_rows, first.shape[1]), first.names
+        )
         self.density = self._planned_density(known)
         if self._stored and all(source.index is not None for source in known):
             self.index = first.index.append([source.index for source in known[1:]])
         if self.repeatable:
             with first.backend.active():
                 values = first.rows(slice(0, min(first.shape[0], SAMPLE_ROWS)), self.origin)
-                self.sample = Block(first.backend, values).sample()
+                self.sample = Batch(first.backend, values).sample()
 
     def _settle_origin(self, source: Source) -> None:
         """One origin serves every batch. It may grow only while no row has been complete."""
@@ -123,11 +125,11 @@ class StreamRows(Rows):
 
     def batches(self) -> Iterator[tuple[Array, None]]:
         """Large batches are cut and small ones joined, so that their sizes do not matter."""
-        most_bytes = self.slab_rows * max(self.row_bytes, 1.0)
+        most_bytes = self.batch_rows * max(self.row_bytes, 1.0)
         waiting: list[Array] = []
         count = size = 0
         for piece in self._pieces(most_bytes):
-            is_full = count + piece.shape[0] > self.slab_rows or size + _size(piece) > most_bytes
+            is_full = count + piece.shape[0] > self.batch_rows or size + _size(piece) > most_bytes
             if waiting and (is_full or not _alike(waiting[0], piece)):
                 yield _joined(waiting), None
                 count = size = 0
@@ -150,7 +152,7 @@ class StreamRows(Rows):
             self._check(source, start)
             self._settle_origin(source)
             start += source.shape[0]
-            for span in source.spans(self.slab_rows, most_bytes):
+            for span in source.spans(self.batch_rows, most_bytes):
                 yield self._piece(source, span)
 
     def _piece(self, source: Source, span: slice) -> Array:

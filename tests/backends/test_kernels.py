@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gpupca
-from gpupca._backends import CHAIN, HOST, Slab, adopt
+from gpupca._backends import CHAIN, HOST, ShiftedRows, adopt
 from gpupca._backends.cpu import runs as host_runs
 from gpupca._backends.cpu import tiles as host_tiles
 from tests.support import assert_within_contract, host
@@ -40,7 +40,7 @@ def check_kernels(backend, values, X, extras, width=3):
     precision = "float32" if X.dtype in (np.float16, np.float32) else "float64"
     tolerance = TOLERANCE[precision]
     shift, factors = shift_and_factors(extras, n, p)
-    slab = Slab(values, shift, factors)
+    slab = ShiftedRows(values, shift, factors)
     f = np.ones(n) if factors is None else factors
     B = (X.astype(float) - (0 if shift is None else shift)) * f[:, None]
     rng = np.random.default_rng(2)
@@ -54,7 +54,7 @@ def check_kernels(backend, values, X, extras, width=3):
         assert_close(squares, (B**2).sum(axis=0), tolerance)
 
         scores = B @ vectors.T - f[:, None] * centre
-        operands = backend.wide.put(vectors), backend.wide.put(centre)
+        operands = backend.float64_backend.put(vectors), backend.float64_backend.put(centre)
         sums, products = backend.apply(slab, *operands, precision)
         assert_close(sums, f @ scores, tolerance)
         assert_close(products, scores.T @ B, tolerance)
@@ -123,7 +123,7 @@ def test_strided_rows(tiles):
 def test_the_rounded_product_is_not_the_exact_one():
     X = uniform((400, 5), "float32")
     rounded = X.astype(np.float16).astype(float)
-    product = HOST.rounded_scatter(Slab(X), np.ones(5), "float32")
+    product = HOST.rounded_scatter(ShiftedRows(X), np.ones(5), "float32")
     assert np.abs(product - rounded.T @ rounded).max() < np.abs(product - X.T @ X).max() / 10
 
 
@@ -172,7 +172,7 @@ def test_equal_terms_drift_no_more_than_the_backend_says(blas_with_runs_of, blas
         shapes += [(20_000, 17), (9000, 200)]
     for n, p in shapes:
         for entry in np.array([1.1, 0.7, 1.37], precision):
-            slab = Slab(np.full((n, p), entry, precision, order))
+            slab = ShiftedRows(np.full((n, p), entry, precision, order))
             entry = float(entry)
             products, sums = HOST.chains(p, precision)
             for kernel in (HOST.scatter, HOST.squares):
@@ -191,7 +191,7 @@ def test_sums_along_a_row_are_cut_too(blas_with_runs_of, tiles, blas, order, pre
         blas_with_runs_of(1 << 20)
     for p, width in ((12_000, 1), (30_000, 2)):
         for entry in np.array([1.1, 0.7, 1.37], precision):
-            slab = Slab(np.full((8, p), entry, precision, order))
+            slab = ShiftedRows(np.full((8, p), entry, precision, order))
             vectors = np.ones((width, p), precision)
             zero = np.zeros(width, precision)
             score = p * float(entry)

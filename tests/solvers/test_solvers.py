@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpupca
-from gpupca._backends import HOST, Slab
+from gpupca._backends import HOST, ShiftedRows
 from gpupca._backends.cpu import tiles as host_tiles
 from gpupca._backends.cpu.backend import HostBackend
 from gpupca._core import moments
@@ -141,7 +141,7 @@ def test_a_damaged_low_precision_product_is_caught(monkeypatch, damage):
 def test_the_portable_product_rounds_as_float16_does():
     X = decaying(400, 5, np.float32)
     rounded = X.astype(np.float16).astype(float)
-    product = HOST.rounded_scatter(Slab(X), np.ones(5), "float32")
+    product = HOST.rounded_scatter(ShiftedRows(X), np.ones(5), "float32")
     assert np.abs(product - rounded.T @ rounded).max() < np.abs(product - X.T @ X).max() / 10
 
 

@@ -21,7 +21,15 @@ from gpupca._backends.base import Backend
 from gpupca._backends.cpu import runs as host_runs
 from gpupca._backends.cpu import threads
 from gpupca._backends.cpu import tiles as host_tiles
-from gpupca._backends.shifted import CHAIN, SUBTOTAL_TERMS, Slab, Sums, added_up, shift_at, spans
+from gpupca._backends.shifted import (
+    CHAIN,
+    SUBTOTAL_TERMS,
+    ShiftedRows,
+    Sums,
+    added_up,
+    shift_at,
+    spans,
+)
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -40,7 +48,7 @@ class HostBackend(Backend):
         self.block_bytes = block_bytes
 
     @property
-    def wide(self) -> Backend:
+    def float64_backend(self) -> Backend:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -90,7 +98,7 @@ class HostBackend(Backend):
         return min(max(least, CACHE_BYTES // row_bytes), most)
 
     def blocks(
-        self, slab: Slab, precision: Precision, length: int
+        self, slab: ShiftedRows, precision: Precision, length: int
     ) -> Iterator[tuple[slice, Array]]:
         values, shift, factors = slab
         if slab.loses_digits():
@@ -113,7 +121,7 @@ class HostBackend(Backend):
                 block *= factors[span, None].astype(precision)
             yield span, block
 
-    def _huge_blocks(self, slab: Slab, length: int) -> Iterator[tuple[slice, Array]]:
+    def _huge_blocks(self, slab: ShiftedRows, length: int) -> Iterator[tuple[slice, Array]]:
         """Shift first and round after, for values with more digits than float64."""
         if not element_of(slab.values.dtype).is_float:
             yield from super().blocks(slab, "float64", length)
@@ -122,7 +130,7 @@ class HostBackend(Backend):
             block = (piece - shift_at(slab.shift, span)).astype(np.float64)
             yield span, block if slab.factors is None else block * slab.factors[span, None]
 
-    def scatter(self, slab: Slab, precision: Precision) -> Sums:
+    def scatter(self, slab: ShiftedRows, precision: Precision) -> Sums:
         p = slab.values.shape[1]
         length = self._scatter_rows(p, precision)
         tiled = p <= host_tiles.NARROW and slab.values.shape[0] > length and host_tiles.available()
@@ -137,7 +145,7 @@ class HostBackend(Backend):
             first += _column_sums(block, None if slab.factors is None else slab.factors[span])
         return Sums(first, second)
 
-    def squares(self, slab: Slab, precision: Precision) -> Sums:
+    def squares(self, slab: ShiftedRows, precision: Precision) -> Sums:
         if slab.stays_sparse():
             return super().squares(slab, precision)
         if _needs_subtotals(slab, precision):
@@ -150,7 +158,7 @@ class HostBackend(Backend):
             second += np.einsum("ij,ij->j", block, block)
         return Sums(first, second)
 
-    def apply(self, slab: Slab, vectors: Array, centre: Array, precision: Precision) -> Sums:
+    def apply(self, slab: ShiftedRows, vectors: Array, centre: Array, precision: Precision) -> Sums:
         if slab.stays_sparse():
             return super().apply(slab, vectors, centre, precision)
         if _needs_subtotals(slab, precision):
@@ -178,7 +186,9 @@ class HostBackend(Backend):
             second += scores.T @ block
         return Sums(first, second)
 
-    def project(self, slab: Slab, matrix: Array, minus: Array, precision: Precision) -> Array:
+    def project(
+        self, slab: ShiftedRows, matrix: Array, minus: Array, precision: Precision
+    ) -> Array:
         if slab.stays_sparse():
             return super().project(slab, matrix, minus, precision)
         scores = np.empty((slab.values.shape[0], matrix.shape[1]), precision)
@@ -205,15 +215,15 @@ class HostBackend(Backend):
             left, values, _ = np.linalg.svd(matrix[::-1].T, full_matrices=False)
             return values, left.T
 
-    def triangle(self, matrix: Array) -> Array:
+    def qr_r(self, matrix: Array) -> Array:
         return np.linalg.qr(matrix, mode="r")
 
 
-def _needs_subtotals(slab: Slab, precision: Precision) -> bool:
+def _needs_subtotals(slab: ShiftedRows, precision: Precision) -> bool:
     return precision == "float64" and slab.values.shape[0] > SUBTOTAL_ROWS
 
 
-def _parts(slab: Slab) -> Iterator[Slab]:
+def _parts(slab: ShiftedRows) -> Iterator[ShiftedRows]:
     return map(slab.rows, spans(slab.values.shape[0], SUBTOTAL_ROWS))
 
 

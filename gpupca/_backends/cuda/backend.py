@@ -27,7 +27,7 @@ from gpupca._backends.cuda import linalg as cuda_linalg
 from gpupca._backends.cuda import runtime as cuda_runtime
 from gpupca._backends.cuda.tuning import count, tuned
 from gpupca._backends.cuda.upload import uploaded
-from gpupca._backends.shifted import CHAIN, Slab, Sums, spans
+from gpupca._backends.shifted import CHAIN, ShiftedRows, Sums, spans
 
 
 class CudaBackend(Backend):
@@ -77,7 +77,7 @@ class CudaBackend(Backend):
         return f"cuda:{self._index}"
 
     @property
-    def wide(self) -> Backend:
+    def float64_backend(self) -> Backend:
         return self
 
     def available_memory(self) -> float:
@@ -123,7 +123,7 @@ class CudaBackend(Backend):
         parts = (data, self.put(matrix.indices), self.put(matrix.indptr))
         return csr_matrix(parts, shape=matrix.shape)
 
-    def formed(self, slab: Slab, precision: Precision) -> Array:
+    def formed(self, slab: ShiftedRows, precision: Precision) -> Array:
         return sparse.formed(self._sparse(slab.values), slab.shift, slab.factors, precision)
 
     def is_worth_float32(self) -> bool:
@@ -140,7 +140,7 @@ class CudaBackend(Backend):
     def _scatter_rows(self, width: int, precision: Precision) -> int:
         return min(self.block_rows(width, precision), count(f"{precision}_rows"))
 
-    def slab_bytes(self, resident: bool) -> float:
+    def batch_bytes(self, resident: bool) -> float:
         return np.inf if resident else tuned("stream_bytes")
 
     def qr_bytes(self) -> int:
@@ -158,7 +158,7 @@ class CudaBackend(Backend):
             yield from uploaded(values, length)
 
     def _panels(
-        self, slab: Slab, precision: Precision, length: int, columns: list[slice]
+        self, slab: ShiftedRows, precision: Precision, length: int, columns: list[slice]
     ) -> Iterator[tuple[slice, list[Array]]]:
         """The slab's blocks, each as C-contiguous column panels in reused buffers."""
         cupy, (values, host_shift, host_factors) = self._cupy, slab
@@ -192,19 +192,19 @@ class CudaBackend(Backend):
             yield span, parts
 
     def blocks(
-        self, slab: Slab, precision: Precision, length: int
+        self, slab: ShiftedRows, precision: Precision, length: int
     ) -> Iterator[tuple[slice, Array]]:
         whole = [slice(0, slab.values.shape[1])]
         return ((span, block) for span, (block,) in self._panels(slab, precision, length, whole))
 
-    def _factors(self, slab: Slab, precision: Precision, length: int) -> Any:
+    def _factors(self, slab: ShiftedRows, precision: Precision, length: int) -> Any:
         """A function from a span to its factors as a column."""
         if slab.factors is None:
             ones = self._cupy.ones((min(length, slab.values.shape[0]), 1), precision)
             return lambda span: ones[: span.stop - span.start]
         return self.put(slab.factors[:, None], precision).__getitem__
 
-    def scatter(self, slab: Slab, precision: Precision) -> Sums:
+    def scatter(self, slab: ShiftedRows, precision: Precision) -> Sums:
         p = slab.values.shape[1]
         by_syrk, length = p >= count("syrk_width"), self._scatter_rows(p, precision)
         columns = [slice(0, p)] if by_syrk else cuda_gram.panels(p)
@@ -218,7 +218,7 @@ class CudaBackend(Backend):
         return Sums(first[0], triangle.matrix())
 
     def _kernel_input(
-        self, slab: Slab, precision: Precision, length: int
+        self, slab: ShiftedRows, precision: Precision, length: int
     ) -> tuple[Array, Iterator[tuple[slice, Array]]]:
         """The shift that a fused kernel should subtract, and the pieces it should read."""
         values, shift, factors = slab
@@ -228,7 +228,7 @@ class CudaBackend(Backend):
         centre = self.zeros((values.shape[1],)) if shift is None else self.put(shift, "float64")
         return centre, self.pieces(values, length)
 
-    def squares(self, slab: Slab, precision: Precision) -> Sums:
+    def squares(self, slab: ShiftedRows, precision: Precision) -> Sums:
         if slab.stays_sparse():
             return super().squares(slab, precision)
         n, p = slab.values.shape
@@ -243,7 +243,7 @@ class CudaBackend(Backend):
         totals = self._cupy.ones(partial.shape[0]) @ partial
         return Sums(totals[:p] if slab.factors is None else weighted[0], totals[p:])
 
-    def rounded_scatter(self, slab: Slab, units: HostArray, precision: Precision) -> Array:
+    def rounded_scatter(self, slab: ShiftedRows, units: HostArray, precision: Precision) -> Array:
         n, p = slab.values.shape
         length = min(n, count("float16_rows"), 2 * self.block_rows(p, precision))
         columns, scaling = cuda_gram.panels(p), self.put(1 / units)
@@ -257,7 +257,7 @@ class CudaBackend(Backend):
             triangle.add(parts)
         return triangle.matrix()
 
-    def apply(self, slab: Slab, vectors: Array, centre: Array, precision: Precision) -> Sums:
+    def apply(self, slab: ShiftedRows, vectors: Array, centre: Array, precision: Precision) -> Sums:
         if slab.stays_sparse():
             return super().apply(slab, vectors, centre, precision)
         width, p = vectors.shape
@@ -280,7 +280,9 @@ class CudaBackend(Backend):
                 cuda_gram.add_product(second, scores[whole:], block[whole:])
         return Sums(first[0], second)
 
-    def project(self, slab: Slab, matrix: Array, minus: Array, precision: Precision) -> Array:
+    def project(
+        self, slab: ShiftedRows, matrix: Array, minus: Array, precision: Precision
+    ) -> Array:
         if slab.stays_sparse():
             return super().project(slab, matrix, minus, precision)
         n, p = slab.values.shape
@@ -308,6 +310,6 @@ class CudaBackend(Backend):
         values, vectors = HOST.svd(to_host(matrix))
         return values, self.put(vectors)
 
-    def triangle(self, matrix: Array) -> Array:
-        result = cuda_linalg.checked_triangle(matrix)
-        return self.put(HOST.triangle(to_host(matrix))) if result is None else result
+    def qr_r(self, matrix: Array) -> Array:
+        result = cuda_linalg.checked_qr_r(matrix)
+        return self.put(HOST.qr_r(to_host(matrix))) if result is None else result

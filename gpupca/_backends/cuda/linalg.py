@@ -29,7 +29,7 @@ def checked_eigh(matrix: Array) -> tuple[HostArray, Array] | None:
     return None
 
 
-def checked_triangle(matrix: Array) -> Array | None:
+def checked_qr_r(matrix: Array) -> Array | None:
     """The R of a QR factorization, or None if cuSOLVER failed."""
     import cupyx
 

@@ -16,7 +16,7 @@ from gpupca._errors import InputError
 from gpupca._io.changes import changed
 from gpupca._io.common import option
 from gpupca._io.origin import Origin, integer_origin
-from gpupca._io.reader import Batch, Reader
+from gpupca._io.reader import FileBatch, Reader
 from gpupca._io.tables.cells import Cells, Kind
 from gpupca._io.tables.columns import check_cells, find_decimal, find_labels, positions
 from gpupca._io.tables.header import Header, clean_name, find_header
@@ -183,7 +183,7 @@ class _Table:
 
     def batches(
         self, max_rows: int, *, labels: bool = False, origin: Origin | None = None
-    ) -> Iterator[Batch]:
+    ) -> Iterator[FileBatch]:
         rows = _body(self.source, self.header)
         for start in range(0, self.n_rows, max_rows):
             size = min(max_rows, self.n_rows - start)
@@ -191,7 +191,9 @@ class _Table:
         if next(rows, None):
             raise changed(self.source.name)
 
-    def _batch(self, rows: Iterator[Row], size: int, labels: bool, origin: Origin | None) -> Batch:
+    def _batch(
+        self, rows: Iterator[Row], size: int, labels: bool, origin: Origin | None
+    ) -> FileBatch:
         values, lines = np.empty((size, self.n_features)), np.empty(size, np.int64)
         texts = np.empty((size, len(self.labels) * labels), object)
         rows, done = islice(rows, size), 0
@@ -210,7 +212,7 @@ class _Table:
         if done < size:
             raise changed(self.source.name)
         named = dict(zip(self.label_names, texts.T, strict=True)) if labels else {}
-        return Batch(values, lambda row: self.source.locate(int(lines[row])), named)
+        return FileBatch(values, lambda row: self.source.locate(int(lines[row])), named)
 
     def _numbers(self, cells: Cells) -> NDArray[np.float64]:
         if self.mark == "." and not self.na:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpupca._accuracy.contract import EPS, Eigen, Errors, Miss
+from gpupca._accuracy.contract import EPS, Eigen, Errors, RouteFailed
 from gpupca._accuracy.rounding import TINY
 from gpupca._backends import Array, spans, to_host
 from gpupca._solvers.linalg import lanczos
@@ -45,7 +45,7 @@ def _join(remaining: Task, top: Eigen, images: Array, rest: Eigen) -> Eigen:
     """Both stages as one, after rotating out what the locked vectors' errors left in the rest."""
     backend = remaining.backend
     if rest.values[0] > top.leading[-1] + top.errors.eigenvalue[-1] + rest.errors.eigenvalue[0]:
-        raise Miss("it passed over a large eigenvalue")
+        raise RouteFailed("it passed over a large eigenvalue")
     known = rest.vectors.shape[0]
     couplings = to_host(images @ rest.vectors.T)
     angles = rotation_angles(couplings, top.leading, rest.values[:known])

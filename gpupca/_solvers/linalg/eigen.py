@@ -6,7 +6,7 @@ import functools
 import math
 from contextlib import suppress
 
-from gpupca._accuracy.contract import Contract, Eigen, Miss
+from gpupca._accuracy.contract import Contract, Eigen, RouteFailed
 from gpupca._backends import Array, Backend, HostArray
 from gpupca._core.spectrum import Wanted
 from gpupca._solvers.linalg import deflation, direct, lanczos
@@ -66,7 +66,7 @@ def leading(
             step_seconds=_step_seconds(backend, size, planned_count(problem.wanted, size)),
             patience=backend.eigh_seconds(size),
         )
-        with suppress(Miss):
+        with suppress(RouteFailed):
             eigen = deflation.leading(task, backend.krylov_width, problem.seed)
             if problem.contract.excess(eigen) <= 1:
                 return eigen

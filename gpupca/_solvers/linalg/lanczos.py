@@ -13,7 +13,7 @@ from gpupca._accuracy.contract import (
     Contract,
     Eigen,
     Errors,
-    Miss,
+    RouteFailed,
     TooSlow,
     leaned_on,
 )
@@ -109,7 +109,7 @@ def _converge(basis: Basis) -> Found:
         steps_left = 0.0
         if dominant := _dominant_count(basis, ritz, k):
             if task.precision == "float32":
-                raise Miss("its largest eigenvalues drown the others")
+                raise RouteFailed("its largest eigenvalues drown the others")
             is_settled = (ritz.residuals[:dominant] <= RESOLUTION * ritz.values[0]).all()
             if is_settled and _can_judge(basis, dominant):
                 return Found(_accept(basis, ritz, dominant, displaced=0.0), is_partial=True)
@@ -129,7 +129,7 @@ def _converge(basis: Basis) -> Found:
         if max(steps / BACKSTOP, steps_left) * task.step_seconds > task.patience:
             raise TooSlow("the spectrum is too flat for it to converge in good time")
         if basis.is_exhausted:
-            raise Miss("it did not converge on the whole space")
+            raise RouteFailed("it did not converge on the whole space")
         if _is_full(basis, k) and basis.dimension > k + 3 * width:
             basis.restart(ritz, (basis.dimension + k) // 2)
 

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from gpupca._accuracy.contract import EPS, FLOOR_EPS, Contract, Miss
-from gpupca._accuracy.rounding import twins_of, worst_drift
+from gpupca._accuracy.contract import EPS, FLOOR_EPS, Contract, RouteFailed
+from gpupca._accuracy.rounding import count_near_duplicates, worst_drift
 from gpupca._backends import HostArray, spans, to_host
 from gpupca._core import moments
 from gpupca._core.centering import median
@@ -17,7 +17,7 @@ from gpupca._planner.memory import QR_ENTRY_BYTES, QR_ROWS
 from gpupca._solvers.linalg.passes import SMALLEST_SAFE, by_products
 from gpupca._solvers.problem import Problem
 from gpupca._sources.base import Rows
-from gpupca._sources.batch import Block
+from gpupca._sources.batch import Batch
 
 CHOLESKY_ERROR = 1e-10  # chosen: a tenth of the float64 contract
 LEAST_ROWS_PER_COLUMN = 4  # measured: on shorter blocks, QR is as fast as trying products first
@@ -46,19 +46,19 @@ def by_products_or_qr(rows: Rows, problem: Problem) -> Summary:
     return by_qr(rows)
 
 
-def _qr_of(block: Block) -> list[Summary]:
-    backend = block.backend.wide
+def _qr_of(block: Batch) -> list[Summary]:
+    backend = block.backend.float64_backend
     shift = median(block.sample())
-    slab = block.slab(shift)
+    slab = block.shifted(shift)
     rows = backend.dense(slab)
     if not backend.all_finite(rows):
         block.refuse_nonfinite()
-        raise Miss("the differences between the values overflow")
+        raise RouteFailed("the differences between the values overflow")
     roots = backend.put(np.ones(rows.shape[0]) if slab.factors is None else slab.factors)
     return [moments.from_rows(backend, rows, roots, block.n_rows, block.weight, shift)]
 
 
-def _cholesky_or_qr_of(block: Block) -> list[Summary]:
+def _cholesky_or_qr_of(block: Batch) -> list[Summary]:
     """For float64 rows: the factor from a product, if the block is well conditioned.
 
     The scatter must then exceed its own rounding error 1 / CHOLESKY_ERROR times in every
@@ -72,7 +72,7 @@ def _cholesky_or_qr_of(block: Block) -> list[Summary]:
     smallest = SMALLEST_SAFE["float64"]
     if not (sizes.min() > smallest * summary.weight and sizes.max() < 1 / smallest):
         return _qr_of(block)
-    of_means = 3 * summary.weight * (summary.lean**2 / sizes).sum()
+    of_means = 3 * summary.weight * (summary.shifted_mean**2 / sizes).sum()
     errors = _drift(summary) * (2 * math.sqrt(p) + of_means) * sizes
     if not _exceeds(summary, errors / CHOLESKY_ERROR):
         return _qr_of(block)
@@ -96,7 +96,7 @@ def _has_few_rows(n_rows: int, p: int) -> bool:
     return n_rows <= FEW_ROWS_SHARE * p
 
 
-def _scatter_or_qr_of(problem: Problem, workers: int, block: Block) -> Summary:
+def _scatter_or_qr_of(problem: Problem, workers: int, block: Batch) -> Summary:
     """For float32 rows: the float64 scatter, unless its rounding could show in the result."""
     p = block.values.shape[1]
     if not _has_few_rows(block.n_rows, p):
@@ -118,8 +118,8 @@ def _is_safe_as_scatter(summary: Summary, contract: Contract) -> bool:
     if not (variances > 0).any():
         return True
     p = len(variances)
-    sizes = summary.magnitudes + 2 * summary.weight * summary.lean**2
-    shared_by = np.minimum(p, math.sqrt(p) * twins_of(summary.backend, summary.matrix))
+    sizes = summary.magnitudes + 2 * summary.weight * summary.shifted_mean**2
+    shared_by = np.minimum(p, math.sqrt(p) * count_near_duplicates(summary.backend, summary.matrix))
     errors = _drift(summary) * shared_by * sizes
     floors = SHARE_OF_FLOOR * (FLOOR_EPS * contract.eps) ** 2 * variances
     harmless = np.minimum(floors, HARMLESS_SHARE * variances[variances > 0].min())
@@ -128,7 +128,7 @@ def _is_safe_as_scatter(summary: Summary, contract: Contract) -> bool:
     return _exceeds(summary, (errors - harmless) / (SHARE_OF_ALLOWANCE * contract.eigenvalue))
 
 
-def _qr_in_parts(block: Block) -> Summary:
+def _qr_in_parts(block: Batch) -> Summary:
     """The block was sized for products, which need far less memory for each row."""
     n, p = block.values.shape
     length = max(p, min(QR_ROWS, block.backend.block_bytes // (QR_ENTRY_BYTES * p)))

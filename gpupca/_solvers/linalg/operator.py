@@ -15,7 +15,7 @@ from gpupca._core.moments import Summary
 from gpupca._solvers.linalg.passes import survey
 from gpupca._solvers.problem import Problem
 from gpupca._sources.base import Rows
-from gpupca._sources.batch import Block
+from gpupca._sources.batch import Batch
 
 
 def rounded_mean(summary: Summary, precision: Precision) -> HostArray:
@@ -28,16 +28,16 @@ def shift_for(summary: Summary, precision: Precision, *, sparse: bool) -> HostAr
 
 
 def _products(
-    shift: HostArray | None, vectors: Array, centre: Array, precision: Precision, block: Block
+    shift: HostArray | None, vectors: Array, centre: Array, precision: Precision, block: Batch
 ) -> Sums:
-    return block.backend.at(precision).apply(block.slab(shift), vectors, centre, precision)
+    return block.backend.at(precision).apply(block.shifted(shift), vectors, centre, precision)
 
 
 class Covariance:
     """Scaled to trace 1."""
 
     def __init__(self, problem: Problem, rows: Rows, precision: Precision) -> None:
-        self.rows, self.precision, self.backend = rows, precision, rows.backend.wide
+        self.rows, self.precision, self.backend = rows, precision, rows.backend.float64_backend
         self.summary, self.columns = summary, columns = survey(problem, rows, precision)
         self._shift = shift_for(summary, precision, sparse=rows.density is not None)
         self._offset = (
@@ -66,7 +66,7 @@ class Covariance:
         summary, values = self.summary, eigen.leading
         squares = (summary.norms() ** 2 + summary.weight * self._offset**2) / self.columns.units**2
         along = leaned_on(self.backend, eigen.vectors[: eigen.kept, :], squares[live])
-        chain = CHAIN if self.rows.density is None else 2 * self.rows.slab_rows
+        chain = CHAIN if self.rows.density is None else 2 * self.rows.batch_rows
         bias = worst_drift(chain, self.precision)
         noise = 2 * EPS[self.precision] * np.sqrt(along)
         error = bias * values + noise * (2 * np.sqrt(values) + noise)

@@ -8,14 +8,14 @@ import operator
 
 import numpy as np
 
-from gpupca._accuracy.contract import EPS, Miss
+from gpupca._accuracy.contract import EPS, RouteFailed
 from gpupca._backends import HostArray, Precision, Sums, is_sparse, take, to_host
 from gpupca._core import moments
 from gpupca._core.columns import Columns
 from gpupca._core.moments import Form, Summary
 from gpupca._solvers.problem import Problem, require_finite
 from gpupca._sources.base import Rows
-from gpupca._sources.batch import Block
+from gpupca._sources.batch import Batch
 
 # A mean square below this may have lost terms to underflow.
 SMALLEST_SAFE = {"float32": 1e-30, "float64": 1e-290}
@@ -27,9 +27,11 @@ MOST_COLUMN_GROWTH = 64
 Counted = tuple[Sums, int, float]
 
 
-def _sums(form: Form, precision: Precision, shift: HostArray | None, block: Block) -> Counted:
+def _sums(form: Form, precision: Precision, shift: HostArray | None, block: Batch) -> Counted:
     backend = block.backend.at(precision)
-    sums = (backend.scatter if form == "scatter" else backend.squares)(block.slab(shift), precision)
+    sums = (backend.scatter if form == "scatter" else backend.squares)(
+        block.shifted(shift), precision
+    )
     if not backend.all_finite(sums.first):
         block.refuse_nonfinite()
     return sums, block.n_rows, block.weight
@@ -39,10 +41,12 @@ def _add(a: Counted, b: Counted) -> Counted:
     return a[0].plus(b[0]), a[1] + b[1], a[2] + b[2]
 
 
-def by_products(form: Form, precision: Precision, block: Block) -> Summary:
+def by_products(form: Form, precision: Precision, block: Batch) -> Summary:
     """The summary of one block, about a shift of its own."""
     shift = block.shift()
-    return moments.from_sums(block.backend.wide, *_sums(form, precision, shift, block), shift)
+    return moments.from_sums(
+        block.backend.float64_backend, *_sums(form, precision, shift, block), shift
+    )
 
 
 def summarise(rows: Rows, form: Form, precision: Precision, *, shifted: bool = True) -> Summary:
@@ -50,10 +54,10 @@ def summarise(rows: Rows, form: Form, precision: Precision, *, shifted: bool = T
     if common is None:
         return rows.fold(functools.partial(by_products, form, precision), moments.merge)
     totals = rows.fold(functools.partial(_sums, form, precision, *common), _add)
-    return moments.from_sums(rows.backend.wide, *totals, *common)
+    return moments.from_sums(rows.backend.float64_backend, *totals, *common)
 
 
-def _differs(indices: HostArray, mean: HostArray, block: Block) -> bool:
+def _differs(indices: HostArray, mean: HostArray, block: Batch) -> bool:
     values = to_host(take(block.values, indices, 1))
     if block.weights is not None:
         values = take(values, np.flatnonzero(block.weights), 0)
@@ -65,12 +69,12 @@ def _differs(indices: HostArray, mean: HostArray, block: Block) -> bool:
 def checked_columns(
     problem: Problem, summary: Summary, precision: Precision, rows: Rows | None
 ) -> Columns:
-    """Describe the columns, or raise `Miss` if their squares were out of range."""
+    """Describe the columns, or raise `RouteFailed` if their squares were out of range."""
     require_finite(summary.magnitudes)
     columns = problem.columns(summary)
     require_finite(columns.spread * columns.spread * columns.divisor)
     if problem.scale is True and (columns.constant & (summary.magnitudes > 0)).any():
-        raise Miss("a column's spread is lost in rounding")
+        raise RouteFailed("a column's spread is lost in rounding")
     least_size = 4 if precision == "float32" else 8  # the squares of a narrower type stay in range
     if rows is None or not rows.element.is_float or rows.element.size < least_size:
         return columns
@@ -83,7 +87,7 @@ def checked_columns(
         indices = np.flatnonzero(doubtful)
         differs = functools.partial(_differs, indices, summary.mean[indices])
         if not rows.repeatable or rows.fold(differs, operator.or_):
-            raise Miss("the squares of the values may underflow")
+            raise RouteFailed("the squares of the values may underflow")
     return columns
 
 
@@ -117,4 +121,4 @@ def refuse_dominant_columns(
         return
     ceiling = np.partition(columns.shares, -(k - 1))[: -(k - 1)].sum()
     if EPS[precision] / terms > problem.contract.eigenvalue * ceiling:
-        raise Miss("a few columns in large units drown the others")
+        raise RouteFailed("a few columns in large units drown the others")

@@ -7,13 +7,13 @@ import operator
 
 import numpy as np
 
-from gpupca._accuracy.contract import Eigen, Miss, outside_weights
+from gpupca._accuracy.contract import Eigen, RouteFailed, outside_weights
 from gpupca._accuracy.rounding import TINY, worst_drift
 from gpupca._backends import CHAIN, HostArray, Precision, to_host
 from gpupca._core.projection import Projection, Subspace
 from gpupca._solvers.problem import NOISE_TOLERANCE, Problem, Solution
 from gpupca._sources.base import Rows
-from gpupca._sources.batch import Block
+from gpupca._sources.batch import Batch
 
 # Chosen: columns whose axes lie outside the kept span by under this, in all, hold no remainder.
 SPANNED = NOISE_TOLERANCE / 10
@@ -47,7 +47,7 @@ def checked(
         # What the directions' own errors leave behind is measured too.
         left_behind = float(np.sum(eigen.errors.residual**2 / (eigen.leading + TINY)))
         if min(measured, left_behind) > NOISE_TOLERANCE * measured + floor:
-            raise Miss("its errors are too large beside the variance that it drops")
+            raise RouteFailed("its errors are too large beside the variance that it drops")
         dropped = min(measured, dropped + doubt)
     return solution._replace(eigen=_with_dropped(eigen, dropped, others))
 
@@ -70,8 +70,8 @@ def _from_other_columns(
     return dropped, float(doubt) + drift * total + SPANNED * dropped
 
 
-def _squared_residuals(subspace: Subspace, block: Block) -> float:
-    projection = Projection(subspace, block.backend.wide, "float64")
+def _squared_residuals(subspace: Subspace, block: Batch) -> float:
+    projection = Projection(subspace, block.backend.float64_backend, "float64")
     distances = to_host(projection.residuals(block.values, scaled=True))
     return float(distances.sum() if block.weights is None else distances @ block.weights)
 

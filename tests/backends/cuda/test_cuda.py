@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpupca
-from gpupca._backends import Slab, backend_named, dispatch
+from gpupca._backends import ShiftedRows, backend_named, dispatch
 from gpupca._backends.cuda.upload import uploaded
 from gpupca._planner import plan
 from tests.support import SOLVERS, assert_same_model, assert_within_contract, decaying, host
@@ -114,8 +114,8 @@ def test_every_way_to_form_the_triangle(card, tune, method, order, precision):
     )
     backend, shifted = backend_named("cuda"), X - shift
     for values in (X, card(X)):
-        first, second = backend.scatter(Slab(values, shift), precision)
-        rounded = backend.rounded_scatter(Slab(values, shift), np.full(77, 0.5), precision)
+        first, second = backend.scatter(ShiftedRows(values, shift), precision)
+        rounded = backend.rounded_scatter(ShiftedRows(values, shift), np.full(77, 0.5), precision)
         assert_allclose(host(first), shifted.sum(axis=0), atol=1e-2)
         assert_allclose(host(second), shifted.T @ shifted, atol=1e-2)
         assert_allclose(host(rounded) / 4, shifted.T @ shifted, atol=0.2)
