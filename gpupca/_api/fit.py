@@ -333,7 +333,7 @@ def from_covariance(
         block = Batch(backend, values, names=names)
         block.refuse_nonfinite(COVARIANCE_REMEDY)
         outcome = given.from_covariance(
-            problem, backend, backend.dense(block.shifted(None)), centre, n_samples
+            problem, backend, backend.kernels.dense(block.shifted(None)), centre, n_samples
         )
         fitted, _ = _finished(outcome, problem, element, backend, n_samples or p, passes=0)
     return Model(

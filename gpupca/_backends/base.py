@@ -67,6 +67,14 @@ class Backend:
         return result_backend_of, (self.put(np.zeros(0, np.float32)),)
 
     @property
+    def kernels(self) -> Backend:
+        return self
+
+    @property
+    def tuning(self) -> Backend:
+        return self
+
+    @property
     def identity(self) -> tuple[Any, ...]:
         """Equal for backends that can share arrays and settings."""
         return self.xp, str(self.device)

@@ -149,7 +149,7 @@ def _stirred(backend: Backend, rows: Array) -> Array:
 
 
 def _compressed(backend: Backend, factor: Array) -> Array:
-    return backend.qr_r(factor) if factor.shape[0] > factor.shape[1] else factor
+    return backend.kernels.qr_r(factor) if factor.shape[0] > factor.shape[1] else factor
 
 
 def merge(a: Summary, b: Summary) -> Summary:

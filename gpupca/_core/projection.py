@@ -58,7 +58,9 @@ class Projection:
 
     def scores(self, values: Array) -> Array:
         shift, rest = self._shifts[is_sparse(values)]
-        return self.backend.project(ShiftedRows(values, shift), self._matrix, rest, self.precision)
+        return self.backend.kernels.project(
+            ShiftedRows(values, shift), self._matrix, rest, self.precision
+        )
 
     @functools.cached_property
     def _backward(self) -> tuple[Array, Array]:
@@ -67,7 +69,7 @@ class Projection:
         return self._put(components * inverse[:, None] * scale), self._put(-mean)
 
     def rows(self, scores: Array) -> Array:
-        return self.backend.project(ShiftedRows(scores), *self._backward, self.precision)
+        return self.backend.kernels.project(ShiftedRows(scores), *self._backward, self.precision)
 
     @functools.cached_property
     def _residual_terms(self) -> tuple[HostArray, Array, Array, Array]:
@@ -79,11 +81,11 @@ class Projection:
     def residuals(self, values: Array, *, scaled: bool) -> Array:
         """Each row's squared distance from the scored components, in scaled or the data's units."""
         backend, (shift, rest, scale, components) = self.backend, self._residual_terms
-        length = backend.block_rows(values.shape[1], self.precision)
+        length = backend.kernels.block_rows(values.shape[1], self.precision)
         # Float32 components are not orthonormal in float64, and leave some of a large score.
         twice = self.precision == "float64" and self.subspace.components.dtype == self._host.float32
         distances = []
-        for _, block in backend.blocks(ShiftedRows(values, shift), self.precision, length):
+        for _, block in backend.kernels.blocks(ShiftedRows(values, shift), self.precision, length):
             # Subtracting squared lengths instead would cancel on rows near the subspace.
             residual = perpendicular((block - rest) / scale, components)
             if twice:

@@ -144,7 +144,7 @@ class Projector:
         def store(span: slice) -> None:
             result[span] = to_host(run(span))
 
-        entries = backend.block_bytes if backend.is_gpu else SLAB_ENTRIES
+        entries = backend.tuning.block_bytes if backend.is_gpu else SLAB_ENTRIES
         stored = values.nnz // n if is_sparse(values) else width
         longest = max(1, entries // max(stored, math.prod(result.shape[1:])))
         workers = backend.workers()
@@ -176,7 +176,7 @@ class Projector:
     ) -> tuple[HostArray, HostArray]:
         """The result on the host, and which of its rows are NaN for want of any value."""
         with HOST.active():
-            filled = np.array(HOST.dense(block.shifted(None)))
+            filled = np.array(HOST.kernels.dense(block.shifted(None)))
             holes = np.isnan(filled)
             self._filler.fill(filled, holes)
             on_host = self._projection(operation, HOST, "float64")

@@ -72,7 +72,7 @@ class Route(NamedTuple):
 class Costs:
     def __init__(self, problem: Problem, rows: Rows, backend: Backend, memory: float) -> None:
         self._problem, self._rows, self._backend = problem, rows, backend
-        self._speeds = speeds = backend.speeds
+        self._speeds = speeds = backend.tuning.speeds
         self._p = p = rows.n_features
         self._n = n = rows.n_rows or max(4 * p, 100_000)  # a stream is taken to be tall
         self._k = eigen.planned_count(problem.wanted, min(n, p))
@@ -144,10 +144,10 @@ class Costs:
 
     def krylov(self, precision: Precision) -> Route:
         backend, p, k = self._backend, self._p, self._k
-        width = min(backend.krylov_width, p)
+        width = min(backend.tuning.krylov_width, p)
         step = self._pass_seconds(width, precision) + eigen.step_overhead(backend, p, k)
         steps = min(lanczos.expected_steps(k, width, self._problem.contract), p / width)
-        seconds = KRYLOV_RISK * steps * step + 2 * backend.eigh_seconds(int(steps * width))
+        seconds = KRYLOV_RISK * steps * step + 2 * backend.tuning.eigh_seconds(int(steps * width))
         basis = min(p, 2 * k + 6 * width)
         shared = basis * (VECTOR_BYTES * p + PROJECTED_BYTES * basis) + self._result_bytes
         route = Route("krylov", precision, seconds, shared, 40 * width * p, 256, step)
@@ -161,7 +161,7 @@ class Costs:
         n, p = self._n, self._p
         rank = min(n, p)
         seconds = self.fetch_seconds + self._read + 10 * n * p * (rank + 32) / self._speeds.float64
-        seconds += 3 * HOST.eigh_seconds(rank) * p / rank
+        seconds += 3 * HOST.tuning.eigh_seconds(rank) * p / rank
         shared = 64 * rank * p + self._result_bytes
         return Route(
             "svd",

@@ -34,19 +34,19 @@ def plan_memory(rows: Rows, route: Route, memory: float) -> MemoryPlan | None:
     working: float = route.row_bytes
     if route.solver == "svd":  # a slab is densified, centered and factored in float64 copies
         working += QR_ENTRY_BYTES * p
-        length = max(QR_ROWS, backend.qr_bytes() / (8 * p))
+        length = max(QR_ROWS, backend.tuning.qr_bytes() / (8 * p))
     elif rows.density is None:
-        length = backend.batch_bytes(is_resident) / row_bytes
+        length = backend.tuning.batch_bytes(is_resident) / row_bytes
     else:
         working += SPARSE_COPIES * row_bytes
-        length = min(backend.batch_bytes(is_resident) / row_bytes, SPARSE_ROWS)
+        length = min(backend.tuning.batch_bytes(is_resident) / row_bytes, SPARSE_ROWS)
     length = min(max(length, route.least_rows), rows.n_rows or math.inf)
 
     # The shift is chosen from a sample of rows: once if they are resident, else for each slab.
     worker_bytes = route.worker_bytes if is_resident else max(route.worker_bytes, SAMPLE_BYTES * p)
     spare = memory - route.shared_bytes - worker_bytes
     length = min(length, route.batch_share * spare / (8 * loaded + 4 * working))
-    buffers = backend.buffers * min(backend.block_bytes, 8 * p * length)
+    buffers = backend.tuning.buffers * min(backend.tuning.block_bytes, 8 * p * length)
     each = worker_bytes + length * (loaded + working) + buffers
     waiting = WAITING_SLABS * length * loaded
     room = (memory - route.shared_bytes - waiting) / each

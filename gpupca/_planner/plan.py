@@ -84,7 +84,7 @@ def _solver_names(problem: Problem, rows: Rows, request: Request, backend: Backe
         return [request.solver]
     p = rows.n_features
     is_wide = rows.resident is not None and rows.resident.shape[0] < p
-    few = p > 8 * backend.krylov_width and planned_count(problem.wanted, p) < p // 3
+    few = p > 8 * backend.tuning.krylov_width and planned_count(problem.wanted, p) < p // 3
     return ["gram" if is_wide else "covariance", *["krylov"] * few, "svd"]
 
 
@@ -110,7 +110,7 @@ def routes(problem: Problem, rows: Rows, request: Request, backend: Backend) -> 
             quick = getattr(costs, name)("float32")
             # Float64 cannot miss, so it comes first where float32 would save little of the total.
             pays = (
-                backend.is_worth_float32()
+                backend.tuning.is_worth_float32()
                 and sure.seconds - quick.seconds > costs.fetch_seconds / 2
             )
             # Sparse products add too many terms in a row for float32.
@@ -118,7 +118,9 @@ def routes(problem: Problem, rows: Rows, request: Request, backend: Backend) -> 
     found.sort(key=lambda route: (route.seconds, route.precision))
 
     asked = request.precision == "mixed"
-    allowed = request.precision == "auto" and backend.trusts_mixed and narrow and rows.repeatable
+    allowed = (
+        request.precision == "auto" and backend.tuning.trusts_mixed and narrow and rows.repeatable
+    )
     if "covariance" in names and (asked or allowed):
         cheap, best = costs.mixed(first if rows.density is None else "float64"), found[0]
         if best.solver == "covariance" if asked else cheap.seconds < best.seconds:

@@ -55,7 +55,7 @@ def from_summary(
     # On a CPU, measuring few columns costs as much as starting again in float64.
     if rows is not None and precision == "float32" and (multiplier.is_gpu or len(units) >= 128):
         measure = functools.partial(_measured_drift, rows, summary, diagonal)
-    drift = Drift.worst(multiplier.chains(len(units), precision), summary.n_rows, precision)
+    drift = Drift.worst(multiplier.kernels.chains(len(units), precision), summary.n_rows, precision)
     eigen = certified(eigen, rounding, problem.contract, drift, measure)
     check_null_space(problem, backend, eigen, shares, rank)
     if len(live) < len(units):

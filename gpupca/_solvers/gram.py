@@ -69,7 +69,9 @@ def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
     roots = np.ones(n) if rows.weights is None else np.sqrt(rows.weights)
     factors = roots / (unit or 1.0)
 
-    matrix = wide.put(data.fold(lambda slab: backend.scatter(slab, precision), Sums.plus).second)
+    matrix = wide.put(
+        data.fold(lambda slab: backend.kernels.scatter(slab, precision), Sums.plus).second
+    )
     diagonal = to_host(wide.xp.linalg.diagonal(matrix)).copy()
     require_finite(diagonal)
     matrix *= wide.put(factors)
@@ -80,7 +82,7 @@ def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
         _project_out(matrix, constant)
 
     def measure_drift() -> float:
-        exact = data.fold(lambda slab: wide.squares(slab, "float64"), Sums.plus).second
+        exact = data.fold(lambda slab: wide.kernels.squares(slab, "float64"), Sums.plus).second
         return float((np.abs(to_host(exact) - diagonal) / (diagonal + 1e-300)).max())
 
     # The floors follow from the directions, which come last; until then the lowest must do.
@@ -89,7 +91,7 @@ def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
     centered = np.abs(to_host(wide.xp.linalg.diagonal(matrix))) * in_float64(precision)
     del matrix
     rounding = Rounding(wide, eigen, diagonal * factors**2 + centered, np.zeros(n), near_duplicates)
-    drift = Drift.worst(backend.chains(n, precision), len(units), precision)
+    drift = Drift.worst(backend.kernels.chains(n, precision), len(units), precision)
     at_best = eigen._replace(leaned_on=np.full(eigen.kept, columns.shares.max()))
     least_drift = min(drift, Drift.measured(0.0))
     problem.contract.enforce(rounding.add_to(at_best, least_drift, problem.contract))
@@ -101,7 +103,9 @@ def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
         left = left - (left @ constant)[:, None] * constant
     weights = backend.put((left * wide.put(factors)).T, precision)
     zero = backend.zeros((eigen.kept,), precision)
-    parts = data.fold(lambda slab: [backend.project(slab, weights, zero, precision)], operator.iadd)
+    parts = data.fold(
+        lambda slab: [backend.kernels.project(slab, weights, zero, precision)], operator.iadd
+    )
     images = wide.put(backend.join(parts), "float64").T
     del parts
     directions = _directions(wide, images, problem.seed)
@@ -123,9 +127,9 @@ def _project_out(matrix: Array, unit_vector: Array) -> None:
 
 def _directions(backend: Backend, images: Array, seed: int) -> Array:
     """The right singular vectors of ``U'X``. Normalizing alone would magnify errors in U."""
-    xp, (squares, axes) = backend.xp, backend.eigh(images @ images.T)
+    xp, (squares, axes) = backend.xp, backend.kernels.eigh(images @ images.T)
     if squares[-1] > 1e-4 * squares[0]:  # little is lost by squaring
         return (axes / backend.put(np.sqrt(squares))[:, None]) @ images
     lengths = xp.sqrt(xp.sum(images**2, axis=1, keepdims=True)) + 1e-300
     basis = orthonormalized(backend, images / lengths, images[:0, :], Draws(backend, seed))
-    return backend.svd(images @ basis.T)[1] @ basis
+    return backend.kernels.svd(images @ basis.T)[1] @ basis

@@ -46,7 +46,7 @@ def solve(
         room=room,
         precision=precision,
     )
-    eigen = deflation.leading(task, rows.backend.krylov_width, problem.seed)
+    eigen = deflation.leading(task, rows.backend.tuning.krylov_width, problem.seed)
     eigen = eigen.with_errors(covariance.unseen_errors(eigen, live))
     problem.contract.enforce(eigen)
     check_null_space(problem, backend, eigen, task.shares, columns.rank)

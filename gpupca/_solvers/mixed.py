@@ -33,7 +33,9 @@ def subspace_size(k: int, size: int) -> int:
 
 
 def _rounded(shift: HostArray, units: HostArray, precision: Precision, block: Batch) -> Array:
-    return block.backend.at(precision).rounded_scatter(block.shifted(shift), units, precision)
+    return block.backend.at(precision).kernels.rounded_scatter(
+        block.shifted(shift), units, precision
+    )
 
 
 def _cheap_matrix(covariance: Covariance) -> Array:

@@ -42,7 +42,7 @@ def from_summary(problem: Problem, summary: Summary) -> Solution:
         factor = backend.join([restored_mean[None, :], factor])
     factor = factor / backend.put(columns.units)
 
-    deviations, vectors = backend.svd(factor)
+    deviations, vectors = backend.kernels.svd(factor)
     kept = problem.wanted.among(deviations**2, min(columns.rank, len(deviations)))
     large = int((deviations > SMALL * deviations[0]).sum())
     if large < len(deviations) and (kept >= large or kept == columns.rank):
@@ -82,7 +82,7 @@ def _with_product_errors(
     rounding = Rounding(
         backend, eigen, magnitudes, shifted_mean, count_near_duplicates(backend, scaled.T @ scaled)
     )
-    drift = Drift.worst(backend.chains(len(units), "float64"), summary.n_rows, "float64")
+    drift = Drift.worst(backend.kernels.chains(len(units), "float64"), summary.n_rows, "float64")
     return certified(eigen, rounding, problem.contract, drift, None)
 
 
@@ -95,6 +95,6 @@ def _sharpen(
     couplings = to_host((factor @ upper.T).T @ (factor @ lower.T))
     angles = rotation_angles(couplings, deviations[:large] ** 2, deviations[large:] ** 2)
     upper, lower = rotate(backend, upper, lower, angles)
-    small, axes = backend.svd(factor @ lower.T)
+    small, axes = backend.kernels.svd(factor @ lower.T)
     merged = np.minimum.accumulate(np.concatenate([deviations[:large], small]))
     return merged, backend.join([upper, axes @ lower])

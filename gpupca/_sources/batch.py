@@ -107,8 +107,10 @@ class Batch(NamedTuple):
             if is_sparse(values):
                 marks = sparse.with_data(values, xp.astype(passes(values.data), xp.float32))
                 return to_host(marks @ xp.ones(p, dtype=xp.float32)) > 0
-            length = min(each.block_rows(p, "float64") for each in (result_backend, self.backend))
-            pieces = result_backend.pieces(values, length)
+            length = min(
+                each.kernels.block_rows(p, "float64") for each in (result_backend, self.backend)
+            )
+            pieces = result_backend.kernels.pieces(values, length)
             return np.concatenate([to_host(xp.any(passes(piece), axis=1)) for _, piece in pieces])
 
     def without_gaps(self) -> Batch:

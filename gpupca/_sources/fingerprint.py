@@ -48,9 +48,9 @@ class Probe:
         zeros = backend.zeros((DIRECTIONS,), precision)
         totals = np.zeros((3, DIRECTIONS))
         totals[0] = block.weight
-        for span in spans(block.values.shape[0], max(1, backend.block_bytes // ROW_BYTES)):
+        for span in spans(block.values.shape[0], max(1, backend.tuning.block_bytes // ROW_BYTES)):
             part = block.part(span)
-            scores = backend.project(
+            scores = backend.kernels.project(
                 ShiftedRows(part.values, self._shift), directions, zeros, precision
             )
             scores = np.ascontiguousarray(to_host(scores).T, np.float64)

@@ -153,7 +153,7 @@ class Basis:
     def ritz(self) -> Ritz:
         # The lower triangle is the exact recurrence; rounding shows only above it.
         lower = np.tril(self._matrix[self._active, self._active])
-        values, vectors = self.task.backend.eigh(lower + np.tril(lower, -1).T)
+        values, vectors = self.task.backend.kernels.eigh(lower + np.tril(lower, -1).T)
         coordinates = np.ascontiguousarray(to_host(vectors))
         spill = coordinates @ self._matrix[self._next_block, self._active].T
         return Ritz(np.maximum(values, 0), coordinates, np.sqrt((spill**2).sum(axis=1)))

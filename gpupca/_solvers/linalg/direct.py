@@ -39,7 +39,7 @@ def solve(backend: Backend, matrix: Array, shares: HostArray, rank: int, problem
     units, the matrix is projected on their vectors and solved again, level by level.
     """
     size = matrix.shape[0]
-    values, vectors = backend.eigh(matrix)
+    values, vectors = backend.kernels.eigh(matrix)
     errors = np.full(size, eigh_error(size) * values[0])
     levels = _Levels(values, vectors, Errors(errors, errors), settled=0)
     del vectors
@@ -92,7 +92,7 @@ def _next_level(
     angles = rotation_angles(couplings, levels.values[:large], small)
     upper, lower = rotate(backend, upper, lower, angles)
 
-    values, axes = backend.eigh(lower @ matrix @ lower.T)
+    values, axes = backend.kernels.eigh(lower @ matrix @ lower.T)
     error = eigh_error(len(levels.values))
     # A pair too close to be rotated apart keeps its coupling, as an error.
     unrotated = np.linalg.norm(np.where(angles == 0, couplings, 0))

@@ -22,32 +22,36 @@ def planned_count(wanted: Wanted, size: int) -> int:
 
 def step_overhead(backend: Backend, size: int, k: int) -> float:
     """The seconds of a Lanczos step apart from the product: mostly reorthogonalization."""
-    width, speeds = backend.krylov_width, backend.speeds
+    width, speeds = backend.tuning.krylov_width, backend.tuning.speeds
     basis = 1.5 * k + 6 * width
     return speeds.step + size * basis * (16 * width / speeds.float64 + 40 / speeds.memory)
 
 
 def _step_seconds(backend: Backend, size: int, k: int) -> float:
-    speeds = backend.speeds
-    product = size**2 * (4 * backend.krylov_width / speeds.float64 + 8 / speeds.memory)
+    speeds = backend.tuning.speeds
+    product = size**2 * (4 * backend.tuning.krylov_width / speeds.float64 + 8 / speeds.memory)
     return product + step_overhead(backend, size, k)
 
 
 def _iteration_seconds(backend: Backend, size: int, k: int, contract: Contract) -> float:
-    if size < 4 * backend.krylov_width + 3 * k:
+    if size < 4 * backend.tuning.krylov_width + 3 * k:
         return math.inf
-    steps = lanczos.expected_steps(k, backend.krylov_width, contract)
-    checks = 2 * backend.eigh_seconds(int(min(steps * backend.krylov_width, 5 * k + 200)))
+    steps = lanczos.expected_steps(k, backend.tuning.krylov_width, contract)
+    checks = 2 * backend.tuning.eigh_seconds(
+        int(min(steps * backend.tuning.krylov_width, 5 * k + 200))
+    )
     return steps * _step_seconds(backend, size, k) + checks
 
 
 def seconds(backend: Backend, size: int, problem: Problem) -> float:
     k = planned_count(problem.wanted, size)
-    return min(backend.eigh_seconds(size), _iteration_seconds(backend, size, k, problem.contract))
+    return min(
+        backend.tuning.eigh_seconds(size), _iteration_seconds(backend, size, k, problem.contract)
+    )
 
 
 def iterates(backend: Backend, size: int, problem: Problem) -> bool:
-    return seconds(backend, size, problem) < backend.eigh_seconds(size)
+    return seconds(backend, size, problem) < backend.tuning.eigh_seconds(size)
 
 
 def leading(
@@ -57,17 +61,17 @@ def leading(
     size = matrix.shape[0]
     if iterates(backend, size, problem):
         task = Task(
-            apply=functools.partial(backend.times_symmetric, matrix=matrix),
+            apply=functools.partial(backend.kernels.times_symmetric, matrix=matrix),
             backend=backend,
             shares=shares,
             rank=rank,
             wanted=problem.wanted,
             contract=problem.contract,
             step_seconds=_step_seconds(backend, size, planned_count(problem.wanted, size)),
-            patience=backend.eigh_seconds(size),
+            patience=backend.tuning.eigh_seconds(size),
         )
         with suppress(RouteFailed):
-            eigen = deflation.leading(task, backend.krylov_width, problem.seed)
+            eigen = deflation.leading(task, backend.tuning.krylov_width, problem.seed)
             if problem.contract.excess(eigen) <= 1:
                 return eigen
     return direct.solve(backend, matrix, shares, rank, problem)

@@ -152,7 +152,7 @@ def _is_worth_checking(basis: Basis, k: int, steps_to_go: float) -> bool:
     if steps_to_go <= 0.5:
         return True
     # Before the forecast says so, look only if that is cheap beside the steps it may save.
-    cost = basis.task.backend.eigh_seconds(basis.dimension) / basis.task.step_seconds
+    cost = basis.task.backend.tuning.eigh_seconds(basis.dimension) / basis.task.step_seconds
     return cost <= CHEAP_CHECK + CHECK_PER_STEP * steps_to_go
 
 

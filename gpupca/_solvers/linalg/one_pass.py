@@ -50,7 +50,7 @@ def _qr_of(block: Batch) -> list[Summary]:
     backend = block.backend.float64_backend
     shift = median(block.sample())
     slab = block.shifted(shift)
-    rows = backend.dense(slab)
+    rows = backend.kernels.dense(slab)
     if not backend.all_finite(rows):
         block.refuse_nonfinite()
         raise RouteFailed("the differences between the values overflow")
@@ -131,7 +131,7 @@ def _is_safe_as_scatter(summary: Summary, contract: Contract) -> bool:
 def _qr_in_parts(block: Batch) -> Summary:
     """The block was sized for products, which need far less memory for each row."""
     n, p = block.values.shape
-    length = max(p, min(QR_ROWS, block.backend.block_bytes // (QR_ENTRY_BYTES * p)))
+    length = max(p, min(QR_ROWS, block.backend.tuning.block_bytes // (QR_ENTRY_BYTES * p)))
     block.refuse_nonfinite()
     stack: list[Summary] = []
     for span in spans(n, length):
@@ -142,7 +142,7 @@ def _qr_in_parts(block: Batch) -> Summary:
 
 
 def _drift(summary: Summary) -> float:
-    chain = summary.backend.chains(len(summary.shift), "float64")[0]
+    chain = summary.backend.kernels.chains(len(summary.shift), "float64")[0]
     return worst_drift(min(chain, summary.n_rows), "float64")
 
 

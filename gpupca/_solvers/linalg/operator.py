@@ -30,7 +30,9 @@ def shift_for(summary: Summary, precision: Precision, *, sparse: bool) -> HostAr
 def _products(
     shift: HostArray | None, vectors: Array, centre: Array, precision: Precision, block: Batch
 ) -> Sums:
-    return block.backend.at(precision).apply(block.shifted(shift), vectors, centre, precision)
+    return block.backend.at(precision).kernels.apply(
+        block.shifted(shift), vectors, centre, precision
+    )
 
 
 class Covariance:

@@ -29,7 +29,7 @@ Counted = tuple[Sums, int, float]
 
 def _sums(form: Form, precision: Precision, shift: HostArray | None, block: Batch) -> Counted:
     backend = block.backend.at(precision)
-    sums = (backend.scatter if form == "scatter" else backend.squares)(
+    sums = (backend.kernels.scatter if form == "scatter" else backend.kernels.squares)(
         block.shifted(shift), precision
     )
     if not backend.all_finite(sums.first):
