@@ -28,6 +28,7 @@ lint: .venv/test
 
 campaign: .venv/test
 	$(BIN)/python -m tests.contract.campaign
+	$(BIN)/python -m tests.contract.campaign_models
 
 # ONLY selects cases, as in: make bench ONLY=distilgpt2
 bench: .venv/bench

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import warnings
 from typing import Any
@@ -13,11 +12,11 @@ from gpupca import _arguments
 from gpupca._accuracy.contract import Contract, Estimate
 from gpupca._api.moments import Moments
 from gpupca._backends import HOST, Backend, Element, HostArray, backend_named, element_of
-from gpupca._core.spectrum import Wanted
 from gpupca._errors import GpupcaWarning, InputError, MemoryLimitError, Option
 from gpupca._model.finish import from_solution
-from gpupca._model.impute import impute
+from gpupca._model.impute import fit_imputed
 from gpupca._model.model import Model
+from gpupca._model.noise import warn_of_unwhitened
 from gpupca._model.report import Report
 from gpupca._model.state import Fitted
 from gpupca._planner import device as placement
@@ -29,9 +28,7 @@ from gpupca._sources.base import Rows, refuse_too_few
 from gpupca._sources.batch import Batch
 from gpupca._sources.in_memory import source_of
 from gpupca._sources.inputs import open_rows
-from gpupca._sources.matrix import Matrix
 from gpupca._sources.progress import Progress
-from gpupca._sources.resident import ResidentRows
 
 WEIGHT_COPIES = 2  # our own, and its running sum or its roots
 COVARIANCE_REMEDY = (
@@ -137,11 +134,13 @@ def fit(
             _arguments.require_enough_weight(rows.weights)
         rows.progress = Progress(progress)
         try:
-            run = _fit_imputed if missing == "impute" else _fit_rows
             if missing == "drop":
                 rows.drop_gaps(_memory_left(rows, request.memory))
             left = request._replace(memory=_memory_left(rows, request.memory))
-            fitted, constant = run(rows, problem, left, device)
+            if missing == "impute":
+                fitted, constant = fit_imputed(_fit_rows, rows, problem, left, device)
+            else:
+                fitted, constant = _fit_rows(rows, problem, left, device)
         finally:
             rows.progress.close()
         if rows.origin is not None and not center:
@@ -154,6 +153,8 @@ def fit(
         fitted = _with_source_facts(fitted, rows)
     if _is_true(scale) and constant.any():
         _warn_constant(constant, names)
+    if whiten:
+        warn_of_unwhitened(fitted)
     engine = (
         HOST if device == "auto" else backend_named(device, result_backend).within(request.memory)
     )
@@ -241,32 +242,6 @@ def _fit_rows(
         )  # fmt: skip
 
     return placement.run_placed(run, problem, rows, request, device)
-
-
-def _fit_imputed(
-    rows: Rows, problem: Problem, request: plan.Request, device: str
-) -> tuple[Fitted, HostArray]:
-    where, passes = (
-        rows.backend.device_name if device == "auto" and rows.backend.is_gpu else device,
-        1,
-    )
-
-    def fit_complete(values: HostArray, wanted: Wanted) -> tuple[Fitted, HostArray]:
-        nonlocal passes
-        complete = ResidentRows(Matrix(values, HOST, HOST, rows.names))
-        complete.weights, complete.notes = rows.weights, rows.notes
-        result = _fit_rows(complete, problem._replace(wanted=wanted), request, where)
-        passes += complete.passes
-        return result
-
-    imputed = impute(rows, problem.wanted, request.memory, lambda *task: fit_complete(*task)[0])
-    if imputed is None:
-        return _fit_rows(rows, problem, request, device)
-    fitted, constant = fit_complete(imputed.values, problem.wanted)
-    report = dataclasses.replace(
-        fitted.report, passes=passes, iterations=imputed.iterations, converged=imputed.converged
-    )
-    return fitted._replace(report=report), constant
 
 
 def _fit_moments(

@@ -75,7 +75,11 @@ def fit_imputed(
         return fit_rows(rows, problem, request, device)
     fitted, constant = fit_complete(imputed.values, problem.wanted)
     report = dataclasses.replace(
-        fitted.report, passes=passes, iterations=imputed.iterations, converged=imputed.converged
+        fitted.report,
+        passes=passes,
+        iterations=imputed.iterations,
+        converged=imputed.converged,
+        imputed_cells=imputed.cells,
     )
     return fitted._replace(report=report), constant
 
@@ -114,6 +118,9 @@ def impute(
     cells = int(np.count_nonzero(gaps))
     if not cells:
         return Imputed(values, 1, True, 0)
+    counted_cells = cells
+    if rows.weights is not None:
+        counted_cells = round(float(np.count_nonzero(gaps, axis=1) @ rows.weights))
 
     rank = _rank(fit(values, wanted), values.shape)
     # Half of what is spare is for the model and its float64 directions.
@@ -123,14 +130,14 @@ def impute(
         change = filler.fill(values, gaps, spreads, block_entries)
         del filler  # the next fit may need its memory
         if math.sqrt(change / cells) <= SETTLED:
-            return Imputed(values, iteration, True, cells)
+            return Imputed(values, iteration, True, counted_cells)
     warnings.warn(
         f"The imputed values had not settled after {MOST_ROUNDS} rounds. Try fewer components, "
         "or leave out the columns with the most gaps.",
         GpupcaWarning,
         stacklevel=4,
     )
-    return Imputed(values, MOST_ROUNDS, False, cells)
+    return Imputed(values, MOST_ROUNDS, False, counted_cells)
 
 
 def _held_bytes(rows: Rows) -> int:

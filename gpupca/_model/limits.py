@@ -16,6 +16,7 @@ from gpupca._model.noise import Shape
 from gpupca._model.state import Fitted
 
 SHAPE_COST = 1.0  # measured: degrees of freedom lost to an uneven residual, for each one kept
+LEAST_OBSERVED_SHARE = 0.05
 NODES = 200
 LEAKAGE_ROUNDS = 8
 SETTLED_SPECTRUM = 50  # this many sample eigenvalues spread nearly as they do on average
@@ -65,6 +66,7 @@ def for_new_rows(fitted: Fitted, alpha: float) -> Limits:
         unevenness = 1 - 1 / (shape.squares * (p - k))
         certainty = spare / (1 + SHAPE_COST * unevenness)
         q = for_the_mean * residual * noise * _new_quantile(shape, *leaks, dof, certainty, alpha)
+        q *= imputation_factor(fitted)
     return Limits(float(t_squared), float(q) + _noise.rounding_floor(fitted))
 
 
@@ -85,6 +87,16 @@ def for_fitted_rows(fitted: Fitted, n: float, alpha: float) -> Limits:
             shape = _at_least_as_spread_as_noise(shape, spare, p - k)
         q = mean_square * residual * _fitted_quantile(shape, k, spare, alpha)
     return Limits(float(t_squared), float(q) + _noise.rounding_floor(fitted))
+
+
+def imputation_factor(fitted: Fitted) -> float:
+    """How much residual a complete row has over a fitted one, whose filled cells had none."""
+    if not fitted.report.imputed_cells or fitted.n_samples is None:
+        return 1.0
+    dof, p = fitted.n_samples - fitted.center, len(fitted.mean)
+    rank = min(int(fitted.resolved.sum()), dof / 2, p / 2)  # the most that fills gaps
+    filled_share = fitted.report.imputed_cells / ((dof - rank) * (p - rank))
+    return 1 / max(1 - filled_share, LEAST_OBSERVED_SHARE)
 
 
 def _special() -> Any:

@@ -25,6 +25,8 @@ class Report:
     dropped_rows: int = 0
     iterations: int = 0
     """Rounds of imputation."""
+    imputed_cells: int = 0
+    """The gaps that a model filled, each counted as often as its row."""
     converged: bool = True
     """False if imputation stopped before its values had settled."""
     notes: tuple[str, ...] = ()

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpupca
 from gpupca._model import gaps as _gaps
 from gpupca._model import impute as _impute
-from tests.support import SOLVERS, assert_same_model, decaying, host
+from tests.support import SOLVERS, assert_same_model, decaying, host, peak_bytes
 
 
 def with_gaps(X, share, seed=0):
@@ -132,3 +132,15 @@ def test_data_without_gaps_needs_no_copy():
     X[-1, 0] = np.nan
     with pytest.raises(gpupca.MemoryLimitError, match="copy of the data"):
         gpupca.fit(X, 2, missing="impute", memory="1MB")
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "k", "dtype", "megabytes"),
+    [(20_000, 50, 3, np.float32, 7), (200, 3000, 3, np.float64, 12), (50_000, 4, None, float, 5)],
+)
+def test_imputation_keeps_to_the_memory_limit(monkeypatch, n, p, k, dtype, megabytes):
+    monkeypatch.setattr(_impute, "SETTLED", 0.05)
+    X = with_gaps(decaying(n, p, dtype, power=2), 0.3)
+    model, peak = peak_bytes(gpupca.fit, X, k, missing="impute", memory=f"{megabytes}MB")
+    assert model.report.iterations
+    assert peak <= megabytes * 1e6

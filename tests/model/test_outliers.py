@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose
 
 import gpupca
 from bench.false_alarms import rates as simulated_rates
-from gpupca._model import noise as _noise
 from tests.contract import campaign_models
 from tests.support import SOLVERS, decaying, host
 
@@ -124,9 +123,8 @@ def test_the_estimator_scores_beside_a_dominant_column(k):
 
 def test_a_component_at_its_floor_is_named_and_still_watched():
     X = np.column_stack([prices(), np.full(5000, 1e9, np.float32)])
-    model = gpupca.fit(X, whiten=True, solver="svd")
     with pytest.warns(gpupca.GpupcaWarning, match=r"scores zero: PC5\."):
-        _noise.warn_of_unwhitened(model._fitted)
+        model = gpupca.fit(X, whiten=True, solver="svd")
     X[2, 4] += 64
     assert model.outliers(X[:9], 1e-6).flagged.tolist() == [row == 2 for row in range(9)]
 
@@ -269,3 +267,12 @@ def test_gaps_raise_no_alarm_in_data_of_exact_rank(dtype):
 @pytest.mark.parametrize("seed", [338, 1697, 1895, 3284, 4748, 4904])
 def test_gaps_beside_noisy_or_copied_columns_in_large_units(seed):
     assert campaign_models.run(seed) == ("ok", None)
+
+
+def test_new_rows_have_few_false_alarms_under_an_imputed_model():
+    X = factors(4200, 200)
+    gappy = np.where(np.random.default_rng(1).random(X.shape) < 0.2, np.nan, X)
+    model = gpupca.fit(gappy[:200], 3, missing="impute")
+    complete, incomplete = (model.outliers(rows[200:]) for rows in (X, gappy))
+    assert 0.005 <= np.mean(complete.q > complete.q_limit) <= 0.02
+    assert np.mean(incomplete.q > incomplete.q_limit) <= 0.02

@@ -19,7 +19,7 @@ def needed(module):
 
 FALLBACK = """
 import cupy, numpy as np, gpupca
-from gpupca._backends import cuda_tuning
+from gpupca._backends.cuda import tuning as cuda_tuning
 
 cuda_tuning.TUNABLES["cold_start"] = cuda_tuning.TUNABLES["cold_start"]._replace(value=0)
 X = np.random.default_rng(0).random((20000, 100))
