@@ -26,7 +26,7 @@ from gpupca._solvers.problem import Problem
 from gpupca._sources import labels
 from gpupca._sources.base import Rows, refuse_too_few
 from gpupca._sources.batch import Batch
-from gpupca._sources.in_memory import source_of
+from gpupca._sources.in_memory import table_of
 from gpupca._sources.inputs import open_rows
 from gpupca._sources.progress import Progress
 
@@ -286,7 +286,7 @@ def from_covariance(
     n_samples : int, optional
         The rows behind `C`. Without it there are no singular values.
     """
-    source = source_of(C)
+    source = table_of(C)
     values, backend, result_backend, names = source.matrix()
     p, element = values.shape[1], element_of(values.dtype)
     if values.shape[0] != p or p == 0:

@@ -11,7 +11,7 @@ import numpy as np
 from gpupca._backends import Array, Element, HostArray, element_of
 from gpupca._errors import InputError, require
 from gpupca._sources import labels
-from gpupca._sources.sources import FLOAT64, Source
+from gpupca._sources.tables import FLOAT64, MemoryTable
 
 _FRAME_TYPES = {"DataFrame", "LazyFrame", "Table", "RecordBatch"}
 _LIBRARIES = {"pandas", "polars", "pyarrow", "modin", "cudf", "dask", "dask_expr"}
@@ -73,7 +73,7 @@ def lazy_parts(data: Any, length: int) -> Iterator[Any]:
     return (data.slice(start, length).collect() for start in starts)
 
 
-class FrameSource(Source):
+class FrameTable(MemoryTable):
     """The wanted columns of a dataframe, or all. A null becomes NaN."""
 
     names: tuple[str, ...]

@@ -11,8 +11,8 @@ from gpupca._backends import HOST, is_array, is_sharded, is_sparse, result_backe
 from gpupca._errors import require
 from gpupca._sources import frames, labels, named
 from gpupca._sources.matrix import as_matrix
-from gpupca._sources.sources import ArraySource, SlicedSource, Source
-from gpupca._sources.sparse_source import SparseSource
+from gpupca._sources.sparse import SparseTable
+from gpupca._sources.tables import ArrayTable, MemoryTable, SlicedTable
 
 
 def is_plain(data: object) -> bool:
@@ -36,16 +36,16 @@ def names_in(data: Any) -> Sequence[str] | None:
     return data.dtype.names if named.is_structured(data) else named.coordinates_of(data)
 
 
-def source_of(data: Any, names: Sequence[str] | None = None) -> Source:
+def table_of(data: Any, names: Sequence[str] | None = None) -> MemoryTable:
     """Data with named columns gives those in `names`, if any, in that order."""
     if is_plain(data):
-        return ArraySource(as_matrix(data))
+        return ArrayTable(as_matrix(data))
     if frames.is_frame(data):
-        return frames.FrameSource(data, names)
+        return frames.FrameTable(data, names)
     if named.is_structured(data):
-        return named.StructuredSource(data, names)
+        return named.StructuredTable(data, names)
     if labels.is_instance(data, "xarray", "DataArray"):
-        return named.DataArraySource(data, names)
+        return named.DataArrayTable(data, names)
     if isinstance(data, list | tuple) and data:
         return _from_rows(data, names)
     if (
@@ -53,27 +53,27 @@ def source_of(data: Any, names: Sequence[str] | None = None) -> Source:
         and result_backend_of(data) is HOST
         and not (data.ndim == 2 and sparse.is_canonical(data))
     ):
-        return SparseSource(data)
+        return SparseTable(data)
     if is_sharded(data) and data.ndim:
-        return SlicedSource(data, result_backend_of(data))
+        return SlicedTable(data, result_backend_of(data))
     is_host_array = isinstance(data, np.ndarray) or not is_array(data)
     if is_host_array and getattr(data, "ndim", None) == 2 and _needs_copy(data):
-        return SlicedSource(data)
-    return ArraySource(as_matrix(data))
+        return SlicedTable(data)
+    return ArrayTable(as_matrix(data))
 
 
 def _needs_copy(array: Any) -> bool:
     return hasattr(array, "mask") or getattr(array, "dtype", None) == frames.OBJECT
 
 
-def _from_rows(rows: Sequence[Any], names: Sequence[str] | None) -> Source:
+def _from_rows(rows: Sequence[Any], names: Sequence[str] | None) -> MemoryTable:
     if named.is_structured(rows[0]):
-        return named.StructuredSource(np.array(rows), names)
+        return named.StructuredTable(np.array(rows), names)
     if labels.index_of(rows[0]) is not None:
         series = [row.to_series() if hasattr(row, "dims") else row for row in rows]
         frame = require("pandas", "frames", "A list of labelled rows").DataFrame(series)
         if type(frame.columns).__name__ != "RangeIndex":
-            return frames.FrameSource(frame, names)
+            return frames.FrameTable(frame, names)
     if names is not None and {*names} <= {*getattr(rows[0], "_fields", ())}:  # named tuples
-        return SlicedSource([[getattr(row, name) for name in names] for row in rows])
-    return SlicedSource(rows)
+        return SlicedTable([[getattr(row, name) for name in names] for row in rows])
+    return SlicedTable(rows)

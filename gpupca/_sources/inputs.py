@@ -13,11 +13,11 @@ from gpupca._sources import budget, frames
 from gpupca._sources.base import Rows
 from gpupca._sources.dask import DaskRows, is_dask
 from gpupca._sources.files import FileRows
-from gpupca._sources.in_memory import is_plain, is_table, source_of
+from gpupca._sources.in_memory import is_plain, is_table, table_of
 from gpupca._sources.matrix import as_matrix
 from gpupca._sources.resident import SCAN_SHARE, ConvertedRows, ResidentRows
-from gpupca._sources.sources import ArraySource, Source
 from gpupca._sources.streams import StreamRows
+from gpupca._sources.tables import ArrayTable, MemoryTable
 
 NO_DEFAULTS = TableDefaults()
 
@@ -50,11 +50,11 @@ def open_rows(data: Any, memory: int | None = None, *, use_origin: bool = False)
         return StreamRows(data, memory, use_origin)
     if frames.is_lazy(data) and memory is not None:
         return _open_lazy_frame(data, memory, use_origin)
-    return _open_source(source_of(data), memory, use_origin)
+    return _open_source(table_of(data), memory, use_origin)
 
 
-def _open_source(source: Source, memory: int | None, use_origin: bool) -> Rows:
-    if isinstance(source, ArraySource):
+def _open_source(source: MemoryTable, memory: int | None, use_origin: bool) -> Rows:
+    if isinstance(source, ArrayTable):
         return ResidentRows(source.matrix())
     n, p = source.shape
     origin = source.origin() if use_origin else None
@@ -78,7 +78,7 @@ def _open_lazy_frame(frame: Any, memory: int, use_origin: bool) -> Rows:
     n, p = frames.lazy_shape(frame)
     frame_bytes = 8 * n * p
     if budget.has_room(memory, 2 * frame_bytes):  # the computed frame, and its matrix
-        rows = _open_source(source_of(frame), memory, use_origin)
+        rows = _open_source(table_of(frame), memory, use_origin)
         rows.held_bytes += frame_bytes
         return rows
     length = max(1, int(SCAN_SHARE * memory / (8 * p)))

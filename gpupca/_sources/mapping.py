@@ -13,11 +13,11 @@ from gpupca._errors import InputError
 from gpupca._io import FileBatch, Files, TableDefaults
 from gpupca._sources import dask, frames, labels, named
 from gpupca._sources.batch import numbered, offset_by
-from gpupca._sources.in_memory import is_plain, is_table, names_in, source_of
+from gpupca._sources.in_memory import is_plain, is_table, names_in, table_of
 from gpupca._sources.inputs import as_files, is_stream
 from gpupca._sources.matrix import Matrix, as_array, as_matrix
-from gpupca._sources.sources import ArraySource
 from gpupca._sources.streams import batches_of
+from gpupca._sources.tables import ArrayTable
 
 FILE_BATCH_BYTES = 32 << 20
 
@@ -75,8 +75,8 @@ def _map_matrix(function: RowFunction, data: Any, locate: Callable[[int], str]) 
         return _map_matrix(function, row, locate)[0, ...]
     if frames.is_dask_frame(data):
         data = frames.collected(data)
-    source = source_of(data, function.names_among(names_in(data)))
-    origin = None if isinstance(source, ArraySource) else function.origin_for(source.origin())
+    source = table_of(data, function.names_among(names_in(data)))
+    origin = None if isinstance(source, ArrayTable) else function.origin_for(source.origin())
     result = function.on(source.matrix(origin), origin, locate)
     if function.output_names is None or not frames.is_frame(data):
         return result

@@ -11,7 +11,7 @@ from gpupca._backends import Array, Element, HostArray, element_of
 from gpupca._errors import InputError
 from gpupca._sources import labels
 from gpupca._sources.matrix import as_array, require_2d
-from gpupca._sources.sources import FLOAT64, SlicedSource, Source
+from gpupca._sources.tables import FLOAT64, MemoryTable, SlicedTable
 
 
 def is_structured(data: object) -> bool:
@@ -26,7 +26,7 @@ def coordinates_of(data: Any) -> list[str] | None:
     return [str(label) for label in index] if index is not None and index.is_unique else None
 
 
-class StructuredSource(Source):
+class StructuredTable(MemoryTable):
     names: tuple[str, ...]
 
     def __init__(self, records: Any, wanted: Sequence[str] | None) -> None:
@@ -60,7 +60,7 @@ class StructuredSource(Source):
         return FLOAT64 if element.size == 8 else element
 
 
-class DataArraySource(SlicedSource):
+class DataArrayTable(SlicedTable):
     """A 2-D DataArray, which may be a view of memory, a file or a Dask array."""
 
     def __init__(self, array: Any, wanted: Sequence[str] | None) -> None:

@@ -12,7 +12,7 @@ from gpupca._sources import budget
 from gpupca._sources.base import Rows, refuse_too_few
 from gpupca._sources.batch import Batch, numbered, offset_by
 from gpupca._sources.matrix import Matrix, density_of, rows_of
-from gpupca._sources.sources import ArraySource, Source
+from gpupca._sources.tables import ArrayTable, MemoryTable
 
 UNEVEN = 1.25  # a sparse slab may have this many times the average's entries before it is cut
 SCAN_SHARE = 1 / 32  # of the memory limit, for the rows that are looked over at once
@@ -40,7 +40,7 @@ class ResidentRows(Rows):
         values = self._current
         if self.density is None:
             return spans(values.shape[0], length)
-        return ArraySource(Matrix(values, self.backend, self.result_backend, None)).spans(
+        return ArrayTable(Matrix(values, self.backend, self.result_backend, None)).spans(
             length, most_bytes
         )
 
@@ -86,7 +86,7 @@ class ConvertedRows(Rows):
 
     seconds_per_byte = 1e-9
 
-    def __init__(self, source: Source, origin: HostArray | None, memory: int | None) -> None:
+    def __init__(self, source: MemoryTable, origin: HostArray | None, memory: int | None) -> None:
         super().__init__(
             source.backend, source.result_backend, source.element(), source.shape, source.names
         )

@@ -23,8 +23,8 @@ from gpupca._sources import budget, labels
 from gpupca._sources import origin as origins
 from gpupca._sources.base import Rows
 from gpupca._sources.batch import SAMPLE_ROWS, Batch
-from gpupca._sources.in_memory import source_of
-from gpupca._sources.sources import FLOAT64, Source
+from gpupca._sources.in_memory import table_of
+from gpupca._sources.tables import FLOAT64, MemoryTable
 
 ENOUGH_BYTES = 4 << 20
 MOST_PIECES = 4096
@@ -46,11 +46,13 @@ def batches_of(stream: Stream) -> Iterable[Any]:
     return batches
 
 
-def _sources(stream: Stream, names: tuple[str, ...] | None, width: int | None) -> Iterator[Source]:
+def _sources(
+    stream: Stream, names: tuple[str, ...] | None, width: int | None
+) -> Iterator[MemoryTable]:
     """The batches that have rows, with these columns or else those of the first."""
     for index, batch in enumerate(batches_of(stream)):
         try:
-            source = source_of(batch, names)
+            source = table_of(batch, names)
         except InputError as error:
             raise InputError(f"Batch {index} of the stream: ", *error.args) from error
         if not source.shape[0]:
@@ -80,7 +82,7 @@ class StreamRows(Rows):
             raise InputError(
                 "The stream has no rows. If it is an iterator that was read before, make a new one."
             )
-        self._begun: Iterator[Source] | None = chain(iter(known), sources)
+        self._begun: Iterator[MemoryTable] | None = chain(iter(known), sources)
         first = known[0]
         self._seeks_origin = use_origin
         for source in known:
@@ -99,7 +101,7 @@ class StreamRows(Rows):
                 values = first.rows(slice(0, min(first.shape[0], SAMPLE_ROWS)), self.origin)
                 self.sample = Batch(first.backend, values).sample()
 
-    def _settle_origin(self, source: Source) -> None:
+    def _settle_origin(self, source: MemoryTable) -> None:
         """One origin serves every batch. It may grow only while no row has been complete."""
         if not self._seeks_origin:
             return
@@ -110,7 +112,7 @@ class StreamRows(Rows):
         else:
             self._seeks_origin = False
 
-    def _planned_density(self, known: list[Source]) -> float | None:
+    def _planned_density(self, known: list[MemoryTable]) -> float | None:
         if self.origin is not None or all(source.stored_entries is None for source in known):
             return None
         density = sum(map(_entries, known)) / sum(math.prod(source.shape) for source in known)
@@ -155,7 +157,7 @@ class StreamRows(Rows):
             for span in source.spans(self.batch_rows, most_bytes):
                 yield self._piece(source, span)
 
-    def _piece(self, source: Source, span: slice) -> Array:
+    def _piece(self, source: MemoryTable, span: slice) -> Array:
         piece = source.rows(span, self.origin)
         if is_sparse(piece) and self.density is None:  # the route was chosen for dense rows
             with own_device(piece):
@@ -165,7 +167,7 @@ class StreamRows(Rows):
         # A generator may refill its buffer while workers still read it.
         return piece if self._stored else copied(piece)
 
-    def _check(self, source: Source, start: int) -> None:
+    def _check(self, source: MemoryTable, start: int) -> None:
         element = source.element()
         if element.precision > self.element.precision:
             raise InputError(
@@ -180,7 +182,7 @@ class StreamRows(Rows):
                 raise labels.misaligned_weights(f"the batch at row {start} has other labels")
 
 
-def _entries(source: Source) -> int:
+def _entries(source: MemoryTable) -> int:
     return math.prod(source.shape) if source.stored_entries is None else source.stored_entries
 
 

@@ -132,7 +132,7 @@ AMBIGUOUS = {
     "totals with commas": (GERMAN + "Alle;39,825;4.383\n", "line 7.*sums", {"skip_lines": [7]}),
     "averages": (CLEAN + "Mean,7.9,876\nSD,5,950\n", "line 7", {"skip_lines": [7, 8]}),
     "a town called Total": (CLEAN.replace("Ely", "Total"), "--keep-totals", {"keep_totals": True}),
-    "footer": (CLEAN + "Source: a survey\n", "--skip-lines 7", {"skip_lines": [7]}),
+    "footer": (CLEAN + "MemoryTable: a survey\n", "--skip-lines 7", {"skip_lines": [7]}),
     "long row": (CLEAN + "Frome,1,5,20\n", "line 7 of t.csv has 4", {"skip_lines": [7]}),
     "open quote": (CLEAN.replace("Cork", '"Note\nCork'), "line 4.*quotes", {"skip_lines": [4]}),
     "years": ("town,2019,2020\n" + BODY, "--header 1", {"header": "1"}),

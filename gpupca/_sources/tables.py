@@ -29,7 +29,7 @@ SCAN_ENTRIES = 1 << 15
 FLOAT64 = Element("float64", 8)
 
 
-class Source:
+class MemoryTable:
     """Subclasses say how rows are converted, and what the values were before that."""
 
     shape: tuple[int, int]
@@ -117,7 +117,7 @@ class Source:
         return Matrix(values, self.backend, self.result_backend, self.names)
 
 
-class ArraySource(Source):
+class ArrayTable(MemoryTable):
     """An array or a canonical CSR matrix, which needs no conversion."""
 
     def __init__(self, matrix: Matrix) -> None:
@@ -154,7 +154,7 @@ class ArraySource(Source):
         return Matrix(self._values, self.backend, self.result_backend, self.names)
 
 
-class SlicedSource(Source):
+class SlicedTable(MemoryTable):
     """Rows that are copied to be read: nested lists, masked or object arrays, netCDF variables."""
 
     def __init__(self, data: Any, result_backend: Backend = HOST) -> None:

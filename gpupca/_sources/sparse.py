@@ -9,10 +9,10 @@ import numpy as np
 
 from gpupca._backends import Array, Element, HostArray, element_of, spans, sparse
 from gpupca._sources.matrix import require_2d
-from gpupca._sources.sources import SCAN_ENTRIES, Source
+from gpupca._sources.tables import SCAN_ENTRIES, MemoryTable
 
 
-class SparseSource(Source):
+class SparseTable(MemoryTable):
     may_lose_digits = False
     stored_entries: int
 
