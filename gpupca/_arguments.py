@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpupca._backends import HostArray, element_of, to_host
-from gpupca._core.columns import LEAST_WEIGHT
+from gpupca._core.scaling import LEAST_WEIGHT
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import InputError
 from gpupca._sources.base import Rows

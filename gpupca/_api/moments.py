@@ -12,8 +12,8 @@ import numpy as np
 from gpupca import _arguments
 from gpupca._accuracy.contract import Contract
 from gpupca._backends import HOST, Array, Backend, Element, HostArray, deliver, take
-from gpupca._core.columns import LEAST_WEIGHT
 from gpupca._core.moments import Summary
+from gpupca._core.scaling import LEAST_WEIGHT
 from gpupca._errors import InputError
 from gpupca._model.model import placed
 from gpupca._planner import plan

@@ -53,6 +53,7 @@ class Backend:
     speeds = Speeds(float32=3.2e11, float64=1.5e11, memory=3e10, step=4e-4, start=3e-3, sparse=0.08)
     krylov_width = 16
     block_bytes = 16 << 20
+    is_host = False
     is_gpu = False
     trusts_mixed = False
     buffers = 2
@@ -107,6 +108,10 @@ class Backend:
 
     def within(self, memory: int | None) -> Backend:
         """This backend with blocks small enough for a memory limit."""
+        return self
+
+    def with_short_sums(self) -> Backend:
+        """This backend with float64 running sums short enough for rows seen only once."""
         return self
 
     def available_memory(self) -> float:

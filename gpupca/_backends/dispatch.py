@@ -134,7 +134,7 @@ def adopt(values: Array) -> tuple[Array, Backend]:
 
 def deliver(result: Array, result_backend: Backend) -> Any:
     """A result as an array of the home library, shared if it is on the right card already."""
-    if result_backend is HOST:
+    if result_backend.is_host:
         return to_host(result)
     if is_cupy(result) and not result_backend.is_gpu and result_backend.name in ("torch", "jax"):
         probe = result_backend.zeros((1,), "float32")

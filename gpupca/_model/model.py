@@ -74,7 +74,7 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the saved form and names only `gpupca.load`, so it outlives this code."""
         saved = io.BytesIO(_storage.to_bytes(self._fitted))
-        if self._result_backend is HOST:
+        if self._result_backend.is_host:
             return load, (saved,)
         if self._result_backend.is_gpu:
             return load, (saved,), {"device": "cuda"}  # the other process's own card

@@ -124,7 +124,7 @@ class Projector:
             )
         precision = element_of(values.dtype).precision
         names = names if operation == "rows" else self.fitted.feature_names
-        on_host = backend is HOST
+        on_host = backend.is_host
         if on_host and n * width >= UPLOAD_ENTRIES:
             backend = self.engine
         projection = self._projection(operation, backend, precision)

@@ -36,7 +36,7 @@ def run_placed(
 def _may_move(rows: Rows) -> bool:
     """An iterator would not survive a failed attempt, and Dask's workers are not this machine."""
     is_large = (rows.n_rows or 0) * rows.row_bytes > SMALL_BYTES
-    return is_large and rows.source is HOST and rows.repeatable and rows.is_local
+    return is_large and rows.source.is_host and rows.repeatable and rows.is_local
 
 
 def _faster_card(problem: Problem, rows: Rows, request: plan.Request) -> Backend | None:

@@ -8,8 +8,8 @@ import numpy as np
 
 from gpupca._accuracy.contract import RouteFailed, TooLarge
 from gpupca._backends import Array, Backend, HostArray, to_host
-from gpupca._core.columns import Columns
 from gpupca._core.moments import Summary
+from gpupca._core.scaling import Columns
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import AccuracyError, InputError, MemoryLimitError
 from gpupca._planner import summaries

@@ -16,7 +16,7 @@ from gpupca._errors import AccuracyError, InputError, MemoryLimitError
 from gpupca._planner import summaries
 from gpupca._planner.costs import COLUMN_BYTES, Costs, Route, basis_room, result_bytes
 from gpupca._planner.memory import least_memory, plan_memory, size_text
-from gpupca._solvers import covariance, gram, krylov, mixed, small, svd
+from gpupca._solvers import covariance, gram, krylov, mixed, svd, textbook
 from gpupca._solvers.linalg import one_pass, remainder
 from gpupca._solvers.linalg.eigen import iterates, planned_count
 from gpupca._solvers.problem import Problem, Solution
@@ -187,8 +187,8 @@ def _attempt(
 def solve(problem: Problem, rows: Rows, request: Request) -> Outcome:
     if (
         request == DEFAULT
-        and small.suits(problem, rows)
-        and (solution := small.solve(problem, rows))
+        and textbook.applies(problem, rows)
+        and (solution := textbook.solve(problem, rows))
     ):
         return Outcome(solution, "covariance", "float64", "the data is small and well conditioned")
     waiting, memory = routes(problem, rows, request, rows.backend), request.memory_on(rows.backend)

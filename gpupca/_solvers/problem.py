@@ -10,8 +10,8 @@ import numpy as np
 from gpupca._accuracy.contract import Contract, Eigen, RouteFailed, TooLarge, outside_weights
 from gpupca._accuracy.rounding import null_error
 from gpupca._backends import Array, Backend, HostArray, take
-from gpupca._core.columns import Columns, describe
 from gpupca._core.moments import Summary
+from gpupca._core.scaling import Columns, describe
 from gpupca._core.spectrum import Wanted
 
 NOISE_TOLERANCE = 0.01  # the contract's relative error in the variance that is dropped

@@ -9,8 +9,8 @@ import numpy as np
 from gpupca._accuracy.contract import EPS, FLOOR_EPS, Eigen, Errors, RouteFailed, whole_spectrum
 from gpupca._accuracy.rounding import Drift, Rounding, certified, count_near_duplicates
 from gpupca._backends import Array, Backend, HostArray, to_host
-from gpupca._core.columns import Columns
 from gpupca._core.moments import Summary
+from gpupca._core.scaling import Columns
 from gpupca._solvers.linalg import one_pass
 from gpupca._solvers.linalg.decouple import rotate, rotation_angles
 from gpupca._solvers.linalg.one_pass import CHOLESKY_ERROR

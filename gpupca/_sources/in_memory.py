@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpupca._backends import HOST, is_array, is_sharded, is_sparse, result_backend_of, sparse
+from gpupca._backends import is_array, is_sharded, is_sparse, result_backend_of, sparse
 from gpupca._errors import require
 from gpupca._sources import frames, labels, named
 from gpupca._sources.matrix import as_matrix
@@ -50,7 +50,7 @@ def table_of(data: Any, names: Sequence[str] | None = None) -> MemoryTable:
         return _from_rows(data, names)
     if (
         is_sparse(data)
-        and result_backend_of(data) is HOST
+        and result_backend_of(data).is_host
         and not (data.ndim == 2 and sparse.is_canonical(data))
     ):
         return SparseTable(data)

@@ -8,7 +8,6 @@ from itertools import chain, islice
 from typing import Any
 
 from gpupca._backends import (
-    HOST,
     Array,
     copied,
     element_of,
@@ -105,7 +104,7 @@ class StreamRows(Rows):
         """One origin serves every batch. It may grow only while no row has been complete."""
         if not self._seeks_origin:
             return
-        is_dense_on_host = source.backend is HOST and source.stored_entries is None
+        is_dense_on_host = source.backend.is_host and source.stored_entries is None
         if is_dense_on_host and source.element().precision == "float64":
             self.origin = origins.combined(self.origin, source.origin())
             self._seeks_origin = not source.has_complete_row()

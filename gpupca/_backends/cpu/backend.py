@@ -41,6 +41,7 @@ SUBTOTAL_ROWS = SUBTOTAL_TERMS * CHAIN
 
 
 class HostBackend(Backend):
+    is_host = True
     has_float64 = True
 
     def __init__(self, block_bytes: int = 64 << 20) -> None:

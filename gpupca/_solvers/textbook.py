@@ -11,7 +11,7 @@ import numpy as np
 
 from gpupca._accuracy.contract import EPS, Errors, whole_spectrum
 from gpupca._backends import HOST
-from gpupca._core.columns import Columns
+from gpupca._core.scaling import Columns
 from gpupca._core.spectrum import Wanted
 from gpupca._solvers.problem import NOISE_TOLERANCE, Problem, Solution
 from gpupca._sources.base import Rows
@@ -19,10 +19,10 @@ from gpupca._sources.base import Rows
 MOST_ENTRIES, MOST_COLUMNS = 1 << 18, 128
 
 
-def suits(problem: Problem, rows: Rows) -> bool:
+def applies(problem: Problem, rows: Rows) -> bool:
     values, p = rows.resident, rows.n_features
     return (
-        rows.backend is HOST
+        rows.backend.is_host
         and isinstance(values, np.ndarray)
         and p <= MOST_COLUMNS
         and p * p < values.size <= MOST_ENTRIES
