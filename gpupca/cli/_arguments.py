@@ -54,7 +54,7 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"gpupca: error: {message}. See {self.prog} --help.\n")
 
 
-def _components(text: str) -> int | float:
+def _parse_components(text: str) -> int | float:
     if re.fullmatch(r"0*[1-9][0-9]*", text):
         return int(text)
     if re.fullmatch(r"0?\.0*[1-9][0-9]*", text):
@@ -64,7 +64,7 @@ def _components(text: str) -> int | float:
     )
 
 
-def _size(text: str) -> int | None:
+def _parse_size(text: str) -> int | None:
     try:
         return _arguments.memory(text)
     except gpupca.InputError:
@@ -74,7 +74,9 @@ def _size(text: str) -> int | None:
 def _add_input(command: argparse.ArgumentParser) -> None:
     command.add_argument("files", metavar="FILE", nargs="+", help="files, globs or folders")
     command.add_argument("--device", metavar="D", default="auto", help="auto, cpu, cuda or cuda:N")
-    command.add_argument("--memory", metavar="M", type=_size, help="the most to use, such as 2GB")
+    command.add_argument(
+        "--memory", metavar="M", type=_parse_size, help="the most to use, such as 2GB"
+    )
     group = command.add_argument_group("reading files")
     for name, settings in _READING.items():
         group.add_argument(f"--{name.replace('_', '-')}", default=None, **settings)
@@ -100,7 +102,8 @@ def as_flag(option: Option) -> str:
     return f"{flag}={text}" if str(values[0]).startswith("-") else f"{flag} {text}"
 
 
-def parser() -> argparse.ArgumentParser:
+def make_parser() -> argparse.ArgumentParser:
+    """The parser of the command and its subcommands."""
     root = _Parser(prog="gpupca", description=gpupca.__doc__)
     root.add_argument("--version", action="version", version=f"gpupca {gpupca.__version__}")
     commands = root.add_subparsers(dest="command", required=True)
@@ -116,7 +119,11 @@ def parser() -> argparse.ArgumentParser:
 
     fit = command("fit", "fit a PCA to files and print its variance table", "FILE... [options]")
     add = fit.add_argument
-    add("-k", type=_components, help="components: a count, or a share such as 0.95 (default: all)")
+    add(
+        "-k",
+        type=_parse_components,
+        help="components: a count, or a share such as 0.95 (default: all)",
+    )
     add("--scale", action="store_true", help="divide each column by its standard deviation")
     add("--no-center", dest="center", action="store_false", help="do not subtract the mean")
     add("--whiten", action="store_true", help="give the scores unit variance")

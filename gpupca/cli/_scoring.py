@@ -3,43 +3,29 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupca import Files, InputError, Model
-from gpupca._io import UnknownColumnsError
+from gpupca import Files, Model
+from gpupca._io import holds_labels, write_scores
+from gpupca.cli._outputs import Outputs
+from gpupca.cli._terminal import tell
 from gpupca.cli._text import listed
 
 Scored = tuple[NDArray[Any], Mapping[str, NDArray[Any]]]
 
-_DEFAULT_BYTES, _MOST_ROWS = 512 << 20, 1 << 16
-# The batch being read, the one before it and two working copies, each as float64.
+_DEFAULT_BYTES = 512 << 20  # chosen
+_MOST_ROWS = 1 << 16  # chosen: larger batches are no faster
+# Derived: the batch being read, the one before it and two working copies, each as float64.
 _BYTES_PER_VALUE = 32
-_PROBED_ROWS = 64
-QUIET_SECONDS = 1.0
-
-
-def matched(files: Files, model: Model) -> Files:
-    """The files, with the model's columns in the model's order."""
-    if model.feature_names:
-        try:
-            files = files.select(model.feature_names)
-        except UnknownColumnsError as error:
-            raise InputError(
-                f"{error.source} has no column {listed([repr(name) for name in error.names])} that "
-                f"the model needs. Its columns are {listed(error.present)}."
-            ) from error
-    if files.n_features != model.n_features:
-        remedy = "Pick them with --columns." if files.feature_names else "Check the file and model."
-        raise InputError(
-            f"{files.paths[0]} has {files.n_features:,} features, and the model was fitted to "
-            f"{model.n_features:,}. {remedy}"
-        )
-    return files
+_LABEL_COPIES = 4  # derived: as for the values
+_PROBED_ROWS = 64  # chosen
+_LEAST_SHARE_OF_MEMORY = 1 / 8  # chosen: what batches get, however large the model is
+QUIET_SECONDS = 1.0  # chosen: a shorter run shows no progress bar
 
 
 def _batch_rows(model: Model, files: Files, memory: int | None, labels: bool) -> int:
@@ -47,11 +33,12 @@ def _batch_rows(model: Model, files: Files, memory: int | None, labels: bool) ->
     if labels and files.label_names and files.n_rows:
         # A label may be an id or a whole document.
         probe = next(files.batches(_PROBED_ROWS, labels=True)).labels.values()
-        row_bytes += 4 * sum(max(map(sys.getsizeof, column)) for column in probe)
+        row_bytes += _LABEL_COPIES * sum(max(map(sys.getsizeof, column)) for column in probe)
     budget = _DEFAULT_BYTES
     if memory is not None:
         model_bytes = _BYTES_PER_VALUE * model.n_features * model.n_components
-        budget = min(budget, max(memory - model_bytes - files.buffer_bytes, memory // 8))
+        spare = memory - model_bytes - files.buffer_bytes
+        budget = min(budget, max(spare, int(memory * _LEAST_SHARE_OF_MEMORY)))
     return max(1, min(_MOST_ROWS, budget // row_bytes))
 
 
@@ -62,7 +49,7 @@ def _origin(model: Model, files: Files) -> NDArray[np.float64] | None:
     return np.where(files.origin != 0, model.to("cpu").mean, 0.0)
 
 
-def scored(
+def score_batches(
     model: Model, files: Files, memory: int | None, *, labels: bool
 ) -> closing[Generator[Scored, None, None]]:
     """Each batch's scores and labels, in order. Leaving the context clears the progress bar."""
@@ -84,3 +71,31 @@ def scored(
                 bar.update(len(batch.values))
 
     return closing(batches())
+
+
+def save_scores(
+    outputs: Outputs, name: str, batches: Iterable[Scored], model: Model, files: Files
+) -> list[str]:
+    """Write the scores to a file. Returns the lines that report it."""
+    unscored = 0
+
+    def count_unscored(batch: Scored) -> Scored:
+        nonlocal unscored
+        scores, _ = batch
+        unscored += int(np.isnan(scores[:, 0]).sum())
+        return batch
+
+    with outputs.new(name) as path:
+        counted = map(count_unscored, batches)
+        labels = write_scores(path, counted, model.summary().rows, files.label_names)
+    if files.label_names and not holds_labels(name):
+        tell(
+            "warning",
+            f".npy cannot hold labels, so {name} lacks {listed(files.label_names)}. Its rows "
+            "are in the order of the input; write .csv or .parquet to keep the labels.",
+        )
+    beside = f", labelled by {listed(labels)}" if labels else ""
+    lines = [f"Wrote {files.n_rows:,} x {model.n_components:,} scores to {name}{beside}."]
+    if unscored:
+        lines.append(f"Rows whose scores are NaN because of missing values: {unscored:,}.")
+    return lines

@@ -1,85 +1,82 @@
-"""From the labels of rows to colours, and from users' text to text that is drawn as it is."""
+"""From the labels of rows to colours and a legend."""
 
 from __future__ import annotations
 
 import re
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+from gpupca.plot._text import PLAIN, as_texts, shorten
+
+BLUE = "#1f77b4"
+RED = "#b2182b"
 GREY = "#b4b4b4"
-MOST_GROUPS = 18
-_MISSING = ("None", "nan", "NaT", "<NA>")
+# Entries of matplotlib's "tab20": the strong shades before the pale ones, without its greys.
+_SHADES = (0, 2, 4, 6, 8, 10, 12, 16, 18, 1, 3, 5, 7, 9, 11, 13, 17, 19)
+MOST_GROUPS = len(_SHADES)  # derived
 
 
-def shortened(label: str, most: int = 28) -> str:
-    """One line that fits beside a plot. Long names tend to differ at their ends."""
-    label = "".join(c if c.isprintable() else " " for c in label)
-    half = most // 2
-    return label if len(label) <= most else f"{label[:half]}…{label[1 - half :]}"
+class Labels(NamedTuple):
+    """What colours the rows."""
 
+    values: NDArray[Any]
+    title: str
 
-def as_texts(labels: NDArray[Any]) -> list[str]:
-    """Each label as text, which is empty for a missing one."""
-
-    def text(label: object) -> str:
-        return "" if (written := str(label)) in _MISSING else written
-
-    values = (labels.astype(str) if labels.dtype.kind in "fmM" else labels).tolist()
-    is_text = labels.dtype.kind in "OUT"
-    return [label if is_text and isinstance(label, str) else text(label) for label in values]
-
-
-def is_quantity(labels: NDArray[Any]) -> bool:
-    """Whether labels are numbers or dates, with too many values to be groups."""
-    return labels.dtype.kind in "iufM" and len(np.unique(labels)) > MOST_GROUPS
+    @property
+    def is_quantity(self) -> bool:
+        """Whether they are numbers or dates, with too many values to be groups."""
+        return self.values.dtype.kind in "iufM" and len(np.unique(self.values)) > MOST_GROUPS
 
 
 class Groups(NamedTuple):
+    """Rows that share a label."""
+
     codes: NDArray[np.intp]
     """Each row's position in the other two."""
     names: list[str]
     colours: NDArray[np.float64]
-    """RGBA."""
+    """RGBA. The last is the grey of the rows that are in no named group."""
 
 
-def _natural(name: str) -> list[Any]:
-    return [float(x) if i % 2 else x for i, x in enumerate(re.split(r"(^-?\d+\.?\d*|\d+)", name))]
+def _natural_key(name: str) -> list[Any]:
+    """Sorts 2 before 10."""
+    words_and_numbers = re.split(r"(^-?\d+\.?\d*|\d+)", name)
+    return [float(text) if i % 2 else text for i, text in enumerate(words_and_numbers)]
 
 
-def grouped(labels: NDArray[Any]) -> Groups:
+def find_groups(labels: NDArray[Any]) -> Groups:
     """The largest groups get a colour each; the others, and missing labels, share grey."""
     from matplotlib import colormaps, colors
 
-    seen: dict[str, int] = {}
-    codes = np.array([seen.setdefault(text, len(seen)) for text in as_texts(labels)], np.intp)
-    texts, by_size = list(seen), np.argsort(-np.bincount(codes), kind="stable")
-    kept = [i for i in by_size[: MOST_GROUPS + 1].tolist() if texts[i]][:MOST_GROUPS]
-    kept.sort(key=lambda i: _natural(texts[i]))
-    positions = np.full(len(texts), len(kept))
-    positions[kept] = range(len(kept))
+    texts = as_texts(labels)
+    sizes = Counter(texts)
+    unlabelled = sizes.pop("", 0)
+    largest = sorted((text for text, _ in sizes.most_common(MOST_GROUPS)), key=_natural_key)
+    code_of = {text: code for code, text in enumerate(largest)}
+    codes = np.array([code_of.get(text, len(largest)) for text in texts], np.intp)
 
-    names = [shortened(texts[i]) for i in kept]
-    others = len(texts) - len(kept) - ("" in seen)
-    if rest := [f"{others:,} more"] * bool(others) + ["no label"] * ("" in seen):
-        names.append(f"({', or '.join(rest)})")
-    # The strong shades before the pale ones, without the palette's own greys.
-    shades = [i for i in (*range(0, 20, 2), *range(1, 20, 2)) if i not in (14, 15)]
-    palette = [*colormaps["tab20"](shades)[: len(kept)], colors.to_rgba(GREY)]
-    return Groups(positions[codes], names, np.array(palette))
+    names = [shorten(text) for text in largest]
+    in_grey = []
+    if len(sizes) > len(largest):
+        in_grey.append(f"{len(sizes) - len(largest):,} more")
+    if unlabelled:
+        in_grey.append("no label")
+    if in_grey:
+        names.append(f"({', or '.join(in_grey)})")
+    palette = [*colormaps["tab20"](_SHADES)[: len(largest)], colors.to_rgba(GREY)]
+    return Groups(codes, names, np.array(palette))
 
 
-def add_legend(ax: Any, groups: Groups, title: str) -> None:
-    from matplotlib.lines import Line2D
-
-    handles = [Line2D([], [], ls="", marker="o", color=c) for c in groups.colours]
+def add_legend(ax: Any, handles: list[Any], names: list[str], title: str = "") -> None:
+    """Put a legend to the right of the Axes."""
     # Names go in afterwards: matplotlib leaves out those that start with an underscore.
     legend = ax.legend(
-        handles[: len(groups.names)],
-        ["-"] * len(groups.names),
-        title=shortened(title) or None,
+        handles,
+        ["-"] * len(names),
+        title=shorten(title) or None,
         loc="upper left",
         bbox_to_anchor=(1, 1),
         alignment="left",
@@ -89,5 +86,5 @@ def add_legend(ax: Any, groups: Groups, title: str) -> None:
         labelspacing=0.35,
     )
     legend.get_title().set(**PLAIN)
-    for entry, name in zip(legend.get_texts(), groups.names, strict=True):
+    for entry, name in zip(legend.get_texts(), names, strict=True):
         entry.set(text=name, **PLAIN)

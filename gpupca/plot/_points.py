@@ -7,28 +7,50 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupca import InputError
 from gpupca._errors import require
-from gpupca.plot import _colours as colours
+from gpupca.plot._colours import GREY, Labels, add_legend, find_groups
+from gpupca.plot._text import PLAIN, shorten
 
-SAMPLED = 20_000
-FAR = 6  # standard deviations
-_CELLS = 120
-_FROM_EACH_GROUP = 50
+ZERO_LINE: dict[str, Any] = {"color": "0.85", "linewidth": 0.8, "zorder": 0}
+FAR = 6  # chosen: standard deviations beyond which a point must not be overlooked
+_SAMPLED = 20_000  # chosen: more points only darken the picture
+_GRID_CELLS = 120  # chosen: along each axis, so that a cell is about as large as a marker
+_FROM_EACH_GROUP = 50  # chosen
+# All chosen by eye. Areas are in square points.
+_LARGEST_MARKER = 28
+_SMALLEST_MARKER = 4
+_MARKER_OF_ONE_POINT = 600
+_MOST_OPAQUE_POINTS = 2000
+_MOST_VECTOR_POINTS = 5000
 
 
-def thinned(places: NDArray[Any], groups: NDArray[np.intp] | None = None) -> NDArray[np.intp]:
+def complete_rows(values: NDArray[Any]) -> NDArray[np.intp]:
+    """The rows that can be drawn. There must be one."""
+    rows = np.flatnonzero(np.isfinite(values).all(axis=1))
+    if not len(rows):
+        raise InputError("There is no complete row to plot. Pass rows without missing values.")
+    return rows
+
+
+def thin(points: NDArray[Any], groups: NDArray[np.intp] | None = None) -> NDArray[np.intp]:
     """Rows to draw, shuffled so that no group hides another.
 
     A random sample shows the density. One row for each occupied cell of a grid, and a few of
     each group, keep the outliers and the rare groups that a sample would miss.
     """
-    order = np.random.default_rng(0).permutation(len(places))
-    if len(order) <= SAMPLED:
+    order = np.random.default_rng(0).permutation(len(points))
+    if len(order) <= _SAMPLED:
         return order
-    low, span = places.min(axis=0), np.ptp(places, axis=0)
-    cells = ((places - low) / np.where(span, span, 1) * (_CELLS - 1)).astype(np.intp)
-    keep = np.arange(len(order)) < SAMPLED
-    keep[np.unique((cells[:, 0] * _CELLS + cells[:, 1])[order], return_index=True)[1]] = True
+    keep = np.arange(len(order)) < _SAMPLED
+
+    extent = np.ptp(points, axis=0)
+    fractions = (points - points.min(axis=0)) / np.where(extent, extent, 1)
+    column, row = (fractions * (_GRID_CELLS - 1)).astype(np.intp).T
+    cells = column * _GRID_CELLS + row
+    _, first_in_cell = np.unique(cells[order], return_index=True)
+    keep[first_in_cell] = True
+
     if groups is not None:
         shuffled = groups[order]
         for group in range(groups.max() + 1):
@@ -36,55 +58,74 @@ def thinned(places: NDArray[Any], groups: NDArray[np.intp] | None = None) -> NDA
     return order[keep][::-1]  # the fair sample goes on top
 
 
-def marker_style(places: NDArray[Any]) -> dict[str, Any]:
+def marker_style(points: NDArray[Any]) -> dict[str, Any]:
     """Markers shrink as they multiply, except those far out, which would be overlooked."""
-    count = len(places)
-    is_far = (np.abs(places - places.mean(axis=0)) > FAR * places.std(axis=0)).any(axis=1)
+    count = len(points)
+    is_far = (np.abs(points - points.mean(axis=0)) > FAR * points.std(axis=0)).any(axis=1)
+    area = np.clip(_MARKER_OF_ONE_POINT / np.sqrt(count), _SMALLEST_MARKER, _LARGEST_MARKER)
     return {
-        "s": np.where(is_far, 28, np.clip(600 / np.sqrt(count), 4, 28)),
-        "alpha": 0.85 if count < 2000 else 0.55,
+        "s": np.where(is_far, _LARGEST_MARKER, area),
+        "alpha": 0.85 if count < _MOST_OPAQUE_POINTS else 0.55,
         "linewidths": 0,
-        "rasterized": count > 5000,  # keeps PDF and SVG files small
+        "rasterized": count > _MOST_VECTOR_POINTS,  # keeps PDF and SVG files small
     }
 
 
-def footnote(ax: Any, remark: str) -> None:
-    ax.text(
-        0.99, 0.01, remark, transform=ax.transAxes, ha="right", va="bottom", size=7, color="0.35"
-    )
+def note_hidden_rows(ax: Any, given: int, complete: int, drawn: int) -> None:
+    """Say in a corner why there are fewer points than rows, if there are."""
+    remarks = []
+    if drawn < complete:
+        remarks.append(f"{complete:,} rows, thinned where dense")
+    if complete < given:
+        remarks.append(f"rows with gaps, not shown: {given - complete:,}")
+    if remarks:
+        note = "; ".join(remarks)
+        ax.text(
+            0.99, 0.01, note, transform=ax.transAxes, ha="right", va="bottom", size=7, color="0.35"
+        )
 
 
-def scatter(ax: Any, places: NDArray[Any], labels: NDArray[Any] | None, title: str) -> int:
-    """Draw finite (N, 2) places, coloured by their labels. Returns how many were drawn."""
+def scatter(ax: Any, points: NDArray[Any], labels: Labels | None) -> int:
+    """Draw finite (N, 2) points, coloured by their labels. Returns how many were drawn."""
     if labels is None:
-        rows = thinned(places)
-        ax.scatter(*places[rows].T, **marker_style(places[rows]))
-    elif colours.is_quantity(labels):
-        rows = thinned(places)
-        _scatter_quantity(ax, places[rows], labels[rows], title)
-    else:
-        groups = colours.grouped(labels)
-        rows = thinned(places, groups.codes)
-        is_coloured = groups.codes[rows] < len(groups.colours) - 1
-        rows = rows[np.argsort(is_coloured, kind="stable")]  # grey goes underneath
-        shades = groups.colours[groups.codes[rows]]
-        ax.scatter(*places[rows].T, color=shades, **marker_style(places[rows]))
-        colours.add_legend(ax, groups, title)
+        rows = thin(points)
+        ax.scatter(*points[rows].T, **marker_style(points[rows]))
+        return len(rows)
+    if labels.is_quantity:
+        return _scatter_quantity(ax, points, labels)
+    return _scatter_groups(ax, points, labels)
+
+
+def _scatter_groups(ax: Any, points: NDArray[Any], labels: Labels) -> int:
+    from matplotlib.lines import Line2D
+
+    groups = find_groups(labels.values)
+    rows = thin(points, groups.codes)
+    is_coloured = groups.codes[rows] < len(groups.colours) - 1
+    rows = rows[np.argsort(is_coloured, kind="stable")]  # grey goes underneath
+    colours = groups.colours[groups.codes[rows]]
+    ax.scatter(*points[rows].T, color=colours, **marker_style(points[rows]))
+    keys = [Line2D([], [], ls="", marker="o", color=colour) for colour in groups.colours]
+    add_legend(ax, keys[: len(groups.names)], groups.names, labels.title)
     return len(rows)
 
 
-def _scatter_quantity(ax: Any, places: NDArray[Any], values: NDArray[Any], title: str) -> None:
+def _scatter_quantity(ax: Any, points: NDArray[Any], labels: Labels) -> int:
     from matplotlib import cm, colormaps
 
     dates = require("matplotlib.dates", "plot", "gpupca.plot")
-    is_date = values.dtype.kind == "M"
-    numbers = dates.date2num(values) if is_date else values
-    shades = colormaps["viridis"].with_extremes(bad=colours.GREY)
+    rows = thin(points)
+    numbers = labels.values[rows]
+    is_date = numbers.dtype.kind == "M"
+    if is_date:
+        numbers = dates.date2num(numbers)
+    shades = colormaps["viridis"].with_extremes(bad=GREY)
     drawn = ax.scatter(
-        *places.T, c=numbers, cmap=shades, plotnonfinite=True, **marker_style(places)
+        *points[rows].T, c=numbers, cmap=shades, plotnonfinite=True, **marker_style(points[rows])
     )
     bar = ax.figure.colorbar(cm.ScalarMappable(drawn.norm, shades), ax=ax)
-    bar.set_label(colours.shortened(title), **colours.PLAIN)
+    bar.set_label(shorten(labels.title), **PLAIN)
     if is_date:
         bar.locator = dates.AutoDateLocator()
         bar.formatter = dates.AutoDateFormatter(bar.locator)
+    return len(rows)

@@ -1,0 +1,99 @@
+"""Checks the arguments of the plots, and brings them to NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupca import InputError, Model
+from gpupca._errors import require
+from gpupca.plot._colours import Labels
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def axes(ax: Axes | None) -> Axes:
+    """The given Axes, or those of a new figure."""
+    if ax is None:
+        pyplot = require("matplotlib.pyplot", "plot", "gpupca.plot")
+        return pyplot.figure(layout="constrained").subplots()
+    return ax
+
+
+def on_cpu(model: Model) -> Model:
+    """The model, with NumPy arrays."""
+    if not isinstance(model, Model):
+        raise InputError(f"Plots take the result of gpupca.fit first, not {type(model).__name__}.")
+    return model.to("cpu")
+
+
+def to_numpy(values: Any) -> NDArray[Any]:
+    """An array of any library, on the host."""
+    try:
+        return np.asarray(values)
+    except (TypeError, RuntimeError):  # arrays on a GPU are only copied when asked outright
+        return np.from_dlpack(values, device="cpu")
+
+
+def scores_on(model: Model, X: Any, components: list[int]) -> NDArray[Any]:
+    """The scores of all rows of X, with a column for each of these components."""
+    result = model.truncate(max(components) + 1).transform(X)
+    batches = result if isinstance(result, list | Iterator) else [result]
+    chosen = [np.atleast_2d(to_numpy(batch))[:, components] for batch in batches]
+    return np.concatenate([np.empty((0, len(components))), *chosen])
+
+
+def component_indices(model: Model, components: Any, default_count: int) -> list[int]:
+    """From the user's numbers, which start at 1, to indices."""
+    k = model.n_components
+    if components is None:
+        return list(range(min(default_count, k)))
+    numbers = np.ravel(components)
+    are_integers = numbers.size > 0 and numbers.dtype.kind in "iu"
+    if not are_integers or numbers.min() < 1 or numbers.max() > k:
+        raise InputError(
+            f"components={components!r} is not valid. This model's are numbered from 1 to {k}."
+        )
+    return (numbers - 1).tolist()
+
+
+def component_pair(model: Model, components: Any, plot_name: str) -> list[int]:
+    """The indices of the two components that span a plot."""
+    if model.n_components < 2 or np.size(components) != 2:
+        raise InputError(
+            f"{plot_name} needs two components. Fit and name two, or use plot.scores and "
+            "plot.loadings."
+        )
+    return component_indices(model, components, default_count=2)
+
+
+def check_feature_count(count: int | None) -> None:
+    """Refuse an ``n_features`` that is not a count."""
+    if count is not None and not (isinstance(count, Integral) and count > 0):
+        raise InputError(f"n_features must be a positive integer, or None for all, not {count!r}.")
+
+
+def one_per_row(argument: str, given: Any, n_rows: int) -> NDArray[Any]:
+    """The argument as a vector, which must have an entry for each row."""
+    values = to_numpy(given)
+    if values.shape not in ((n_rows,), (n_rows, 1)):
+        raise InputError(
+            f"{argument} has shape {values.shape}. Give one for each row ({n_rows:,})."
+        )
+    return values.ravel()
+
+
+def row_labels(labels: Any, n_rows: int) -> Labels | None:
+    """What colours the rows, titled by the name of the series that held it."""
+    if labels is None:
+        return None
+    values = one_per_row("labels", labels, n_rows)
+    if str(getattr(labels, "dtype", "")) == "category":  # groups, even if they are numbers
+        values = values.astype(object)
+    name = getattr(labels, "name", None)
+    return Labels(values, name if isinstance(name, str) else "")
