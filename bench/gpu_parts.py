@@ -228,7 +228,7 @@ def host_data(machine):
 
 def stages(machine):
     """Where a fit's time goes, with a wait around each kernel."""
-    kind = type(backend_named(machine.device))
+    kind = type(backend_named(machine.device).kernels)
     for n, p, dtype, k in RESIDENT:
         X = machine.synthetic(n, p, dtype)
         for options in OPTIONS.values():
@@ -269,8 +269,8 @@ def eigensolvers(machine):
         yield {
             "p": len(C),
             "way": "eigh alone",
-            "planned ms": 1e3 * backend.eigh_seconds(len(C)),
-        } | machine.time(functools.partial(backend.eigh, C))
+            "planned ms": 1e3 * backend.tuning.eigh_seconds(len(C)),
+        } | machine.time(functools.partial(backend.kernels.eigh, C))
         yield {"p": len(C), "way": "fit, as planned"} | machine.time(fit)
         for way, seconds in (("fit by eigh", np.inf), ("fit by iteration", 0.0)):
             with mock.patch.object(eigen, "_iteration_seconds", return_value=seconds):

@@ -15,20 +15,22 @@ import numpy as np
 import pytest
 
 import gpupca
-from gpupca._backends import dispatch
-from gpupca._backends.cuda import runtime as cuda_runtime
+from gpupca._backends import dispatch, overrides
+from gpupca._backends.cuda import runtime
 from gpupca._backends.cuda.tuning import TUNABLES
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 BACKENDS = [
     "numpy",
+    "numpy-portable",  # with the overrides switched off, as by GPUPCA_PORTABLE=1
     "strict",
     "strict-no-float64",
     "torch",
     "torch-portable",  # the kernels that torch gets on devices other than a CPU or CUDA card
     "jax",
     "cupy",  # on a card, or under ci/cupy-emulator
+    "cupy-portable",
 ]
 NAMED = [name for name in os.environ.get("GPUPCA_BACKENDS", "").split(",") if name]
 
@@ -50,7 +52,7 @@ class Place(NamedTuple):
         return 1e-8 if self.has_float64 else 2e-4
 
     def __call__(self, values):
-        if self.name == "numpy":
+        if self.name.startswith("numpy"):
             return values
         lacking = {"float64", "int64", "uint64"} if not self.has_float64 else set()
         lacking |= {"float16"} if self.name.startswith("strict") else set()
@@ -68,7 +70,9 @@ def pytest_collection_modifyitems(items):
     """Mark every case on CuPy, scikit-learn's own included."""
     for item in items:
         given = item.callspec.params if hasattr(item, "callspec") else {}
-        if any(given.get(name) == "cupy" for name in ("place", "card", "array_namespace")):
+        if any(
+            str(given.get(name)).startswith("cupy") for name in ("place", "card", "array_namespace")
+        ):
             item.add_marker(pytest.mark.cupy)
 
 
@@ -110,9 +114,9 @@ def emulator(card):
 @pytest.fixture
 def fresh_cards():
     """Forget what the cards said of themselves, so that a test can describe other ones."""
-    cuda_runtime.card.cache_clear()
+    runtime.card.cache_clear()
     yield
-    cuda_runtime.card.cache_clear()
+    runtime.card.cache_clear()
 
 
 @pytest.fixture
@@ -147,7 +151,9 @@ def _first_card():
 
 def _place(request, monkeypatch):
     name = request.param
-    if name == "numpy":
+    if name in ("numpy-portable", "cupy-portable"):
+        monkeypatch.setattr(overrides, "enabled", False)
+    if name.startswith("numpy"):
         return Place(name, np.asarray)
     if name.startswith("strict"):
         xp, narrow = load(name, "array_api_strict"), name.endswith("no-float64")
@@ -159,7 +165,7 @@ def _place(request, monkeypatch):
         return Place(name, load(name, "torch").from_numpy)
     if name == "jax":
         return Place(name, load(name, "jax.numpy").asarray, has_float64=False)
-    assert name == "cupy", f"GPUPCA_BACKENDS names {name!r}, which is not one of {BACKENDS}"
+    assert name in BACKENDS, f"GPUPCA_BACKENDS names {name!r}, which is not one of {BACKENDS}"
     if not (card := _first_card()).available:
         (pytest.fail if name in NAMED else pytest.skip)(card.description)
     return Place(name, importlib.import_module("cupy").asarray)

@@ -1,15 +1,11 @@
-"""The only code that names CuPy, torch or JAX: dispatch, portable kernels, tuned overrides."""
+"""The only code that names CuPy, torch or JAX: dispatch, devices and tuned kernels."""
 
 from gpupca._backends import sparse, tracing
 from gpupca._backends.arrays import (
-    Array,
-    Element,
     HostArray,
-    Precision,
     copied,
     element_of,
     is_sparse,
-    namespace,
     own_device,
     sample,
     take,
@@ -29,7 +25,8 @@ from gpupca._backends.dispatch import (
     refuse_unsupported,
     result_backend_of,
 )
-from gpupca._backends.shifted import CHAIN, ShiftedRows, Sums, spans
+from gpupca._core.arrays import Array, Element, Precision, namespace, spans
+from gpupca._core.sums import CHAIN, ShiftedRows, Sums
 
 __all__ = [
     "CHAIN",

@@ -5,38 +5,16 @@ from __future__ import annotations
 import functools
 import sys
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import array_api_compat as compat
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupca._core.arrays import Array, Element, namespace
 from gpupca._errors import InputError
 
-Array: TypeAlias = Any
 HostArray: TypeAlias = NDArray[Any]
-Precision: TypeAlias = Literal["float32", "float64"]
-
-
-class Element(NamedTuple):
-    """An element type, described the same way for every library."""
-
-    name: str
-    size: int
-
-    @property
-    def is_float(self) -> bool:
-        return "float" in self.name
-
-    @property
-    def precision(self) -> Precision:
-        """The type of components and scores, which also selects the accuracy contract."""
-        return "float32" if self.is_float and self.size <= 4 else "float64"
-
-    @property
-    def exceeds_float64(self) -> bool:
-        """Whether a cast to float64 can lose digits."""
-        return self.size > 8 or (self.size == 8 and not self.is_float)
 
 
 def _element_named(name: str) -> Element:
@@ -56,12 +34,14 @@ def _element_named(name: str) -> Element:
 
 @functools.lru_cache(256, typed=True)
 def element_of(dtype: Any) -> Element:
+    """Describe a type of any library, or refuse one that is not real numbers."""
     # bfloat16 has no kind that `isdtype` understands, so go by name.
     name = dtype.name if isinstance(dtype, np.dtype) else str(dtype).rpartition(".")[2]
     return _element_named(name)
 
 
 def is_sparse(values: object) -> bool:
+    """Whether this is a sparse matrix of SciPy or CuPy."""
     if isinstance(values, np.ndarray):
         return False
     modules = (sys.modules.get(name) for name in ("scipy.sparse", "cupyx.scipy.sparse"))
@@ -76,6 +56,7 @@ def is_cupy(values: object) -> bool:
 
 
 def is_column_major(values: Array) -> bool:
+    """Whether this is a NumPy array whose columns lie together in memory."""
     return isinstance(values, np.ndarray) and abs(values.strides[0]) < abs(values.strides[1])
 
 
@@ -84,11 +65,6 @@ def own_device(values: Array) -> AbstractContextManager[Any]:
     if not is_cupy(values):
         return nullcontext()
     return sys.modules["cupy"].cuda.Device((values.data if is_sparse(values) else values).device.id)
-
-
-def namespace(values: Array) -> Any:
-    # NumPy conforms by itself, and its compat wrapper is slow to import.
-    return np if isinstance(values, np.ndarray) else compat.array_namespace(values)
 
 
 def to_host(values: Array) -> Any:
@@ -124,6 +100,7 @@ def take(values: Array, indices: HostArray, axis: int) -> Array:
 
 
 def copied(values: Array) -> Array:
+    """A copy on the same device."""
     with own_device(values):
         return values.copy() if is_sparse(values) else namespace(values).asarray(values, copy=True)
 

@@ -10,12 +10,16 @@ import array_api_compat as compat
 import numpy as np
 
 from gpupca._backends import sparse
-from gpupca._backends.arrays import Array, element_of, is_cupy, is_sparse, namespace, to_host
+from gpupca._backends.arrays import element_of, is_cupy, is_sparse, to_host
 from gpupca._backends.base import Backend
 from gpupca._backends.cpu.backend import HOST
+from gpupca._backends.generic import backend_holding
+from gpupca._core.arrays import Array
 from gpupca._errors import DeviceError, InputError
 
-_DLPACK_CPU, _DLPACK_CUDA = 1, 2
+# Derived: DLPack's codes for kinds of memory.
+_DLPACK_CPU = 1
+_DLPACK_CUDA = 2
 
 
 @dataclass(frozen=True)
@@ -31,14 +35,19 @@ class Device:
 
 def devices() -> list[Device]:
     """List the devices that can be used here, and say why CUDA cannot if it cannot."""
-    from gpupca._backends.cuda import runtime as cuda_runtime
+    from gpupca._backends.cuda import runtime
 
-    found = [Device("cpu", True, f"NumPy {np.__version__}, {HOST.workers()} threads")]
+    cpu = f"NumPy {np.__version__}, {HOST.workers()} threads, kernels {HOST.kernels.description}"
+    found = [Device("cpu", True, cpu)]
     try:
-        cards = cuda_runtime.descriptions()
+        cards = runtime.try_cards()
     except DeviceError as error:
         return [*found, Device("cuda", False, str(error))]
-    return found + [Device(f"cuda:{index}", True, card) for index, card in enumerate(cards)]
+    for index, (works, description) in enumerate(cards):
+        if works:
+            description += f", kernels {_cuda(index).kernels.description}"
+        found.append(Device(f"cuda:{index}", works, description))
+    return found
 
 
 def _cuda(index: int | None, stream: Any = None) -> Backend:
@@ -60,6 +69,7 @@ def backend_named(device: object, current: Backend = HOST) -> Backend:
 
 
 def is_array(values: object) -> bool:
+    """Whether this is an array of any library, dense or sparse."""
     return isinstance(values, np.ndarray) or is_sparse(values) or compat.is_array_api_obj(values)
 
 
@@ -91,10 +101,7 @@ def result_backend_of(values: Array) -> Backend:
         return _cuda((values.data if is_sparse(values) else values).device.id)
     if is_sparse(values):
         return HOST
-    device = compat.device(values)
-    if compat.is_jax_array(values):  # a sharding describes the input's shape, not the results'
-        device = min(values.devices(), key=lambda each: each.id)
-    return Backend(namespace(values), device)
+    return backend_holding(values)
 
 
 def _memory_kind(values: Array) -> int | None:
@@ -125,15 +132,15 @@ def adopt(values: Array) -> tuple[Array, Backend]:
         if kind == _DLPACK_CPU and not (is_torch and numpy_lacks):
             return to_host(values), HOST
         if kind == _DLPACK_CUDA:
-            from gpupca._backends.cuda import runtime as cuda_runtime
+            from gpupca._backends.cuda import runtime
 
-            if (view := cuda_runtime.view(values)) is not None:
-                return view, _cuda(view.device.id, cuda_runtime.stream_of(values))
+            if (view := runtime.view(values)) is not None:
+                return view, _cuda(view.device.id, runtime.stream_of(values))
     return values, result_backend_of(values)
 
 
 def deliver(result: Array, result_backend: Backend) -> Any:
-    """A result as an array of the home library, shared if it is on the right card already."""
+    """A result in the result backend's library, shared if it is on the right card already."""
     if result_backend.is_host:
         return to_host(result)
     if is_cupy(result) and not result_backend.is_gpu and result_backend.name in ("torch", "jax"):

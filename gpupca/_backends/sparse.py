@@ -9,17 +9,16 @@ from typing import Any
 import numpy as np
 
 from gpupca._backends.arrays import (
-    Array,
     HostArray,
     element_of,
     is_cupy,
     is_sparse,
-    namespace,
     own_device,
     to_host,
 )
+from gpupca._core.arrays import Array, namespace
 
-INDEX_BYTES = 4
+INDEX_BYTES = 4  # derived: indices are int32 on all but enormous matrices
 
 
 def _library(matrix: Array) -> Any:
@@ -45,6 +44,7 @@ def suits(values: Array) -> bool:
 
 
 def is_canonical(matrix: Array) -> bool:
+    """Whether this is CSR with sorted indices and no repeated entries."""
     # Asked of a view, because the answer is stored in the matrix and may be stale.
     return matrix.format == "csr" and bool(with_data(matrix, matrix.data).has_canonical_format)
 
@@ -88,30 +88,30 @@ def spans_by_entries(indptr: Array, most_rows: int, most_entries: float) -> Iter
 
 
 def stack(matrices: list[Array]) -> Array:
+    """The matrices one below another, as CSR."""
     return _library(matrices[0]).vstack(matrices, format="csr")
 
 
 def with_data(matrix: Array, data: Array) -> Array:
+    """A matrix with other stored values in the same places."""
     return _assemble(matrix, data, matrix.indices, matrix.indptr, matrix.shape[0])
 
 
-def formed(
-    matrix: Array, shift: HostArray | None, factors: HostArray | None, precision: str
-) -> Array:
+def shift_and_weight(matrix: Array, shift: HostArray | None, factors: HostArray | None) -> Array:
     """``(matrix - shift) * factors[:, None]``, sparse because few columns have a shift."""
-    xp, n = namespace(matrix.data), matrix.shape[0]
-    matrix = with_data(matrix, matrix.data.astype(precision, copy=False))
+    xp = namespace(matrix.data)
+    n = matrix.shape[0]
     if shift is not None:
         columns = np.flatnonzero(shift)
-        parts = (
-            np.tile(shift[columns].astype(precision), n),
+        on_host = (
+            np.tile(shift[columns].astype(matrix.dtype), n),
             np.tile(columns, n).astype(matrix.indices.dtype),
             (np.arange(n + 1) * len(columns)).astype(matrix.indices.dtype),
         )
-        data, indices, indptr = (xp.asarray(part) for part in parts)
+        data, indices, indptr = (xp.asarray(each) for each in on_host)
         matrix = matrix - _assemble(matrix, data, indices, indptr, n)
     if factors is not None:
-        repeated = np.repeat(factors.astype(precision), np.diff(to_host(matrix.indptr)))
+        repeated = np.repeat(factors.astype(matrix.dtype), np.diff(to_host(matrix.indptr)))
         matrix = with_data(matrix, matrix.data * xp.asarray(repeated))
     return matrix
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import array_api_compat as compat
 
-from gpupca._backends.arrays import Array
+from gpupca._core.arrays import Array
 
 
 def full_precision(library: str, device: Any) -> AbstractContextManager[Any]:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from gpupca._backends import Array, namespace
+from gpupca._core.arrays import TINY, Array, namespace
 
 # A mean of m spreads makes the products 1 + m^2 times larger, and their rounding errors too.
-TYPICAL_GROWTH = 1.0
-WORST_GROWTH = 16.0
+TYPICAL_GROWTH = 1.0  # chosen: the m^2 that is tolerated on average
+WORST_GROWTH = 16.0  # chosen: and in any one column
 
 
 def needed_shift(centre: Array, spread: Array, *, sparse: bool) -> Array | None:
     """The centre, or None where subtracting it would gain no accuracy."""
     xp = namespace(centre)
-    growth = (centre / (spread + 1e-300)) ** 2
+    growth = (centre / (spread + TINY)) ** 2
     if sparse:  # a column that is this far from zero has few zeros for a shift to fill
         far = ~(growth <= WORST_GROWTH)
         return xp.where(far, centre, 0.0) if xp.any(far) else None
@@ -29,7 +29,8 @@ def median(sample: Array) -> Array:
 def shift_from(sample: Array, *, sparse: bool) -> Array | None:
     """The shift for data of which these float64 rows are typical."""
     xp = namespace(sample)
-    ordered, count = xp.sort(sample, axis=0, stable=False), sample.shape[0]
+    ordered = xp.sort(sample, axis=0, stable=False)
+    count = sample.shape[0]
     # The middle two thirds of normal data span two standard deviations.
     spread = (ordered[count - 1 - count // 6, :] - ordered[count // 6, :]) / 2
     return needed_shift(ordered[count // 2, :], spread, sparse=sparse)

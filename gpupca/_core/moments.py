@@ -5,9 +5,15 @@ from __future__ import annotations
 import math
 from typing import Literal, NamedTuple, TypeAlias
 
-from gpupca._backends import Array, Backend, HostArray, Sums, copied, namespace, spans, to_host
+from gpupca._core import pca
+from gpupca._core.arrays import TINY, Array, Backend, HostArray, namespace, spans
+from gpupca._core.sums import Sums
 
 Form: TypeAlias = Literal["diagonal", "scatter", "factor"]
+
+STRIP_ENTRIES = 1 << 17  # chosen: a strip of this size stays in cache
+MOST_STRIPS = 16  # chosen: more would cost more in calls than they save in memory
+GOLDEN_STEP = 0.618033988749895  # derived: the golden ratio less 1, whose multiples never repeat
 
 
 class Summary(NamedTuple):
@@ -33,11 +39,14 @@ class Summary(NamedTuple):
 
     @property
     def mean(self) -> HostArray:
+        """The weighted mean of each column."""
         return self.shift + self.offset
 
     def diagonal(self) -> HostArray:
-        xp = self.backend.xp
-        return to_host(self.matrix if self.form == "diagonal" else _diagonal(xp, self.matrix))
+        """The diagonal of the scatter matrix, unless this is a factor."""
+        return self.backend.to_host(
+            self.matrix if self.form == "diagonal" else _diagonal(self.backend, self.matrix)
+        )
 
     def norms(self) -> HostArray:
         """The length of each centered column."""
@@ -45,14 +54,15 @@ class Summary(NamedTuple):
         if self.form != "factor":
             squares = self.diagonal()
             return (squares * (squares > 0)) ** 0.5
-        unit = xp.max(xp.abs(self.matrix), axis=0) + 1e-300  # keeps the squares in range
-        return to_host(unit * xp.sqrt(xp.sum((self.matrix / unit) ** 2, axis=0)))
+        unit = xp.max(xp.abs(self.matrix), axis=0) + TINY  # keeps the squares in range
+        return self.backend.to_host(unit * xp.sqrt(xp.sum((self.matrix / unit) ** 2, axis=0)))
 
     def as_scatter(self) -> Summary:
+        """The same moments, with a factor multiplied out."""
         if self.form != "factor":
             return self
-        matrix = self.matrix.T @ self.matrix
-        squares = to_host(_diagonal(self.backend.xp, matrix))
+        matrix = pca.scatter(self.matrix)
+        squares = self.backend.to_host(_diagonal(self.backend, matrix))
         magnitudes = namespace(squares).maximum(self.magnitudes, squares)
         return self._replace(form="scatter", matrix=matrix, magnitudes=magnitudes)
 
@@ -63,14 +73,16 @@ class Summary(NamedTuple):
         norms = self.norms()
         host = namespace(norms)
         units = host.where(norms > 0, norms, 1.0)
-        correlations = to_host(self.matrix) / units / units[:, None]
+        correlations = self.backend.to_host(self.matrix) / units / units[:, None]
         factor = _semidefinite_cholesky(correlations).T * norms
         return self._replace(form="factor", matrix=self.backend.put(factor))
 
     def copied(self) -> Summary:
-        return self._replace(matrix=copied(self.matrix))
+        """A copy that `merge` may use up."""
+        return self._replace(matrix=self.backend.copied(self.matrix))
 
     def on(self, backend: Backend) -> Summary:
+        """The same moments on another backend."""
         return self._replace(backend=backend, matrix=backend.put(self.matrix))
 
 
@@ -87,14 +99,16 @@ def _semidefinite_cholesky(correlations: HostArray) -> HostArray:
     raise FloatingPointError("the scatter matrix is not finite")
 
 
-def _diagonal(xp: Array, matrix: Array) -> Array:
-    return copied(xp.linalg.diagonal(matrix))
+def _diagonal(backend: Backend, matrix: Array) -> Array:
+    return backend.copied(backend.xp.linalg.diagonal(matrix))
 
 
 def add_outer(matrix: Array, left: Array, weight: float, right: Array | None = None) -> None:
     """``matrix += weight * left right'``, in strips so that no second matrix is made."""
-    size, right = left.shape[0], left if right is None else right
-    for span in spans(size, max((1 << 17) // size, size // 16, 1)):
+    size = left.shape[0]
+    if right is None:
+        right = left
+    for span in spans(size, max(STRIP_ENTRIES // size, size // MOST_STRIPS, 1)):
         matrix[span, :] += (weight * left[span])[:, None] * right
 
 
@@ -104,14 +118,15 @@ def from_sums(
     """Center the totals of shifted rows. They are used up."""
     first, matrix = sums
     mean = first / weight
-    offset = to_host(mean)
+    offset = backend.to_host(mean)
     shift = namespace(offset).zeros_like(offset) if shift is None else shift
     if matrix.ndim == 1:
-        centered, magnitudes = matrix - first * mean, to_host(matrix)
+        centered = matrix - first * mean
+        magnitudes = backend.to_host(matrix)
         return Summary(
             backend, "diagonal", n_rows, weight, shift, offset, centered, magnitudes, offset
         )
-    magnitudes = to_host(_diagonal(backend.xp, matrix))
+    magnitudes = backend.to_host(_diagonal(backend, matrix))
     add_outer(matrix, mean, -weight)
     return Summary(backend, "scatter", n_rows, weight, shift, offset, matrix, magnitudes, offset)
 
@@ -120,27 +135,32 @@ def from_rows(
     backend: Backend, rows: Array, roots: Array, n_rows: int, weight: float, shift: HostArray
 ) -> Summary:
     """The QR summary of shifted rows, each already times the root of its weight."""
-    column, mean = roots[:, None], (roots / weight) @ rows
-    rows, column = _stirred(backend, rows - column * mean), _stirred(backend, copied(column))
+    column = roots[:, None]
+    mean = (roots / weight) @ rows
+    rows = _rotate_row_pairs(backend, pca.center(rows, column * mean))
+    column = _rotate_row_pairs(backend, backend.copied(column))
     correction = (column[:, 0] / weight) @ rows  # the rounding error of the first mean
     rows -= column * correction
     mean = mean + correction
-    offset = to_host(mean)
+    offset = backend.to_host(mean)
     zeros = namespace(offset).zeros_like(offset)
-    factor = _compressed(backend, rows)
+    factor = _reduce_to_square(backend, rows)
     return Summary(backend, "factor", n_rows, weight, shift, offset, factor, zeros, zeros)
 
 
-def _stirred(backend: Backend, rows: Array) -> Array:
+def _rotate_row_pairs(backend: Backend, rows: Array) -> Array:
     """Rotate pairs of rows by unrelated angles, in place, which leaves F'F as it is.
 
     Repeated rows make every rounding in QR's long sums go the same way, to well over 20 eps.
     """
-    xp, half = backend.xp, rows.shape[0] // 2
-    turns = xp.arange(half, dtype=xp.float64, device=backend.device)[:, None] * 0.618033988749895
+    xp = backend.xp
+    half = rows.shape[0] // 2
+    turns = xp.arange(half, dtype=xp.float64, device=backend.device)[:, None] * GOLDEN_STEP
     tangent = turns - xp.floor(turns)
     cosine = 1 / xp.sqrt(1 + tangent**2)
-    upper, lower, sine = rows[:half, :], rows[half : 2 * half, :], tangent * cosine
+    sine = tangent * cosine
+    upper = rows[:half, :]
+    lower = rows[half : 2 * half, :]
     rows[:half, :], rows[half : 2 * half, :] = (
         cosine * upper + sine * lower,
         cosine * lower - sine * upper,
@@ -148,7 +168,7 @@ def _stirred(backend: Backend, rows: Array) -> Array:
     return rows
 
 
-def _compressed(backend: Backend, factor: Array) -> Array:
+def _reduce_to_square(backend: Backend, factor: Array) -> Array:
     return backend.kernels.qr_r(factor) if factor.shape[0] > factor.shape[1] else factor
 
 
@@ -157,23 +177,26 @@ def merge(a: Summary, b: Summary) -> Summary:
     if a.form != b.form:
         a = a.as_factor()
         b = b.as_factor()
-    backend, weight = a.backend, a.weight + b.weight
+    backend = a.backend
+    weight = a.weight + b.weight
     share = b.weight / weight
     gap = (b.shift - a.shift) + (b.offset - a.offset)
-    between, matrix = backend.put(gap * math.sqrt(a.weight * share)), a.matrix
+    between = backend.put(gap * math.sqrt(a.weight * share))
+    matrix = a.matrix
     if a.form == "factor":
-        matrix = _compressed(backend, backend.join([matrix, b.matrix, between[None, :]]))
+        matrix = _reduce_to_square(backend, backend.join([matrix, b.matrix, between[None, :]]))
     elif a.form == "diagonal":
         matrix = matrix + b.matrix + between**2
     else:
         matrix += b.matrix
         add_outer(matrix, between, 1.0)
     # The heavier side's shift is the nearer to the mean.
-    shift, offset = (
-        (a.shift, a.offset + gap * share)
-        if share <= 0.5
-        else (b.shift, b.offset - gap * (a.weight / weight))
-    )
+    if share <= 0.5:
+        shift = a.shift
+        offset = a.offset + gap * share
+    else:
+        shift = b.shift
+        offset = b.offset - gap * (a.weight / weight)
     return Summary(
         backend,
         a.form,

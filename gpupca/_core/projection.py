@@ -5,8 +5,16 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-from gpupca._backends import Array, Backend, HostArray, Precision, ShiftedRows, is_sparse, namespace
+from gpupca._core import pca
+from gpupca._core.arrays import Array, Backend, HostArray, Precision, namespace
 from gpupca._core.centering import needed_shift
+from gpupca._core.sums import CHAIN, ShiftedRows
+
+# Chosen: magnitudes within these leave a product's terms far from both ends of float32's range.
+FLOAT32_SMALLEST = 1e-25
+FLOAT32_LARGEST = 1e25
+FLOAT32_LARGEST_MEAN = 1e30
+ONE_BLOCK_BYTES = 1 << 19  # chosen: so few rows stay in cache whole, and need no kernel
 
 
 class Subspace(NamedTuple):
@@ -21,27 +29,97 @@ class Subspace(NamedTuple):
     """The deviation of each scaled column, or one figure for them all."""
 
     def fits_float32(self) -> bool:
+        """Whether projecting in float32 would neither overflow nor meet denormal numbers."""
         xp = namespace(self.mean)
         gains = xp.where(self.gains > 0, self.gains, 1.0)
-        low = float(xp.min(gains)) / float(xp.max(self.scale))
-        high = float(xp.max(gains)) / float(xp.min(self.scale))
-        return low > 1e-25 and high < 1e25 and float(xp.max(xp.abs(self.mean))) < 1e30
+        deviations = self.scale * self.spread
+        least_deviation = float(xp.min(xp.where(deviations > 0, deviations, 1.0)))
+        least_factor = float(xp.min(gains)) / float(xp.max(self.scale))
+        largest_factor = float(xp.max(gains)) / float(xp.min(self.scale))
+        return (
+            min(least_deviation, least_factor) > FLOAT32_SMALLEST
+            and largest_factor < FLOAT32_LARGEST
+            and float(xp.max(xp.abs(self.mean))) < FLOAT32_LARGEST_MEAN
+        )
+
+
+class _Centering(NamedTuple):
+    """The mean, as a shift that is exact in the working precision and the scores of the rest."""
+
+    shift: HostArray | None
+    shift_on_device: Array | None
+    scores_of_rest: Array
 
 
 def perpendicular(rows: Array, components: Array) -> Array:
     """What is left of the rows after their projection on orthonormal components."""
-    return rows - (rows @ components.T) @ components
+    return rows - pca.scores(rows, components) @ components
 
 
 class Projection:
     """A subspace made ready for rows of one precision on one backend."""
 
     def __init__(self, subspace: Subspace, backend: Backend, precision: Precision) -> None:
-        self.subspace, self.backend, self.precision = subspace, backend, precision
+        self.subspace = subspace
+        self.backend = backend
+        self.precision = precision
         self._host = namespace(subspace.mean)
+        # Scaling and whitening are folded into the components.
         self._forward = (subspace.components * subspace.gains[:, None] / subspace.scale).T
         self._matrix = self._put(self._forward)
-        self._shifts = {sparse: self._shift(sparse) for sparse in (False, True)}
+        self._dense_centering = self._centering(sparse=False)
+        self._sparse_centering = self._centering(sparse=True)
+
+    def scores(self, values: Array) -> Array:
+        """The rows' coordinates along the components."""
+        is_sparse = self.backend.is_sparse(values)
+        centering = self._sparse_centering if is_sparse else self._dense_centering
+        if is_sparse or not self._is_one_block(values):
+            rows = ShiftedRows(values, centering.shift)
+            return self.backend.kernels.project(
+                rows, self._matrix, centering.scores_of_rest, self.precision
+            )
+        if centering.shift is not None:
+            values = pca.center(values, centering.shift_on_device)
+        scores = pca.scores(values, self._matrix.T)
+        scores -= centering.scores_of_rest
+        return scores
+
+    def rows(self, scores: Array) -> Array:
+        """The rows that these scores stand for."""
+        components, mean = self._backward
+        if not self.backend.is_sparse(scores) and self._is_one_block(scores, mean.shape[0]):
+            return pca.reconstruct(scores, components, mean)
+        return self.backend.kernels.project(ShiftedRows(scores), components, -mean, self.precision)
+
+    def residuals(self, values: Array, *, scaled: bool) -> Array:
+        """Each row's squared distance from the scored components, in scaled or the data's units."""
+        kernels = self.backend.kernels
+        shift, rest, scale, components = self._residual_terms
+        length = kernels.block_rows(values.shape[1], self.precision)
+        # Float32 components are not orthonormal in float64, and leave some of a large score.
+        twice = self.precision == "float64" and self.subspace.components.dtype == self._host.float32
+        distances = []
+        for _, block in kernels.blocks(ShiftedRows(values, shift), self.precision, length):
+            # Subtracting squared lengths instead would cancel on rows near the subspace.
+            residual = perpendicular(pca.center(block, rest) / scale, components)
+            if twice:
+                residual = perpendicular(residual, components)
+            if not scaled:
+                residual = residual * scale
+            distances.append(self.backend.xp.sum(residual**2, axis=1))
+        return self.backend.join(distances)
+
+    def _is_one_block(self, values: Array, result_width: int = 0) -> bool:
+        """Whether the formulas can take these dense rows as they are."""
+        n, width = values.shape
+        element = self.backend.element_of(values)
+        return bool(
+            width <= CHAIN
+            and n * max(width, result_width) * element.size <= ONE_BLOCK_BYTES
+            and element.name == self.precision
+            and self.backend.holds(values)
+        )
 
     def _put(self, values: HostArray) -> Array:
         return self.backend.put(values, self.precision)
@@ -50,26 +128,18 @@ class Projection:
         host = self._host
         return host.astype(host.astype(values, getattr(host, self.precision)), host.float64)
 
-    def _shift(self, sparse: bool) -> tuple[HostArray | None, Array]:
-        """What to subtract from the rows, and the scores of the rest of the mean."""
+    def _centering(self, *, sparse: bool) -> _Centering:
         mean, scale, _, _, spread = self.subspace
         shift = needed_shift(self._rounded(mean), scale * spread, sparse=sparse)
-        return shift, self._put((mean if shift is None else mean - shift) @ self._forward)
-
-    def scores(self, values: Array) -> Array:
-        shift, rest = self._shifts[is_sparse(values)]
-        return self.backend.kernels.project(
-            ShiftedRows(values, shift), self._matrix, rest, self.precision
-        )
+        if shift is None:
+            return _Centering(None, None, self._put(mean @ self._forward))
+        return _Centering(shift, self._put(shift), self._put((mean - shift) @ self._forward))
 
     @functools.cached_property
     def _backward(self) -> tuple[Array, Array]:
         mean, scale, components, gains, _ = self.subspace
-        inverse = (gains > 0) / self._host.where(gains > 0, gains, 1.0)
-        return self._put(components * inverse[:, None] * scale), self._put(-mean)
-
-    def rows(self, scores: Array) -> Array:
-        return self.backend.kernels.project(ShiftedRows(scores), *self._backward, self.precision)
+        inverse_gains = (gains > 0) / self._host.where(gains > 0, gains, 1.0)
+        return self._put(components * inverse_gains[:, None] * scale), self._put(mean)
 
     @functools.cached_property
     def _residual_terms(self) -> tuple[HostArray, Array, Array, Array]:
@@ -77,20 +147,3 @@ class Projection:
         shift = self._rounded(mean)
         scored = components * (gains > 0)[:, None]
         return shift, self._put(mean - shift), self._put(scale), self._put(scored)
-
-    def residuals(self, values: Array, *, scaled: bool) -> Array:
-        """Each row's squared distance from the scored components, in scaled or the data's units."""
-        backend, (shift, rest, scale, components) = self.backend, self._residual_terms
-        length = backend.kernels.block_rows(values.shape[1], self.precision)
-        # Float32 components are not orthonormal in float64, and leave some of a large score.
-        twice = self.precision == "float64" and self.subspace.components.dtype == self._host.float32
-        distances = []
-        for _, block in backend.kernels.blocks(ShiftedRows(values, shift), self.precision, length):
-            # Subtracting squared lengths instead would cancel on rows near the subspace.
-            residual = perpendicular((block - rest) / scale, components)
-            if twice:
-                residual = perpendicular(residual, components)
-            distances.append(
-                backend.xp.sum((residual if scaled else residual * scale) ** 2, axis=1)
-            )
-        return backend.join(distances)

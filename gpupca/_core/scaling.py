@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from gpupca._backends import HostArray, namespace
+from gpupca._core.arrays import HostArray, namespace
 from gpupca._core.moments import Summary
 from gpupca._errors import InputError
 
-# Weights that add up to 1 would make the divisor N - 1 a rounding error. This is 2, less rounding.
+# Derived: 2, less rounding. Weights that add up to 1 would make the divisor N - 1 a rounding error.
 LEAST_WEIGHT = 2 - 1e-9
+CONSTANT_SPREAD = 2e-15  # chosen: of the shifted mean; about 9 eps, which rounding alone can give
 
 
 class Columns(NamedTuple):
@@ -38,7 +39,10 @@ class Columns(NamedTuple):
 
 
 def describe(summary: Summary, *, center: bool, scale: bool | HostArray) -> Columns:
-    weight, norms, mean = summary.weight, summary.norms(), summary.mean
+    """The columns of the summarized rows, once they are centered and scaled as asked."""
+    weight = summary.weight
+    norms = summary.norms()
+    mean = summary.mean
     xp = namespace(norms)
     if weight < LEAST_WEIGHT and (center or scale is True):
         raise InputError(
@@ -47,19 +51,22 @@ def describe(summary: Summary, *, center: bool, scale: bool | HostArray) -> Colu
             "weights * len(weights) / weights.sum()."
         )
     # No float64 shift equals a huge integer, so such a column is constant but not zero.
-    constant = norms <= 2e-15 * math.sqrt(weight) * xp.abs(summary.offset)
+    constant = norms <= CONSTANT_SPREAD * math.sqrt(weight) * xp.abs(summary.offset)
     norms = xp.where(constant, 0.0, norms)
     if scale is True:
         scale = xp.where(constant, 1.0, norms / math.sqrt(weight - 1))
     elif scale is False:
         scale = xp.ones_like(norms)
     if not center:
-        norms, mean = xp.hypot(norms, mean * math.sqrt(weight)), xp.zeros_like(mean)
-    divisor, null = weight - 1 if center else weight, norms == 0
+        norms = xp.hypot(norms, mean * math.sqrt(weight))
+        mean = xp.zeros_like(mean)
+    divisor = weight - 1 if center else weight
+    null = norms == 0
     norms = norms / scale
     unit = float(xp.max(norms)) or 1.0
     norms = norms / unit
     spread = unit * math.sqrt(float(norms @ norms) / divisor)
-    rank = min(summary.n_rows - center, norms.shape[0] - int(xp.count_nonzero(null)))
+    free_rows = summary.n_rows - 1 if center else summary.n_rows
+    rank = min(free_rows, norms.shape[0] - int(xp.count_nonzero(null)))
     shares = norms**2 / (float(norms @ norms) or 1.0)
     return Columns(mean, scale, constant, null, weight, divisor, spread, rank, shares)

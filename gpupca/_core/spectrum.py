@@ -5,7 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gpupca._backends import Array, Backend, HostArray, namespace, to_host
+from gpupca._core.arrays import Array, Backend, HostArray, namespace
+
+MOST_ATTEMPTS = 12  # chosen: two or three are usual
+LEAST_GRAM = 1e-200  # chosen: rows whose squares are smaller count as zero
+GRAM_RESOLUTION = 1e-15  # derived: a few eps; smaller eigenvalues of a Gram matrix are noise
+WELL_CONDITIONED = 1e-2  # chosen: with eigenvalues within this ratio, one pass loses two digits
+NUDGE = 1e-16  # derived: under eps, so that it changes only rows that are zero
 
 
 class Wanted(NamedTuple):
@@ -55,24 +61,25 @@ def orthonormalized(
     is much faster than Householder QR on any device. `projected` says that the rows are
     perpendicular to `against` to working precision already.
     """
-    for attempt in range(12):
+    for attempt in range(MOST_ATTEMPTS):
         removed = 0.0
         if against.shape[0] and (attempt or not projected):
             overlap = rows @ against.T
             rows = rows - overlap @ against
             removed = float(backend.xp.max(backend.xp.sum(overlap**2, axis=1)))
-        gram = to_host(rows @ rows.T)
+        gram = backend.to_host(rows @ rows.T)
         host = namespace(gram)
         sizes, axes = host.linalg.eigh(gram)
         largest = float(sizes[-1])
-        if not largest > 1e-200:
-            rows, projected = draw(rows.shape), False
+        if not largest > LEAST_GRAM:
+            rows = draw(rows.shape)
+            projected = False
             continue
-        root = axes.T / host.sqrt(host.maximum(sizes, 1e-15 * largest))[:, None]
-        if sizes[0] > 1e-2 * max(largest, removed):
+        root = axes.T / host.sqrt(host.maximum(sizes, GRAM_RESOLUTION * largest))[:, None]
+        if sizes[0] > WELL_CONDITIONED * max(largest, removed):
             return backend.put(axes @ root) @ rows  # the symmetric root moves the rows least
         # Not that one here: it would mix magnified noise into the dominant direction.
         rows = backend.put(root) @ rows
-        if sizes[0] < 1e-15 * largest and attempt:
-            rows = rows + 1e-16 * draw(rows.shape)
+        if sizes[0] < GRAM_RESOLUTION * largest and attempt:
+            rows = rows + NUDGE * draw(rows.shape)
     raise FloatingPointError("the basis could not be orthonormalized")

@@ -190,6 +190,8 @@ def solve(problem: Problem, rows: Rows, request: Request) -> Outcome:
         and textbook.applies(problem, rows)
         and (solution := textbook.solve(problem, rows))
     ):
+        rows.passes += 1
+        rows.rows_used = rows.resident.shape[0]
         return Outcome(solution, "covariance", "float64", "the data is small and well conditioned")
     waiting, memory = routes(problem, rows, request, rows.backend), request.memory_on(rows.backend)
     problem = problem._replace(memory=memory)

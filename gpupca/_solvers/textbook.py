@@ -1,6 +1,7 @@
 """Small, easy arrays, on which planning and a sharp error estimate would cost more than the fit.
 
-This is the covariance solver in one block, under a crude bound. What fails that goes the usual way.
+They get the algorithm of `_core/pca.py` as it stands, in float64 and under a crude error bound.
+What fails that bound goes to the other solvers.
 """
 
 from __future__ import annotations
@@ -10,65 +11,102 @@ import math
 import numpy as np
 
 from gpupca._accuracy.contract import EPS, Errors, whole_spectrum
-from gpupca._backends import HOST
+from gpupca._backends import HostArray, is_array, is_sparse, to_host
+from gpupca._core import pca
 from gpupca._core.scaling import Columns
 from gpupca._core.spectrum import Wanted
 from gpupca._solvers.problem import NOISE_TOLERANCE, Problem, Solution
 from gpupca._sources.base import Rows
 
-MOST_ENTRIES, MOST_COLUMNS = 1 << 18, 128
+MOST_ENTRIES = 1 << 18  # chosen: a float64 copy of so many stays in cache
+MOST_COLUMNS = 128  # chosen: an eigensolve of this size is cheap to throw away
+OTHER_ROUNDINGS = 8  # chosen: covers the few operations that are not terms of a sum
+EXACT_INTEGERS = 2**53  # derived: float64 holds every integer below this
+SAFETY = 2  # chosen: the bound may take half of each tolerance
+# Chosen: within these, no square underflows or overflows.
+SMALLEST_SCALE = 1e-50
+SMALLEST_VARIANCE = 1e-100
+LARGEST_VARIANCE = 1e200
 
 
-def applies(problem: Problem, rows: Rows) -> bool:
-    values, p = rows.resident, rows.n_features
+def applies(problem: Problem, source: Rows) -> bool:
+    """Whether this is a small, tall, dense array, to be centered and not weighted."""
+    values = source.resident
+    p = source.n_features
     return (
-        rows.backend.is_host
-        and isinstance(values, np.ndarray)
-        and p <= MOST_COLUMNS
-        and p * p < values.size <= MOST_ENTRIES
-        and rows.weights is None
+        p <= MOST_COLUMNS
         and problem.center
-        and rows.element.size <= 8
+        and source.weights is None
+        and source.element.size <= 8
+        and is_array(values)
+        and not is_sparse(values)
+        and p * p < values.shape[0] * p <= MOST_ENTRIES
+        and source.backend.holds(values)
     )
 
 
-def solve(problem: Problem, rows: Rows) -> Solution | None:
-    values = np.asarray(rows.resident, np.float64)
-    n, p = values.shape
-    rows.passes, rows.rows_used = rows.passes + 1, n
-    mean = np.ones(n) @ values / n
-    centered = values - mean
-    matrix = centered.T @ centered
-    scale, offset = np.ones(p), mean
-    if problem.scale is not False:
-        scale = np.sqrt(matrix.diagonal() / (n - 1)) if problem.scale is True else problem.scale
-        if not scale.min() > 1e-50:
-            return None
-        matrix, offset = matrix / scale / scale[:, None], mean / scale
-    trace = float(matrix.trace())
-    if not 1e-100 < trace < 1e200 or (
-        rows.element.exceeds_float64 and np.abs(values).max() > 2**53
-    ):
+def solve(problem: Problem, source: Rows) -> Solution | None:
+    """The fit, or None if the crude bound cannot vouch for it."""
+    backend = source.backend.float64_backend
+    X = backend.put(source.resident, "float64")
+    n, p = X.shape
+    if source.element.exceeds_float64 and backend.xp.max(backend.xp.abs(X)) >= EXACT_INTEGERS:
         return None
-    drift = (n + p + 8) * EPS["float64"]  # of any sum here, at the very worst
+
+    mean = pca.column_means(X)
+    covariance = pca.covariance(pca.center(X, mean))
+    variances = to_host(covariance).diagonal()
+    scale = _scale(problem, variances)
+    if problem.scale is not False:
+        if not scale.min() > SMALLEST_SCALE:
+            return None
+        covariance = pca.rescale(covariance, backend.put(scale))
+        variances = variances / scale / scale
+    total = float(variances.sum())
+    if not SMALLEST_VARIANCE < total < LARGEST_VARIANCE:
+        return None
+    column_shares = variances / total
+    drift = (n + p + OTHER_ROUNDINGS) * EPS["float64"]  # of any sum here, at the very worst
     tolerance = problem.contract.eigenvalue
-    if problem.wanted == Wanted() and tolerance * matrix.diagonal().min() < drift * trace:
+    if problem.wanted == Wanted() and tolerance * column_shares.min() < drift:
         return None  # the last eigenvalue is smaller still
 
-    shares, vectors = np.linalg.eigh(matrix)
-    shares = np.maximum(shares[::-1] / trace, 0)
+    eigenvalues, components = backend.kernels.eigh(covariance)
+    shares = np.maximum(eigenvalues / total, 0)
     k = problem.wanted.among(shares, p)
-    mean_error = drift * math.sqrt(n * float(offset @ offset) / trace)
-    errors = np.full(k, error := drift + mean_error**2)
-    column_shares = matrix.diagonal() / trace
-    eigen = whole_spectrum(HOST, shares, vectors.T[::-1], Errors(errors, errors), column_shares)
-    if not (
-        2 * error <= min(tolerance, problem.contract.residual) * shares[k - 1]
-        and 2 * mean_error <= tolerance * math.sqrt(shares[0]) / (p if problem.scale is True else 1)
-        and (k == p or p * error <= NOISE_TOLERANCE * eigen.dropped)
-    ):
+
+    mean = to_host(mean)
+    scaled_mean = mean / scale
+    mean_error = drift * math.sqrt(float(scaled_mean @ scaled_mean) / total * n / (n - 1))
+    error = drift + mean_error**2
+    errors = np.full(k, error)
+    eigen = whole_spectrum(backend, shares, components, Errors(errors, errors), column_shares)
+    allowed_in_mean = tolerance * math.sqrt(shares[0]) / (p if problem.scale is True else 1)
+    kept_are_accurate = SAFETY * error <= min(tolerance, problem.contract.residual) * shares[k - 1]
+    mean_is_accurate = SAFETY * mean_error <= allowed_in_mean
+    rest_is_accurate = k == p or p * error <= NOISE_TOLERANCE * eigen.dropped
+    if not (kept_are_accurate and mean_is_accurate and rest_is_accurate):
         return None
+
     # A constant column would have failed above, unless it is neither scaled nor among the kept.
-    none, spread = np.zeros(p, bool), math.sqrt(trace / (n - 1))
-    columns = Columns(mean, scale, none, none, float(n), n - 1, spread, p, column_shares)
-    return Solution(HOST, columns, eigen)
+    no_columns = np.zeros(p, bool)
+    columns = Columns(
+        mean=mean,
+        scale=scale,
+        constant=no_columns,
+        null=no_columns,
+        weight=float(n),
+        divisor=n - 1,
+        spread=math.sqrt(total),
+        rank=p,
+        shares=column_shares,
+    )
+    return Solution(backend, columns, eigen)
+
+
+def _scale(problem: Problem, variances: HostArray) -> HostArray:
+    if problem.scale is True:
+        return np.sqrt(variances)
+    if problem.scale is False:
+        return np.ones(len(variances))
+    return problem.scale

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import gpupca
 from gpupca._backends import CHAIN, HOST, ShiftedRows, adopt
-from gpupca._backends.cpu import runs as host_runs
+from gpupca._backends.cpu import runs
 from gpupca._backends.cpu import tiles as host_tiles
 from tests.support import assert_within_contract, host
 
@@ -40,7 +40,7 @@ def check_kernels(backend, values, X, extras, width=3):
     precision = "float32" if X.dtype in (np.float16, np.float32) else "float64"
     tolerance = TOLERANCE[precision]
     shift, factors = shift_and_factors(extras, n, p)
-    slab = ShiftedRows(values, shift, factors)
+    rows = ShiftedRows(values, shift, factors)
     f = np.ones(n) if factors is None else factors
     B = (X.astype(float) - (0 if shift is None else shift)) * f[:, None]
     rng = np.random.default_rng(2)
@@ -49,28 +49,30 @@ def check_kernels(backend, values, X, extras, width=3):
 
     backend = backend.at(precision)
     with backend.active():
-        sums, squares = backend.squares(slab, precision)
+        sums, squares = backend.kernels.squares(rows, precision)
         assert_close(sums, f @ B, tolerance)
         assert_close(squares, (B**2).sum(axis=0), tolerance)
 
         scores = B @ vectors.T - f[:, None] * centre
         operands = backend.float64_backend.put(vectors), backend.float64_backend.put(centre)
-        sums, products = backend.apply(slab, *operands, precision)
+        sums, products = backend.kernels.apply(rows, *operands, precision)
         assert_close(sums, f @ scores, tolerance)
         assert_close(products, scores.T @ B, tolerance)
 
         operands = backend.put(vectors.T, precision), backend.put(centre, precision)
-        assert_close(backend.project(slab, *operands, precision), B @ vectors.T - centre, tolerance)
+        assert_close(
+            backend.kernels.project(rows, *operands, precision), B @ vectors.T - centre, tolerance
+        )
 
         if p > 1200:
             return
-        sums, scatter = backend.scatter(slab, precision)
+        sums, scatter = backend.kernels.scatter(rows, precision)
         assert_close(sums, f @ B, tolerance)
         assert_close(scatter, B.T @ B, tolerance)
 
         units = 2.0 ** (2 + np.arange(p) % 3)
         Z = (B / units).astype(np.float16).astype(float)
-        assert_close(backend.rounded_scatter(slab, units, precision), Z.T @ Z, 5e-5)
+        assert_close(backend.kernels.rounded_scatter(rows, units, precision), Z.T @ Z, 5e-5)
 
 
 def uniform(shape, dtype, order="C"):
@@ -102,7 +104,7 @@ def test_sparse(place, dtype, extras):
     X = uniform((1300, 12), dtype)
     X[X < 10] = 0
     _, backend = adopt(place(X))
-    if backend is not HOST and not backend.is_gpu:
+    if not backend.is_host and not backend.is_gpu:
         pytest.skip("sparse data is not given to this backend")
     check_kernels(backend, sparse.csr_array(X), X, extras)
 
@@ -123,7 +125,7 @@ def test_strided_rows(tiles):
 def test_the_rounded_product_is_not_the_exact_one():
     X = uniform((400, 5), "float32")
     rounded = X.astype(np.float16).astype(float)
-    product = HOST.rounded_scatter(ShiftedRows(X), np.ones(5), "float32")
+    product = HOST.kernels.rounded_scatter(ShiftedRows(X), np.ones(5), "float32")
     assert np.abs(product - rounded.T @ rounded).max() < np.abs(product - X.T @ X).max() / 10
 
 
@@ -142,10 +144,10 @@ def blas_with_runs_of(monkeypatch):
             return out
 
         monkeypatch.setattr(np, "matmul", matmul)
-        host_runs.probed_drift.cache_clear()
+        runs.probed_drift.cache_clear()
 
     yield imitate
-    host_runs.probed_drift.cache_clear()
+    runs.probed_drift.cache_clear()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -153,7 +155,7 @@ def blas_with_runs_of(monkeypatch):
 def test_the_probe_trusts_short_runs_only(blas_with_runs_of, dtype, run):
     blas_with_runs_of(run)
     for n in (4096, 10_000):
-        assert host_runs.blas_cuts_runs(np.empty((n, 2), dtype)) == (run <= CHAIN)
+        assert runs.blas_cuts_runs(np.empty((n, 2), dtype)) == (run <= CHAIN)
 
 
 def assert_drift_within(chain, actual, expected, precision):
@@ -172,14 +174,14 @@ def test_equal_terms_drift_no_more_than_the_backend_says(blas_with_runs_of, blas
         shapes += [(20_000, 17), (9000, 200)]
     for n, p in shapes:
         for entry in np.array([1.1, 0.7, 1.37], precision):
-            slab = ShiftedRows(np.full((n, p), entry, precision, order))
+            rows = ShiftedRows(np.full((n, p), entry, precision, order))
             entry = float(entry)
-            products, sums = HOST.chains(p, precision)
-            for kernel in (HOST.scatter, HOST.squares):
-                first, second = kernel(slab, precision)
+            products, sums = HOST.kernels.chains(p, precision)
+            for kernel in (HOST.kernels.scatter, HOST.kernels.squares):
+                first, second = kernel(rows, precision)
                 assert_drift_within(sums, first, n * entry, precision)
                 assert_drift_within(products, second, n * entry**2, precision)
-            second = HOST.apply(slab, np.eye(1, p), np.zeros(1), precision).second
+            second = HOST.kernels.apply(rows, np.eye(1, p), np.zeros(1), precision).second
             assert_drift_within(CHAIN, second, n * entry**2, precision)
 
 
@@ -191,14 +193,14 @@ def test_sums_along_a_row_are_cut_too(blas_with_runs_of, tiles, blas, order, pre
         blas_with_runs_of(1 << 20)
     for p, width in ((12_000, 1), (30_000, 2)):
         for entry in np.array([1.1, 0.7, 1.37], precision):
-            slab = ShiftedRows(np.full((8, p), entry, precision, order))
+            rows = ShiftedRows(np.full((8, p), entry, precision, order))
             vectors = np.ones((width, p), precision)
             zero = np.zeros(width, precision)
             score = p * float(entry)
-            sums = HOST.apply(slab, vectors, zero, precision).first
+            sums = HOST.kernels.apply(rows, vectors, zero, precision).first
             assert_drift_within(CHAIN, sums, 8 * score, precision)
             assert_drift_within(
-                CHAIN, HOST.project(slab, vectors.T, zero, precision), score, precision
+                CHAIN, HOST.kernels.project(rows, vectors.T, zero, precision), score, precision
             )
 
 

@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import gpupca
 from gpupca._backends import HOST
 from gpupca._backends.cpu import resources, threads
-from gpupca._backends.cpu.backend import HostBackend
+from gpupca._backends.cpu.kernels import NumpyKernels
 from gpupca._backends.cpu.threads import blas_threads
 from tests.support import assert_same_model, decaying
 
@@ -41,7 +41,7 @@ def left_as_found():
 @pytest.fixture
 def kernel_calls(monkeypatch):
     """The thread and the BLAS limit at each call; append a function to run it there too."""
-    calls, hooks, scatter = [], [], HostBackend.scatter
+    calls, hooks, scatter = [], [], NumpyKernels.scatter
 
     def spy(*args):
         calls.append((threading.current_thread().name, blas_threads()))
@@ -49,7 +49,7 @@ def kernel_calls(monkeypatch):
             hook()
         return scatter(*args)
 
-    monkeypatch.setattr(HostBackend, "scatter", spy)
+    monkeypatch.setattr(NumpyKernels, "scatter", spy)
     return calls, hooks
 
 

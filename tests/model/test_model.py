@@ -66,7 +66,7 @@ def test_the_model_is_immutable(place):
         try:
             getattr(model, name)[...] = 7.0
         except (ValueError, TypeError):  # read-only in NumPy and JAX; elsewhere it was a copy
-            assert place.name in ("numpy", "jax")
+            assert place.name in ("numpy", "numpy-portable", "jax")
         assert_array_equal(host(getattr(model, name)), before)
     assert (host(model.scale) == 1).all()
 

@@ -7,6 +7,7 @@ import gpupca
 from gpupca._backends import HOST, ShiftedRows
 from gpupca._backends.cpu import tiles as host_tiles
 from gpupca._backends.cpu.backend import HostBackend
+from gpupca._backends.cpu.kernels import NumpyKernels
 from gpupca._core import moments
 from gpupca._solvers.linalg.basis import Basis
 from tests.support import assert_within_contract, decaying, host, peak_bytes
@@ -130,9 +131,9 @@ def add_noise(matrix):
 def test_a_damaged_low_precision_product_is_caught(monkeypatch, damage):
     X = decaying(6000, 100, np.float32)
     X /= X.std(axis=0)  # so that the rounded matrix has the covariance's own eigenvectors
-    honest = HostBackend.rounded_scatter
+    honest = NumpyKernels.rounded_scatter
     monkeypatch.setattr(HostBackend, "workers", lambda self: 1)
-    monkeypatch.setattr(HostBackend, "rounded_scatter", lambda *args: damage(honest(*args)))
+    monkeypatch.setattr(NumpyKernels, "rounded_scatter", lambda *args: damage(honest(*args)))
     model = gpupca.fit(X, 8, **MIXED)
     assert "mixed precision was given up" in model.report.why
     assert_within_contract(model, X)
@@ -141,7 +142,7 @@ def test_a_damaged_low_precision_product_is_caught(monkeypatch, damage):
 def test_the_portable_product_rounds_as_float16_does():
     X = decaying(400, 5, np.float32)
     rounded = X.astype(np.float16).astype(float)
-    product = HOST.rounded_scatter(ShiftedRows(X), np.ones(5), "float32")
+    product = HOST.kernels.rounded_scatter(ShiftedRows(X), np.ones(5), "float32")
     assert np.abs(product - rounded.T @ rounded).max() < np.abs(product - X.T @ X).max() / 10
 
 

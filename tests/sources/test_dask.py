@@ -99,7 +99,7 @@ class PerThreadBlas(threading.local):
 def test_tasks_use_one_blas_thread_where_the_limit_is_per_thread(monkeypatch, kernel):
     blas = PerThreadBlas()
     controller = SimpleNamespace(lib_controllers=[blas], limit=blas.limit)
-    original = getattr(type(HOST), kernel)
+    original = getattr(type(HOST.kernels), kernel)
     limits = []
 
     def recording(*arguments):
@@ -108,7 +108,7 @@ def test_tasks_use_one_blas_thread_where_the_limit_is_per_thread(monkeypatch, ke
         return original(*arguments)
 
     monkeypatch.setattr(threads, "_blas", lambda: controller)
-    monkeypatch.setattr(type(HOST), kernel, recording)
+    monkeypatch.setattr(type(HOST.kernels), kernel, recording)
     array = da.from_array(X, (300, -1))
     with threads.own_cores():  # as another fit would, so that no task is the owner
         gpupca.fit(array, 3).transform(array).compute()

@@ -14,16 +14,17 @@ import numpy as np
 
 from gpupca._backends.arrays import HostArray, is_column_major
 from gpupca._backends.cpu import threads
-from gpupca._backends.shifted import CHAIN, spans
+from gpupca._core.arrays import spans
+from gpupca._core.sums import CHAIN
 
-SHORTEST_PROBE = 2 * CHAIN
-# A wider block is probed at this width, plus the columns left over by a BLAS's register tiles.
+SHORTEST_PROBE = 2 * CHAIN  # derived: a shorter sum cannot show the drift
+# Chosen: a wider block is probed at this width, plus the columns that register tiles leave over.
 PROBE_WIDTH = 128
 REGISTER_TILE = 32
-# In eps. Runs of CHAIN terms drift by about 2 in the probe, of 640 by 50 and of 1,024 by 127.
+# Measured in eps: runs of CHAIN terms drift by about 2 in the probe, of 640 by 50, of 1,024 by 127.
 MOST_DRIFT = 24
-BATCH_BYTES = 1 << 20  # of the runs' products that are made in one call
-FLOAT32_RUNS = 32  # so few can be added up in float32
+STACK_BYTES = 1 << 20  # chosen: of the runs' products that are made in one call
+FLOAT32_RUNS = 32  # chosen: so few can be added up in float32
 
 _probing = threading.Lock()
 
@@ -37,7 +38,7 @@ def product(left: HostArray, right: HostArray, out: HostArray | None = None) -> 
         out = np.empty((left.shape[0], right.shape[1]), left.dtype)
     total = out if terms <= FLOAT32_RUNS * CHAIN else np.empty(out.shape, np.float64)
     runs = terms // CHAIN
-    if runs > 2 and runs * out.nbytes <= BATCH_BYTES:
+    if runs > 2 and runs * out.nbytes <= STACK_BYTES:
         done = runs * CHAIN
         lefts = left[:, :done].reshape(len(left), runs, CHAIN).swapaxes(0, 1)
         rights = right[:done].reshape(runs, CHAIN, right.shape[1])
@@ -59,7 +60,7 @@ def add_scatter(block: HostArray, total: HostArray, scratch: HostArray) -> None:
         total += np.matmul(block.T, block, out=scratch)
         return
     runs = n // CHAIN
-    if runs * scratch.nbytes <= BATCH_BYTES:
+    if runs * scratch.nbytes <= STACK_BYTES:
         stacked = block[: runs * CHAIN].reshape(runs, CHAIN, p)
         total += np.matmul(stacked.mT, stacked).sum(axis=0, dtype=np.float64)
         block = block[runs * CHAIN :]

@@ -11,17 +11,19 @@ import math
 
 import numpy as np
 
-from gpupca._backends.arrays import Array, HostArray, is_column_major
+from gpupca._backends.arrays import HostArray, is_column_major
 from gpupca._backends.cpu import threads
-from gpupca._backends.shifted import CHAIN
+from gpupca._core.arrays import Array
+from gpupca._core.sums import CHAIN
 
-SMALL = 1_000_000  # OpenBLAS's limit on m * n * k
-NARROW = 44  # the most columns for which a product over CHAIN rows is small
-WIDEST_FACTOR = 32
+SMALL = 1_000_000  # derived: OpenBLAS's limit on m * n * k
+NARROW = 44  # derived: the most columns for which a product over CHAIN rows is small
+WIDEST_FACTOR = 32  # measured: with more columns, a plain product is as fast
 
 
 @functools.cache
 def available() -> bool:
+    """Whether the BLAS in use has kernels for small matrices."""
     kernels = threads.blas_kernels()
     return bool(kernels) and kernels <= {"SkylakeX", "Cooperlake", "SapphireRapids"}
 

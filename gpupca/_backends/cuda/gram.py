@@ -6,15 +6,15 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from gpupca._backends.arrays import Array
-from gpupca._backends.cuda import runtime as cuda_runtime
+from gpupca._backends.cuda import runtime
 from gpupca._backends.cuda.tuning import count
-from gpupca._backends.shifted import spans
+from gpupca._core.arrays import Array, spans
 
-ALIGNMENT = 8  # tensor cores want leading dimensions in multiples of this
+ALIGNMENT = 8  # derived: tensor cores want leading dimensions in multiples of this
 
 
 def aligned(width: int) -> int:
+    """The width, rounded up to a multiple of ALIGNMENT."""
     return -(-width // ALIGNMENT) * ALIGNMENT
 
 
@@ -26,7 +26,7 @@ def panels(width: int) -> list[slice]:
 
 def add_product(total: Array, a: Array, b: Array) -> None:
     """``total += a.T @ b``, for a float64 total and operands of any one floating type."""
-    cupy = cuda_runtime.load()
+    cupy = runtime.load()
     if a.dtype == np.float64:
         cupy.cublas.gemm("T", "N", a, b, out=total, beta=1.0)
         return
@@ -42,7 +42,7 @@ def _tensor_product(out: Array, a: Array, b: Array) -> None:
     """``out = a.T @ b`` from float16 into float32, which CuPy's public products cannot do."""
     from cupy_backends.cuda.libs import cublas
 
-    cupy = cuda_runtime.load()
+    cupy = runtime.load()
     half, single = cupy.cuda.runtime.CUDA_R_16F, cupy.cuda.runtime.CUDA_R_32F
     alpha, beta = np.ones(1, np.float32), np.zeros(1, np.float32)
     (rows, a_width), b_width = a.shape, b.shape[1]
@@ -65,7 +65,8 @@ class Triangle:
     """The float64 total of B'B over blocks that arrive as column panels."""
 
     def __init__(self, columns: list[slice], *, padded: bool = False) -> None:
-        self._cupy, self._columns = cuda_runtime.load(), columns
+        self._cupy = runtime.load()
+        self._columns = columns
         sizes = [panel.stop - panel.start for panel in columns]
         self.widths = [aligned(size) if padded else size for size in sizes]
         self._tiles = {
@@ -73,9 +74,9 @@ class Triangle:
             for i, j in combinations_with_replacement(range(len(columns)), 2)
         }
 
-    def add(self, parts: list[Array]) -> None:
+    def add(self, block_panels: list[Array]) -> None:
         for (i, j), tile in self._tiles.items():
-            add_product(tile, parts[i], parts[j])
+            add_product(tile, block_panels[i], block_panels[j])
 
     def matrix(self) -> Array:
         size = self._columns[-1].stop
@@ -86,7 +87,8 @@ class Triangle:
             (i, j), tile = self._tiles.popitem()
             rows, columns = self._columns[i], self._columns[j]
             tile = tile[: rows.stop - rows.start, : columns.stop - columns.start]
-            matrix[rows, columns], matrix[columns, rows] = tile, tile.T
+            matrix[rows, columns] = tile
+            matrix[columns, rows] = tile.T
         return matrix
 
 
@@ -94,12 +96,13 @@ class SyrkTriangle:
     """The same total by syrk, for blocks that arrive whole."""
 
     def __init__(self, width: int) -> None:
-        self._cupy = cuda_runtime.load()
+        self._cupy = runtime.load()
         self._upper = self._cupy.zeros((width, width), np.float64)
 
-    def add(self, parts: list[Array]) -> None:
+    def add(self, block_panels: list[Array]) -> None:
         # Only a C-ordered block with a C-ordered `out` is both right and copy-free in CuPy.
-        (block,), cupy = parts, self._cupy
+        (block,) = block_panels
+        cupy = self._cupy
         if block.dtype == np.float64:
             cupy.cublas.syrk("T", block, out=self._upper, beta=1.0)
         else:

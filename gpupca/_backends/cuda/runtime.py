@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 import array_api_compat as compat
 import numpy as np
 
-from gpupca._backends.arrays import Array, element_of
+from gpupca._backends.arrays import element_of
 from gpupca._backends.cuda.tuning import tuned
+from gpupca._core.arrays import Array
 from gpupca._errors import DeviceError, GpupcaError, MemoryLimitError, out_of_memory
 
 _USE_CPU = 'Or use device="cpu".'
@@ -56,6 +57,8 @@ def load() -> Any:
 
 
 class Card(NamedTuple):
+    """What a card says of itself."""
+
     name: str
     multiprocessors: int
     memory: int
@@ -65,6 +68,7 @@ class Card(NamedTuple):
 
 @functools.cache
 def card(index: int) -> Card:
+    """Ask the card with this index about itself."""
     runtime = load().cuda.runtime
     if index >= (count := runtime.getDeviceCount()):
         raise DeviceError(f"There is no cuda:{index}. Use cuda:0 to cuda:{count - 1}.")
@@ -126,19 +130,17 @@ def probe(index: int) -> None:
         cupy.linalg.eigh(cupy.cublas.gemm("T", "N", matrix, matrix))
 
 
-def descriptions() -> list[str]:
-    """Each card, after trying it. If none of them works, this raises."""
+def try_cards() -> list[tuple[bool, str]]:
+    """For each card, whether it works, and its name or why not. If none works, this raises."""
     found = []
-    any_works = False
     for index in range(load().cuda.runtime.getDeviceCount()):
         try:
             probe(index)
-            found.append(f"{card(index).name}, {card(index).memory / 2**30:.0f} GiB")
-            any_works = True
+            found.append((True, f"{card(index).name}, {card(index).memory / 2**30:.0f} GiB"))
         except (DeviceError, MemoryLimitError) as error:
-            found.append(str(error))
-    if not any_works:
-        raise DeviceError(found[0])
+            found.append((False, str(error)))
+    if not any(works for works, _ in found):
+        raise DeviceError(found[0][1])
     return found
 
 

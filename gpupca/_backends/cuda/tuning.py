@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from typing import Literal, NamedTuple
 
+from gpupca._core.tuning import Speeds, Tuning
+
 MIB = 1 << 20
+BUFFERS = 6  # derived: two uploads, the shifted block, and the products' temporaries
+SPARSE_RATE = 0.02  # chosen: of a sparse product, as a share of the dense rate
+EIGH_FLOAT64_RATIO = 8  # chosen: an eigensolve slows only where float64 is slower than this
 
 
 class Tunable(NamedTuple):
+    """A number, with where it came from."""
+
     value: float
     status: Literal["measured", "estimated"]
     meaning: str
@@ -17,7 +25,8 @@ class Tunable(NamedTuple):
 TUNABLES = {
     "block_bytes":     Tunable(128 * MIB, "estimated", "the reused buffer of shifted rows"),
     "float64_rows":    Tunable(65536,     "estimated", "most rows in one float64 sum of products"),
-    "float32_rows":    Tunable(16384,     "estimated", "the same in float32"),
+    "one_pass_rows":   Tunable(2048,      "estimated", "the same for rows that are seen only once"),
+    "float32_rows":    Tunable(16384,     "estimated", "most rows in one float32 sum"),
     "float16_rows":    Tunable(32768,     "estimated", "the same on tensor cores, which truncate"),
     "panel_width":     Tunable(256,       "estimated", "narrowest column panel of a Gram triangle"),
     "most_panels":     Tunable(4,         "estimated", "panels; 4 do 10/16 of a full product"),
@@ -45,8 +54,43 @@ TUNABLES = {
 
 
 def tuned(name: str) -> float:
+    """A tunable's value."""
     return TUNABLES[name].value
 
 
 def count(name: str) -> int:
+    """A tunable's value, as a whole number."""
     return int(TUNABLES[name].value)
+
+
+def tuning_for(multiprocessors: int, float64_ratio: int) -> Tuning:
+    """The settings for a card whose float64 is so many times slower than its float32."""
+    has_slow_float64 = float64_ratio > tuned("cheap_float64")
+    # Data-center cards run float64 products on tensor cores, as fast as float32.
+    slowdown = float64_ratio if has_slow_float64 else 1
+    rate = multiprocessors * tuned("sm_flops")
+    speeds = Speeds(
+        float32=rate,
+        float64=rate / slowdown,
+        float16=rate * tuned("tensor_speedup"),
+        memory=multiprocessors * tuned("sm_bandwidth"),
+        upload=tuned("upload_rate"),
+        step=tuned("step_seconds"),
+        start=tuned("step_seconds") / 2,
+        sparse=SPARSE_RATE,
+    )
+    return Tuning(
+        speeds=speeds,
+        krylov_width=count("krylov_width"),
+        block_bytes=count("block_bytes"),
+        buffers=BUFFERS,
+        resident_batch_bytes=math.inf,
+        streamed_batch_bytes=tuned("stream_bytes"),
+        qr_batch_bytes=count("block_bytes"),
+        has_slow_float64=has_slow_float64,
+        trusts_mixed=bool(tuned("mixed_verified")),
+        float64_chain=count("float64_rows"),
+        host_eigh_size=count("host_eigh_size"),
+        eigh_latency=tuned("eigh_latency"),
+        eigh_rate=tuned("eigh_rate") * min(1.0, EIGH_FLOAT64_RATIO / slowdown),
+    )

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from gpupca._backends.arrays import Array, HostArray, is_column_major, to_host
-from gpupca._backends.cuda import runtime as cuda_runtime
+from gpupca._backends.arrays import HostArray, element_of, is_column_major, is_cupy, to_host
+from gpupca._backends.cuda import runtime
 from gpupca._backends.cuda.tuning import count
-from gpupca._backends.shifted import spans
+from gpupca._core.arrays import Array, spans
 from gpupca._errors import DeviceError
 
-THREADED_BYTES = 4 << 20
+THREADED_BYTES = 4 << 20  # chosen: a smaller copy is over before threads would start
 
 
 class _Slot:
@@ -33,17 +33,32 @@ class _Slot:
 
 def _fill(pool: ThreadPoolExecutor, threads: int, target: HostArray, source: HostArray) -> None:
     # One thread cannot copy as fast as the bus.
-    parts = spans(len(source), -(-len(source) // threads))
+    shares = spans(len(source), -(-len(source) // threads))
     if source.nbytes < THREADED_BYTES:
         np.copyto(target, source)
     else:
-        list(pool.map(lambda part: np.copyto(target[part], source[part]), parts))
+        list(pool.map(lambda span: np.copyto(target[span], source[span]), shares))
+
+
+def uploaded_sparse(values: Array) -> Array:
+    """A CSR matrix on the current card, copied only if it is elsewhere."""
+    from cupyx.scipy.sparse import csr_matrix
+
+    cupy = runtime.load()
+    if is_cupy(values) and values.data.device.id == cupy.cuda.runtime.getDevice():
+        return values
+    matrix = to_host(values)
+    data = cupy.asarray(np.asarray(matrix.data, element_of(matrix.dtype).precision))
+    arrays = (data, cupy.asarray(matrix.indices), cupy.asarray(matrix.indptr))
+    return csr_matrix(arrays, shape=matrix.shape)
 
 
 def uploaded(values: Array, length: int) -> Iterator[tuple[slice, Array]]:
-    """Runs of rows on the card, in their own type. Each is valid until the next is taken."""
-    cupy, threads = cuda_runtime.load(), min(count("fill_threads"), os.cpu_count() or 1)
-    compute, copier = cupy.cuda.get_current_stream(), cupy.cuda.Stream(non_blocking=True)
+    """Blocks on the card, in their own type. Each is valid until the next is taken."""
+    cupy = runtime.load()
+    threads = min(count("fill_threads"), os.cpu_count() or 1)
+    compute = cupy.cuda.get_current_stream()
+    copier = cupy.cuda.Stream(non_blocking=True)
     slots: list[_Slot] = []
     try:
         with ThreadPoolExecutor(threads, "gpupca-fill") as pool:
@@ -54,8 +69,10 @@ def uploaded(values: Array, length: int) -> Iterator[tuple[slice, Array]]:
                 if index < 2:
                     slots.append(_Slot(cupy, rows.nbytes))
                 # Columns are sent as they lie, because transposing on the host is slow.
-                slot, flipped = slots[index % 2], is_column_major(rows)
-                source, size = rows.T if flipped else rows, rows.nbytes
+                slot = slots[index % 2]
+                flipped = is_column_major(rows)
+                source = rows.T if flipped else rows
+                size = rows.nbytes
                 dtype = source.dtype.newbyteorder("=")
                 if slot.sent is not None:
                     slot.sent.synchronize()
@@ -64,8 +81,8 @@ def uploaded(values: Array, length: int) -> Iterator[tuple[slice, Array]]:
                 slot.device[:size].set(slot.pinned[:size], stream=copier)
                 slot.sent = copier.record()
                 compute.wait_event(slot.sent)
-                piece = slot.device[:size].view(dtype).reshape(source.shape)
-                yield span, piece.T if flipped else piece
+                block = slot.device[:size].view(dtype).reshape(source.shape)
+                yield span, block.T if flipped else block
                 slot.used = compute.record()
     finally:
         copier.synchronize()  # the buffers are about to be freed

@@ -30,7 +30,7 @@ def library_calls(calls, routine):
 
 def row_bytes_sent(calls):
     uploads = [call for call in calls if call.kind == "upload"]
-    return sum(call.amount for call in uploads if call.line.startswith("cuda_upload.py"))
+    return sum(call.amount for call in uploads if call.line.startswith("upload.py"))
 
 
 def streams_used(calls):
@@ -114,8 +114,10 @@ def test_every_way_to_form_the_triangle(card, tune, method, order, precision):
     )
     backend, shifted = backend_named("cuda"), X - shift
     for values in (X, card(X)):
-        first, second = backend.scatter(ShiftedRows(values, shift), precision)
-        rounded = backend.rounded_scatter(ShiftedRows(values, shift), np.full(77, 0.5), precision)
+        first, second = backend.kernels.scatter(ShiftedRows(values, shift), precision)
+        rounded = backend.kernels.rounded_scatter(
+            ShiftedRows(values, shift), np.full(77, 0.5), precision
+        )
         assert_allclose(host(first), shifted.sum(axis=0), atol=1e-2)
         assert_allclose(host(second), shifted.T @ shifted, atol=1e-2)
         assert_allclose(host(rounded) / 4, shifted.T @ shifted, atol=0.2)
@@ -147,7 +149,7 @@ def test_the_cards_float64_rate_picks_the_precision(card, emulator, fresh_cards,
     X = decaying(40_000, 30, np.float32)
     with emulator.float64_ratio(ratio), emulator.watch() as calls:
         model = gpupca.fit(card(X), 4)
-    over_rows = [call for call in calls if call.line.startswith("cuda_gram.py")]
+    over_rows = [call for call in calls if call.line.startswith("gram.py")]
     assert {call.dtype for call in library_calls(over_rows, "gemm")} == {precision}
     assert_within_contract(model, X)
 

@@ -127,4 +127,5 @@ def test_one_busy_card_of_two(emulator, second_card, leave_free):
     with emulator.busy(0):
         _, first, second = gpupca.devices()
     assert "cudaErrorDevicesUnavailable" in first.description
+    assert not first.available
     assert second.available

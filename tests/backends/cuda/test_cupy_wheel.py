@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import gpupca
-from gpupca._backends.cuda import kernels as cuda_kernels
+from gpupca._backends.cuda import fused
 from tests.support import IN_CI
 
 
@@ -45,14 +45,14 @@ def test_without_a_card_auto_uses_the_cpu_and_cuda_raises():
     assert 'device="cpu"' in run.stdout, run.stderr
 
 
-@pytest.mark.parametrize("type_name", cuda_kernels.C_TYPES)
+@pytest.mark.parametrize("type_name", fused.C_TYPES)
 def test_the_kernels_compile(type_name):
     pathfinder = needed("cuda.pathfinder")
     headers = pathfinder.find_nvidia_header_directory("cudart")
     if headers is None and not IN_CI:
         pytest.skip("needs the CUDA headers")
     nvrtc = needed("cupy").cuda.nvrtc
-    program = nvrtc.createProgram(cuda_kernels.source(type_name), "kernels.cu", [], [])
+    program = nvrtc.createProgram(fused.source(type_name), "kernels.cu", [], [])
     try:
         nvrtc.compileProgram(program, ["-arch=sm_90", "--std=c++17", f"-I{headers}"])
     except RuntimeError:

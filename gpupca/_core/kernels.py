@@ -1,0 +1,176 @@
+"""The formulas of `pca.py`, applied to a batch of rows one block at a time.
+
+These kernels run on every library and are the reference. A backend may override any of them with
+a faster one that gives the same result. B is the matrix that a `ShiftedRows` stands for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import starmap
+
+from gpupca._core import pca
+from gpupca._core.arrays import Array, HostArray, Precision, spans
+from gpupca._core.device import Device
+from gpupca._core.sums import CHAIN, ShiftedRows, Sums, added_up, shift_at
+
+LOW_BITS = (1 << 11) - 1  # derived: without these, a 64-bit integer fits float64's 53 bits
+EXACT_SHIFT = 2**52  # derived: integers that are near a smaller shift are exact in float64
+FLOAT16_SPLITTER = 2.0**13 + 1  # derived: Veltkamp's constant that keeps 11 of float32's 24 bits
+
+
+class Kernels:
+    """The portable kernels on one device. Sparse rows are made dense a block at a time."""
+
+    def __init__(self, backend: Device) -> None:
+        self.backend = backend
+
+    @property
+    def description(self) -> str:
+        """A few words on which kernels these are."""
+        return "portable"
+
+    def scatter(self, rows: ShiftedRows, precision: Precision) -> Sums:
+        """Column sums and B'B."""
+        blocks = self._weighted_blocks(rows, precision)
+        return self._total(Sums(factors @ block, pca.scatter(block)) for factors, block in blocks)
+
+    def squares(self, rows: ShiftedRows, precision: Precision) -> Sums:
+        """Column sums and the diagonal of B'B."""
+        xp = self.backend.xp
+        blocks = self._weighted_blocks(rows, precision)
+        return self._total(
+            Sums(factors @ block, xp.sum(block * block, axis=0)) for factors, block in blocks
+        )
+
+    def rounded_scatter(self, rows: ShiftedRows, units: HostArray, precision: Precision) -> Array:
+        """Roughly Z'Z for ``Z = B / units``, from float16 operands as on tensor cores."""
+        float64_backend = self.backend.float64_backend
+        p = rows.values.shape[1]
+        total = float64_backend.zeros((p, p))
+        scaling = self.backend.put(1 / units, precision)
+        for _, block in self._weighted_blocks(rows, precision):
+            scaled = self.backend.put(block * scaling, "float32")
+            magnified = scaled * FLOAT16_SPLITTER
+            rounded = magnified - (magnified - scaled)
+            total += float64_backend.put(pca.scatter(rounded), "float64")
+        return total
+
+    def apply(self, rows: ShiftedRows, vectors: Array, centre: Array, precision: Precision) -> Sums:
+        """Column sums of the scores ``Y = B @ vectors.T - centre``, and Y'B.
+
+        Both products are made while a block is in cache.
+        """
+        vectors = self.backend.put(vectors, precision)
+        centre = self.backend.put(centre, precision)
+
+        def products(factors: Array, block: Array) -> Sums:
+            scores = self._scores_by_short_sums(block, vectors) - factors[:, None] * centre
+            return Sums(factors @ scores, scores.T @ block)
+
+        return self._total(starmap(products, self._weighted_blocks(rows, precision)))
+
+    def project(
+        self, rows: ShiftedRows, matrix: Array, minus: Array, precision: Precision
+    ) -> Array:
+        """``B @ matrix - minus``, for operands that are already here in that precision."""
+        length = self.block_rows(rows.values.shape[1], precision)
+        blocks = self.blocks(rows, precision, length)
+        return self.backend.join([pca.scores(block, matrix.T) - minus for _, block in blocks])
+
+    def times_symmetric(self, rows: Array, matrix: Array) -> Array:
+        """``rows @ matrix``, for a few rows."""
+        return rows @ matrix
+
+    def eigh(self, matrix: Array) -> tuple[HostArray, Array]:
+        """Descending eigenvalues on the host, and the eigenvectors as rows."""
+        values, vectors = pca.eigh(self.backend.put(matrix))
+        return self.backend.to_host(values), vectors
+
+    def svd(self, matrix: Array) -> tuple[HostArray, Array]:
+        """Singular values on the host, and the right singular vectors as rows."""
+        values, vectors = pca.svd(matrix)
+        return self.backend.to_host(values), vectors
+
+    def qr_r(self, matrix: Array) -> Array:
+        """The R of a QR factorization."""
+        return self.backend.xp.linalg.qr(matrix)[1]
+
+    def chains(self, width: int, precision: Precision) -> tuple[int, int]:
+        """The most terms in one running sum of `scatter`: of products, and of a column."""
+        return CHAIN, CHAIN
+
+    def block_rows(self, width: int, precision: Precision) -> int:
+        """How many rows of this width make a block."""
+        return max(1, min(CHAIN, self.backend.tuning.block_bytes // (8 * width)))
+
+    def pieces(self, values: Array, length: int) -> Iterator[tuple[slice, Array]]:
+        return self.backend.raw_blocks(values, length)
+
+    def blocks(
+        self, rows: ShiftedRows, precision: Precision, length: int
+    ) -> Iterator[tuple[slice, Array]]:
+        """The blocks of B in the working precision. Each is valid until the next is taken."""
+        backend = self.backend
+        shift = None if rows.shift is None else backend.put(rows.shift, precision)
+        factors = None if rows.factors is None else backend.put(rows.factors, precision)
+        loses_digits = self.loses_digits(rows)
+        for span, raw in backend.raw_blocks(rows.values, length):
+            if shift is None:
+                block = backend.put(raw, precision)
+            elif loses_digits:
+                block = self._center_then_round(raw, shift_at(shift, span), precision)
+            else:
+                block = pca.center(backend.put(raw, precision), shift_at(shift, span))
+            if factors is not None:
+                block = block * factors[span][:, None]
+            yield span, block
+
+    def dense(self, rows: ShiftedRows) -> Array:
+        """The whole of B in float64. It may be the input itself."""
+        ((_, block),) = self.blocks(rows, "float64", rows.values.shape[0])
+        return block
+
+    def loses_digits(self, rows: ShiftedRows) -> bool:
+        """Whether casting to float64 before shifting would round away some of the spread."""
+        if rows.shift is None:
+            return False
+        element = self.backend.element_of(rows.values)
+        if not element.exceeds_float64:
+            return False
+        return element.is_float or bool((abs(rows.shift) >= EXACT_SHIFT).any())
+
+    def _center_then_round(self, raw: Array, shift: Array, precision: Precision) -> Array:
+        """For 64-bit integers and long doubles, which have more digits than float64."""
+        put = self.backend.put
+        if self.backend.element_of(raw).is_float:
+            return put(pca.center(raw, shift), precision)
+        low = raw & LOW_BITS
+        return pca.center(put(raw - low, precision), shift) + put(low, precision)
+
+    def _total(self, terms: Iterable[Sums]) -> Sums:
+        put = self.backend.float64_backend.put
+        return added_up(
+            Sums(put(first, "float64"), put(second, "float64")) for first, second in terms
+        )
+
+    def _factors(self, rows: ShiftedRows, precision: Precision) -> Array:
+        if rows.factors is None:
+            return self.backend.zeros((rows.values.shape[0],), precision) + 1
+        return self.backend.put(rows.factors, precision)
+
+    def _weighted_blocks(
+        self, rows: ShiftedRows, precision: Precision
+    ) -> Iterator[tuple[Array, Array]]:
+        factors = self._factors(rows, precision)
+        length = self.block_rows(rows.values.shape[1], precision)
+        for span, block in self.blocks(rows, precision, length):
+            yield factors[span], block
+
+    def _scores_by_short_sums(self, block: Array, vectors: Array) -> Array:
+        """No running sum that is left to the library is longer than CHAIN."""
+        xp = self.backend.xp
+        terms = [
+            pca.scores(block[:, span], vectors[:, span]) for span in spans(block.shape[1], CHAIN)
+        ]
+        return terms[0] if len(terms) == 1 else xp.sum(xp.stack(terms), axis=0)

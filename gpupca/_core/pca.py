@@ -1,0 +1,81 @@
+"""Principal component analysis as the textbook has it, for arrays of any Array API library.
+
+X has n rows (samples) and p columns (features). The whole algorithm is::
+
+    mean = column_means(X)
+    C = center(X, mean)
+    variances, V = eigh(covariance(C))      # or svd(C), with variances = s**2 / (n - 1)
+    T = scores(C, V[:k, :])
+    X_approximate = reconstruct(T, V[:k, :], mean)
+
+Small, well-conditioned arrays are fitted by just these calls, in `_solvers/textbook.py`. For
+other data, `kernels.py` applies the same formulas to one block of rows at a time.
+"""
+
+from __future__ import annotations
+
+from gpupca._core.arrays import Array, namespace
+
+
+def column_means(X: Array) -> Array:
+    """mean = 1'X / n
+
+    As a product, because summing down the columns is slow on a CPU and on a GPU alike.
+    """
+    n = X.shape[0]
+    ones = namespace(X).ones_like(X[:, 0])
+    return ones @ X / n
+
+
+def center(X: Array, mean: Array) -> Array:
+    """C = X - 1 mean'"""
+    return X - mean
+
+
+def scatter(C: Array) -> Array:
+    """C'C, the p x p sums of products of the centered columns."""
+    return C.T @ C
+
+
+def covariance(C: Array) -> Array:
+    """S = C'C / (n - 1)"""
+    n = C.shape[0]
+    return scatter(C) / (n - 1)
+
+
+def rescale(S: Array, scale: Array) -> Array:
+    """S_ij / (scale_i scale_j), the covariance of the columns once each is divided by its scale.
+
+    With the standard deviations as the scale, this is the correlation matrix.
+    """
+    return S / scale / scale[:, None]
+
+
+def eigh(S: Array) -> tuple[Array, Array]:
+    """S = V' diag(variances) V
+
+    Returns the variances, largest first, and V, whose rows are the components.
+    """
+    xp = namespace(S)
+    variances, columns = xp.linalg.eigh(S)
+    return xp.flip(variances, axis=0), xp.flip(columns.T, axis=0)
+
+
+def svd(C: Array) -> tuple[Array, Array]:
+    """C = U diag(s) V
+
+    Returns s, largest first, and the same V as `eigh`, since C'C = V' diag(s^2) V. It is slower,
+    but squares nothing, so that small components keep twice as many digits.
+    """
+    _, s, V = namespace(C).linalg.svd(C, full_matrices=False)
+    return s, V
+
+
+def scores(C: Array, V: Array) -> Array:
+    """T = C V', each row's coordinates along the components."""
+    return C @ V.T
+
+
+def reconstruct(T: Array, V: Array, mean: Array) -> Array:
+    """X ~ T V + 1 mean', which is exact if V holds every component."""
+    return T @ V + mean
