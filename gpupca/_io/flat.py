@@ -1,8 +1,7 @@
-""".npy and safetensors: a header, then the values as they lie in memory."""
+"""What .npy and safetensors share: a header, then the values as they lie in memory."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from io import BufferedReader
 from pathlib import Path
@@ -11,19 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupca._errors import InputError, require
-from gpupca._io.common import ArrayReader, choose_array, reading
-
-_TENSOR_TYPES = {"BOOL": "?"} | {
-    f"{kind.upper()}{8 * size}": f"<{kind}{size}"
-    for kind, sizes in {"f": (2, 4, 8), "i": (1, 2, 4, 8), "u": (1, 2, 4, 8)}.items()
-    for size in sizes
-}
-
-# Nothing else in a .npy file tells scores from data, so theirs is a header of unusual length. The
-# format allows any padding to a multiple of 64 bytes, and NumPy pads a matrix's to 128.
-_SCORES_HEADER_BYTES = 438
-_SCORES_PREFIX = b"\x93NUMPY\x01\x00" + _SCORES_HEADER_BYTES.to_bytes(2, "little")
+from gpupca._errors import InputError
+from gpupca._io.common import ArrayReader, reading
 
 
 class FlatReader(ArrayReader):
@@ -33,7 +21,9 @@ class FlatReader(ArrayReader):
         self, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], offset: int, fortran: bool
     ) -> None:
         super().__init__(str(path), shape, dtype)
-        self._offset, self._fortran, self._swapped = offset, fortran, not dtype.isnative
+        self._offset = offset
+        self._fortran = fortran
+        self._swapped = not dtype.isnative
 
     def _stored_rows(self, max_rows: int) -> Iterator[NDArray[Any]]:
         with reading(self.source, "readable"), open(self.source, "rb") as file:
@@ -55,66 +45,3 @@ class FlatReader(ArrayReader):
                     "again when nothing is writing it."
                 )
         return values.byteswap(inplace=True) if self._swapped else values
-
-
-def scores_header(dtype: np.dtype[Any], shape: tuple[int, int]) -> bytes:
-    """The start of a .npy file that `holds_scores` recognises."""
-    fields = f"{{'descr': {dtype.str!r}, 'fortran_order': False, 'shape': {shape}, }}"
-    return _SCORES_PREFIX + fields.encode().ljust(_SCORES_HEADER_BYTES - 1) + b"\n"
-
-
-def holds_scores(path: Path) -> bool:
-    """Whether this is a .npy file of scores that gpupca wrote."""
-    if path.suffix.lower() != ".npy" or not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(_SCORES_PREFIX)) == _SCORES_PREFIX
-
-
-def open_npy(path: Path) -> FlatReader:
-    npy = np.lib.format
-    with reading(path, "a .npy file"), path.open("rb") as file:
-        major, _ = npy.read_magic(file)
-        read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
-        shape, fortran, dtype = read_header(file)
-        if any(length < 0 for length in shape):
-            raise ValueError(f"its shape is {shape}")
-        reader = FlatReader(path, shape, dtype, file.tell(), fortran)
-        size = path.stat().st_size - file.tell()
-    row_bytes = reader.n_features * dtype.itemsize
-    expected = reader.n_rows * row_bytes
-    if size < expected:
-        where = "" if fortran else f" at row {size // row_bytes}"
-        raise InputError(
-            f"{path} is truncated{where}: it has {size:,} of the {expected:,} bytes that shape "
-            f"{shape} needs. Copy or save it again."
-        )
-    if size > expected:
-        raise InputError(
-            f"{path} has {size - expected:,} bytes after its array of shape {shape}, as when "
-            "numpy.save is called twice on one open file. Save each array to a file of its own."
-        )
-    return reader
-
-
-def open_safetensors(path: Path, array: str | None = None) -> FlatReader:
-    safetensors = require("safetensors", "safetensors", f"Reading {path}")
-    with reading(path, "a safetensors file"), path.open("rb") as file:
-        # The library checks the header against the file, but does not tell where a tensor starts.
-        with safetensors.safe_open(path, "numpy") as tensors:
-            names = tensors.keys()
-        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        data_start = file.tell()
-    name = choose_array(path, {name: tuple(header[name]["shape"]) for name in names}, array)
-    tensor = header[name]
-    if tensor["dtype"] == "BF16":
-        dtype = np.dtype(require("ml_dtypes", "safetensors", f"Reading {path}").bfloat16)
-    elif tensor["dtype"] in _TENSOR_TYPES:
-        dtype = np.dtype(_TENSOR_TYPES[tensor["dtype"]])
-    else:
-        raise InputError(
-            f"Tensor {name!r} of {path} has type {tensor['dtype']}, which gpupca does not read. "
-            "Save it as integers, or as real floats of 16 bits or more."
-        )
-    offset = data_start + tensor["data_offsets"][0]
-    return FlatReader(path, tuple(tensor["shape"]), dtype, offset, fortran=False)

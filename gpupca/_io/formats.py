@@ -1,23 +1,81 @@
-"""The reader for each format, and the options that it takes."""
+"""The table of file formats.
+
+A format is a row here and one module, which is imported when such a file is met. The module has
+`OPTIONS`, the keywords of `open_files` that apply, and ``open_file(path, **options)``, which
+returns a `Reader`. If it takes scores, it has ``write_scores(path, table)``, and if it can hold
+only so many, ``check_size(n_rows, n_columns)``.
+"""
 
 from __future__ import annotations
 
+import importlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from gpupca._errors import InputError, require
 from gpupca._io.common import option
-from gpupca._io.flat import open_npy, open_safetensors
-from gpupca._io.hdf5 import Hdf5Reader, open_hdf5
-from gpupca._io.paths import format_of
+from gpupca._io.hdf5 import Hdf5Reader
 from gpupca._io.reader import Reader
-from gpupca._io.zarr import ZarrReader, open_zarr
+from gpupca._io.zarr import ZarrReader, is_zarr
 
-_STORE_OPTIONS = {"array", "accept_unwritten"}
+
+class Format(NamedTuple):
+    module: str
+    """Its file in this folder."""
+    suffixes: tuple[str, ...]
+    extra: str = ""
+    """The extra that installs its libraries."""
+    reads_with: str = ""
+    score_suffixes: tuple[str, ...] = ()
+    writes_with: str = ""
+    holds_labels: bool = True
+    is_table: bool = False
+    """Whether its cells may be text, so that missing codes and a decimal mark apply."""
+
+    def load(self, library: str, purpose: str) -> ModuleType:
+        """The format's module, or an error that names the extra if ``library`` is absent."""
+        if library:
+            require(library, self.extra, purpose)
+        return importlib.import_module(f"gpupca._io.{self.module}")
+
+
+ZARR = Format("zarr", (".zarr",), "zarr", "zarr")
+FORMATS = (
+    Format("npy", (".npy",), score_suffixes=(".npy",), holds_labels=False),
+    Format(
+        "text",
+        (".csv", ".tsv", ".txt"),
+        "tables",
+        "pyarrow",
+        score_suffixes=(".csv", ".tsv"),
+        is_table=True,
+    ),
+    Format(
+        "parquet",
+        (".parquet", ".pq"),
+        "parquet",
+        "pyarrow.parquet",
+        score_suffixes=(".parquet",),
+        writes_with="pyarrow.parquet",
+    ),
+    Format(
+        "workbook",
+        (".xlsx", ".xlsm"),
+        "tables",
+        "python_calamine",
+        score_suffixes=(".xlsx",),
+        writes_with="openpyxl",
+        is_table=True,
+    ),
+    Format("safetensors", (".safetensors",), "safetensors", "safetensors"),
+    Format("hdf5", (".h5", ".hdf5", ".hdf"), "hdf5", "h5py"),
+    ZARR,
+)
 
 
 class TableDefaults(NamedTuple):
@@ -27,27 +85,35 @@ class TableDefaults(NamedTuple):
     decimal: str = ""
 
 
+def format_of(path: Path) -> Format | None:
+    """None for a file that gpupca does not read, and for a folder of shards."""
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        return ZARR if suffix in ZARR.suffixes or is_zarr(path) else None
+    return next((format for format in FORMATS if suffix in format.suffixes), None)
+
+
+def is_table(path: Path) -> bool:
+    format = format_of(path)
+    return format is not None and format.is_table
+
+
+def known_suffixes() -> str:
+    suffixes = [suffix for format in FORMATS for suffix in format.suffixes]
+    return f"gpupca reads files that end in {', '.join(suffixes)}."
+
+
 def open_path(path: Path, options: Mapping[str, Any], defaults: TableDefaults) -> Reader:
-    kind = format_of(path)
-    if kind == "table":
-        from gpupca._io.tables import open_table
-
-        _check_options(path, options, set(options) - _STORE_OPTIONS)
-        return open_table(path, defaults.decimal, **{"na": defaults.missing_codes, **options})
-    if kind == "Parquet":
-        _check_options(path, options, {"columns", "exclude"})
-        require("pyarrow.parquet", "parquet", f"Reading {path}")
-        from gpupca._io.parquet import ParquetReader
-
-        return ParquetReader(path, **options)
-    if kind == "npy":
-        _check_options(path, options, set())
-        return open_npy(path)
-    if kind == "safetensors":
-        _check_options(path, options, {"array"})
-        return open_safetensors(path, **options)
-    _check_options(path, options, _STORE_OPTIONS)
-    return (open_hdf5 if kind == "HDF5" else open_zarr)(path, **options)
+    format = format_of(path)
+    if format is None:
+        raise InputError(f"Cannot tell the format of {path}. {known_suffixes()}")
+    module = format.load(format.reads_with, f"Reading {path}")
+    _check_options(path, options, module.OPTIONS)
+    if format.is_table:
+        if not path.is_file():
+            raise InputError(f"{path} is not a file. Check the path.")
+        options = {"na": defaults.missing_codes, "usual_decimal": defaults.decimal, **options}
+    return module.open_file(path, **options)
 
 
 def is_open_array(data: object) -> bool:
@@ -69,7 +135,7 @@ def _is_instance(data: object, module: str, kind: str) -> bool:
     return isinstance(data, getattr(sys.modules.get(module), kind, ()))
 
 
-def _check_options(source: object, options: Mapping[str, Any], accepted: set[str]) -> None:
+def _check_options(source: object, options: Mapping[str, Any], accepted: Collection[str]) -> None:
     for name in options:
         if name not in accepted:
             raise InputError(

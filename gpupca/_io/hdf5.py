@@ -18,6 +18,8 @@ from gpupca._io.common import choose_array, reading
 from gpupca._io.packing import ATTRIBUTES
 from gpupca._io.unwritten import Layout, between, runs_of
 
+OPTIONS = ("array", "accept_unwritten")
+
 
 class Hdf5Reader(ChunkedReader):
     def _backing_paths(self, stored: Any) -> list[Path]:
@@ -121,7 +123,7 @@ def _dataset(path: Path, name: str) -> Iterator[Any]:
         yield file[name]
 
 
-def open_hdf5(path: Path, array: str | None = None, accept_unwritten: bool = False) -> Hdf5Reader:
+def open_file(path: Path, array: str | None = None, accept_unwritten: bool = False) -> Hdf5Reader:
     h5py = require("h5py", "hdf5", f"Reading {path}")
     shapes = {}
 

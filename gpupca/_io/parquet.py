@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +19,19 @@ from gpupca._io import arrow
 from gpupca._io.common import convert, listed, numbered, option, promote, reading, unknown_columns
 from gpupca._io.origin import SAMPLE_ROWS, Origin, subtract
 from gpupca._io.reader import FileBatch
+from gpupca._io.writing import ScoreTable
+
+OPTIONS = ("columns", "exclude")
 
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?id|id[\W_].*|__index_level_\d+__)|.*[a-z](Id|ID)")
 _ROW_NUMBER_NAME = re.compile(r"(?i)index|idx|key|row([\W_]?(n[or]|num|number|id|idx|index))?")
 _SCAN_ROWS = 1024
 # A page and a dictionary, which writers keep to about 1 MiB each.
 _COLUMN_BYTES = 2 << 20
+
+
+def open_file(path: Path, **options: Any) -> ParquetReader:
+    return ParquetReader(path, **options)
 
 
 class ParquetReader:
@@ -241,3 +248,35 @@ class ParquetReader:
             column = numbered(arrow.numbers(rows.column(name)), str(self._path), start)
             values[:, j] = convert(column, self.dtype)
         return values
+
+
+def write_scores(path: Path, table: ScoreTable) -> None:
+    def conform(column: Any, field: Any) -> Any:
+        # Casts that could change a label, such as "007" to 7, are not tried.
+        are_integers = pa.types.is_integer(column.type) and pa.types.is_integer(field.type)
+        if are_integers or column.type in (field.type, pa.null()) or field.type == pa.string():
+            return column.cast(field.type)
+        raise pa.ArrowInvalid(f"{field.name!r} holds both {field.type} and {column.type}")
+
+    writer = None
+    with ExitStack() as stack:
+        for scores, labels in table.batches:
+            if not len(scores):
+                continue
+            try:
+                columns = [pa.array(column) for column in (*labels, *scores.T)]
+                if writer is None:
+                    kinds = [pa.string() if c.type == pa.null() else c.type for c in columns]
+                    schema = pa.schema(zip(table.header, kinds, strict=True))
+                    writer = pq.ParquetWriter(path, schema, use_dictionary=list(table.label_names))
+                    stack.enter_context(writer)
+                columns = [conform(*pair) for pair in zip(columns, schema, strict=True)]
+            except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+                raise InputError(
+                    f"A Parquet column has one type, but the labels do not ({error}). Write .csv."
+                ) from error
+            writer.write_table(pa.table(columns, schema=schema))
+    if writer is None:
+        kinds = [(name, pa.string()) for name in table.label_names]
+        kinds += [(name, pa.float64()) for name in table.names]
+        pq.write_table(pa.schema(kinds).empty_table(), path)

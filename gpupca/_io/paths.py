@@ -1,4 +1,4 @@
-"""From paths, globs and folders to files, and from a file to its format."""
+"""From paths, globs and folders to files."""
 
 from __future__ import annotations
 
@@ -10,39 +10,13 @@ from pathlib import Path
 
 from gpupca._errors import InputError
 from gpupca._io.common import listed, reading
-from gpupca._io.flat import holds_scores
-from gpupca._io.zarr import is_zarr
+from gpupca._io.formats import format_of, known_suffixes
+from gpupca._io.npy import holds_scores
 
 PathName = str | os.PathLike[str]
 
-_FORMATS = {
-    ".npy": "npy",
-    ".parquet": "Parquet",
-    ".pq": "Parquet",
-    ".safetensors": "safetensors",
-    ".h5": "HDF5",
-    ".hdf5": "HDF5",
-    ".hdf": "HDF5",
-    ".zarr": "Zarr",
-}
 # What Spark, Delta Lake and macOS leave among shards. The folders hold copies of rows.
 _LITTER = {"_temporary", "_delta_log", "_change_data", "_spark_metadata", "_SUCCESS", "__MACOSX"}
-
-
-def format_of(path: Path) -> str | None:
-    """None for a file that gpupca does not read, and for a folder of shards."""
-    suffix = path.suffix.lower()
-    if path.is_dir():
-        return "Zarr" if suffix == ".zarr" or is_zarr(path) else None
-    if suffix in _FORMATS:
-        return _FORMATS[suffix]
-    return "table" if path.name.lower().endswith(_table_suffixes()) else None
-
-
-def _table_suffixes() -> tuple[str, ...]:
-    from gpupca._io.tables import SUFFIXES
-
-    return tuple(sorted(SUFFIXES))
 
 
 def find_files(paths: PathName | Iterable[PathName]) -> tuple[tuple[Path, ...], list[str]]:
@@ -115,17 +89,15 @@ def _matches(name: PathName) -> list[Path]:
 
 def _files_at(path: Path) -> list[Path]:
     if not path.is_dir() or format_of(path):
-        if format_of(path) is None:
-            raise InputError(f"Cannot tell the format of {path}. {_known_suffixes()}")
         return [path]
     formats = {file: kind for file in _shards(path.iterdir()) if (kind := format_of(file))}
     if not formats:
         raise InputError(
-            f"The folder {path} holds no data file. {_known_suffixes()} For files in its "
+            f"The folder {path} holds no data file. {known_suffixes()} For files in its "
             f"subfolders, give a glob such as '{path / '**' / '*.parquet'}'."
         )
     examples = {
-        file.suffix.lower() if kind == "table" else kind: file for file, kind in formats.items()
+        file.suffix.lower() if kind.is_table else kind: file for file, kind in formats.items()
     }
     if len(examples) > 1:
         raise InputError(
@@ -143,7 +115,3 @@ def _shards(paths: Iterable[Path]) -> list[Path]:
         return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], path
 
     return sorted((path for path in paths if not path.name.startswith((".", "~$"))), key=natural)
-
-
-def _known_suffixes() -> str:
-    return f"gpupca reads files that end in {', '.join([*_FORMATS, *_table_suffixes()])}."

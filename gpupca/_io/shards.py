@@ -13,9 +13,9 @@ import numpy as np
 from gpupca._errors import InputError
 from gpupca._io.changes import Watch
 from gpupca._io.common import convert, listed, option, promote
-from gpupca._io.formats import TableDefaults, is_open_array, open_array, open_path
+from gpupca._io.formats import TableDefaults, is_open_array, is_table, open_array, open_path
 from gpupca._io.origin import Origin
-from gpupca._io.paths import PathName, find_files, format_of
+from gpupca._io.paths import PathName, find_files
 from gpupca._io.reader import FileBatch, Reader
 
 # In fewer rows than this, a row number cannot be told from a measurement.
@@ -64,7 +64,7 @@ class Files:
         self.label_names = tuple(dict.fromkeys(n for r in self._readers for n in r.label_names))
         read_notes = [note for reader in self._readers for note in reader.notes]
         self.notes = tuple(dict.fromkeys([*notes, *read_notes]))
-        self._has_tables = any(format_of(path) == "table" for path in paths)
+        self._has_tables = any(is_table(path) for path in paths)
         self.missing_codes = _missing_codes(options, defaults) if self._has_tables else ()
         marks = {reader.decimal for reader in self._readers} - {""}
         self.decimal = marks.pop() if len(marks) == 1 else ""

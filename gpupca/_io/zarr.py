@@ -18,8 +18,10 @@ from gpupca._io.chunked import ChunkedReader
 from gpupca._io.common import choose_array, option, reading
 from gpupca._io.unwritten import Layout, runs_of
 
+OPTIONS = ("array", "accept_unwritten")
+
 # A shard's index has an offset and a length for each chunk, with all bits set if it is absent.
-_INDEX_ENTRY_BYTES = 16
+_INDEX_ENTRY_BYTES = 16  # derived, like the next two, from the format
 _NO_CHUNK = 2**64 - 1
 _CHECKSUM_BYTES = 4
 
@@ -94,7 +96,7 @@ async def _shard_index(stored: Any, key: str, shape: tuple[int, int]) -> NDArray
     return (offsets != _NO_CHUNK).reshape(shape)
 
 
-def open_zarr(path: Path, array: str | None = None, accept_unwritten: bool = False) -> ZarrReader:
+def open_file(path: Path, array: str | None = None, accept_unwritten: bool = False) -> ZarrReader:
     zarr = require("zarr", "zarr", f"Reading {path}")
     if not is_zarr(path):
         raise InputError(

@@ -11,7 +11,9 @@ import pytest
 
 from gpupca._errors import InputError
 from gpupca._io import TableDefaults, open_files, open_with_defaults
-from gpupca._io.tables import open_table, sources, survey
+from gpupca._io.formats import open_path
+from gpupca._io.tables import survey
+from gpupca._io.text import MOST_COLUMNS
 from gpupca.cli._arguments import as_flag
 
 pytest.importorskip("pyarrow")
@@ -22,6 +24,10 @@ TOWNS = ["Ayr", "Bath", "Cork", "Diss", "Ely"]
 HEADER, BODY = CLEAN.split("\n", 1)
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 ROWS = [HEADER.split(","), *([town, *row] for town, row in zip(TOWNS, VALUES, strict=True))]
+
+
+def open_table(path, **options):
+    return open_path(path, options, TableDefaults())
 
 
 @pytest.fixture
@@ -345,7 +351,7 @@ def test_quoted_cells_may_span_lines(table, note, column):
 @pytest.mark.parametrize("cell", ["1,", "1 ", "1.2345678901234567,"])
 def test_line_past_the_limits(table, cell):
     with pytest.raises(InputError, match=r"line 2 of t\.csv is past the limit"):
-        table("a,b\n" + cell * (sources.MOST_COLUMNS + 1))
+        table("a,b\n" + cell * (MOST_COLUMNS + 1))
 
 
 @pytest.mark.parametrize("stray", ["CV1000000", "C1000000", "XFD100"])

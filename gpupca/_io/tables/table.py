@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import dropwhile, islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,21 +19,29 @@ from gpupca._io.reader import FileBatch, Reader
 from gpupca._io.tables.cells import Cells, Kind
 from gpupca._io.tables.columns import check_cells, find_decimal, find_labels, positions
 from gpupca._io.tables.header import Header, clean_name, find_header
-from gpupca._io.tables.sources import Row, Source, listed, take, text_source
+from gpupca._io.tables.sources import Row, Source, listed, take
 from gpupca._io.tables.survey import CHUNK_CELLS, Survey
-from gpupca._io.tables.workbook import workbook_source
 
-_WORKBOOKS = (".xlsx", ".xlsm")
-SUFFIXES = (".csv", ".tsv", ".txt", *_WORKBOOKS)
+OPTIONS = (
+    "columns",
+    "exclude",
+    "sheet",
+    "encoding",
+    "delimiter",
+    "decimal",
+    "header",
+    "skip_lines",
+    "na",
+    "keep_totals",
+)
 _NUMBERS_PER_CELL = 16  # A cell being parsed takes the room of this many float64.
 _FEWEST_CHUNK_CELLS = 2000
 
 
 def open_table(
-    path: Path,
-    usual_decimal: str = "",
-    /,
+    load: Callable[[str], Source],
     *,
+    usual_decimal: str = "",
     columns: Sequence[str] | None = None,
     exclude: Sequence[str] = (),
     sheet: str | None = None,
@@ -50,8 +57,6 @@ def open_table(
 
     Parameters
     ----------
-    path : Path
-        A file with one of ``SUFFIXES``.
     usual_decimal : str
         The mark of numbers such as 1,234 if neither the file nor ``decimal`` settles it.
     columns : sequence of str, optional
@@ -84,14 +89,6 @@ def open_table(
         raise InputError(option("decimal"), f" must be '.' or ',', not {decimal!r}.")
     if any(line < 1 for line in skip_lines):
         raise InputError(option("skip_lines"), " counts lines from 1.")
-    if not path.is_file():
-        raise InputError(f"{path} is not a file. Check the path.")
-
-    def load(mark: str) -> Source:
-        if path.suffix.lower() in _WORKBOOKS:
-            return workbook_source(path, sheet, mark, frozenset(skip_lines))
-        return text_source(path, encoding, delimiter, frozenset(skip_lines))
-
     assumed = decimal or usual_decimal or "."
     source = load(assumed)
     na = [text.strip() for text in _several(na)]

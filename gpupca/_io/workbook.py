@@ -10,13 +10,18 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path, PurePosixPath
+from typing import Any
 from xml.etree import ElementTree
 
 from gpupca._errors import InputError, require
 from gpupca._io.common import option
 from gpupca._io.origin import EXACT_INTEGERS
+from gpupca._io.reader import Reader
 from gpupca._io.tables.cells import EITHER
 from gpupca._io.tables.sources import Source, listed
+from gpupca._io.tables.table import OPTIONS as OPTIONS
+from gpupca._io.tables.table import open_table
+from gpupca._io.writing import PLAIN_NUMBER, ScoreTable, as_text
 
 MOST_BYTES = 1 << 30
 """Of a workbook when it is unpacked, and of a sheet's text."""
@@ -33,6 +38,13 @@ _FILLED_CELL = re.compile(rb"""[<:]c\s[^>]*?\br=["']([A-Z]+)(\d+)[^>/]*>\s*<(?!/
 _BARE_CELL = re.compile(rb"""[<:]c(?=[\s>])(?![^>]*\br=)[^>/]*>\s*<(?!/)""")
 _ROW = re.compile(rb"""<(?:\w+:)?row\b(?:[^>]*?\br=["'](\d+))?""")
 _SHARED_TEXT = re.compile(rb"""\bt=["']s["'][^>]*>\s*<(?:\w+:)?v>(\d+)""")
+
+
+def open_file(path: Path, **options: Any) -> Reader:
+    skip = frozenset(options.get("skip_lines", ()))
+    return open_table(
+        lambda mark: workbook_source(path, options.get("sheet"), mark, skip), **options
+    )
 
 
 def workbook_source(path: Path, sheet: str | None, decimal: str, skip: frozenset[int]) -> Source:
@@ -200,3 +212,49 @@ def _shown(cell: object, decimal: str) -> str:
     if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
         return str(cell.date())
     return str(cell).upper() if isinstance(cell, bool) else str(cell)
+
+
+# Excel's own limits.
+_SHEET_ROWS = 1_048_576
+_SHEET_COLUMNS = 16_384
+_CELL_CHARACTERS = 32_767
+
+
+def check_size(n_rows: int, n_columns: int) -> None:
+    if n_rows >= _SHEET_ROWS or n_columns > _SHEET_COLUMNS:
+        raise InputError(
+            f"The scores do not fit an .xlsx sheet, which holds {_SHEET_ROWS - 1:,} rows under "
+            f"its header and {_SHEET_COLUMNS:,} columns. Write .csv or .parquet."
+        )
+
+
+def write_scores(path: Path, table: ScoreTable) -> None:
+    openpyxl = require("openpyxl", "tables", "Writing .xlsx files")
+    check_size(0, len(table.header))
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("scores")
+
+    def cell(text: str, is_number: bool) -> Any:
+        if len(text) > _CELL_CHARACTERS or openpyxl.cell.cell.ILLEGAL_CHARACTERS_RE.search(text):
+            raise InputError(
+                f"An .xlsx cell cannot hold the label {text[:40]!r}: it has a control character "
+                f"or over {_CELL_CHARACTERS:,} characters. Write .csv or .parquet."
+            )
+        # Left to itself, openpyxl takes "=1+1" for a formula and rounds floats to 16 digits.
+        result = openpyxl.cell.WriteOnlyCell(sheet, text)
+        result.data_type = "n" if is_number and PLAIN_NUMBER.fullmatch(text) else "s"
+        return result
+
+    def label_cell(value: object) -> Any:
+        # Spreadsheets keep 15 digits of a number, too few for a long id.
+        is_number = isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**15)
+        return None if value is None else cell(as_text(value), is_number)
+
+    try:
+        sheet.append([cell(name, False) for name in table.header])
+        for n_rows, (labels, numbers) in enumerate(table.text_rows(), 1):
+            check_size(n_rows, 0)
+            sheet.append([*map(label_cell, labels), *(cell(text, True) for text in numbers)])
+    finally:
+        sheet.close()
+    book.save(path)
