@@ -191,7 +191,7 @@ def solve(problem: Problem, rows: Rows, request: Request) -> Outcome:
         and (solution := textbook.solve(problem, rows))
     ):
         rows.passes += 1
-        rows.rows_used = rows.resident.shape[0]
+        rows.rows_used = int(solution.columns.weight)
         return Outcome(solution, "covariance", "float64", "the data is small and well conditioned")
     waiting, memory = routes(problem, rows, request, rows.backend), request.memory_on(rows.backend)
     problem = problem._replace(memory=memory)

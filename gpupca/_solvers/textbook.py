@@ -38,6 +38,7 @@ def applies(problem: Problem, source: Rows) -> bool:
         and problem.center
         and source.weights is None
         and source.element.size <= 8
+        and values is not None
         and is_array(values)
         and not is_sparse(values)
         and p * p < values.shape[0] * p <= MOST_ENTRIES
