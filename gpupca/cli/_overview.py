@@ -8,9 +8,10 @@ from pathlib import Path
 from gpupca import GpupcaWarning, InputError, Model
 from gpupca._errors import require
 from gpupca.cli._sample import Sample
-from gpupca.plot._loadings import draw_loadings
-from gpupca.plot._scores import draw_scores
+from gpupca.plot._loadings import draw_heat_map, select_columns
+from gpupca.plot._scores import Rows, draw_scores
 from gpupca.plot._scree import draw_scree
+from gpupca.plot._spectra import draw_lines, is_spectrum
 
 _FORMATS = (".png", ".svg", ".pdf")
 _COMPONENTS_SHOWN = 4  # chosen
@@ -34,12 +35,20 @@ def draw_overview(model: Model, sample: Sample, path: Path) -> None:
     left.set_title("Variance")
     scores = sample.scores()
     components = range(scores.shape[1])
-    draw_scores(middle, model, scores, components, sample.colouring(), sample.row_numbers())
+    draw_scores(
+        middle, model, Rows(scores, sample.colouring(), None, sample.row_numbers()), components
+    )
     if len(scores) < sample.n_rows:
         middle.set_title(f"Scores of a sample of the {sample.n_rows:,} rows")
     else:
         middle.set_title("Scores")
-    draw_loadings(right, model, range(min(_COMPONENTS_SHOWN, model.n_components)), _FEATURES_SHOWN)
+    count = min(_COMPONENTS_SHOWN, model.n_components)
+    table = select_columns(model.labelled_loadings(), range(count))
+    shares = model.explained_variance_ratio[:count]
+    if is_spectrum(table):
+        draw_lines(right, table, shares)
+    else:
+        draw_heat_map(right, table, shares, _FEATURES_SHOWN)
     right.set_title("Loadings")
     with warnings.catch_warnings(record=True) as complaints:  # one for each missing glyph
         figure.savefig(path, dpi=110)

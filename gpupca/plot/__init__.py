@@ -5,9 +5,10 @@ numbered from 1, as in their names.
 """
 
 from gpupca.plot._biplot import biplot
+from gpupca.plot._circle import correlation_circle
 from gpupca.plot._loadings import loadings
 from gpupca.plot._outliers import outliers
 from gpupca.plot._scores import scores
 from gpupca.plot._scree import scree
 
-__all__ = ["biplot", "loadings", "outliers", "scores", "scree"]
+__all__ = ["biplot", "correlation_circle", "loadings", "outliers", "scores", "scree"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from numbers import Integral
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from gpupca.plot._colours import Labels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_USUAL_LEVEL = 0.95  # chosen
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -97,3 +99,42 @@ def row_labels(labels: Any, n_rows: int) -> Labels | None:
         values = values.astype(object)
     name = getattr(labels, "name", None)
     return Labels(values, name if isinstance(name, str) else "")
+
+
+def row_names(names: Any, X: Any, n_rows: int) -> NDArray[Any] | None:
+    """The names that were given, or else the index of a frame, unless it only counts rows."""
+    if names is False:
+        return None
+    if names is not None:
+        return one_per_row("names", names, n_rows)
+    if not _has_index(X) or (X.index.dtype.kind in "iu" and X.index.name is None):
+        return None
+    return index_of(X)
+
+
+def _has_index(X: Any) -> bool:
+    return hasattr(X, "iloc") and X.ndim == 2 and hasattr(X.index, "to_numpy")
+
+
+def index_of(X: Any) -> NDArray[Any] | None:
+    """The index of a frame in memory, as text. None for other data."""
+    if not _has_index(X):
+        return None
+    return np.asarray(X.index.to_flat_index().astype(str).to_numpy())
+
+
+def ellipse_level(ellipses: Any, labels: Labels | None, n_components: int) -> float | None:
+    """The share of each group that its ellipse holds. None for no ellipses."""
+    if ellipses is False or ellipses is None:
+        return None
+    level = _USUAL_LEVEL if ellipses is True else ellipses
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise InputError(f"ellipses must be True, False or a share such as 0.9, not {ellipses!r}.")
+    if n_components != 2:
+        raise InputError("Ellipses need two components. Fit and name two, or leave ellipses out.")
+    if labels is not None and labels.is_quantity:
+        raise InputError(
+            "Ellipses need groups, and these labels are a quantity with many values. Bin them, "
+            "or pass them as text."
+        )
+    return float(level)

@@ -3,46 +3,62 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupca.plot._text import PLAIN, shorten
+from gpupca.plot._text import PLAIN, as_texts, shorten
 
-_BACKED = {"boxstyle": "square,pad=0.1", "fc": "white", "ec": "none", "alpha": 0.7}
-
-
-def _spread(heights: NDArray[Any], gap: float) -> NDArray[Any]:
-    """Ascending heights, moved apart evenly until neighbours are `gap` apart."""
-    steps = gap * np.arange(len(heights))
-    upwards = np.maximum.accumulate(heights - steps)
-    downwards = np.minimum.accumulate((heights - steps)[::-1])[::-1]
-    return (upwards + downwards) / 2 + steps
+MOST_NAMED = 100  # chosen: about as many names as fit a figure of the default size
+_NAMED_OF_MANY = 15  # chosen
+_LONGEST_NAME = 20  # chosen: characters
 
 
-def name_points(
-    ax: Any, places: NDArray[Any], names: Sequence[str], rightwards: NDArray[Any], colour: str
-) -> None:
-    """Write names beside places, clear of each other. The axes' limits must be final."""
-    fractions = (ax.transData - ax.transAxes).transform(places)
-    gap = 12 / (ax.bbox.height * 72 / ax.figure.dpi)
-    for side in (1, -1):
-        ours = np.flatnonzero(rightwards == (side > 0))
-        ours = ours[np.argsort(fractions[ours, 1])]
-        heights = _spread(fractions[ours, 1], gap)
-        heights -= heights.max(initial=0.97) - 0.97
-        for i, height in zip(ours.tolist(), heights, strict=True):
-            ax.annotate(
-                shorten(names[i], 20),
-                places[i],
-                (fractions[i, 0] + side * 0.025, height),
-                textcoords="axes fraction",
-                ha="left" if side > 0 else "right",
-                va="center",
-                size=8,
-                color=colour,
-                bbox=_BACKED,
-                arrowprops={"arrowstyle": "-", "lw": 0.4, "relpos": (side < 0, 0.5), "shrinkA": 0},
-                **PLAIN,
-            )
+class Name(NamedTuple):
+    """A text, the point in data coordinates that it belongs to, and keywords of its Text."""
+
+    text: str
+    point: NDArray[Any]
+    style: dict[str, Any]
+
+
+def row_names(points: NDArray[Any], names: NDArray[Any] | None) -> list[Name]:
+    """The names of all rows, or of the outermost of many, in the order in which to place them."""
+    if names is None:
+        return []
+    spread = points.std(axis=0)
+    distances = np.hypot(*((points - points.mean(axis=0)) / np.where(spread, spread, 1)).T)
+    rows = np.argsort(distances, kind="stable")  # inner points have the least room, so go first
+    if len(rows) > MOST_NAMED:
+        rows = rows[-_NAMED_OF_MANY:]
+    style = {"size": 7, "color": "0.2"}
+    texts = as_texts(names[rows])
+    return [Name(text, points[row], style) for row, text in zip(rows, texts, strict=True)]
+
+
+def write_names(ax: Any, names: Sequence[Name], obstacles: NDArray[Any]) -> None:
+    """Write names clear of each other and, where possible, of the (m, 2) obstacles.
+
+    Earlier names get the better places.
+    """
+    from gpupca.plot._name_layer import NameLayer  # which imports matplotlib
+
+    annotations = [
+        ax.annotate(
+            shorten(name.text, _LONGEST_NAME),
+            name.point,
+            (0, 0),
+            textcoords="offset points",
+            ha="center",
+            va="center",
+            annotation_clip=False,
+            in_layout=False,
+            **name.style,
+            **PLAIN,
+        )
+        for name in names
+        if name.text
+    ]
+    if annotations:
+        ax.add_artist(NameLayer(annotations, obstacles))

@@ -11,13 +11,19 @@ from numpy.typing import NDArray
 from gpupca import InputError, Model, Outliers
 from gpupca.plot import _inputs, _points
 from gpupca.plot._colours import BLUE, RED
-from gpupca.plot._names import name_points
-from gpupca.plot._text import as_texts, percent
+from gpupca.plot._names import Name, write_names
+from gpupca.plot._text import as_texts, counted, percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_NAMED_OUTLIERS = 5  # chosen
+# All chosen by eye.
+_MOST_NAMED = 10
+_WILD = 8  # times the limit
+_LINEAR_HEADROOM = 1.12
+_LOGARITHMIC_HEADROOM = 1.5
+_LIMIT_LINE = {"color": "0.3", "linestyle": "--", "linewidth": 1}
+_NAME_STYLE = {"size": 8, "color": RED}
 
 
 def outliers(
@@ -33,7 +39,8 @@ def outliers(
         With fewer components than features, so that there is a residual.
     X, alpha : as for `Model.outliers`
     names : array of shape (N,), optional
-        What to write beside the five worst rows. By default their numbers, from 0.
+        What to write beside the ten worst rows. By default the index of a frame, or else
+        the rows' numbers, from 0.
     ax : matplotlib.axes.Axes, optional
     """
     cpu_model = _inputs.on_cpu(model)
@@ -47,36 +54,48 @@ def outliers(
     q = np.atleast_1d(_inputs.to_numpy(found.q))
     if names is not None:
         names = _inputs.one_per_row("names", names, len(q))
+    else:
+        names = _inputs.index_of(X)
     ax = _inputs.axes(ax)
     draw_outliers(ax, cpu_model, dataclasses.replace(found, t_squared=t_squared, q=q), names)
     return ax
 
 
 def draw_outliers(ax: Any, model: Model, found: Outliers, names: NDArray[Any] | None) -> None:
-    values = np.column_stack([found.t_squared, found.q])
-    rows, limits = _points.complete_rows(values), np.array([found.t_squared_limit, found.q_limit])
-    places = values[rows]
-    kept = float(model.explained_variance_ratio.sum())
-    for axis, limit, largest in zip("xy", limits, places.max(axis=0), strict=True):
-        if largest > 8 * limit:  # one wild row would squeeze the others into a corner
-            getattr(ax, f"set_{axis}scale")("symlog", linthresh=10 ** np.floor(np.log10(limit)))
-        room = 1.5 if largest > 8 * limit else 1.12
-        getattr(ax, f"set_{axis}lim")(0, room * max(largest, limit))
-    is_over = (places[:, 0] > limits[0]) | (places[:, 1] > limits[1])
-    drawn = _points.thin(ax.transScale.transform(places))
-    shades = np.where(is_over[drawn], RED, BLUE)
-    ax.scatter(*places[drawn].T, c=shades, clip_on=False, **_points.marker_style(places[drawn]))
-    for line, limit in zip((ax.axvline, ax.axhline), limits, strict=True):
-        line(limit, color="0.3", linestyle="--", linewidth=1)
+    """Draw distances that are NumPy vectors. Rows without names go by their numbers, from 0."""
+    distances = np.column_stack([found.t_squared, found.q])
+    rows = _points.complete_rows(distances)
+    points = distances[rows]
+    _fit_axis(ax.set_xscale, ax.set_xlim, points[:, 0].max(), found.t_squared_limit)
+    _fit_axis(ax.set_yscale, ax.set_ylim, points[:, 1].max(), found.q_limit)
+    ax.axvline(found.t_squared_limit, **_LIMIT_LINE)
+    ax.axhline(found.q_limit, **_LIMIT_LINE)
 
-    worst = np.argsort(-(places / limits).max(axis=1))[: min(_NAMED_OUTLIERS, is_over.sum())]
+    limits = np.array([found.t_squared_limit, found.q_limit])
+    is_over = (points[:, 0] > found.t_squared_limit) | (points[:, 1] > found.q_limit)
+    drawn = _points.thin(ax.transScale.transform(points))
+    colours = np.where(is_over[drawn], RED, BLUE)
+    ax.scatter(*points[drawn].T, c=colours, clip_on=False, **_points.marker_style(points[drawn]))
+
+    excess = (points / np.where(limits, limits, np.inf)).max(axis=1)
+    worst = np.argsort(-excess)[: min(_MOST_NAMED, is_over.sum())]
     texts = as_texts(rows[worst] if names is None else names[rows[worst]])
-    on_the_left = (ax.transData - ax.transAxes).transform(places[worst])[:, 0] < 0.75
-    name_points(ax, places[worst], texts, on_the_left, RED)
-    count = f"{model.n_components:,} component{'s' * (model.n_components > 1)}"
-    ax.set_xlabel(f"Hotelling's T² within {count} ({percent(kept)} of variance)")
+    named = [Name(text, points[i], _NAME_STYLE) for i, text in zip(worst, texts, strict=True)]
+    write_names(ax, named, points[drawn])
+
+    kept = float(model.explained_variance_ratio.sum())
+    components = counted(model.n_components, "component")
+    ax.set_xlabel(f"Hotelling's T² within {components} ({percent(kept)} of variance)")
     ax.set_ylabel(f"Residual Q ({percent(max(0, 1 - kept))} of variance)")
-    ax.set_title(
-        f"{is_over.sum():,} of {len(rows):,} rows over a {100 * (1 - found.alpha):.10g}% limit"
-    )
-    _points.note_hidden_rows(ax, len(values), len(rows), len(drawn))
+    confidence = f"{100 * (1 - found.alpha):.10g}%"
+    ax.set_title(f"{is_over.sum():,} of {len(rows):,} rows over a {confidence} limit")
+    _points.note_hidden_rows(ax, len(distances), len(rows), len(drawn))
+
+
+def _fit_axis(set_scale: Any, set_limits: Any, largest: float, limit: float) -> None:
+    """One wild row would squeeze the others into a corner, so it makes its axis logarithmic."""
+    if largest > _WILD * limit > 0:
+        set_scale("symlog", linthresh=10 ** np.floor(np.log10(limit)))
+        set_limits(0, _LOGARITHMIC_HEADROOM * largest)
+    else:
+        set_limits(0, _LINEAR_HEADROOM * (max(largest, limit) or 1))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +11,25 @@ from numpy.typing import NDArray
 from gpupca import InputError, Model
 from gpupca.plot import _inputs, _points
 from gpupca.plot._colours import Labels
+from gpupca.plot._ellipses import draw_ellipses
+from gpupca.plot._names import row_names, write_names
 from gpupca.plot._text import axis_title
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_MARGIN_FOR_NAMES = 0.1  # chosen: a share of each axis
+
+
+class Rows(NamedTuple):
+    """The rows of a plot of scores."""
+
+    scores: NDArray[Any]
+    """A column for each of the one or two components. NaN in a row that has none."""
+    labels: Labels | None = None
+    names: NDArray[Any] | None = None
+    numbers: NDArray[Any] | None = None
+    """Where the rows are in the data, if they are a sample of it."""
 
 
 def scores(
@@ -23,6 +38,8 @@ def scores(
     labels: Any = None,
     *,
     components: int | Sequence[int] | None = None,
+    names: Any = None,
+    ellipses: bool | float = False,
     ax: Axes | None = None,
 ) -> Axes:
     """Plot rows on two components, or on one against their row number.
@@ -36,33 +53,51 @@ def scores(
         Colours the rows: groups get a legend, and numbers or dates of many values a colour bar.
     components : int or pair of int, optional
         By default (1, 2), or 1 if the model has no more.
+    names : array of shape (N,) or False, optional
+        What to write beside the points: all of up to 100, or else the 15 outermost. By default
+        the index of a frame, unless it is of integers and has no name. False writes none.
+    ellipses : bool or float
+        Outline this share of each group, taken as normal. True means 0.95.
     ax : matplotlib.axes.Axes, optional
     """
     cpu_model = _inputs.on_cpu(model)
     chosen = _inputs.component_indices(model, components, default_count=2)
     if len(chosen) > 2:
         raise InputError(f"A plot of scores shows one or two components, not {len(chosen)}.")
-    values = _inputs.scores_on(model, X, chosen)
-    colouring = _inputs.row_labels(labels, len(values))
+    rows = score_rows(model, X, chosen, labels, names)
+    level = _inputs.ellipse_level(ellipses, rows.labels, len(chosen))
     ax = _inputs.axes(ax)
-    draw_scores(ax, cpu_model, values, chosen, colouring)
+    draw_scores(ax, cpu_model, rows, chosen, level)
     return ax
 
 
+def score_rows(model: Model, X: Any, components: list[int], labels: Any, names: Any) -> Rows:
+    """Project the data, and check that the labels and names go with it."""
+    values = _inputs.scores_on(model, X, components)
+    n_rows = len(values)
+    return Rows(values, _inputs.row_labels(labels, n_rows), _inputs.row_names(names, X, n_rows))
+
+
 def draw_scores(
-    ax: Any,
-    model: Model,
-    values: NDArray[Any],
-    components: Sequence[int],
-    labels: Labels | None,
-    row_numbers: NDArray[Any] | None = None,
+    ax: Any, model: Model, rows: Rows, components: Sequence[int], level: float | None = None
 ) -> None:
-    """Draw ``values``, which has a column for each of the one or two components, from 0."""
-    rows = _points.complete_rows(values)
-    points = values[rows].astype(np.float64)
+    """Draw and name the rows. Components count from 0, and ``level`` is that of the ellipses."""
+    points, names = draw_points(ax, model, rows, components, level)
+    if names is not None:
+        ax.margins(_MARGIN_FOR_NAMES)
+    write_names(ax, row_names(points, names), points[_points.thin(points)])
+
+
+def draw_points(
+    ax: Any, model: Model, rows: Rows, components: Sequence[int], level: float | None
+) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """Draw all but the names. Returns the points and the names of the rows that have scores."""
+    complete = _points.complete_rows(rows.scores)
+    points = rows.scores[complete].astype(np.float64)
     ax.set_xlabel(axis_title(model, components[0]))
     if len(components) == 1:
-        points = np.column_stack([points, rows if row_numbers is None else row_numbers[rows]])
+        numbers = complete if rows.numbers is None else rows.numbers[complete]
+        points = np.column_stack([points, numbers])
         ax.set_ylabel("Row")
         ax.yaxis.get_major_locator().set_params(integer=True)
     else:
@@ -71,7 +106,12 @@ def draw_scores(
         ax.axvline(0, **_points.ZERO_LINE)
         if len(components) == 2:
             ax.axhline(0, **_points.ZERO_LINE)
+
+    labels = rows.labels
     if labels is not None:
-        labels = Labels(labels.values[rows], labels.title)
+        labels = Labels(labels.values[complete], labels.title)
     drawn = _points.scatter(ax, points, labels)
-    _points.note_hidden_rows(ax, len(values), len(rows), drawn)
+    _points.note_hidden_rows(ax, len(rows.scores), len(complete), drawn)
+    if level is not None:
+        draw_ellipses(ax, points, labels, level)
+    return points, None if rows.names is None else rows.names[complete]

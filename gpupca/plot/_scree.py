@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpupca import Model
 from gpupca.plot import _inputs
@@ -13,11 +14,17 @@ from gpupca.plot._colours import BLUE, RED
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_BARS = 40  # chosen
+# All chosen by eye.
+_MOST_BARS = 40
+_LINEAR_RANGE = 30  # of the running total over the last share; a wider one is drawn in logarithms
+_LEAST_SHOWN = 1e-8  # of the first share, below which lies rounding
+_HEADROOM = 1.05
 
 
 def scree(model: Model, *, ax: Axes | None = None) -> Axes:
-    """Plot each component's share of the variance, and their running total on a second axis.
+    """Plot each component's share of the variance and their running total, on one scale.
+
+    A model fitted with ``n_components="parallel"`` also shows Horn's thresholds.
 
     Parameters
     ----------
@@ -31,28 +38,40 @@ def scree(model: Model, *, ax: Axes | None = None) -> Axes:
 
 
 def draw_scree(ax: Any, model: Model) -> None:
-    from matplotlib.ticker import MaxNLocator, PercentFormatter
-
+    """Draw the scree plot of a model on the CPU."""
     shares = model.explained_variance_ratio
-    numbers, few = np.arange(1, len(shares) + 1), len(shares) <= _MOST_BARS
-    if few:
-        ax.bar(numbers, shares, color=BLUE)
-        ax.set_xlim(0.3, len(shares) + 0.7)
-        ax.xaxis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1, steps=[1, 2, 5]))
+    numbers = np.arange(1, len(shares) + 1)
+    has_bars = len(shares) <= _MOST_BARS
+    if has_bars:
+        ax.bar(numbers, shares, color=BLUE, label="Each component")
     else:
-        # On linear axes the first components would hug one edge, and the rest the other.
-        ax.semilogx(numbers, shares, color=BLUE)
-        ax.xaxis.set_major_formatter("{x:,.0f}")
-        if (visible := shares[shares > shares[0] * 1e-8]).size and shares[0] > 30 * visible[-1]:
-            ax.set_yscale("log")
-            ax.set_ylim(visible[-1] / 2, min(1, shares[0] * 2))
+        ax.plot(numbers, shares, color=BLUE, label="Each component")
+    marker = "o" if has_bars else ""
+    ax.plot(numbers, shares.cumsum(), color=RED, marker=marker, markersize=4, label="Cumulative")
+    if has_bars:
+        _set_linear_axes(ax, len(shares))
+    else:
+        _set_logarithmic_axes(ax, shares)
     if ax.get_yscale() == "linear":
-        ax.set_ylim(0, 1.05 * (shares[0] if 0 < shares[0] < 0.6 else 1))
+        ax.set_ylim(0, _HEADROOM * (ax.dataLim.ymax or 1))
     ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     ax.set_xlabel("Component")
-    ax.set_ylabel("Share of variance", color=BLUE)
-    running = ax.twinx()
-    running.plot(numbers, shares.cumsum(), color=RED, marker="o" if few else "", markersize=4)
-    running.set_ylim(0, 1.05)
-    running.set_ylabel("Cumulative share", color=RED)
-    running.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.set_ylabel("Share of variance")
+    ax.legend(loc="best", fontsize="small", framealpha=0.9, edgecolor="none")
+
+
+def _set_linear_axes(ax: Any, count: int) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    ax.set_xlim(0.3, count + 0.7)
+    ax.xaxis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1, steps=[1, 2, 5]))
+
+
+def _set_logarithmic_axes(ax: Any, shares: NDArray[Any]) -> None:
+    """On linear axes the first of many components would hug one edge, and the rest the other."""
+    ax.set_xscale("log")
+    ax.xaxis.set_major_formatter("{x:,.0f}")
+    shown = shares[shares > shares[0] * _LEAST_SHOWN]
+    if shown.size and shares.sum() > _LINEAR_RANGE * shown[-1]:
+        ax.set_yscale("log")
+        ax.set_ylim(shown[-1] / 2, shares.sum() * 1.5)

@@ -11,13 +11,6 @@ from gpupca import InputError, plot
 matplotlib = pytest.importorskip("matplotlib")
 
 
-@pytest.fixture
-def ax():
-    from matplotlib.figure import Figure
-
-    return Figure(layout="constrained").subplots()
-
-
 @pytest.fixture(scope="module")
 def X():
     return np.random.default_rng(0).normal(size=(120, 5)) * [5, 4, 3, 2, 1]
@@ -48,7 +41,8 @@ def test_scree_shows_shares_and_their_running_total(model, ax):
     assert plot.scree(model, ax=ax) is ax
     shares = model.explained_variance_ratio
     np.testing.assert_allclose([bar.get_height() for bar in ax.patches], shares)
-    np.testing.assert_allclose(ax.figure.axes[1].lines[0].get_ydata(), shares.cumsum())
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), shares.cumsum())
+    assert ax.figure.axes == [ax]  # one scale, so a share has one height
 
 
 def test_a_new_figure_is_made_without_an_axes(model):
@@ -175,7 +169,7 @@ def test_a_thousand_features_show_the_strongest_names_apart(ax):
     wide[:, 3] *= 12
     model = gpupca.fit(wide, 2)
     render(plot.biplot(model, wide, ax=ax))
-    boxes = [text.get_bbox_patch().get_window_extent() for text in ax.texts]
+    boxes = [text.get_window_extent() for text in ax.texts]
     assert len(boxes) == 15
     assert all(box.count_overlaps(boxes) == 1 for box in boxes)
     ax.clear()
@@ -226,6 +220,45 @@ def test_other_kinds_of_input(model, X, ax, kind):
     np.testing.assert_allclose(in_order(dots(plot.scores(model, data, ax=ax))), in_order(expected))
 
 
+@pytest.mark.parametrize(("ellipses", "share"), [(True, 0.95), (0.5, 0.5)])
+def test_an_ellipse_holds_its_share_of_its_group(ax, ellipses, share):
+    rng = np.random.default_rng(3)
+    rows = np.r_[rng.normal(size=(3000, 2)) @ [[3, 2], [0, 1]], rng.normal(9, 1, size=(3002, 2))]
+    labels = np.repeat(["a", "b", "too few"], [3000, 3000, 2])
+    model = gpupca.fit(rows)
+    plot.scores(model, rows, labels, ellipses=ellipses, ax=ax)
+    pixels = ax.transData.transform(model.transform(rows))
+    for ellipse, label in zip(ax.patches, "ab", strict=True):
+        inside = ellipse.contains_points(pixels[labels == label], radius=0)
+        assert inside.mean() == pytest.approx(share, abs=0.025)
+
+
+def spectra(names):
+    pandas = pytest.importorskip("pandas")
+    bands = np.exp(-(((np.arange(len(names)) - np.array([[20], [45], [70]])) / 8) ** 2))
+    return pandas.DataFrame(np.random.default_rng(4).normal(size=(30, 3)) @ bands, columns=names)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "axis"),
+    [("{}nm", range(1100, 1300, 2)), ("{}", range(4000, 3000, -10)), ("x{}", range(100))],
+)
+def test_loadings_of_spectra_are_lines_over_their_axis(ax, pattern, axis):
+    model = gpupca.fit(spectra([pattern.format(x) for x in axis]), 3)
+    plot.loadings(model, components=[3, 1], ax=ax)
+    third, first = ax.lines[1:]
+    np.testing.assert_allclose(third.get_xydata(), np.c_[axis, model.loadings[:, 2]])
+    np.testing.assert_allclose(first.get_ydata(), model.loadings[:, 0])
+    assert ax.get_xlim() == (axis[0], axis[-1])
+    assert legend(ax)[0].startswith("PC3 (")
+
+
+@pytest.mark.parametrize("options", [{"kind": "heatmap"}, {"n_features": 20}])
+def test_spectra_can_still_be_a_heat_map(ax, options):
+    plot.loadings(gpupca.fit(spectra(range(100)), 3), ax=ax, **options)
+    assert ax.images[0].get_array().shape == (20, 3)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -235,6 +268,13 @@ def test_other_kinds_of_input(model, X, ax, kind):
         (lambda m, X, ax: plot.scores(m, X[:0], ax=ax), "no complete row"),
         (lambda m, X, ax: plot.scores(X, m, ax=ax), "gpupca.fit first"),
         (lambda m, X, ax: plot.loadings(m, n_features=0, ax=ax), "positive integer"),
+        (lambda m, X, ax: plot.loadings(m, kind="bars", ax=ax), "kind must"),
+        (lambda m, X, ax: plot.loadings(m, kind="lines", n_features=3, ax=ax), "every feature"),
+        (lambda m, X, ax: plot.scores(m, X, names=["a"], ax=ax), "one for each row"),
+        (lambda m, X, ax: plot.scores(m, X, ellipses=95, ax=ax), "a share"),
+        (lambda m, X, ax: plot.scores(m, X, X[:, 0], ellipses=True, ax=ax), "need groups"),
+        (lambda m, X, ax: plot.scores(m, X, components=1, ellipses=True, ax=ax), "two comp"),
+        (lambda m, X, ax: plot.correlation_circle(m.truncate(1), ax=ax), "two components"),
         (lambda m, X, ax: plot.outliers(gpupca.fit(X), X, ax=ax), "truncate"),
     ],
 )

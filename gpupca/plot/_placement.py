@@ -1,0 +1,100 @@
+"""Finds room for names beside their points. All lengths are in points of 1/72 inch."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+# All chosen by eye.
+_BESIDE = 3.5  # from a point's centre to a name that needs no leader line
+_LEADER_LENGTHS = (11, 17, 24, 33, 44, 58, 75, 95)
+_BESIDE_DEGREES = (0, 180, 90, 270, 45, 135, 315, 225)  # in order of preference
+# None is level: a level line before a number reads as a minus sign.
+_LEADER_DEGREES = (60, 120, 300, 240, 90, 270, 40, 140, 320, 220)
+_MARGIN = np.array([1.5, 0.3])  # kept clear around a name
+_MARKER_RADIUS = 1.5
+_CLEARANCE = 4  # a name any closer to another point could be taken for that one's
+# Costs, as the length of leader line that is as bad.
+_COST_OF_COVERING = 35
+_COST_OF_NEARNESS = 6
+_COST_OF_CROSSING = 30
+_COST_OF_ORDER = 0.05
+_MOST_COUNTED_COVERED = 2  # in a cloud of points, one place is as bad as another
+_LEADER_SAMPLES = np.linspace(0.15, 1, 10)[:, np.newaxis]
+
+_CANDIDATES = [(_BESIDE, degrees) for degrees in _BESIDE_DEGREES] + [
+    (length, degrees) for length in _LEADER_LENGTHS for degrees in _LEADER_DEGREES
+]
+_DISTANCES, _DEGREES = np.array(_CANDIDATES).T
+_DIRECTIONS = np.column_stack([np.cos(np.radians(_DEGREES)), np.sin(np.radians(_DEGREES))])
+_OFFSETS = _DISTANCES[:, np.newaxis] * _DIRECTIONS
+_SIDES = np.sign(_DIRECTIONS.round(1))  # which way a name extends from the end of its offset
+_HAS_LEADER = _DISTANCES > _BESIDE
+_BASE_COSTS = _DISTANCES + _COST_OF_ORDER * np.arange(len(_CANDIDATES))
+
+
+class Place(NamedTuple):
+    """Where a name goes, relative to its point."""
+
+    centre: NDArray[Any]
+    leader_end: NDArray[Any] | None
+    """None if the name is right beside the point."""
+
+
+def place_names(
+    points: NDArray[Any], sizes: NDArray[Any], obstacles: NDArray[Any], room: NDArray[Any]
+) -> list[Place | None]:
+    """Give each name, in turn, the cheapest of the places that touch no earlier name.
+
+    Parameters
+    ----------
+    points, sizes : arrays of shape (n, 2)
+        What each name belongs to, and the name's width and height.
+    obstacles : array of shape (m, 2)
+        Markers, and samples of lines, that are better not covered.
+    room : array of shape (2,)
+        The width and height within which the names must stay.
+
+    Returns
+    -------
+    list
+        None for a name that found no room.
+    """
+    places: list[Place | None] = []
+    taken_centres = np.empty((0, 2))
+    taken_halves = np.empty((0, 2))
+    for point, size in zip(points, sizes, strict=True):
+        half = size / 2 + _MARGIN
+        centres = point + _OFFSETS + _SIDES * size / 2
+        is_inside = ((centres >= half) & (centres <= room - half)).all(axis=1)
+        is_free = is_inside & ~_are_within(centres, taken_centres, taken_halves + half).any(axis=1)
+        if not is_free.any():
+            places.append(None)
+            continue
+
+        near = obstacles[(abs(obstacles - point) < max(_LEADER_LENGTHS) + 2 * half).all(axis=1)]
+        near = near[np.hypot(*(near - point).T) > _BESIDE]  # not the point itself
+        covered = _are_within(centres, near, half + _MARKER_RADIUS).sum(axis=1)
+        is_ambiguous = _are_within(centres, near, half + _CLEARANCE).any(axis=1)
+        leaders = point + _LEADER_SAMPLES * _OFFSETS[:, np.newaxis]
+        crosses = _are_within(leaders, taken_centres, taken_halves).any(axis=(1, 2))
+        costs = _BASE_COSTS + _COST_OF_COVERING * np.minimum(covered, _MOST_COUNTED_COVERED)
+        costs += _COST_OF_NEARNESS * (is_ambiguous & ~_HAS_LEADER)
+        costs += _COST_OF_CROSSING * (crosses & _HAS_LEADER)
+        best = int(np.where(is_free, costs, np.inf).argmin())
+
+        taken_centres = np.vstack([taken_centres, centres[best]])
+        taken_halves = np.vstack([taken_halves, half])
+        if _HAS_LEADER[best]:
+            obstacles = np.vstack([obstacles, leaders[best, 1::2]])
+            places.append(Place(centres[best] - point, _OFFSETS[best]))
+        else:
+            places.append(Place(centres[best] - point, None))
+    return places
+
+
+def _are_within(points: NDArray[Any], centres: NDArray[Any], halves: NDArray[Any]) -> NDArray[Any]:
+    """For each point and each box, given by its centre and half its size: is it inside?"""
+    return (abs(points[..., np.newaxis, :] - centres) < halves).all(axis=-1)
