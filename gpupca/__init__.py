@@ -14,12 +14,14 @@ from gpupca._errors import (
     InputError,
     MemoryLimitError,
     MissingExtraError,
+    NonFiniteError,
 )
 from gpupca._io import Files, open_files
 from gpupca._model.model import Model, load
 from gpupca._model.outliers import Outliers
 from gpupca._model.report import Report
 from gpupca._model.table import Table
+from gpupca._pickles import register_old_names
 
 __version__ = "0.1.0"
 
@@ -35,6 +37,7 @@ __all__ = [
     "MissingExtraError",
     "Model",
     "Moments",
+    "NonFiniteError",
     "Outliers",
     "Report",
     "Table",
@@ -44,6 +47,11 @@ __all__ = [
     "load",
     "open_files",
 ]
+
+# Pickles and tracebacks then use the public names, which do not move.
+for _name in __all__:
+    globals()[_name].__module__ = __name__
+register_old_names()
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copyreg
 import importlib
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 
 class Option(NamedTuple):
@@ -40,9 +41,41 @@ class GpupcaError(Exception):
     def __str__(self) -> str:
         return self.worded(str)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Options are stored as plain tuples, so that a pickle does not name their class."""
+        parts = [tuple(part) if isinstance(part, Option) else str(part) for part in self.args]
+        state = {"format_version": 1, "parts": parts, "fields": vars(self)}
+        return copyreg.__newobj__, (type(self),), state  # type: ignore[attr-defined]
+
+    def __setstate__(self, state: dict[str, Any] | None) -> None:
+        if state is not None and "parts" in state:
+            parts = state["parts"]
+            self.args = tuple(part if isinstance(part, str) else Option(*part) for part in parts)
+            state = state["fields"]
+        super().__setstate__(state)
+
 
 class InputError(GpupcaError, ValueError):
     """The data, a file or an argument cannot be used."""
+
+
+class NonFiniteError(InputError):
+    """The data holds a missing or an infinite value.
+
+    Attributes
+    ----------
+    kind : {"missing", "infinite"}
+    place : str
+        Such as "row 3, column 'age'".
+    """
+
+    def __init__(
+        self, kind: Literal["missing", "infinite"], place: str, *remedy: str | Option
+    ) -> None:
+        what = "Missing value (NaN)" if kind == "missing" else "Infinity"
+        super().__init__(f"{what} at {place}. ", *remedy)
+        self.kind = kind
+        self.place = place
 
 
 class AccuracyError(GpupcaError, ArithmeticError):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,16 +10,25 @@ import numpy as np
 
 from gpupca import _arguments
 from gpupca._accuracy.contract import Contract
-from gpupca._backends import HOST, Array, Backend, Element, HostArray, deliver, take
+from gpupca._backends import Array, Backend, Element, HostArray, deliver, take, to_host
 from gpupca._core.moments import Summary
 from gpupca._core.scaling import LEAST_WEIGHT
 from gpupca._errors import InputError
-from gpupca._model.model import placed
+from gpupca._model.results import (
+    copy_for_user,
+    describe_backend,
+    refuse_newer_pickle,
+    restore_backend,
+)
 from gpupca._planner import plan
 from gpupca._solvers.linalg import one_pass
 from gpupca._sources import origin as origins
 from gpupca._sources.base import NoWeight
 from gpupca._sources.inputs import open_rows
+
+PICKLE_VERSION = 1
+# The entries of a pickle that are fields of the summary as they stand.
+SAVED_SUMMARY_FIELDS = ("form", "n_rows", "weight", "shift", "offset", "magnitudes", "shifted_mean")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -29,6 +37,13 @@ class Moments:
 
     Moments of separate batches merge into exactly those of the whole, and `fit` accepts the
     result in place of the data, under the same accuracy contract.
+
+    Attributes
+    ----------
+    n_features : int
+        The number of columns.
+    feature_names : tuple of str or None
+        Their names, if the data had any.
 
     Examples
     --------
@@ -64,20 +79,35 @@ class Moments:
     def __deepcopy__(self, memo: dict[int, Any]) -> Moments:
         return self  # immutable
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if isinstance(
-            state["_result_backend"], type(HOST)
-        ):  # results are read-only only on HOST itself
-            state = state | {"_result_backend": HOST}
-        # Leaving the block waits for the upload that unpickling began, if there is one.
-        with state["_summary"].backend.active() if state["_summary"] else nullcontext():
-            vars(self).update(state)
+    def __getstate__(self) -> dict[str, Any]:
+        """The saved form, of plain values and NumPy arrays. See docs/model-format.md."""
+        return {
+            "format_version": PICKLE_VERSION,
+            "n_features": self.n_features,
+            "feature_names": self.feature_names,
+            "element": (self._element.name, self._element.size),
+            "origin": self._origin,
+            "results": describe_backend(self._result_backend),
+            "summary": None if self._summary is None else _save_summary(self._summary),
+        }
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        refuse_newer_pickle(saved, PICKLE_VERSION)
+        vars(self).update(
+            _summary=None if saved["summary"] is None else _restore_summary(saved["summary"]),
+            _result_backend=restore_backend(saved["results"]),
+            _element=Element(*saved["element"]),
+            n_features=saved["n_features"],
+            feature_names=saved["feature_names"],
+            _origin=saved["origin"],
+        )
 
     def merge(self, other: Moments) -> Moments:
         """The moments of both sets of rows together. Named columns are matched by name."""
         if not isinstance(other, Moments):
             raise InputError("merge takes another Moments. Use merge(Moments.of(X)).")
-        mine, theirs = self.feature_names, other.feature_names
+        mine = self.feature_names
+        theirs = other.feature_names
         if other.n_features != self.n_features or (mine and theirs and {*mine} != {*theirs}):
             raise InputError(
                 f"Cannot merge moments of different columns: {mine or self.n_features} and "
@@ -117,7 +147,8 @@ class Moments:
 
     @property
     def mean(self) -> Array:
-        return placed(self._nonempty().mean, self._result_backend)
+        """(p,): the mean of each column."""
+        return copy_for_user(self._nonempty().mean, self._result_backend)
 
     @property
     def covariance(self) -> Array:
@@ -135,6 +166,21 @@ class Moments:
 
     def __repr__(self) -> str:
         return f"<Moments of {self.n_samples:,} rows x {self.n_features:,} features>"
+
+
+def _save_summary(summary: Summary) -> dict[str, Any]:
+    saved = {name: getattr(summary, name) for name in SAVED_SUMMARY_FIELDS}
+    saved["device"] = "cuda" if summary.backend.is_gpu else "cpu"
+    with summary.backend.active():
+        saved["matrix"] = to_host(summary.matrix)
+    return saved
+
+
+def _restore_summary(saved: dict[str, Any]) -> Summary:
+    backend = restore_backend(saved)
+    fields = {name: saved[name] for name in SAVED_SUMMARY_FIELDS}
+    with backend.active():  # leaving it waits for the upload
+        return Summary(backend=backend, matrix=backend.put(saved["matrix"]), **fields)
 
 
 def _with_origin(summary: Summary, origin: HostArray) -> Summary:

@@ -12,11 +12,8 @@ from gpupca._backends import (
     HOST,
     Array,
     Backend,
-    HostArray,
     backend_named,
-    deliver,
     namespace,
-    result_backend_of,
     tracing,
 )
 from gpupca._errors import InputError
@@ -25,21 +22,10 @@ from gpupca._model import outliers as _outliers
 from gpupca._model import storage as _storage
 from gpupca._model.outliers import Outliers
 from gpupca._model.report import Report
+from gpupca._model.results import copy_for_user, describe_backend, restore_backend
 from gpupca._model.state import Fitted
 from gpupca._model.table import Table
 from gpupca._model.transform import Operation, Projector, column_names, score_names
-
-
-def placed(values: HostArray, result_backend: Backend) -> Array:
-    """A copy of host figures for the user. A read-only view would not do: torch writes to one."""
-    values = values.copy()
-    if result_backend.xp is not np:
-        sizes = np.abs(values[values != 0])
-        # A device without float64 would turn these into infinity or zero.
-        if result_backend.has_float64 or not sizes.size or 1e-25 < sizes.max() < 3e38:
-            return deliver(values, result_backend)
-    values.flags.writeable = False  # an edit would be lost, so it must fail
-    return values
 
 
 class Model:
@@ -74,17 +60,10 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the saved form and names only `gpupca.load`, so it outlives this code."""
         saved = io.BytesIO(_storage.to_bytes(self._fitted))
-        if self._result_backend.is_host:
-            return load, (saved,)
-        if self._result_backend.is_gpu:
-            return load, (saved,), {"device": "cuda"}  # the other process's own card
-        return load, (saved,), {"like": self._result_backend.put(np.zeros(0, np.float32))}
+        return load, (saved,), describe_backend(self._result_backend)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        result_backend = (
-            result_backend_of(state["like"]) if "like" in state else backend_named(state["device"])
-        )
-        object.__setattr__(self, "_result_backend", result_backend)
+        object.__setattr__(self, "_result_backend", restore_backend(state))
 
     def __copy__(self) -> Model:
         return self
@@ -107,23 +86,23 @@ class Model:
     @property
     def components(self) -> Array:
         """(k, p): one unit direction per row, with its largest entry positive."""
-        return placed(self._fitted.components, self._result_backend)
+        return copy_for_user(self._fitted.components, self._result_backend)
 
     @property
     def explained_variance(self) -> Array:
         """(k,): the variance along each direction, descending."""
-        return placed(self._fitted.explained_variance, self._result_backend)
+        return copy_for_user(self._fitted.explained_variance, self._result_backend)
 
     @property
     def explained_variance_ratio(self) -> Array:
         """(k,): each variance over the total; zeros if the total is zero."""
-        return placed(self._fitted.ratios, self._result_backend)
+        return copy_for_user(self._fitted.ratios, self._result_backend)
 
     @property
     def singular_values(self) -> Array | None:
         """(k,): of the centered, scaled data. None if the number of rows is unknown."""
         values = self._fitted.singular_values
-        return None if values is None else placed(values, self._result_backend)
+        return None if values is None else copy_for_user(values, self._result_backend)
 
     @property
     def total_variance(self) -> float:
@@ -137,17 +116,17 @@ class Model:
     @property
     def mean(self) -> Array:
         """(p,): what is subtracted from each row; zeros without centering."""
-        return placed(self._fitted.mean, self._result_backend)
+        return copy_for_user(self._fitted.mean, self._result_backend)
 
     @property
     def scale(self) -> Array:
         """(p,): what each centered row is divided by; ones without scaling."""
-        return placed(self._fitted.scale, self._result_backend)
+        return copy_for_user(self._fitted.scale, self._result_backend)
 
     @property
     def loadings(self) -> Array:
         """(p, k): directions times their deviations. Correlations, for standardized data."""
-        return placed(self._fitted.loadings, self._result_backend)
+        return copy_for_user(self._fitted.loadings, self._result_backend)
 
     @property
     def resolved(self) -> tuple[bool, ...]:
@@ -297,6 +276,3 @@ def load(path: _storage.PathOrFile) -> Model:
     It comes back on the CPU; see `Model.to`.
     """
     return Model(_storage.load(path))
-
-
-load.__module__ = "gpupca"  # the name that pickles record

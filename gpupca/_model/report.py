@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from gpupca._model.results import refuse_newer_pickle
+
+PICKLE_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -18,11 +23,13 @@ class Report:
     backend: str
     """The array library that did the work."""
     device: str
+    """Where the work was done: "cpu" or "cuda:N"."""
     passes: int
     """Passes over the data, those of abandoned routes included."""
     error_estimate: float
     """An upper estimate of the worst relative error among the variances that are `covered`."""
     dropped_rows: int = 0
+    """The rows that were left out for having a gap."""
     iterations: int = 0
     """Rounds of imputation."""
     imputed_cells: int = 0
@@ -36,6 +43,15 @@ class Report:
 
     None for a model from format 1, whose estimate left out all those far below the first.
     """
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"format_version": PICKLE_VERSION, **asdict(self)}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        """A field that the pickle lacks takes its default."""
+        refuse_newer_pickle(saved, PICKLE_VERSION)
+        vars(self).update(saved)
+        vars(self).pop("format_version", None)
 
     def __str__(self) -> str:
         lines = [

@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpupca._backends import HostArray
+from gpupca._model.results import refuse_newer_pickle
 
-MOST_ROWS, MOST_COLUMNS = 40, 10
+PICKLE_VERSION = 1
+MOST_ROWS = 40  # chosen, to fit a screen
+MOST_COLUMNS = 10  # chosen likewise
 
 
 def _shown(count: int, most: int) -> Sequence[int | None]:
@@ -31,7 +34,16 @@ class Table:
     """
 
     def __init__(self, values: HostArray, rows: Sequence[str], columns: Sequence[str]) -> None:
-        self.values, self.rows, self.columns = values, tuple(rows), tuple(columns)
+        self.values = values
+        self.rows = tuple(rows)
+        self.columns = tuple(columns)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"format_version": PICKLE_VERSION, **vars(self)}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        refuse_newer_pickle(saved, PICKLE_VERSION)
+        vars(self).update(values=saved["values"], rows=saved["rows"], columns=saved["columns"])
 
     def __getitem__(self, key: str | tuple[str, str]) -> Any:
         row, column = key if isinstance(key, tuple) else (None, key)

@@ -22,7 +22,7 @@ from gpupca._backends import (
     to_host,
 )
 from gpupca._core.centering import shift_from
-from gpupca._errors import InputError, Option
+from gpupca._errors import NonFiniteError, Option
 from gpupca._sources.matrix import rows_of
 
 SAMPLE_ROWS = 31
@@ -132,7 +132,7 @@ class Batch(NamedTuple):
         entries = sample(self.values, np.array([row]))[0]
         column = int((np.isinf(entries) if remedy is None else ~np.isfinite(entries)).argmax())
         place = f"{self.locate(row)}, column {self.names[column] if self.names else column!r}"
-        if np.isnan(entries[column]):
+        if remedy is not None and np.isnan(entries[column]):
             parts = remedy if isinstance(remedy, tuple) else (remedy,)
-            raise InputError(f"Missing value (NaN) at {place}. ", *parts)
-        raise InputError(f"Infinity at {place}. Remove that row, or replace the value.")
+            raise NonFiniteError("missing", place, *parts)
+        raise NonFiniteError("infinite", place, "Remove that row, or replace the value.")

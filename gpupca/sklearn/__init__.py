@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import array_api_compat as compat
 import numpy as np
 
-from gpupca import InputError, Model, Moments
+from gpupca import InputError, Model, Moments, NonFiniteError
 from gpupca._errors import require
-from gpupca.sklearn._ppca import Normal, Solution
+from gpupca.sklearn._deferred import DeferredFit
+from gpupca.sklearn._ppca import Normal
 
 if not TYPE_CHECKING:
     require("sklearn", "sklearn", "gpupca.sklearn")
@@ -26,6 +27,9 @@ __all__ = ["PCA"]
 
 # The core finds NaN and infinity in its totals, which saves a pass over the data.
 _CHECKS = {"accept_sparse": ("csr", "csc"), "ensure_all_finite": False}
+# Derived from float32's range. The lower one leaves room for entries below the largest.
+_FLOAT32_SMALLEST = 1e-30
+_FLOAT32_LARGEST = 3e38
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -114,7 +118,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             moments = Moments.of(X)
             if earlier is not None:
                 moments = earlier.moments().merge(moments)
-            self._solution = self._posed(moments)
+            self._solution = self._defer_fit(moments)
             self.n_samples_seen_ = moments.n_samples
             if earlier is None:
                 self._solution.check_options()
@@ -134,7 +138,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         if k == 0:
             with _own_card(X):
                 X = compat.array_namespace(X).sum(X, axis=1, keepdims=True)  # a column of zeros
-        with _our_remedies():
+        with _reword_remedies():
             return self.model_.inverse_transform(X)
 
     def get_covariance(self) -> Any:
@@ -149,8 +153,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def score_samples(self, X: Any) -> Any:
         """The log-likelihood of each row; minus infinity if the covariance is singular."""
-        normal, X = self._normal, self._rows(X, reset=False)
-        with _our_remedies(), _own_card(X):
+        normal = self._normal
+        X = self._rows(X, reset=False)
+        with _reword_remedies(), _own_card(X):
             densities = normal.log_density(X)
             xp = compat.array_namespace(densities)
             return xp.astype(densities, xp.float32) if X.dtype == xp.float32 else densities
@@ -163,42 +168,52 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     @property
     def model_(self) -> Model:
+        """The model behind the estimator."""
         return self._normal.model
 
     @property
     def components_(self) -> Any:
+        """(k, p): one unit direction per row."""
         return self._kept(self.model_.components)
 
     @property
     def explained_variance_(self) -> Any:
+        """(k,): the variance along each direction."""
         return self._narrowed(self._kept(self.model_.explained_variance))
 
     @property
     def explained_variance_ratio_(self) -> Any:
+        """(k,): each variance over the total."""
         return self._narrowed(self._kept(self.model_.explained_variance_ratio))
 
     @property
     def singular_values_(self) -> Any:
+        """(k,): of the centered, scaled data."""
         return self._narrowed(self._kept(self.model_.singular_values))
 
     @property
     def mean_(self) -> Any:
+        """(p,): what is subtracted from each row."""
         return self._narrowed(self.model_.mean)
 
     @property
     def scale_(self) -> Any:
+        """(p,): what each centered row is divided by."""
         return self._narrowed(self.model_.scale)
 
     @property
     def noise_variance_(self) -> float:
+        """The mean of the eigenvalues that were dropped."""
         return self._normal.noise
 
     @property
     def n_components_(self) -> int:
+        """The number of components that were kept."""
         return self._normal.k
 
     @property
     def n_samples_(self) -> int:
+        """The number of rows that were fitted."""
         return int(self.model_.n_samples or 0)
 
     @property
@@ -212,6 +227,17 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             raise NotFittedError(f"{shortfall} Or give partial_fit more rows.")
         return self._solution.normal
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "_solution" in state:
+            state["_solution"] = self._solution.save()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_solution" in state:
+            state = state | {"_solution": DeferredFit.restore(state["_solution"])}
+        super().__setstate__(state)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
@@ -221,21 +247,21 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _fit(self, X: Any) -> Any:
         with self._all_or_nothing():
             X = self._rows(X, reset=True, fewest=2)
-            self._solution = self._posed(X)
+            self._solution = self._defer_fit(X)
             self.n_samples_seen_ = self._solution.normal.model.n_samples or 0
         return X
 
-    def _posed(self, data: Any) -> Solution:
+    def _defer_fit(self, data: Any) -> DeferredFit:
         scale: Any = self.scale
         if hasattr(scale, "iloc") and hasattr(self, "feature_names_in_"):
             names = list(self.feature_names_in_)
             scale = scale.loc[names] if {*scale.index} >= {*names} else scale
-        return Solution(
+        return DeferredFit(
             data, self.n_components, whiten=self.whiten, scale=scale, device=self.device
         )
 
     def _scores(self, X: Any) -> Any:
-        with _our_remedies():
+        with _reword_remedies():
             return self.model_.transform(X)[:, : self.n_components_]
 
     def _rows(self, X: Any, *, reset: bool, fewest: int = 1) -> Any:
@@ -254,7 +280,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             return values
         with _own_card(values):
             largest = float(xp.max(xp.abs(values))) if values.shape[0] else 0.0
-            if not 1e-30 < (largest or 1) < 3e38:
+            if not _FLOAT32_SMALLEST < (largest or 1) < _FLOAT32_LARGEST:
                 return values
             narrow = xp.astype(values, xp.float32)
         if isinstance(values, np.ndarray):  # an edit would be lost, so it must fail
@@ -267,7 +293,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self._validate_params()
         before = vars(self).copy()
         try:
-            with _our_remedies():
+            with _reword_remedies():
                 yield
         except BaseException:
             self.__dict__ = before
@@ -294,15 +320,14 @@ def _own_card(X: Any) -> contextlib.AbstractContextManager[Any]:
 
 
 @contextlib.contextmanager
-def _our_remedies() -> Iterator[None]:
+def _reword_remedies() -> Iterator[None]:
     """The core recommends its `missing` argument, which the estimator does not have."""
     try:
         yield
-    except InputError as error:
-        place = str(error).partition(". ")[0]
-        if not place.startswith(("Missing value", "Infinity")):
-            raise
-        raise InputError(
-            f"{place}. PCA takes no NaN or infinity: remove that row, or fill it in, as with "
-            "sklearn.impute.SimpleImputer."
+    except NonFiniteError as error:
+        raise NonFiniteError(
+            error.kind,
+            error.place,
+            "PCA takes no NaN or infinity: remove that row, or fill it in, as with "
+            "sklearn.impute.SimpleImputer.",
         ) from None

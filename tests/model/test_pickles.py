@@ -1,7 +1,10 @@
 """Moments and estimators, copied or pickled by this release or by 0.1.0."""
 
 import copy
+import io
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -43,3 +46,54 @@ def test_pickles_of_release_0_1_0_still_work():
     new = PCA(2).fit(X)
     assert_allclose(old["fit"].transform(X), new.transform(X), atol=1e-9)
     assert_allclose(old["fit"].score_samples(X), new.score_samples(X))
+
+
+def test_old_pickles_open_in_a_process_that_has_not_imported_gpupca():
+    code = "import pickle, sys; print(type(pickle.load(open(sys.argv[1], 'rb'))))"
+    for name, kind in [("model-named", "Model"), ("moments-factor", "Moments")]:
+        path = Path(__file__).with_name("pickles-v1") / f"{name}.pickle"
+        printed = subprocess.check_output([sys.executable, "-c", code, path], text=True)
+        assert printed.strip() == f"<class 'gpupca.{kind}'>"
+
+
+def through_public_names(thing):
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module, name):
+            assert not module.startswith("gpupca") or module in ("gpupca", "gpupca.sklearn")
+            return super().find_class(module, name)
+
+    return Unpickler(io.BytesIO(pickle.dumps(thing))).load()
+
+
+def test_new_pickles_name_nothing_private(place):
+    data = place(X.astype(place.dtype))
+    moments = through_public_names(gpupca.Moments.of(data))
+    assert type(moments.mean) is type(data)
+    model = gpupca.fit(moments, 2)
+    assert_within_contract(model, X.astype(place.dtype))
+    assert through_public_names(model.report) == model.report
+    assert repr(through_public_names(model.summary())) == repr(model.summary())
+
+
+def test_pickled_estimators_name_nothing_private():
+    PCA = pytest.importorskip("gpupca.sklearn", exc_type=ImportError).PCA
+    for estimator in (PCA(2).fit(X), PCA(0).fit(X), PCA(2).partial_fit(X)):
+        assert through_public_names(estimator).score(X) == estimator.score(X)
+    assert through_public_names(PCA(3)).n_components == 3
+
+
+def test_a_pickled_error_keeps_its_fields_and_options():
+    with pytest.raises(gpupca.NonFiniteError) as caught:
+        gpupca.fit([[1, 2], [3, np.nan], [4, 4]])
+    error = through_public_names(caught.value)
+    assert (error.kind, error.place) == ("missing", "row 1, column 1")
+    assert error.args == caught.value.args
+    assert 'missing="drop"' in str(error)
+
+
+def test_a_newer_pickle_is_refused(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("gpupca._api.moments.PICKLE_VERSION", 99)
+        saved = pickle.dumps(gpupca.Moments.of(X))
+    with pytest.raises(gpupca.InputError, match="Upgrade gpupca"):
+        pickle.loads(saved)
