@@ -3,7 +3,8 @@
 import importlib
 from types import ModuleType
 
-from gpupca._api.fit import fit, from_covariance
+from gpupca._api.fit import fit
+from gpupca._api.from_covariance import from_covariance
 from gpupca._api.moments import Moments
 from gpupca._backends import Device, devices
 from gpupca._errors import (

@@ -12,10 +12,13 @@ import numpy as np
 from gpupca._backends import HostArray, element_of, to_host
 from gpupca._core.scaling import LEAST_WEIGHT
 from gpupca._core.spectrum import Wanted
-from gpupca._errors import InputError
-from gpupca._sources.base import Rows
-from gpupca._sources.labels import in_order
+from gpupca._errors import InputError, Option
+from gpupca._sources.labels import aligned_weights, in_order, index_of
+from gpupca._sources.source import Source
 from gpupca._sources.matrix import as_array
+
+SIZE_PATTERN = r"\s*(?P<number>\d+\.?\d*(?:e\d+)?)\s*(?:(?P<prefix>[kmgt])(?P<binary>i?))?b?\s*"
+SIZE_POWERS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 def is_count(value: object, least: int) -> bool:
@@ -30,8 +33,9 @@ def wanted(n_components: Any, n_features: int) -> Wanted:
     if isinstance(n_components, Real) and 0 < float(n_components) < 1:
         return Wanted(share=float(n_components))
     raise InputError(
-        f"n_components={n_components!r} is not valid. Give an integer from 1 to {n_features} (the "
-        "number of columns), a share of the variance strictly between 0 and 1, or None for all."
+        Option("n_components", n_components),
+        f" is not valid. Give an integer from 1 to {n_features} (the number of columns), or a "
+        "share of the variance strictly between 0 and 1, or leave it out for all.",
     )
 
 
@@ -61,11 +65,12 @@ def seed(value: Any) -> int:
 def memory(limit: Any) -> int | None:
     if limit is None:
         return None
-    size = float(limit) if isinstance(limit, Real) else math.nan
-    pattern = r"\s*(\d+\.?\d*(?:e\d+)?)\s*(?:([kmgt])(i?))?b?\s*"
-    if isinstance(limit, str) and (match := re.fullmatch(pattern, limit.lower())):
-        power = " kmgt".index(match[2] or " ")
-        size = float(match[1]) * (1024 if match[3] else 1000) ** power
+    size = math.nan
+    if isinstance(limit, Real):
+        size = float(limit)
+    elif isinstance(limit, str) and (match := re.fullmatch(SIZE_PATTERN, limit.lower())):
+        base = 1024 if match["binary"] else 1000
+        size = float(match["number"]) * base ** SIZE_POWERS[match["prefix"]]
     if isinstance(limit, bool) or not 1 <= size < math.inf:
         raise InputError(f'memory must be a number of bytes or text such as "2GB", not {limit!r}.')
     return int(size)
@@ -94,17 +99,13 @@ def _refuse(name: str, values: HostArray, bad: HostArray, quality: str) -> None:
         raise InputError(f"{name}[{index}] is {values[index]:g}. Every entry must be {quality}.")
 
 
-def weights(given: Any, n_rows: int | None) -> HostArray | None:
+def weighted(source: Source, given: Any) -> Source:
+    """The source with these weights. A Series is matched to a dataframe by their indexes."""
     if given is None:
-        return None
-    values = vector("weights", given, n_rows, "row")
+        return source
+    values = vector("weights", aligned_weights(given, source.index), source.n_rows, "row")
     _refuse("weights", values, values < 0, "zero or more")
-    return values
-
-
-def weights_for(rows: Rows, given: Any) -> HostArray | None:
-    """The weights of these rows. A Series is matched to a dataframe by their indexes."""
-    return None if given is None else weights(rows.aligned(given), rows.n_rows)
+    return source.with_weights(values, index_of(given))
 
 
 def require_enough_weight(values: HostArray) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from gpupca._backends import Array, Backend, HostArray, Precision, to_host
 
 EPS = {"float32": 2.0**-23, "float64": 2.0**-52}
+TINY = 1e-300  # chosen: added to a divisor that may be zero
 FLOOR_EPS = 20  # the contract's floor, in units of eps
 MARGIN = 0.9  # chosen: leaves room to round the result to its output type
 RESCALING_EPS = 16  # derived: the roundings that turn a share back into a variance

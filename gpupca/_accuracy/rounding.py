@@ -8,15 +8,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._accuracy.contract import EPS, SPARE_VECTORS, Contract, Eigen, Errors, outside_weights
+from gpupca._accuracy.contract import EPS, SPARE_VECTORS, TINY, Contract, Eigen, Errors, outside_weights
 from gpupca._backends import CHAIN, Array, Backend, HostArray, Precision, spans, to_host
 
-TINY = 1e-300  # added to a divisor that may be zero
 OFF_DIAGONAL_FACTOR = 3  # measured: the worst drift of any entry, over the diagonal's
+SAMPLED_COLUMNS = 512  # chosen: of many columns, so many find the groups large enough to matter
+CACHED_ENTRIES = 1 << 15  # measured: of the correlations, worked on at once on a CPU
+FEW_PAIRS = 16  # chosen: the asymmetry of fewer pairs of vectors may be slight by chance
+# Chosen: margins on the asymmetry that is seen in a Ritz value, and on its typical size.
+SEEN_FACTOR = 2
+TYPICAL_FACTOR = 3
 
 
 def worst_drift(chain: int, precision: Precision) -> float:
-    """The relative error of a running sum whose roundings all go one way, as equal terms do."""
+    """The relative error of a running sum whose roundings all go one way, as equal terms do.
+
+    Each addition errs by up to half an ulp of the sum so far, which over a sum that grows evenly
+    comes to about a sixth of the terms in eps. Shifting and multiplying add two more.
+    """
     return (chain / 6 + 2) * EPS[precision]
 
 
@@ -33,7 +42,12 @@ class Drift(NamedTuple):
 
     @classmethod
     def worst(cls, chains: tuple[int, int], terms: int, precision: Precision) -> Drift:
-        return cls(*(worst_drift(min(chain, terms), precision) for chain in chains))
+        """For running sums of at most these lengths, over that many terms in all."""
+        of_products, of_sums = chains
+        return cls(
+            products=worst_drift(min(of_products, terms), precision),
+            sums=worst_drift(min(of_sums, terms), precision),
+        )
 
     @classmethod
     def measured(cls, on_diagonal: float) -> Drift:
@@ -49,18 +63,22 @@ def count_near_duplicates(backend: Backend, matrix: Array) -> HostArray:
     A correlation counts by its eighth power. Below 0.9 or so, the contrast between two columns
     has too much variance for such errors to matter.
     """
-    size, diagonal = matrix.shape[0], to_host(backend.xp.linalg.diagonal(matrix))
+    size = matrix.shape[0]
+    diagonal = to_host(backend.xp.linalg.diagonal(matrix))
     inverse = backend.put(np.where(diagonal > 0, 1 / diagonal, 0.0))
-    stride = -(-size // 512)  # of many columns, a sample finds the groups large enough to matter
-    sampled, factors = matrix[::stride, :], inverse[::stride]
+    stride = math.ceil(size / SAMPLED_COLUMNS)
+    sampled = matrix[::stride, :]
+    sampled_inverse = inverse[::stride]
+    block_rows = SAMPLED_COLUMNS if backend.is_gpu else max(1, CACHED_ENTRIES // size)
     total = backend.zeros((size,))
-    for span in spans(sampled.shape[0], 512 if backend.is_gpu else max(1, (1 << 15) // size)):
+    for span in spans(sampled.shape[0], block_rows):
         powers = sampled[span, :] ** 2 * inverse
-        powers *= factors[span][:, None]
+        powers *= sampled_inverse[span][:, None]
         powers *= powers
         powers *= powers
         total += backend.xp.sum(powers, axis=0)
-    others = to_host(total) - (np.arange(size) % stride == 0)
+    is_sampled = np.arange(size) % stride == 0
+    others = to_host(total) - is_sampled
     return np.clip(np.nan_to_num(1 + stride * others, nan=size), 1, size)
 
 
@@ -166,7 +184,7 @@ def _reordering_errors(values: HostArray, lowest: HostArray, highest: HostArray)
     return np.maximum(above, below)
 
 
-def certified(
+def certify(
     eigen: Eigen,
     rounding: Rounding,
     contract: Contract,
@@ -190,19 +208,20 @@ def certified(
 
 def product_noise(projected: HostArray, coordinates: HostArray, precision: Precision) -> Errors:
     """What rounding in ``Q C Q'``, seen as its asymmetry, does to vectors with these rows."""
-    asymmetry, squared = projected - projected.T, coordinates**2
+    asymmetry = projected - projected.T
+    squared = coordinates**2
     seen = np.abs(((coordinates @ np.triu(asymmetry)) * coordinates).sum(axis=1))
     # Noise between two basis vectors counts as far as a Ritz vector leans on both.
     typical = np.sqrt(((squared @ asymmetry**2) * squared).sum(axis=1))
-    # A small basis has few pairs, whose asymmetry may be slight by chance.
-    least = EPS[precision] + worst_drift(CHAIN, precision) * min(1, 16 / len(projected) ** 2)
+    least = EPS[precision] + worst_drift(CHAIN, precision) * min(1, FEW_PAIRS / len(projected) ** 2)
     unseen = least * (squared @ np.abs(projected.diagonal()))
-    residual = 2 * np.linalg.norm(coordinates @ asymmetry, axis=1) + unseen
-    return Errors(2 * seen + 3 * typical + unseen, residual)
+    residual = SEEN_FACTOR * np.linalg.norm(coordinates @ asymmetry, axis=1) + unseen
+    return Errors(SEEN_FACTOR * seen + TYPICAL_FACTOR * typical + unseen, residual)
 
 
 def null_error(eigen: Eigen, nullity: int) -> float:
     """The variance that may leak into a direction chosen perpendicular to all the kept ones."""
-    values, errors = eigen.leading, eigen.errors
-    leaks = errors.residual**2 / (np.maximum(values, 1e-300) * nullity)
+    values = eigen.leading
+    errors = eigen.errors
+    leaks = errors.residual**2 / (np.maximum(values, TINY) * nullity)
     return float(np.minimum(leaks, values + errors.eigenvalue).sum())

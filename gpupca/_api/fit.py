@@ -1,41 +1,33 @@
-"""The entry points: `fit` and `from_covariance`."""
+"""`fit`: check the arguments, open the data, and build a model."""
 
 from __future__ import annotations
 
 import math
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpupca import _arguments
-from gpupca._accuracy.contract import Contract, Estimate
+from gpupca._accuracy.contract import Contract
 from gpupca._api.moments import Moments
-from gpupca._backends import HOST, Backend, Element, HostArray, backend_named, element_of
-from gpupca._errors import GpupcaWarning, InputError, MemoryLimitError, Option
-from gpupca._model.finish import from_solution
+from gpupca._backends import HOST, Element, HostArray, backend_named
+from gpupca._errors import GpupcaWarning, InputError, Option
+from gpupca._model.build import Built, build, fit_source
 from gpupca._model.impute import fit_imputed
 from gpupca._model.model import Model
 from gpupca._model.noise import warn_of_unwhitened
-from gpupca._model.report import Report
-from gpupca._model.state import Fitted
-from gpupca._planner import device as placement
-from gpupca._planner import given, plan
-from gpupca._planner.memory import size_text
+from gpupca._planner.memory import too_little_memory
+from gpupca._planner.request import Request
+from gpupca._planner.routes import COVARIANCE, SOLVERS
+from gpupca._planner.summaries import solve_moments
 from gpupca._solvers.problem import Problem
-from gpupca._sources import labels
-from gpupca._sources.base import Rows, refuse_too_few
-from gpupca._sources.batch import Batch
-from gpupca._sources.in_memory import table_of
-from gpupca._sources.inputs import open_rows
+from gpupca._sources.inputs import open_source
 from gpupca._sources.progress import Progress
+from gpupca._sources.source import Opening, Source, refuse_too_few
 
-WEIGHT_COPIES = 2  # our own, and its running sum or its roots
-COVARIANCE_REMEDY = (
-    "If the data has gaps, pass it to ",
-    Option("missing", "impute", "fit"),
-    ". If a column is constant, it has no correlations: leave it out.",
-)
+WEIGHT_COPIES = 2  # derived: our own, and its running sum or its roots
+MOST_NAMED_COLUMNS = 20  # chosen: in a warning
 
 
 def fit(
@@ -98,219 +90,161 @@ def fit(
     ------
     InputError, DeviceError, MemoryLimitError, AccuracyError
     """
-    _arguments.choice("solver", solver, ("auto", *plan.SOLVERS))
-    _arguments.choice("precision", precision, ("auto", "full", "mixed"))
+    request = _checked_request(solver, precision, memory, device)
     _arguments.choice("missing", missing, ("error", "drop", "impute"))
-    if precision == "mixed" and solver not in ("auto", "covariance"):
-        raise InputError('precision="mixed" is for the covariance solver. Use solver="auto".')
-    center, whiten = _arguments.flag("center", center), _arguments.flag("whiten", whiten)
-    tol, seed = _arguments.tolerance(tol), _arguments.seed(seed)
-    request = plan.Request(solver, precision, _arguments.memory(memory))
-    if device != "auto":
-        backend_named(device)  # refuse before a stream is touched
-
-    def posed(p: int, element: Element, names: tuple[str, ...] | None) -> Problem:
-        wanted, divisors = _arguments.wanted(n_components, p), _arguments.scale(scale, p, names)
-        return Problem(wanted, center, divisors, Contract.of(element.precision, tol), seed)
+    whiten = _arguments.flag("whiten", whiten)
+    analysis = _Analysis(
+        n_components=n_components,
+        center=_arguments.flag("center", center),
+        scale=scale,
+        tol=_arguments.tolerance(tol),
+        seed=_arguments.seed(seed),
+    )
 
     if isinstance(data, Moments):
         if weights is not None:
             raise InputError("Moments are already weighted. Pass weights to Moments.of instead.")
-        names, result_backend = data.feature_names, data._result_backend
-        fitted, constant = _fit_moments(
-            data, posed(data.n_features, data._element, names), request, device
-        )
+        names = data.feature_names
+        result_backend = data._result_backend
+        fitted, constant = _fit_moments(data, analysis, request)
     else:
-        rows = open_rows(data, request.memory, use_origin=center or _is_true(scale))
-        if rows.n_rows is not None:
-            refuse_too_few(rows.n_rows)
-        names, result_backend, problem = (
-            rows.names,
-            rows.result_backend,
-            posed(rows.n_features, rows.element, rows.names),
+        use_origin = analysis.center or analysis.standardizes
+        source = open_source(data, Opening(request.memory, use_origin))
+        names = source.names
+        result_backend = source.result_backend
+        fitted, constant = _fit_rows(source, analysis, request, weights, missing, progress)
+
+    if analysis.standardizes and constant.any():
+        _warn_of_constant_columns(constant, names)
+    if whiten:
+        warn_of_unwhitened(fitted)
+    engine = HOST
+    if device != "auto":
+        engine = backend_named(device, result_backend).within(request.memory)
+    fitted = fitted._replace(whiten=whiten, missing=missing, feature_names=names)
+    return Model(fitted, result_backend, engine)
+
+
+class _Analysis(NamedTuple):
+    """The arguments that say what to compute. Two can be checked only against the data."""
+
+    n_components: Any
+    center: bool
+    scale: Any
+    tol: float | None
+    seed: int
+
+    @property
+    def standardizes(self) -> bool:
+        return self.scale is True or self.scale is np.True_
+
+    def problem_for(self, p: int, element: Element, names: tuple[str, ...] | None) -> Problem:
+        return Problem(
+            wanted=_arguments.wanted(self.n_components, p),
+            center=self.center,
+            scale=_arguments.scale(self.scale, p, names),
+            contract=Contract.of(element.precision, self.tol),
+            seed=self.seed,
         )
-        rows.weights = _arguments.weights_for(rows, weights)
-        if rows.weights is not None and (center or _is_true(scale)):
-            _arguments.require_enough_weight(rows.weights)
-        rows.progress = Progress(progress)
-        try:
-            if missing == "drop":
-                rows.drop_gaps(_memory_left(rows, request.memory))
-            left = request._replace(memory=_memory_left(rows, request.memory))
-            if missing == "impute":
-                fitted, constant = fit_imputed(_fit_rows, rows, problem, left, device)
-            else:
-                fitted, constant = _fit_rows(rows, problem, left, device)
-        finally:
-            rows.progress.close()
-        if rows.origin is not None and not center:
+
+
+def _checked_request(solver: str, precision: str, memory: Any, device: str) -> Request:
+    _arguments.choice("solver", solver, ("auto", *SOLVERS))
+    _arguments.choice("precision", precision, ("auto", "full", "mixed"))
+    if precision == "mixed" and solver not in ("auto", COVARIANCE.name):
+        raise InputError(
+            Option("precision", "mixed"),
+            " is for the covariance solver. Use ",
+            Option("solver", "auto"),
+            ".",
+        )
+    if device != "auto":
+        backend_named(device)  # refuse before a stream is touched
+    return Request(solver, precision, _arguments.memory(memory), device)
+
+
+def _fit_rows(
+    source: Source,
+    analysis: _Analysis,
+    request: Request,
+    weights: Any,
+    missing: str,
+    progress: bool | None,
+) -> Built:
+    if source.n_rows is not None:
+        refuse_too_few(source.n_rows)
+    problem = analysis.problem_for(source.n_features, source.element, source.names)
+    source = _arguments.weighted(source, weights)
+    if source.weights is not None and (analysis.center or analysis.standardizes):
+        _arguments.require_enough_weight(source.weights)
+    if missing == "drop":
+        source = source.without_gaps(_memory_left(source, request.memory))
+    if request.memory is not None:
+        request = request._replace(memory=_memory_left(source, request.memory))
+
+    bar = Progress(progress)
+    try:
+        if missing == "impute":
+            fitted, constant = fit_imputed(source, problem, request, bar)
+        else:
+            fitted, constant = fit_source(source, problem, request, bar)
+    finally:
+        bar.close()
+
+    # The origin comes last, so that its coarseness is not taken for the data's.
+    if source.origin is not None:
+        if not analysis.center:
             raise InputError(
                 "A column has more digits than float64, as nanosecond timestamps do, and cannot "
                 "be standardized without centering. Subtract an offset from it, or pass ",
                 Option("center", True),
                 ".",
             )
-        fitted = _with_source_facts(fitted, rows)
-    if _is_true(scale) and constant.any():
-        _warn_constant(constant, names)
-    if whiten:
-        warn_of_unwhitened(fitted)
-    engine = (
-        HOST if device == "auto" else backend_named(device, result_backend).within(request.memory)
-    )
-    return Model(
-        fitted._replace(whiten=whiten, missing=missing, feature_names=names), result_backend, engine
-    )
+        fitted = fitted._replace(mean=fitted.mean + source.origin)
+    provenance = source.provenance
+    if provenance.missing_codes or provenance.decimal:
+        fitted = fitted._replace(missing_codes=provenance.missing_codes, decimal=provenance.decimal)
+    return Built(fitted, constant)
 
 
-def _memory_left(rows: Rows, memory: int | None) -> int | None:
+def _memory_left(source: Source, memory: int | None) -> int | None:
     """The limit, less the copies that the rows and their weights hold."""
     if memory is None:
         return None
-    held = rows.held_bytes
-    if rows.weights is not None:
-        held += WEIGHT_COPIES * rows.weights.nbytes
+    held = source.held_bytes
+    if source.weights is not None:
+        held += WEIGHT_COPIES * source.weights.nbytes
     if held >= memory:
-        raise MemoryLimitError(
-            f"The weights and copies of these rows need about {size_text(held)} of memory, and "
-            f"{size_text(memory)} is allowed. Raise ",
-            Option("memory"),
-            ".",
-        )
-    return int(memory - held) or 1
+        raise too_little_memory("Holding the weights and copies of these rows", held, memory, ".")
+    return max(1, int(memory - held))
 
 
-def _with_source_facts(fitted: Fitted, rows: Rows) -> Fitted:
-    """The origin comes last, so that its coarseness is not taken for the data's."""
-    if rows.origin is not None:
-        fitted = fitted._replace(mean=fitted.mean + rows.origin)
-    if rows.missing_codes or rows.decimal:
-        fitted = fitted._replace(missing_codes=rows.missing_codes, decimal=rows.decimal)
-    return fitted
-
-
-def _is_true(scale: Any) -> bool:
-    return scale is True or scale is np.True_
-
-
-def _warn_constant(constant: HostArray, names: tuple[str, ...] | None) -> None:
-    indices = np.flatnonzero(constant).tolist()
-    listed = ", ".join(str(i) if names is None else repr(names[i]) for i in indices[:20])
-    more = f" and {len(indices) - 20:,} more" * (len(indices) > 20)
-    warnings.warn(
-        f"A constant column cannot be standardized, and is left unscaled: column {listed}{more}.",
-        GpupcaWarning,
-        stacklevel=3,
-    )
-
-
-def _finished(
-    outcome: plan.Outcome,
-    problem: Problem,
-    element: Element,
-    backend: Backend,
-    n_rows: int,
-    **facts: Any,
-) -> tuple[Fitted, HostArray]:
-    """The model's figures, and which columns are constant."""
-    solution, solver, arithmetic, why = outcome
-    estimate = Estimate(0.0, ())
-    if solution.eigen is not None:
-        estimate = problem.contract.estimate(solution.eigen)
-    report = Report(
-        solver=solver,
-        why=why,
-        precision=arithmetic,
-        backend=backend.name,
-        device=backend.device_name,
-        error_estimate=estimate.error,
-        covered=estimate.covered,
-        **facts,
-    )
-    return from_solution(solution, problem, element, n_rows, report), solution.columns.constant
-
-
-def _fit_rows(
-    rows: Rows, problem: Problem, request: plan.Request, device: str
-) -> tuple[Fitted, HostArray]:
-    def run() -> tuple[Fitted, HostArray]:
-        outcome = plan.solve(problem, rows, request)
-        backend = rows.backend.at("float64" if outcome.arithmetic == "float64" else "float32")
-        return _finished(
-            outcome, problem, rows.element, backend, rows.rows_used,
-            passes=rows.passes, dropped_rows=rows.rows_dropped, notes=rows.notes,
-        )  # fmt: skip
-
-    return placement.run_placed(run, problem, rows, request, device)
-
-
-def _fit_moments(
-    moments: Moments, problem: Problem, request: plan.Request, device: str
-) -> tuple[Fitted, HostArray]:
+def _fit_moments(moments: Moments, analysis: _Analysis, request: Request) -> Built:
+    problem = analysis.problem_for(moments.n_features, moments._element, moments.feature_names)
     refuse_too_few(math.ceil(moments.n_samples))
     summary = moments._nonempty()
     origin = moments._origin if problem.center else None
     if origin is not None:
         summary = summary._replace(shift=summary.shift - origin)
-    backend = summary.backend if device == "auto" else backend_named(device, summary.backend)
+    backend = summary.backend
+    if request.device != "auto":
+        backend = backend_named(request.device, backend)
     with backend.active():
-        outcome = given.from_moments(problem, summary.on(backend), request)
-        fitted, constant = _finished(
-            outcome, problem, moments._element, backend, summary.n_rows, passes=0
-        )
+        outcome = solve_moments(problem, summary.on(backend), request)
+        fitted, constant = build(outcome, problem, moments._element, summary.n_rows)
     if origin is not None:
         fitted = fitted._replace(mean=fitted.mean + origin)
-    return fitted, constant
+    return Built(fitted, constant)
 
 
-def from_covariance(
-    C: Any,
-    n_components: int | float | None = None,
-    *,
-    mean: Any = None,
-    n_samples: int | None = None,
-) -> Model:
-    """Fit a PCA to a covariance or correlation matrix.
-
-    A variance below about 1e-15 of those of the columns that its direction leans on is rounding
-    noise, as it is in `C` itself.
-
-    Parameters
-    ----------
-    C : array or dataframe of shape (p, p)
-        Symmetric and positive semidefinite.
-    n_components : int, float or None
-        As for `fit`.
-    mean : array of shape (p,), optional
-        What `transform` subtracts. Zeros by default.
-    n_samples : int, optional
-        The rows behind `C`. Without it there are no singular values.
-    """
-    source = table_of(C)
-    values, backend, result_backend, names = source.matrix()
-    p, element = values.shape[1], element_of(values.dtype)
-    if values.shape[0] != p or p == 0:
-        raise InputError(
-            f"A covariance matrix is square, not {tuple(values.shape)}. For data, use fit."
-        )
-    if (order := labels.row_order(source.index, names)) is not None:
-        values = values[order]
-    centre = np.zeros(p)
-    if mean is not None:
-        centre = _arguments.vector("mean", labels.in_order(mean, names, "mean"), p, "column")
-    if n_samples is not None and not _arguments.is_count(n_samples, 2):
-        raise InputError(f"n_samples must be an integer of at least 2, not {n_samples!r}.")
-    problem = Problem(
-        _arguments.wanted(n_components, p), True, False, Contract.of(element.precision, None), 0
-    )
-    backend = backend.float64_backend
-    with backend.active():
-        block = Batch(backend, values, names=names)
-        block.refuse_nonfinite(COVARIANCE_REMEDY)
-        outcome = given.from_covariance(
-            problem, backend, backend.kernels.dense(block.shifted(None)), centre, n_samples
-        )
-        fitted, _ = _finished(outcome, problem, element, backend, n_samples or p, passes=0)
-    return Model(
-        fitted._replace(n_samples=n_samples and int(n_samples), feature_names=names), result_backend
+def _warn_of_constant_columns(constant: HostArray, names: tuple[str, ...] | None) -> None:
+    indices = np.flatnonzero(constant).tolist()
+    shown = indices[:MOST_NAMED_COLUMNS]
+    listed = ", ".join(str(index) if names is None else repr(names[index]) for index in shown)
+    if len(indices) > len(shown):
+        listed += f" and {len(indices) - len(shown):,} more"
+    warnings.warn(
+        f"A constant column cannot be standardized, and is left unscaled: column {listed}.",
+        GpupcaWarning,
+        stacklevel=3,
     )

@@ -20,11 +20,12 @@ from gpupca._model.results import (
     refuse_newer_pickle,
     restore_backend,
 )
-from gpupca._planner import plan
+from gpupca._planner.summaries import take_moments
 from gpupca._solvers.linalg import one_pass
 from gpupca._sources import origin as origins
-from gpupca._sources.base import NoWeight
-from gpupca._sources.inputs import open_rows
+from gpupca._sources.inputs import open_source
+from gpupca._sources.scan import NoWeight, Tally
+from gpupca._sources.source import Opening
 
 PICKLE_VERSION = 1
 # The entries of a pickle that are fields of the summary as they stand.
@@ -62,18 +63,17 @@ class Moments:
     @classmethod
     def of(cls, X: Any, *, weights: Any = None) -> Moments:
         """Summarise, in one pass, any input that `fit` takes. It may have one row or none."""
-        rows = open_rows(X, use_origin=True)
-        rows.weights = _arguments.weights_for(rows, weights)
-        rows.fewest_rows = 0
+        source = _arguments.weighted(open_source(X, Opening(use_origin=True)), weights)
         try:
-            with rows.backend.active():
-                summary: Summary | None = plan.safe_summary(rows)
+            with source.backend.active():
+                summary: Summary | None = take_moments(source, Tally(fewest_rows=0))
         except NoWeight:
             summary = None
-        if summary is not None and rows.origin is not None:
-            summary = _with_origin(summary, rows.origin)
+        origin = source.origin
+        if summary is not None and origin is not None:
+            summary = _with_origin(summary, origin)
         return cls(
-            summary, rows.result_backend, rows.element, rows.n_features, rows.names, rows.origin
+            summary, source.result_backend, source.element, source.n_features, source.names, origin
         )
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Moments:

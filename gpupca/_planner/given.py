@@ -1,4 +1,4 @@
-"""Solving from a summary or a covariance matrix, with no rows to go back to."""
+"""Solving a covariance matrix that the user brought."""
 
 from __future__ import annotations
 
@@ -12,43 +12,22 @@ from gpupca._core.moments import Summary
 from gpupca._core.scaling import Columns
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import AccuracyError, InputError, MemoryLimitError
-from gpupca._planner import summaries
-from gpupca._planner.costs import component_count, result_bytes
-from gpupca._planner.memory import size_text
-from gpupca._planner.plan import Outcome, Request
 from gpupca._solvers.linalg import direct
+from gpupca._errors import Option
+from gpupca._planner.request import Outcome
+from gpupca._planner.routes import COVARIANCE
 from gpupca._solvers.problem import Problem, Solution
 
 
-def from_moments(problem: Problem, summary: Summary, request: Request) -> Outcome:
-    if request.solver not in ("auto", "covariance", "svd") or request.precision == "mixed":
-        raise InputError('Moments do not suit that solver or precision. Leave both at "auto".')
-    problem = problem._replace(memory=request.memory_on(summary.backend))
-    p = len(summary.shift)
-    try:
-        k = component_count(problem.wanted, p, max(summary.n_rows, summary.weight))
-        problem.reserve(result_bytes(k, summary.n_rows, p), f"{k:,} components")
-        solution, solver = summaries.solve(problem, summary, request.solver)
-    except TooLarge as miss:
-        raise MemoryLimitError(
-            f"Fitting these moments needs about {size_text(miss.needed)} of memory, and "
-            f"{size_text(problem.memory)} is allowed. Raise memory, or fit the data itself."
-        ) from miss
-    except RouteFailed as miss:
-        raise AccuracyError(
-            f"The moments cannot be fitted because {miss}. Fit the data itself."
-        ) from miss
-    return Outcome(solution, solver, "float64", "the moments hold what this solver needs")
-
-
-def from_covariance(
+def solve_covariance(
     problem: Problem, backend: Backend, matrix: Array, mean: HostArray, n_samples: int | None
 ) -> Outcome:
-    solution = _solve_covariance(problem, backend, matrix, mean, n_samples)
-    return Outcome(solution, "covariance", "float64", "a covariance was given")
+    """For a float64 matrix on this backend, which is checked to be a covariance."""
+    solution = _solve(problem, backend, matrix, mean, n_samples)
+    return Outcome(solution, COVARIANCE.name, "float64", "a covariance was given", backend)
 
 
-def _solve_covariance(
+def _solve(
     problem: Problem, backend: Backend, matrix: Array, mean: HostArray, n_samples: int | None
 ) -> Solution:
     xp = backend.xp
@@ -90,6 +69,7 @@ def _refuse_indefinite(matrix: HostArray, slack: float, unit: float) -> None:
     if values[0] < -slack * abs(values[-1]):
         raise InputError(
             f"The matrix has a negative eigenvalue, {values[0] * unit:.3g}, so it is not a "
-            "covariance. If it was computed pair by pair from data with gaps, give that data to "
-            'fit with missing="impute".'
+            "covariance. If it was computed pair by pair from data with gaps, give that data to ",
+            Option("missing", "impute", "fit"),
+            ".",
         )

@@ -1,1 +1,1 @@
-"""The solvers, none of which imports another; the estimates of their error; and the planner."""
+"""The solvers, one to a file. None imports another; `_planner` chooses among them."""

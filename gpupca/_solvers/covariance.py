@@ -7,68 +7,92 @@ import math
 
 import numpy as np
 
-from gpupca._accuracy.rounding import Drift, Rounding, certified, count_near_duplicates, in_float64
+from gpupca._accuracy.contract import TINY
+from gpupca._accuracy.rounding import Drift, Rounding, certify, count_near_duplicates, in_float64
 from gpupca._backends import HostArray, Precision, take
 from gpupca._core.moments import Summary, add_outer
+from gpupca._solvers.base import Attempt, Solver
 from gpupca._solvers.linalg import eigen as eigensolver
-from gpupca._solvers.linalg.passes import checked_columns, summarise
+from gpupca._solvers.linalg.passes import describe_columns, summarise
 from gpupca._solvers.problem import Problem, Solution, check_null_space, with_zero_columns
-from gpupca._sources.base import Rows
+from gpupca._solvers.workload import Cost, Workload
+from gpupca._sources.scan import Scan
+
+BATCH_ROWS_PER_COLUMN = 16  # measured: shorter batches spend too much on adding up their totals
+# Measured: on a CPU, measuring the drift of fewer columns costs as much as a float64 product.
+LEAST_MEASURED_COLUMNS = 128
 
 
-def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
-    return from_summary(problem, summarise(rows, "scatter", precision), precision, rows)
+class CovarianceSolver(Solver):
+    """Form ``C = Xc' Xc`` and solve it. Squaring loses the smallest eigenvalues of hard data."""
+
+    name = "covariance"
+
+    def applies(self, work: Workload) -> bool:
+        return not work.is_wide
+
+    def cost(self, work: Workload, precision: Precision) -> Cost:
+        seconds = work.first_read_seconds + work.square_seconds(work.p, work.n, precision)
+        return work.square_cost(work.p, work.n, seconds, BATCH_ROWS_PER_COLUMN * work.p)
+
+    def solve(self, problem: Problem, scan: Scan, attempt: Attempt) -> Solution:
+        summary = summarise(scan, "scatter", attempt.precision)
+        return solve_scatter(problem, summary, attempt.precision, scan)
 
 
-def from_summary(
-    problem: Problem, summary: Summary, precision: Precision, rows: Rows | None = None
+def solve_scatter(
+    problem: Problem, summary: Summary, precision: Precision, scan: Scan | None = None
 ) -> Solution:
-    """The summary's matrix is used up."""
-    backend, columns = summary.backend, checked_columns(problem, summary, precision, rows)
+    """From a scatter matrix that was multiplied in this precision. The matrix is used up."""
+    backend = summary.backend
+    columns = describe_columns(problem, summary, precision, scan)
     if not columns.spread:
         return Solution(backend, columns, None)
-    diagonal, root, units = summary.diagonal(), math.sqrt(summary.weight), columns.units
+    units = columns.units
+    p = len(units)
+    diagonal = summary.diagonal()
+    root_weight = math.sqrt(summary.weight)
     magnitudes = np.maximum(summary.magnitudes, diagonal) / units / units
-    shifted_mean, matrix, divisors = (
-        summary.shifted_mean * root / units,
-        summary.matrix,
-        backend.put(units),
-    )
+    shifted_mean = summary.shifted_mean * root_weight / units
+
+    matrix = summary.matrix
+    divisors = backend.put(units)
     matrix /= divisors
     matrix /= divisors[:, None]
     near_duplicates = count_near_duplicates(backend, matrix)
     if not problem.center:
-        restored = summary.mean * root / units
-        add_outer(matrix, backend.put(restored), 1.0)
-        magnitudes += restored**2 * in_float64(precision)
+        restored_mean = summary.mean * root_weight / units
+        add_outer(matrix, backend.put(restored_mean), 1.0)
+        magnitudes += restored_mean**2 * in_float64(precision)
 
     # Zero columns are set aside, since their eigenvalues need no proof.
     live = np.flatnonzero(~columns.null | (magnitudes > 0))
-    if len(live) < len(units):
+    if len(live) < p:
         matrix = take(take(matrix, live, 0), live, 1)
     shares = columns.shares[live]
     rank = min(summary.n_rows - problem.center, len(live))
     eigen = eigensolver.leading(backend, matrix, shares, rank, problem)
+
+    multiplier = backend if scan is None else scan.backend.at(precision)
+    drift = Drift.worst(multiplier.kernels.chains(p, precision), summary.n_rows, precision)
+    measure_drift = None
+    is_worth_measuring = multiplier.is_gpu or p >= LEAST_MEASURED_COLUMNS
+    if scan is not None and precision == "float32" and is_worth_measuring:
+        measure_drift = functools.partial(_measure_drift, scan, summary, diagonal)
     rounding = Rounding(backend, eigen, magnitudes[live], shifted_mean[live], near_duplicates[live])
-    measure = None
-    multiplier = backend if rows is None else rows.backend.at(precision)
-    # On a CPU, measuring few columns costs as much as starting again in float64.
-    if rows is not None and precision == "float32" and (multiplier.is_gpu or len(units) >= 128):
-        measure = functools.partial(_measured_drift, rows, summary, diagonal)
-    drift = Drift.worst(multiplier.kernels.chains(len(units), precision), summary.n_rows, precision)
-    eigen = certified(eigen, rounding, problem.contract, drift, measure)
+    eigen = certify(eigen, rounding, problem.contract, drift, measure_drift)
     check_null_space(problem, backend, eigen, shares, rank)
-    if len(live) < len(units):
-        eigen = eigen._replace(vectors=with_zero_columns(backend, eigen.vectors, live, len(units)))
+
+    if len(live) < p:
+        eigen = eigen._replace(vectors=with_zero_columns(backend, eigen.vectors, live, p))
     return Solution(backend, columns, eigen)
 
 
-def _measured_drift(rows: Rows, summary: Summary, diagonal: HostArray) -> float:
-    exact = summarise(rows, "diagonal", "float64")
-    sizes = summary.magnitudes + 1e-300
-    gap = (exact.shift - summary.shift) + (exact.offset - summary.offset)
-    squares, sums = (
-        np.abs(diagonal - exact.diagonal()) / sizes,
-        np.abs(gap) * np.sqrt(summary.weight / sizes),
-    )
-    return float(max(squares.max(), sums.max()))
+def _measure_drift(scan: Scan, summary: Summary, diagonal: HostArray) -> float:
+    """The worst relative error of a column's sum or sum of squares, against a float64 pass."""
+    exact = summarise(scan, "diagonal", "float64")
+    sizes = summary.magnitudes + TINY
+    mean_errors = (exact.shift - summary.shift) + (exact.offset - summary.offset)
+    of_squares = np.abs(diagonal - exact.diagonal()) / sizes
+    of_sums = np.abs(mean_errors) * np.sqrt(summary.weight / sizes)
+    return float(max(of_squares.max(), of_sums.max()))

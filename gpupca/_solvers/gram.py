@@ -10,111 +10,175 @@ from typing import TypeVar
 
 import numpy as np
 
-from gpupca._accuracy.contract import leaned_on
-from gpupca._accuracy.rounding import Drift, Rounding, certified, count_near_duplicates, in_float64
+from gpupca._accuracy.contract import TINY, Eigen, leaned_on
+from gpupca._accuracy.rounding import Drift, Rounding, certify, count_near_duplicates, in_float64
 from gpupca._backends import Array, Backend, HostArray, Precision, ShiftedRows, Sums, spans, to_host
-from gpupca._core.moments import add_outer
+from gpupca._core.scaling import Columns
+from gpupca._core.moments import Summary, add_outer
 from gpupca._core.spectrum import orthonormalized
+from gpupca._errors import InputError, Option
+from gpupca._solvers.base import Attempt, Solver
 from gpupca._solvers.linalg import eigen as eigensolver
+from gpupca._solvers.linalg.basis import row_lengths
 from gpupca._solvers.linalg.operator import shift_for
 from gpupca._solvers.linalg.passes import refuse_dominant_columns, survey
 from gpupca._solvers.problem import Draws, Problem, Solution, require_finite
-from gpupca._sources.base import Rows
-from gpupca._sources.matrix import rows_of
-from gpupca._sources.resident import even_length, transposed
+from gpupca._solvers.workload import Cost, Workload
+from gpupca._sources.matrix import transposed
+from gpupca._sources.resident import even_length
+from gpupca._sources.scan import Scan
 
 S = TypeVar("S")
 
 DIRECTION_BYTES = 48  # measured: the peak for each entry of the components
+BATCH_COLUMNS_PER_ROW = 8  # measured: shorter batches spend too much on adding up their totals
+SAFE_UNITS = (1e-8, 1e12)  # derived: between these, float32 products of the data stay in range
+LEAST_SQUARED_RATIO = 1e-4  # chosen: squaring the images loses no more than these digits
 
 
-class _Columns:
-    """The shifted and scaled columns of the data, as the rows of slabs."""
+class GramSolver(Solver):
+    """Solve ``G = Xc Xc'`` for the left singular vectors U, and take the directions from U'Xc."""
+
+    name = "gram"
+
+    def applies(self, work: Workload) -> bool:
+        return work.is_wide
+
+    def refuse_unsuitable(self, work: Workload) -> None:
+        if work.source.resident is None:
+            raise InputError(
+                Option("solver", "gram"),
+                ' needs the whole matrix in memory. Use "auto" or "krylov".',
+            )
+
+    def cost(self, work: Workload, precision: Precision) -> Cost:
+        imaging = 2 * work.k * work.p * work.n / work.rate(precision)
+        orthonormalizing = 8 * work.k**2 * work.p / work.rate("float64")
+        seconds = 2 * work.reread_seconds + work.square_seconds(work.n, work.p, precision)
+        cost = work.square_cost(work.n, work.p, seconds + imaging + orthonormalizing)
+        shared_bytes = cost.shared_bytes + work.result_bytes
+        if work.is_sparse:  # for its transpose
+            shared_bytes += work.data_bytes
+        return work.with_first_pass(cost._replace(shared_bytes=shared_bytes))
+
+    def solve(self, problem: Problem, scan: Scan, attempt: Attempt) -> Solution:
+        precision = attempt.precision
+        summary, columns = survey(problem, scan, precision)
+        backend = summary.backend
+        if not columns.spread:
+            return Solution(backend, columns, None)
+        refuse_dominant_columns(problem, columns, precision, summary.n_rows)
+        data = _Transpose(problem, scan, summary, columns, precision)
+        eigen, rounding, diagonal = _solve_rows(problem, data, columns)
+
+        # Before the pass for the directions, give up if not even the highest floor would do.
+        chains = data.multiplier.kernels.chains(data.n, precision)
+        drift = Drift.worst(chains, data.p, precision)
+        at_best = eigen._replace(leaned_on=np.full(eigen.kept, columns.shares.max()))
+        least_drift = min(drift, Drift.measured(0.0))
+        problem.contract.enforce(rounding.add_to(at_best, least_drift, problem.contract))
+        needed = DIRECTION_BYTES * eigen.kept * data.p + 8 * data.n**2
+        problem.reserve(needed, f"{eigen.kept:,} components")
+
+        left = eigen.vectors[: eigen.kept, :]
+        if problem.center:
+            left = left - (left @ data.constant)[:, None] * data.constant
+        directions = _right_vectors(backend, data.images(left), problem.seed)
+        eigen = eigen._replace(leaned_on=leaned_on(backend, directions, columns.shares))
+        measure_drift = None
+        if precision == "float32":
+            measure_drift = functools.partial(data.measure_drift, diagonal)
+        eigen = certify(eigen, rounding, problem.contract, drift, measure_drift)
+        return Solution(backend, columns, eigen._replace(vectors=directions))
+
+
+class _Transpose:
+    """The shifted and scaled data, with its columns as the rows of batches."""
 
     def __init__(
-        self, rows: Rows, backend: Backend, shift: HostArray | None, factors: HostArray | None
+        self, problem: Problem, scan: Scan, summary: Summary, columns: Columns, precision: Precision
     ) -> None:
-        self._rows, self._backend = rows, backend
-        self._whole = ShiftedRows(
-            transposed(rows.resident), None if shift is None else shift[:, None], factors
-        )
+        source = scan.source
+        self._scan = scan
+        self.precision = precision
+        self.backend = summary.backend
+        self.multiplier = scan.backend.at(precision)
+        values = transposed(source.resident)
+        self.p, self.n = values.shape
 
-    def fold(self, summarise: Callable[[ShiftedRows], S], merge: Callable[[S, S], S]) -> S:
-        rows, (values, shift, factors) = self._rows, self._whole
-        p, n = values.shape
-        rows.passes += 1
+        roots = np.ones(self.n) if source.weights is None else np.sqrt(source.weights)
+        self.constant = self.backend.put(roots / math.sqrt(summary.weight))
+        """The unit vector that centering removes."""
+        # One common unit can wait until after the products, unless they would leave the range.
+        unit = float(columns.units[0])
+        if problem.scale is False and SAFE_UNITS[0] < unit < SAFE_UNITS[1]:
+            column_factors = None
+            self.row_factors = roots / unit
+        else:
+            column_factors = 1 / columns.units
+            self.row_factors = roots
+
+        shift = None
+        if problem.center:
+            shift = shift_for(summary, precision, sparse=source.density is not None)
+        self._whole = ShiftedRows(values, None if shift is None else shift[:, None], column_factors)
+
+    def _fold(self, summarise: Callable[[ShiftedRows], S], merge: Callable[[S, S], S]) -> S:
+        scan = self._scan
+        scan.tally.passes += 1
 
         def visit(span: slice) -> S:
-            parts = (None if part is None else part[span] for part in (shift, factors))
-            with self._backend.active():
-                return summarise(ShiftedRows(rows_of(values, span), *parts))
+            with self.multiplier.active():
+                return summarise(self._whole.rows(span))
 
-        length = even_length(p, max(8 * n, rows.batch_rows * p // n), rows.workers)
-        return functools.reduce(merge, self._backend.map(visit, spans(p, length), rows.workers))
+        longest = max(BATCH_COLUMNS_PER_ROW * self.n, scan.batch_rows * self.p // self.n)
+        batches = spans(self.p, even_length(self.p, longest, scan.workers))
+        return functools.reduce(merge, self.multiplier.map(visit, batches, scan.workers))
+
+    def products(self) -> Array:
+        """The N x N matrix, before `row_factors`."""
+        scatter = functools.partial(self.multiplier.kernels.scatter, precision=self.precision)
+        return self.backend.put(self._fold(scatter, Sums.plus).second)
+
+    def measure_drift(self, diagonal: HostArray) -> float:
+        """The worst relative error on the diagonal of `products`, against a float64 pass."""
+        squares = functools.partial(self.backend.kernels.squares, precision="float64")
+        exact = to_host(self._fold(squares, Sums.plus).second)
+        return float((np.abs(exact - diagonal) / (diagonal + TINY)).max())
+
+    def images(self, left: Array) -> Array:
+        """``left @ X``, in float64."""
+        multiplier = self.multiplier
+        matrix = multiplier.put((left * self.backend.put(self.row_factors)).T, self.precision)
+        zero = multiplier.zeros((left.shape[0],), self.precision)
+
+        def project(batch: ShiftedRows) -> list[Array]:
+            return [multiplier.kernels.project(batch, matrix, zero, self.precision)]
+
+        return self.backend.put(multiplier.join(self._fold(project, operator.iadd)), "float64").T
 
 
-def solve(problem: Problem, rows: Rows, precision: Precision) -> Solution:
-    summary, columns = survey(problem, rows, precision)
-    backend, wide, units = rows.backend.at(precision), summary.backend, columns.units
-    if not columns.spread:
-        return Solution(wide, columns, None)
-    refuse_dominant_columns(problem, columns, precision, summary.n_rows)
-    shift = (
-        shift_for(summary, precision, sparse=rows.density is not None) if problem.center else None
-    )
-    # One common unit can wait until after the products, unless they would leave the range.
-    unit = float(units[0]) if problem.scale is False and 1e-8 < units[0] < 1e12 else None
-    data = _Columns(rows, backend, shift, None if unit else 1 / units)
-    n = rows.resident.shape[0]  # type: ignore[union-attr]
-    roots = np.ones(n) if rows.weights is None else np.sqrt(rows.weights)
-    factors = roots / (unit or 1.0)
-
-    matrix = wide.put(
-        data.fold(lambda slab: backend.kernels.scatter(slab, precision), Sums.plus).second
-    )
-    diagonal = to_host(wide.xp.linalg.diagonal(matrix)).copy()
+def _solve_rows(
+    problem: Problem, data: _Transpose, columns: Columns
+) -> tuple[Eigen, Rounding, HostArray]:
+    """The eigenpairs of the Gram matrix, the model of its rounding, and its raw diagonal."""
+    backend = data.backend
+    matrix = data.products()
+    diagonal = to_host(backend.xp.linalg.diagonal(matrix)).copy()
     require_finite(diagonal)
-    matrix *= wide.put(factors)
-    matrix *= wide.put(factors[:, None])
-    near_duplicates = count_near_duplicates(wide, matrix)
-    constant = wide.put(roots / math.sqrt(summary.weight))
+    matrix *= backend.put(data.row_factors)
+    matrix *= backend.put(data.row_factors[:, None])
+    near_duplicates = count_near_duplicates(backend, matrix)
     if problem.center:
-        _project_out(matrix, constant)
-
-    def measure_drift() -> float:
-        exact = data.fold(lambda slab: wide.kernels.squares(slab, "float64"), Sums.plus).second
-        return float((np.abs(to_host(exact) - diagonal) / (diagonal + 1e-300)).max())
+        _project_out(matrix, data.constant)
 
     # The floors follow from the directions, which come last; until then the lowest must do.
     least_share = columns.shares[~columns.null].min()
-    eigen = eigensolver.leading(wide, matrix, np.full(n, least_share), columns.rank, problem)
-    centered = np.abs(to_host(wide.xp.linalg.diagonal(matrix))) * in_float64(precision)
-    del matrix
-    rounding = Rounding(wide, eigen, diagonal * factors**2 + centered, np.zeros(n), near_duplicates)
-    drift = Drift.worst(backend.kernels.chains(n, precision), len(units), precision)
-    at_best = eigen._replace(leaned_on=np.full(eigen.kept, columns.shares.max()))
-    least_drift = min(drift, Drift.measured(0.0))
-    problem.contract.enforce(rounding.add_to(at_best, least_drift, problem.contract))
-    size = len(units)
-    problem.reserve(DIRECTION_BYTES * eigen.kept * size + 8 * n * n, f"{eigen.kept:,} components")
-
-    left = eigen.vectors[: eigen.kept, :]
-    if problem.center:
-        left = left - (left @ constant)[:, None] * constant
-    weights = backend.put((left * wide.put(factors)).T, precision)
-    zero = backend.zeros((eigen.kept,), precision)
-    parts = data.fold(
-        lambda slab: [backend.kernels.project(slab, weights, zero, precision)], operator.iadd
-    )
-    images = wide.put(backend.join(parts), "float64").T
-    del parts
-    directions = _directions(wide, images, problem.seed)
-    del images
-    eigen = eigen._replace(leaned_on=leaned_on(wide, directions, columns.shares))
-    eigen = certified(
-        eigen, rounding, problem.contract, drift, measure_drift if precision == "float32" else None
-    )
-    return Solution(wide, columns, eigen._replace(vectors=directions))
+    shares = np.full(data.n, least_share)
+    eigen = eigensolver.leading(backend, matrix, shares, columns.rank, problem)
+    centered = np.abs(to_host(backend.xp.linalg.diagonal(matrix)))
+    magnitudes = diagonal * data.row_factors**2 + centered * in_float64(data.precision)
+    return eigen, Rounding(backend, eigen, magnitudes, np.zeros(data.n), near_duplicates), diagonal
 
 
 def _project_out(matrix: Array, unit_vector: Array) -> None:
@@ -125,11 +189,12 @@ def _project_out(matrix: Array, unit_vector: Array) -> None:
     add_outer(matrix, unit_vector, -1.0, image)
 
 
-def _directions(backend: Backend, images: Array, seed: int) -> Array:
+def _right_vectors(backend: Backend, images: Array, seed: int) -> Array:
     """The right singular vectors of ``U'X``. Normalizing alone would magnify errors in U."""
-    xp, (squares, axes) = backend.xp, backend.kernels.eigh(images @ images.T)
-    if squares[-1] > 1e-4 * squares[0]:  # little is lost by squaring
+    squares, axes = backend.kernels.eigh(images @ images.T)
+    if squares[-1] > LEAST_SQUARED_RATIO * squares[0]:
         return (axes / backend.put(np.sqrt(squares))[:, None]) @ images
-    lengths = xp.sqrt(xp.sum(images**2, axis=1, keepdims=True)) + 1e-300
-    basis = orthonormalized(backend, images / lengths, images[:0, :], Draws(backend, seed))
-    return backend.kernels.svd(images @ basis.T)[1] @ basis
+    lengths = backend.put(row_lengths(backend, images) + TINY)
+    basis = orthonormalized(backend, images / lengths[:, None], images[:0, :], Draws(backend, seed))
+    _, turns = backend.kernels.svd(images @ basis.T)
+    return turns @ basis

@@ -17,6 +17,8 @@ from gpupca._core.spectrum import Wanted
 NOISE_TOLERANCE = 0.01  # the contract's relative error in the variance that is dropped
 LEAST_LEANING = 0.25  # chosen: of its expected value, for a random direction of no variance
 
+RESCALE = "Divide the data by a power of ten that brings it nearer to 1."
+
 
 class Problem(NamedTuple):
     """The analysis that was asked for, and the bytes that it may allocate."""
@@ -59,6 +61,7 @@ class Draws:
 
 
 def require_finite(values: HostArray | float) -> None:
+    """Give up the route if these totals overflowed."""
     if not np.isfinite(values).all():
         raise RouteFailed("the squares of the values overflow")
 

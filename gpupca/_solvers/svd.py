@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from gpupca._accuracy.contract import EPS, FLOOR_EPS, Eigen, Errors, RouteFailed, whole_spectrum
-from gpupca._accuracy.rounding import Drift, Rounding, certified, count_near_duplicates
+from gpupca._accuracy.rounding import Drift, Rounding, certify, count_near_duplicates
 from gpupca._backends import Array, Backend, HostArray, to_host
 from gpupca._core.moments import Summary
 from gpupca._core.scaling import Columns
@@ -15,21 +15,62 @@ from gpupca._solvers.linalg import one_pass
 from gpupca._solvers.linalg.decouple import rotate, rotation_angles
 from gpupca._solvers.linalg.one_pass import CHOLESKY_ERROR
 from gpupca._solvers.problem import Problem, Solution, require_finite
-from gpupca._sources.base import Rows
+from gpupca._solvers.base import Attempt, Solver
+from gpupca._solvers.workload import ROW_BYTES, SQUARE_WORKER_BYTES, Cost, Workload
+from gpupca._sources.scan import Scan
+from gpupca._backends import HOST, Precision
 
 # Measured: LAPACK's SVD stops at about this many eps of the largest value, five times the floor.
 LAPACK_EPS = 100
 # Derived: that is within the relative allowance of any deviation above this share of the largest.
 SMALL = 1e-3
 
+# The cost, all measured.
+QR_OPERATIONS = 10  # at a product's rate, for each entry of the data and column of the factor
+QR_OVERHEAD_COLUMNS = 32  # a narrow factor takes as long as one this much wider
+SVD_OVER_EIGH = 3
+# Shorter batches spend too much on merging their factors.
+QR_ROWS_PER_COLUMN = 4
+CHOLESKY_ROWS_PER_COLUMN = 32
 
-def solve(problem: Problem, rows: Rows) -> Solution:
-    if rows.repeatable or rows.element.precision == "float32":
-        return from_summary(problem, one_pass.by_qr(rows))
-    return from_summary(problem, one_pass.by_products_or_qr(rows, problem))
+
+class SvdSolver(Solver):
+    """Reduce the centered rows to a triangular factor, and take that factor's SVD."""
+
+    name = "svd"
+    is_stable = True
+
+    def applies(self, work: Workload) -> bool:
+        return True
+
+    def gains_from_float32(self, work: Workload) -> bool:
+        return False
+
+    def cost(self, work: Workload, precision: Precision) -> Cost:
+        p = work.p
+        rank = min(work.n, p)
+        operations = QR_OPERATIONS * work.n * p * (rank + QR_OVERHEAD_COLUMNS)
+        factoring = operations / work.rate("float64")
+        solving = SVD_OVER_EIGH * HOST.tuning.eigh_seconds(rank) * p / rank
+        rows_per_column = QR_ROWS_PER_COLUMN if work.source.repeatable else CHOLESKY_ROWS_PER_COLUMN
+        buffer_rows = work.backend.tuning.qr_bytes() / (8 * p)
+        return Cost(
+            seconds=work.first_read_seconds + factoring + solving,
+            shared_bytes=one_pass.QR_SQUARE_BYTES * rank * p + work.result_bytes,
+            worker_bytes=SQUARE_WORKER_BYTES * rank * p,
+            row_bytes=ROW_BYTES + one_pass.QR_ENTRY_BYTES * p,
+            batch_rows=max(one_pass.QR_ROWS, buffer_rows, rows_per_column * p),
+            most_workers=work.square_workers(p, work.n),
+            is_all_passes=work.is_small_square(p),
+        )
+
+    def solve(self, problem: Problem, scan: Scan, attempt: Attempt) -> Solution:
+        if scan.source.repeatable or scan.source.element.precision == "float32":
+            return solve_factor(problem, one_pass.by_qr(scan))
+        return solve_factor(problem, one_pass.by_products_or_qr(scan, problem))
 
 
-def from_summary(problem: Problem, summary: Summary) -> Solution:
+def solve_factor(problem: Problem, summary: Summary) -> Solution:
     """From moments in the form of a factor."""
     backend = summary.backend
     columns = problem.columns(summary)
@@ -83,7 +124,7 @@ def _with_product_errors(
         backend, eigen, magnitudes, shifted_mean, count_near_duplicates(backend, scaled.T @ scaled)
     )
     drift = Drift.worst(backend.kernels.chains(len(units), "float64"), summary.n_rows, "float64")
-    return certified(eigen, rounding, problem.contract, drift, None)
+    return certify(eigen, rounding, problem.contract, drift, None)
 
 
 def _sharpen(

@@ -16,7 +16,7 @@ from gpupca._core import pca
 from gpupca._core.scaling import Columns
 from gpupca._core.spectrum import Wanted
 from gpupca._solvers.problem import NOISE_TOLERANCE, Problem, Solution
-from gpupca._sources.base import Rows
+from gpupca._sources.source import Source
 
 MOST_ENTRIES = 1 << 18  # chosen: a float64 copy of so many stays in cache
 MOST_COLUMNS = 128  # chosen: an eigensolve of this size is cheap to throw away
@@ -29,7 +29,7 @@ SMALLEST_VARIANCE = 1e-100
 LARGEST_VARIANCE = 1e200
 
 
-def applies(problem: Problem, source: Rows) -> bool:
+def applies(problem: Problem, source: Source) -> bool:
     """Whether this is a small, tall, dense array, to be centered and not weighted."""
     values = source.resident
     p = source.n_features
@@ -46,7 +46,7 @@ def applies(problem: Problem, source: Rows) -> bool:
     )
 
 
-def solve(problem: Problem, source: Rows) -> Solution | None:
+def solve(problem: Problem, source: Source) -> Solution | None:
     """The fit, or None if the crude bound cannot vouch for it."""
     backend = source.backend.float64_backend
     X = backend.put(source.resident, "float64")

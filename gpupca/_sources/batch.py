@@ -1,4 +1,4 @@
-"""A run of rows on its way to a kernel, and the search for values that are not numbers."""
+"""A batch of rows on its way to a kernel, and the search for values that are not numbers."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ from gpupca._core.centering import shift_from
 from gpupca._errors import NonFiniteError, Option
 from gpupca._sources.matrix import rows_of
 
-SAMPLE_ROWS = 31
+Locate = Callable[[int], str]
+"""Names a row in a message."""
+
+SAMPLE_ROWS = 31  # chosen: their median is near the mean, and they are quick to sort
 # Multiples of the golden ratio cover [0, 1) evenly, and in step with no period in the data.
 _POSITIONS = np.sort(np.arange(1, SAMPLE_ROWS + 1) * 0.6180339887498949 % 1)
 
@@ -44,22 +47,22 @@ def numbered(row: int) -> str:
     return f"row {row}"
 
 
-def _after(locate: Callable[[int], str], start: int, row: int) -> str:
+def _after(locate: Locate, start: int, row: int) -> str:
     return locate(start + row)
 
 
-def offset_by(locate: Callable[[int], str], start: int) -> Callable[[int], str]:
+def offset_by(locate: Locate, start: int) -> Locate:
     return functools.partial(_after, locate, start)
 
 
 class Batch(NamedTuple):
     backend: Backend
-    """Does the work. The values may be elsewhere, and are then moved piece by piece."""
+    """Does the work. The values may be elsewhere, and are then moved block by block."""
     values: Array
     weights: HostArray | None = None
     start: int = 0
-    locate: Callable[[int], str] = numbered
-    """Names a row of this block in a message."""
+    locate: Locate = numbered
+    """Names a row of this batch in a message."""
     names: tuple[str, ...] | None = None
 
     @property
@@ -71,7 +74,7 @@ class Batch(NamedTuple):
     def weight(self) -> float:
         return float(self.values.shape[0] if self.weights is None else self.weights.sum())
 
-    def part(self, span: slice) -> Batch:
+    def rows(self, span: slice) -> Batch:
         return self._replace(
             values=rows_of(self.values, span),
             weights=None if self.weights is None else self.weights[span],
@@ -85,7 +88,7 @@ class Batch(NamedTuple):
         )
 
     def sample(self) -> HostArray:
-        """Rows spread over the block in proportion to their weights, in float64."""
+        """Rows spread over the batch in proportion to their weights, in float64."""
         if self.weights is None:
             indices = (_POSITIONS * self.values.shape[0]).astype(np.intp)
         else:
@@ -98,20 +101,22 @@ class Batch(NamedTuple):
 
     def rows_with(self, test: str) -> HostArray:
         """Which rows hold a value that passes `test`, "isnan" or "isinf"."""
-        values, (n, p) = self.values, self.values.shape
+        values = self.values
+        n, p = values.shape
         if not element_of(values.dtype).is_float:
             return np.zeros(n, bool)
-        result_backend = result_backend_of(values)
-        xp, passes = result_backend.xp, getattr(result_backend.xp, test)
-        with result_backend.active():
+        holder = result_backend_of(values)
+        xp = holder.xp
+        passes = getattr(xp, test)
+        with holder.active():
             if is_sparse(values):
                 marks = sparse.with_data(values, xp.astype(passes(values.data), xp.float32))
                 return to_host(marks @ xp.ones(p, dtype=xp.float32)) > 0
             length = min(
-                each.kernels.block_rows(p, "float64") for each in (result_backend, self.backend)
+                each.kernels.block_rows(p, "float64") for each in (holder, self.backend)
             )
-            pieces = result_backend.kernels.pieces(values, length)
-            return np.concatenate([to_host(xp.any(passes(piece), axis=1)) for _, piece in pieces])
+            blocks = holder.kernels.pieces(values, length)
+            return np.concatenate([to_host(xp.any(passes(block), axis=1)) for _, block in blocks])
 
     def without_gaps(self) -> Batch:
         kept = np.flatnonzero(~self.rows_with("isnan"))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from gpupca._backends import HOST, Backend
-from gpupca._errors import MemoryLimitError
+from gpupca._errors import MemoryLimitError, Option
 
-COPY_SHARE = 1 / 3  # making a copy can take three times its size, and the solver needs room after
-SMALL_BYTES = 1 << 24  # not worth asking the system what is free
+COPY_SHARE = 1 / 3  # measured: making a copy can take three times its size
+SCAN_SHARE = 1 / 32  # chosen: of the memory limit, for the rows that are looked over at once
+SMALL_BYTES = 1 << 24  # chosen: not worth asking the system what is free
 
 
 def allowed_bytes(memory: int | None, backend: Backend = HOST) -> float:
@@ -22,6 +23,7 @@ def has_room(memory: int | None, size: float, backend: Backend = HOST) -> bool:
 def no_room_for_csr(memory: int | None, size: float) -> MemoryLimitError:
     return MemoryLimitError(
         f"Converting this sparse matrix to CSR needs about {size / COPY_SHARE / 1e6:,.1f} MB of "
-        f"memory, and {allowed_bytes(memory) / 1e6:,.1f} MB is allowed. Raise memory, or pass "
-        "X.tocsr(), which is not copied."
+        f"memory, and {allowed_bytes(memory) / 1e6:,.1f} MB is allowed. Raise ",
+        Option("memory"),
+        ", or pass X.tocsr(), which is not copied.",
     )

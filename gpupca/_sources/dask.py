@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 import math
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -22,14 +24,17 @@ from gpupca._backends import (
     spans,
 )
 from gpupca._errors import InputError
-from gpupca._sources.base import Rows, combine, visit
-from gpupca._sources.batch import Batch, numbered, offset_by
-from gpupca._sources.matrix import as_matrix, rows_of
+from gpupca._sources.batch import Batch, Locate, numbered, offset_by
+from gpupca._sources.mapping import RowFunction, map_table
+from gpupca._sources.matrix import as_matrix
+from gpupca._sources.source import Opening, RemotePass, Source, wrong_weight_count
 
 S = TypeVar("S")
 
-FAN_IN = 4
-ASSUMED_DENSITY = 0.05  # the true one is unknown until a chunk is computed
+FAN_IN = 4  # chosen: summaries merged by one task
+LARGEST_CHUNK_BYTES = 1 << 28  # chosen: a longer chunk of whole rows is cut
+CHUNK_SECONDS_PER_BYTE = 4e-9  # measured: of computing a chunk again
+ASSUMED_DENSITY = 0.05  # chosen: the true one is unknown until a chunk is computed
 
 
 def is_dask(data: object) -> bool:
@@ -37,7 +42,7 @@ def is_dask(data: object) -> bool:
     return module is not None and isinstance(data, module.Array)
 
 
-def _measured(array: Any) -> Any:
+def _with_known_chunks(array: Any) -> Any:
     return array.copy().compute_chunk_sizes()  # it works in place
 
 
@@ -46,16 +51,17 @@ def whole_rows(array: Any) -> Any:
     if array.ndim != 2:
         raise InputError(f"The Dask array is {array.ndim}-D. Reshape it to 2-D: rows by features.")
     if math.isnan(array.shape[1]):
-        array = _measured(array)
+        array = _with_known_chunks(array)
     if array.numblocks[1] == 1:
         return array
-    too_large = max(array.chunks[0]) * array.shape[1] * array.dtype.itemsize > 1 << 28
+    too_large = max(array.chunks[0]) * array.shape[1] * array.dtype.itemsize > LARGEST_CHUNK_BYTES
     return array.rechunk({0: "auto", 1: -1} if too_large else {1: -1})
 
 
 def no_rows(array: Any) -> Any:
     """An empty matrix of the chunks' kind, with the array's columns."""
-    meta, shape = array._meta, (0, array.shape[1])
+    meta = array._meta
+    shape = (0, array.shape[1])
     if is_sparse(meta):
         return type(meta)(shape, dtype=array.dtype)
     return namespace(meta).zeros(shape, dtype=array.dtype)
@@ -70,84 +76,107 @@ def _within_chunk(index: int, row: int) -> str:
     return f"row {row} of chunk {index}"
 
 
-def locators(array: Any) -> list[Callable[[int], str]]:
+def locators(array: Any) -> list[Locate]:
     """For each chunk, how a message names its rows."""
     if math.isnan(array.shape[0]):
         return [functools.partial(_within_chunk, index) for index in range(array.numblocks[0])]
     return [offset_by(numbered, start) for start in accumulate(array.chunks[0][:-1], initial=0)]
 
 
-class _Job:
-    """What every task of one pass shares."""
-
-    def __init__(self, rows: Rows, summarise: Callable[[Batch], Any], merge: Any) -> None:
-        self.backend, self.batch_rows = rows.backend, rows.batch_rows
-        self.visit = functools.partial(visit, summarise, rows.drops_gaps)
-        self.combine = functools.partial(combine, merge)
-
-    def fold(self, chunk: Any, weights: HostArray | None, locate: Callable[[int], str]) -> Any:
-        values, total = as_matrix(chunk).values, (0, None)
-        with one_blas_thread(), self.backend.active():  # Dask's own threads fill the cores
-            for span in spans(values.shape[0], self.batch_rows):
-                part, where = (
-                    None if weights is None else weights[span],
-                    offset_by(locate, span.start),
-                )
-                block = Batch(self.backend, rows_of(values, span), part, 0, where)
-                total = self.combine(total, self.visit(block))
-        return total
-
-    def merge(self, *parts: Any) -> Any:
-        # Merging uses up its operands, which Dask needs again if a worker is lost.
-        with one_blas_thread(), self.backend.active():
-            return functools.reduce(self.combine, map(copy.deepcopy, parts))
+def open_dask(array: Any, opening: Opening) -> Source:
+    array = whole_rows(array)
+    meta = as_matrix(array._meta)
+    return DaskSource(
+        n_rows=None if math.isnan(array.shape[0]) else array.shape[0],
+        n_features=array.shape[1],
+        element=element_of(array.dtype),
+        backend=meta.backend,
+        result_backend=meta.result_backend,
+        density=ASSUMED_DENSITY if is_sparse(meta.values) else None,
+        array=array,
+    )
 
 
-class DaskRows(Rows):
-    is_local = False
-    seconds_per_byte = 4e-9
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DaskSource(Source):
+    """A Dask array with each row in one chunk."""
 
-    def __init__(self, array: Any) -> None:
-        self._array = array = whole_rows(array)
-        meta = as_matrix(array._meta)
-        n_rows = None if math.isnan(array.shape[0]) else array.shape[0]
-        super().__init__(
-            meta.backend,
-            meta.result_backend,
-            element_of(array.dtype),
-            (n_rows, array.shape[1]),
-            None,
-        )
-        self.density = ASSUMED_DENSITY if is_sparse(meta.values) else None
+    is_local: ClassVar[bool] = False
 
-    def _chunk_weights(self) -> list[HostArray | None]:
-        if self.weights is None:
-            return [None] * self._array.numblocks[0]
-        if self.n_rows is None:
-            self._array = _measured(self._array)
-        if self._array.shape[0] != len(self.weights):
-            raise InputError(
-                f"There are {self._array.shape[0]} rows and {len(self.weights)} weights. "
-                "Give one each."
-            )
-        return list(np.split(self.weights, np.cumsum(self._array.chunks[0])[:-1]))
+    array: Any
 
-    def _fold(
-        self, summarise: Callable[[Batch], S], merge: Callable[[S, S], S]
-    ) -> tuple[int, S | None]:
+    @property
+    def may_change(self) -> bool:
+        return True
+
+    @property
+    def seconds_per_byte(self) -> float:
+        return CHUNK_SECONDS_PER_BYTE
+
+    def with_weights(self, weights: HostArray, labels: Any) -> Source:
+        array = _with_known_chunks(self.array) if self.n_rows is None else self.array
+        if array.shape[0] != len(weights):
+            raise wrong_weight_count(array.shape[0], len(weights))
+        return dataclasses.replace(self, array=array, n_rows=array.shape[0], weights=weights)
+
+    def run_remotely(self, task: RemotePass) -> Any:
         from dask import delayed
 
-        weights, array = self._chunk_weights(), self._array
-        job = _Job(self, summarise, merge)
-        # As a dependency of its own, the job would draw chunks to the worker that held it.
-        fold, merge_all = delayed(job.fold), delayed(job.merge)
+        array = self.array
+        weights: list[Any] = [None] * array.numblocks[0]
+        if self.weights is not None:
+            weights = np.split(self.weights, np.cumsum(array.chunks[0])[:-1])
+        # As a dependency of its own, the task would draw chunks to the worker that held it.
+        work = _ChunkWork(task)
+        fold = delayed(work.fold)
+        merge = delayed(work.merge)
         chunks = zip(array.to_delayed()[:, 0], weights, locators(array), strict=True)
         level = [fold(*chunk) for chunk in chunks]
         while len(level) > 1:
-            level = [merge_all(*level[group]) for group in spans(len(level), FAN_IN)]
+            level = [merge(*level[group]) for group in spans(len(level), FAN_IN)]
         # Tasks run on other threads' streams, and read what this thread may still be writing.
-        for backend in (self.source, self.backend):
+        for backend in (self.backend, task.backend):
             if backend.is_gpu:
                 backend.device.synchronize()
         with own_cores(share=False):
             return level[0].compute()
+
+
+class _ChunkWork:
+    """What every Dask task of one pass does. Dask's own threads fill the cores."""
+
+    def __init__(self, task: RemotePass) -> None:
+        self._task = task
+
+    def fold(self, chunk: Any, weights: HostArray | None, locate: Locate) -> Any:
+        task = self._task
+        whole = Batch(task.backend, as_matrix(chunk).values, weights, 0, locate)
+        total = task.empty
+        with one_blas_thread(), task.backend.active():
+            for span in spans(whole.values.shape[0], task.batch_rows):
+                total = task.combine(total, task.visit(whole.rows(span)))
+        return total
+
+    def merge(self, *totals: Any) -> Any:
+        # Merging uses up its operands, which Dask needs again if a worker is lost.
+        with one_blas_thread(), self._task.backend.active():
+            return functools.reduce(self._task.combine, map(copy.deepcopy, totals))
+
+
+def map_dask(function: RowFunction, array: Any) -> Any:
+    """A Dask array of the results, computed on demand."""
+    array = whole_rows(array)
+    meta = map_table(function, no_rows(array))
+    return array.map_blocks(
+        functools.partial(_map_chunk, function, locators(array)),
+        chunks=(array.chunks[0], *((size,) for size in meta.shape[1:])),
+        drop_axis=[1] if meta.ndim == 1 else [],
+        meta=meta,
+        dtype=meta.dtype,
+    )
+
+
+def _map_chunk(
+    function: RowFunction, locators: list[Locate], chunk: Any, block_id: Any = None
+) -> Any:
+    return in_task(map_table, function, chunk, locators[block_id[0]])

@@ -2,29 +2,101 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
-from gpupca._backends import HOST, Array, element_of, read_ahead
-from gpupca._io import Files
-from gpupca._sources.base import Rows
+import numpy as np
+
+from gpupca._backends import HOST, Array, HostArray, element_of, read_ahead
+from gpupca._errors import InputError
+from gpupca._io import FileBatch, Files, TableDefaults, open_files, open_with_defaults
+from gpupca._io.formats import is_open_array
+from gpupca._sources.batch import Locate, numbered
+from gpupca._sources.mapping import RowFunction, map_table
+from gpupca._sources.matrix import as_matrix
+from gpupca._sources.source import Opening, Provenance, Source
+
+READ_SECONDS_PER_BYTE = 5e-10  # measured: from the page cache
+TRANSFORM_BATCH_BYTES = 32 << 20  # chosen
 
 
-class FileRows(Rows):
-    seconds_per_byte = 5e-10
-    may_change = False  # the readers check that themselves
+def _is_paths(data: Any) -> bool:
+    # A row from `itertuples` may begin with a label, which is no path.
+    items = data if isinstance(data, list | tuple) and data else [data]
+    return all(isinstance(item, str | os.PathLike) for item in items)
 
-    def __init__(self, files: Files, use_origin: bool) -> None:
-        shape = (files.n_rows, files.n_features)
-        super().__init__(HOST, HOST, element_of(files.dtype), shape, files.feature_names)
-        self.files = files
-        self.held_bytes = files.buffer_bytes
-        self.notes = files.notes
-        self.missing_codes = files.missing_codes
-        self.decimal = files.decimal
-        self.origin = files.origin if use_origin else None
 
-    def batches(self) -> Iterator[tuple[Array, Callable[[int], str]]]:
-        batches = self.files.batches(self.batch_rows, origin=self.origin)
-        # Workers already leave this thread free to read.
-        for batch in batches if self.workers > 1 else read_ahead(batches):
+def is_files(data: Any) -> bool:
+    """Whether this is paths, opened files, one of their batches, or an open HDF5 or Zarr array."""
+    return isinstance(data, Files | FileBatch) or _is_paths(data) or is_open_array(data)
+
+
+def _open(data: Any, defaults: TableDefaults) -> Files:
+    return open_files(data) if is_open_array(data) else open_with_defaults(data, defaults)
+
+
+def open_file_source(data: Any, opening: Opening) -> Source:
+    files = _open(data, TableDefaults())
+    return FileSource(
+        n_rows=files.n_rows,
+        n_features=files.n_features,
+        element=element_of(files.dtype),
+        backend=HOST,
+        result_backend=HOST,
+        names=files.feature_names,
+        held_bytes=files.buffer_bytes,
+        provenance=Provenance(files.notes, files.missing_codes, files.decimal),
+        files=files,
+        uses_origin=opening.use_origin,
+    )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FileSource(Source):
+    """Files, whose readers themselves check that they have not changed."""
+
+    files: Files
+    uses_origin: bool
+
+    @property
+    def seconds_per_byte(self) -> float:
+        return READ_SECONDS_PER_BYTE
+
+    @property
+    def origin(self) -> HostArray | None:
+        return self.files.origin if self.uses_origin else None
+
+    def read(self, batch_rows: int, workers: int) -> Iterator[tuple[Array, Locate | None]]:
+        batches = self.files.batches(batch_rows, origin=self.origin)
+        if workers == 1:  # workers would already leave this thread free to read
+            batches = read_ahead(batches)
+        for batch in batches:
             yield batch.values, batch.locate
+
+
+def map_files(function: RowFunction, data: Any) -> Array:
+    """One NumPy array of the results for all the files' rows."""
+    if isinstance(data, FileBatch):
+        return _map_batch(function, data)
+    files = _open(data, function.table_defaults)
+    names = function.names_among(files.feature_names)
+    if names is not None:
+        files = files.select(names)
+    row_bytes = files.dtype.itemsize * max(1, files.n_features)
+    batch_rows = max(1, TRANSFORM_BATCH_BYTES // row_bytes)
+    empty = map_table(function, np.empty((0, files.n_features), files.dtype), numbered)
+    result = np.empty((files.n_rows, *empty.shape[1:]), empty.dtype)
+    start = 0
+    for batch in read_ahead(files.batches(batch_rows, origin=function.origin_for(files.origin))):
+        stop = start + len(batch.values)
+        result[start:stop] = _map_batch(function, batch)
+        start = stop
+    if start != files.n_rows:
+        raise InputError(f"{files} changed while it was being read. Try again.")
+    return result
+
+
+def _map_batch(function: RowFunction, batch: FileBatch) -> Array:
+    return function.on(as_matrix(batch.values), batch.origin, batch.locate)

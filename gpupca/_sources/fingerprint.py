@@ -13,9 +13,9 @@ from gpupca._backends import Element, HostArray, Precision, ShiftedRows, spans, 
 from gpupca._core.centering import median, shift_from
 from gpupca._sources.batch import Batch
 
-DIRECTIONS = 2
-ROW_BYTES = 32 * DIRECTIONS  # a row's projections, and their float64 copies
-# Of the projections' size. Some tens of roundings, and far below the accuracy contract.
+DIRECTIONS = 2  # chosen
+ROW_BYTES = 32 * DIRECTIONS  # derived: a row's projections, and their float64 copies
+# Chosen: of the projections' size. Some tens of roundings, and far below the accuracy contract.
 TOLERANCE = {"float32": 2e-6, "float64": 1e-12}
 
 
@@ -23,7 +23,7 @@ class Probe:
     """Takes and compares fingerprints. A sample of rows lets every column count alike."""
 
     def __init__(
-        self, n_features: int, element: Element, sample: HostArray | None, *, is_sparse: bool
+        self, n_features: int, element: Element, sample: HostArray | None, is_sparse: bool
     ) -> None:
         self._precision: Precision = element.precision
         self._shift = None
@@ -40,27 +40,28 @@ class Probe:
             directions = generator.standard_normal((n_features, DIRECTIONS)) / spreads[:, None]
             self._directions = directions.astype(self._precision)
 
-    def fingerprint(self, block: Batch) -> HostArray:
-        """Rows of totals: the weight, the sums, and the sums of squares. They add over blocks."""
-        precision = self._precision if block.backend.multiplies_in_float32() else "float64"
-        backend = block.backend.at(precision)
+    def fingerprint(self, batch: Batch) -> HostArray:
+        """Rows of totals: the weight, the sums, and the sums of squares. They add over batches."""
+        precision = self._precision if batch.backend.multiplies_in_float32() else "float64"
+        backend = batch.backend.at(precision)
         directions = backend.put(self._directions, precision)
         zeros = backend.zeros((DIRECTIONS,), precision)
         totals = np.zeros((3, DIRECTIONS))
-        totals[0] = block.weight
-        for span in spans(block.values.shape[0], max(1, backend.tuning.block_bytes // ROW_BYTES)):
-            part = block.part(span)
+        totals[0] = batch.weight
+        for span in spans(batch.values.shape[0], max(1, backend.tuning.block_bytes // ROW_BYTES)):
+            block = batch.rows(span)
             scores = backend.kernels.project(
-                ShiftedRows(part.values, self._shift), directions, zeros, precision
+                ShiftedRows(block.values, self._shift), directions, zeros, precision
             )
             scores = np.ascontiguousarray(to_host(scores).T, np.float64)
-            weighted = scores if part.weights is None else scores * part.weights
+            weighted = scores if block.weights is None else scores * block.weights
             totals[1] += weighted.sum(axis=1)
             totals[2] += (weighted * scores).sum(axis=1)
         return totals
 
     def differ(self, before: HostArray, after: HostArray) -> bool:
-        weight, squares = before[0, 0], before[2].max()
+        weight = before[0, 0]
+        squares = before[2].max()
         with np.errstate(all="ignore"):  # values out of range are for the solver to report
             sizes = np.array([weight, np.sqrt(weight * squares), 2 * squares])
             return bool((np.abs(after - before) > self._tolerance * sizes[:, None]).any())

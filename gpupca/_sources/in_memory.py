@@ -1,4 +1,4 @@
-"""Which source reads each kind of data in memory."""
+"""Which `MemoryTable` converts each kind of data in memory."""
 
 from __future__ import annotations
 

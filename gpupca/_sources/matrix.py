@@ -124,3 +124,8 @@ def rows_of(values: Array, span: slice) -> Array:
 
 def density_of(values: Array) -> float | None:
     return values.nnz / max(1, values.shape[0] * values.shape[1]) if is_sparse(values) else None
+
+
+def transposed(values: Array) -> Array:
+    """The columns as rows: a view of a dense matrix, and a copy of a sparse one."""
+    return sparse.canonical(values.T) if is_sparse(values) else values.T

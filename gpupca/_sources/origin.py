@@ -15,8 +15,8 @@ import numpy as np
 from gpupca._backends import HostArray
 from gpupca._io.origin import EXACT_INTEGERS, subtract
 
-LARGE = EXACT_INTEGERS / 2  # half, for a column that crosses the limit
-FAR = 1e3  # a decimal this many ranges from zero loses three digits of its spread to rounding
+LARGE = EXACT_INTEGERS / 2  # chosen: half, for a column that crosses the limit
+FAR = 1e3  # chosen: a decimal this many ranges from zero loses three digits of its spread
 
 _EXACT = decimal.Context(prec=80, traps=[])
 

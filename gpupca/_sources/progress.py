@@ -6,13 +6,13 @@ import sys
 import time
 from typing import Any
 
-QUIET_SECONDS = 1.0
+QUIET_SECONDS = 1.0  # chosen
 
 
 class Progress:
     """``shown`` is True, False, or None for long work on a terminal or in a notebook."""
 
-    def __init__(self, shown: bool | None) -> None:
+    def __init__(self, shown: bool | None = False) -> None:
         self._shown = shown
         self._bar: Any = None
         self._begins = time.monotonic() + (0 if shown else QUIET_SECONDS)

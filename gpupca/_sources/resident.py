@@ -2,112 +2,164 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from gpupca._backends import Array, HostArray, element_of, is_sparse, spans, sparse
+from gpupca._backends import Array, Backend, HostArray, element_of, spans
 from gpupca._sources import budget
-from gpupca._sources.base import Rows, refuse_too_few
-from gpupca._sources.batch import Batch, numbered, offset_by
-from gpupca._sources.matrix import Matrix, density_of, rows_of
+from gpupca._sources.batch import Batch, Locate, numbered, offset_by
+from gpupca._sources.in_memory import is_plain, table_of
+from gpupca._sources.matrix import Matrix, as_matrix, density_of, rows_of
+from gpupca._sources.source import ROW_START_BYTES, Opening, Provenance, Source, refuse_too_few
 from gpupca._sources.tables import ArrayTable, MemoryTable
 
-UNEVEN = 1.25  # a sparse slab may have this many times the average's entries before it is cut
-SCAN_SHARE = 1 / 32  # of the memory limit, for the rows that are looked over at once
+UNEVEN = 1.25  # chosen: a sparse batch may have this many times the average's entries
+CONVERSION_SECONDS_PER_BYTE = 1e-9  # measured
+KEPT_ROW_BYTES = 16  # derived: a row that has no gap keeps its old number, and perhaps a weight
 
 
-class ResidentRows(Rows):
-    may_change = False
+def open_in_memory(data: Any, opening: Opening) -> Source:
+    """Convert the data whole if there is room, and otherwise batch by batch on each pass."""
+    if is_plain(data):
+        return ResidentSource.of(as_matrix(data))
+    table = table_of(data)
+    if isinstance(table, ArrayTable):
+        return ResidentSource.of(table.matrix())
+    origin = table.origin() if opening.use_origin else None
+    copy_bytes: float = 8 * math.prod(table.shape)  # at most, and finding out takes time
+    if origin is None and (opening.memory is not None or copy_bytes > budget.SMALL_BYTES):
+        copy_bytes = table.copy_bytes()
+    provenance = Provenance(notes=getattr(table, "notes", ()))
 
-    def __init__(self, matrix: Matrix, locate: Callable[[int], str] = numbered) -> None:
-        values, backend, result_backend, names = matrix
-        super().__init__(backend, result_backend, element_of(values.dtype), values.shape, names)
-        self.resident = self._values = values
-        self.density = density_of(values)
-        self._locate = locate
+    if budget.has_room(opening.memory, copy_bytes):
+        return ResidentSource.of(
+            table.matrix(origin),
+            subtracted=origin,
+            held_bytes=copy_bytes,
+            index=table.index,
+            provenance=provenance,
+        )
+    if not table.is_sliceable:
+        raise budget.no_room_for_csr(opening.memory, copy_bytes)
+    entries = table.stored_entries
+    return ConvertedSource(
+        n_rows=table.shape[0],
+        n_features=table.shape[1],
+        element=table.element(),
+        backend=table.backend,
+        result_backend=table.result_backend,
+        names=table.names,
+        index=table.index,
+        density=None if entries is None else entries / math.prod(table.shape),
+        held_bytes=0 if entries is None else ROW_START_BYTES * table.shape[0],
+        provenance=provenance,
+        table=table,
+        subtracted=origin,
+    )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ResidentSource(Source):
+    """A matrix that the kernels can read where it lies."""
+
+    values: Array
+    subtracted: HostArray | None = None
+    locate: Locate = numbered
+
+    @classmethod
+    def of(cls, matrix: Matrix, **fields: Any) -> ResidentSource:
+        values = matrix.values
+        return cls(
+            n_rows=values.shape[0],
+            n_features=values.shape[1],
+            element=element_of(values.dtype),
+            backend=matrix.backend,
+            result_backend=matrix.result_backend,
+            names=matrix.names,
+            density=density_of(values),
+            values=values,
+            **fields,
+        )
 
     @property
-    def _current(self) -> Array:
-        """The matrix, or its copy on the backend's device while there is one."""
-        return self._values if self.resident is None else self.resident
+    def resident(self) -> Array | None:
+        return None if self.drops_gaps else self.values
 
-    def whole(self) -> Batch:
-        return Batch(self.backend, self._current, self.weights, 0, self._locate, self.names)
+    @property
+    def origin(self) -> HostArray | None:
+        return self.subtracted
 
     def _spans(self, length: int, most_bytes: float) -> Iterator[slice]:
-        values = self._current
         if self.density is None:
-            return spans(values.shape[0], length)
-        return ArrayTable(Matrix(values, self.backend, self.result_backend, None)).spans(
-            length, most_bytes
-        )
+            return spans(self.values.shape[0], length)
+        table = ArrayTable(Matrix(self.values, self.backend, self.result_backend, None))
+        return table.spans(length, most_bytes)
 
-    def batches(self) -> Iterator[tuple[Array, Callable[[int], str] | None]]:
-        length = even_length(self._current.shape[0], self.batch_rows, self.workers)
-        for span in self._spans(length, UNEVEN * self.batch_rows * self.row_bytes):
-            yield rows_of(self._current, span), offset_by(self._locate, span.start)
+    def read(self, batch_rows: int, workers: int) -> Iterator[tuple[Array, Locate | None]]:
+        length = even_length(self.values.shape[0], batch_rows, workers)
+        for span in self._spans(length, UNEVEN * batch_rows * self.row_bytes):
+            yield rows_of(self.values, span), offset_by(self.locate, span.start)
 
-    def common_shift(self) -> tuple[HostArray | None] | None:
-        if self.drops_gaps or not self.whole().n_rows:
-            return None
-        return (self.whole().shift(),)
+    def staged_on(self, backend: Backend) -> Source:
+        return dataclasses.replace(self, values=backend.staged(self.values))
 
-    def drop_gaps(self, memory: int | None) -> None:
+    def without_gaps(self, memory: int | None) -> Source:
         """Copy the complete rows if there is room. Otherwise every pass leaves out the rest."""
-        whole = self.whole()
-        n = whole.values.shape[0]
-        scan_bytes = SCAN_SHARE * (memory or budget.SMALL_BYTES / SCAN_SHARE)
-        length = max(1, int(scan_bytes / max(self.row_bytes, 8)))
+        whole = Batch(self.backend, self.values, self.weights, 0, self.locate, self.names)
+        n = self.values.shape[0]
+        scan_bytes = budget.SMALL_BYTES if memory is None else budget.SCAN_SHARE * memory
+        length = max(1, int(scan_bytes / max(self.row_bytes, ROW_START_BYTES)))
         with self.backend.active():
-            parts = map(whole.part, self._spans(length, scan_bytes))
-            dropped = sum(int(np.count_nonzero(part.rows_with("isnan"))) for part in parts)
+            batches = map(whole.rows, self._spans(length, scan_bytes))
+            dropped = sum(int(np.count_nonzero(batch.rows_with("isnan"))) for batch in batches)
             refuse_too_few(n - dropped, dropped=True)
             if not dropped:
-                return
-            # Each kept row also has its old number, and perhaps a weight.
-            copy_bytes = n * (self.row_bytes + 16)
+                return self
+            copy_bytes = n * (self.row_bytes + KEPT_ROW_BYTES)
             if not budget.has_room(memory, copy_bytes, self.backend):
-                self.resident = None
-                self.drops_gaps = True
-                return
+                return super().without_gaps(memory)
             kept = whole.without_gaps()
-        self.resident = self._values = kept.values
-        self.weights = kept.weights
-        self._locate = kept.locate
-        self.n_rows = n - dropped
-        self.rows_dropped = dropped
-        self.held_bytes += copy_bytes
+        return dataclasses.replace(
+            self,
+            values=kept.values,
+            weights=kept.weights,
+            locate=kept.locate,
+            n_rows=n - dropped,
+            rows_dropped=dropped,
+            held_bytes=self.held_bytes + copy_bytes,
+        )
 
 
-class ConvertedRows(Rows):
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ConvertedSource(Source):
     """Data for whose converted copy there is no room."""
 
-    seconds_per_byte = 1e-9
+    table: MemoryTable
+    subtracted: HostArray | None
 
-    def __init__(self, source: MemoryTable, origin: HostArray | None, memory: int | None) -> None:
-        super().__init__(
-            source.backend, source.result_backend, source.element(), source.shape, source.names
-        )
-        self._data = source
-        self.origin = origin
-        self.may_change = source.may_change
-        if source.stored_entries is not None:
-            self.density = source.stored_entries / math.prod(source.shape)
-            self.held_bytes = 8 * source.shape[0]  # where each row starts
-        scan_rows = SCAN_SHARE * budget.allowed_bytes(memory) / max(self.row_bytes, 8)
-        self.batch_rows = max(1, int(min(self.batch_rows, scan_rows)))
+    @property
+    def may_change(self) -> bool:
+        return self.table.may_change
 
-    def batches(self) -> Iterator[tuple[Array, None]]:
-        for span in self._data.spans(self.batch_rows, self.batch_rows * self.row_bytes):
-            yield self._data.rows(span, self.origin), None
+    @property
+    def seconds_per_byte(self) -> float:
+        return CONVERSION_SECONDS_PER_BYTE
+
+    @property
+    def origin(self) -> HostArray | None:
+        return self.subtracted
+
+    def read(self, batch_rows: int, workers: int) -> Iterator[tuple[Array, Locate | None]]:
+        for span in self.table.spans(batch_rows, batch_rows * self.row_bytes):
+            yield self.table.rows(span, self.origin), None
 
 
 def even_length(n_rows: int, longest: int, workers: int) -> int:
-    """A length that gives every worker the same number of equal runs."""
-    return max(1, math.ceil(n_rows / (workers * max(1, math.ceil(n_rows / (workers * longest))))))
-
-
-def transposed(values: Array) -> Array:
-    return sparse.canonical(values.T) if is_sparse(values) else values.T
+    """A length that gives every worker the same number of equal batches."""
+    batches_each = max(1, math.ceil(n_rows / (workers * longest)))
+    return max(1, math.ceil(n_rows / (workers * batches_each)))

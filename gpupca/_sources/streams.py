@@ -1,16 +1,20 @@
-"""Row blocks from an iterator, a list or a callable."""
+"""Batches of rows from an iterator, a list or a callable."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
 from gpupca._backends import (
     Array,
+    HostArray,
     copied,
     element_of,
+    is_array,
     is_sparse,
     namespace,
     own_device,
@@ -18,24 +22,40 @@ from gpupca._backends import (
     to_host,
 )
 from gpupca._errors import InputError
-from gpupca._sources import budget, labels
+from gpupca._sources import budget, frames, labels
 from gpupca._sources import origin as origins
-from gpupca._sources.base import Rows
-from gpupca._sources.batch import SAMPLE_ROWS, Batch
-from gpupca._sources.in_memory import table_of
+from gpupca._sources.batch import SAMPLE_ROWS, Batch, Locate, numbered, offset_by
+from gpupca._sources.in_memory import is_table, table_of
+from gpupca._sources.mapping import RowFunction, map_table
+from gpupca._sources.source import Opening, Provenance, Source
 from gpupca._sources.tables import FLOAT64, MemoryTable
 
+# Measured: joining small batches costs a copy, and saves a merge of two p x p summaries.
 ENOUGH_BYTES = 4 << 20
-MOST_PIECES = 4096
-# A first batch that is nearly empty says little, so later ones are taken to have at least
-# this many entries in a row, or this share of a short row.
+ENOUGH_ROWS_PER_COLUMN = 8
+MOST_JOINED = 4096  # chosen: arrays that wait to be joined
+CALL_SECONDS_PER_BYTE = 1e-9  # chosen: what a user's function takes to give the rows again
+# Chosen: a first batch that is nearly empty says little, so later ones are taken to have at
+# least this many entries in a row, or this share of a short row.
 ASSUMED_ROW_ENTRIES = 32
 ASSUMED_DENSITY = 0.25
 
 Stream = Iterable[Any] | Callable[[], Iterable[Any]]
 
 
-def batches_of(stream: Stream) -> Iterable[Any]:
+def is_stream(data: Any) -> bool:
+    if isinstance(data, list | tuple):  # of batches, or else of rows
+        return bool(data) and is_table(data[0])
+    if is_array(data) or is_table(data) or hasattr(data, "__array__") or isinstance(data, Mapping):
+        return False
+    return callable(data) or isinstance(data, Iterable)
+
+
+def _is_stored(stream: Stream) -> bool:
+    return isinstance(stream, list | tuple)
+
+
+def _batches_of(stream: Stream) -> Iterable[Any]:
     batches = stream() if callable(stream) else stream
     if not isinstance(batches, Iterable):
         raise InputError(
@@ -45,144 +65,213 @@ def batches_of(stream: Stream) -> Iterable[Any]:
     return batches
 
 
-def _sources(
+def _tables(
     stream: Stream, names: tuple[str, ...] | None, width: int | None
 ) -> Iterator[MemoryTable]:
     """The batches that have rows, with these columns or else those of the first."""
-    for index, batch in enumerate(batches_of(stream)):
+    for index, batch in enumerate(_batches_of(stream)):
         try:
-            source = table_of(batch, names)
+            table = table_of(batch, names)
         except InputError as error:
             raise InputError(f"Batch {index} of the stream: ", *error.args) from error
-        if not source.shape[0]:
+        if not table.shape[0]:
             continue
-        names = names or source.names
-        width = source.shape[1] if width is None else width
-        if source.shape[1] != width:
+        names = names or table.names
+        width = table.shape[1] if width is None else width
+        if table.shape[1] != width:
             raise InputError(
-                f"Batch {index} of the stream has {source.shape[1]} columns, and the ones "
+                f"Batch {index} of the stream has {table.shape[1]} columns, and the ones "
                 f"before it have {width}. Give every batch the same columns."
             )
-        yield source
+        yield table
 
 
-class StreamRows(Rows):
-    def __init__(self, stream: Stream, memory: int | None, use_origin: bool) -> None:
-        self._stream = stream
-        self._memory = memory
-        self._stored = isinstance(stream, list | tuple)
-        self._weight_index: Any = None
-        self.repeatable = self._stored or callable(stream)
-        self.seconds_per_byte = 0.0 if self._stored else 1e-9
-        sources = _sources(stream, None, None)
-        # A list can be looked over; of anything else, only the first batch is known.
-        known = list(sources if self._stored else islice(sources, 1))
-        if not known:
-            raise InputError(
-                "The stream has no rows. If it is an iterator that was read before, make a new one."
-            )
-        self._begun: Iterator[MemoryTable] | None = chain(iter(known), sources)
-        first = known[0]
+class _FirstPass:
+    """The pass that opening a stream had to begin. Like the user's iterator, it is used up."""
+
+    def __init__(self, stream: Stream, use_origin: bool) -> None:
+        self.origin: HostArray | None = None
         self._seeks_origin = use_origin
-        for source in known:
-            self._settle_origin(source)
-        elements = [source.element() for source in known] if self.origin is None else [FLOAT64]
-        element = max(elements, key=lambda each: (each.precision, each.is_float, each.size))
-        n_rows = sum(source.shape[0] for source in known) if self._stored else None
-        super().__init__(
-            first.backend, first.result_backend, element, (n_rows, first.shape[1]), first.names
-        )
-        self.density = self._planned_density(known)
-        if self._stored and all(source.index is not None for source in known):
-            self.index = first.index.append([source.index for source in known[1:]])
-        if self.repeatable:
-            with first.backend.active():
-                values = first.rows(slice(0, min(first.shape[0], SAMPLE_ROWS)), self.origin)
-                self.sample = Batch(first.backend, values).sample()
+        rest = _tables(stream, None, None)
+        # A list can be looked over; of anything else, only the first batch is known.
+        self.known = list(rest if _is_stored(stream) else islice(rest, 1))
+        self._rest: Iterator[MemoryTable] | None = rest
+        for table in self.known:
+            self._settle_origin(table)
 
-    def _settle_origin(self, source: MemoryTable) -> None:
+    def take(self) -> Iterator[MemoryTable] | None:
+        """Its batches, or None if they have been taken before."""
+        if self._rest is None:
+            return None
+        tables = chain(iter(self.known), self._rest)
+        self.known = []
+        self._rest = None
+        return map(self._settle_origin, tables)
+
+    def _settle_origin(self, table: MemoryTable) -> MemoryTable:
         """One origin serves every batch. It may grow only while no row has been complete."""
         if not self._seeks_origin:
-            return
-        is_dense_on_host = source.backend.is_host and source.stored_entries is None
-        if is_dense_on_host and source.element().precision == "float64":
-            self.origin = origins.combined(self.origin, source.origin())
-            self._seeks_origin = not source.has_complete_row()
+            return table
+        is_dense_on_host = table.backend.is_host and table.stored_entries is None
+        if is_dense_on_host and table.element().precision == "float64":
+            self.origin = origins.combined(self.origin, table.origin())
+            self._seeks_origin = not table.has_complete_row()
         else:
             self._seeks_origin = False
+        return table
 
-    def _planned_density(self, known: list[MemoryTable]) -> float | None:
-        if self.origin is not None or all(source.stored_entries is None for source in known):
-            return None
-        density = sum(map(_entries, known)) / sum(math.prod(source.shape) for source in known)
-        if self._stored:
-            return density
-        return max(density, min(ASSUMED_DENSITY, ASSUMED_ROW_ENTRIES / self.n_features))
 
-    def aligned(self, weights: Any) -> Any:
-        if not self._stored:  # the rows' labels come batch by batch, and can only be checked
-            self._weight_index = labels.index_of(weights)
-        return super().aligned(weights)
+def open_stream(stream: Stream, opening: Opening) -> Source:
+    first_pass = _FirstPass(stream, opening.use_origin)
+    known = first_pass.known
+    if not known:
+        raise InputError(
+            "The stream has no rows. If it is an iterator that was read before, make a new one."
+        )
+    first = known[0]
+    is_stored = _is_stored(stream)
+    element = FLOAT64
+    density = None
+    if first_pass.origin is None:
+        elements = (table.element() for table in known)
+        element = max(elements, key=lambda each: (each.precision, each.is_float, each.size))
+        density = _planned_density(known, is_stored)
+    index = None
+    if is_stored and all(table.index is not None for table in known):
+        index = first.index.append([table.index for table in known[1:]])
+    first_rows = None
+    if is_stored or callable(stream):
+        with first.backend.active():
+            values = first.rows(slice(0, min(first.shape[0], SAMPLE_ROWS)), first_pass.origin)
+            first_rows = Batch(first.backend, values).sample()
+    return StreamSource(
+        n_rows=sum(table.shape[0] for table in known) if is_stored else None,
+        n_features=first.shape[1],
+        element=element,
+        backend=first.backend,
+        result_backend=first.result_backend,
+        names=first.names,
+        index=index,
+        density=density,
+        provenance=Provenance(notes=getattr(first, "notes", ())),
+        stream=stream,
+        first_pass=first_pass,
+        first_rows=first_rows,
+        memory=opening.memory,
+    )
 
-    def batches(self) -> Iterator[tuple[Array, None]]:
-        """Large batches are cut and small ones joined, so that their sizes do not matter."""
-        most_bytes = self.batch_rows * max(self.row_bytes, 1.0)
+
+def _planned_density(known: list[MemoryTable], is_all: bool) -> float | None:
+    if all(table.stored_entries is None for table in known):
+        return None
+    density = sum(map(_entries, known)) / sum(math.prod(table.shape) for table in known)
+    if is_all:
+        return density
+    return max(density, min(ASSUMED_DENSITY, ASSUMED_ROW_ENTRIES / known[0].shape[1]))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class StreamSource(Source):
+    """Batches of any size, which are cut and joined so that their sizes do not matter."""
+
+    stream: Stream
+    first_pass: _FirstPass
+    first_rows: HostArray | None
+    memory: int | None
+    weight_labels: Any = None
+    """To check against the rows' labels, which come batch by batch."""
+
+    @property
+    def repeatable(self) -> bool:
+        return _is_stored(self.stream) or callable(self.stream)
+
+    @property
+    def may_change(self) -> bool:
+        return self.repeatable
+
+    @property
+    def seconds_per_byte(self) -> float:
+        return 0.0 if _is_stored(self.stream) else CALL_SECONDS_PER_BYTE
+
+    @property
+    def origin(self) -> HostArray | None:
+        return self.first_pass.origin
+
+    def sample(self) -> HostArray | None:
+        return self.first_rows
+
+    def with_weights(self, weights: HostArray, labels: Any) -> Source:
+        unchecked = None if _is_stored(self.stream) else labels
+        return dataclasses.replace(self, weights=weights, weight_labels=unchecked)
+
+    def read(self, batch_rows: int, workers: int) -> Iterator[tuple[Array, Locate | None]]:
+        most_bytes = batch_rows * max(self.row_bytes, 1.0)
         waiting: list[Array] = []
         count = size = 0
-        for piece in self._pieces(most_bytes):
-            is_full = count + piece.shape[0] > self.batch_rows or size + _size(piece) > most_bytes
-            if waiting and (is_full or not _alike(waiting[0], piece)):
-                yield _joined(waiting), None
+        for values in self._arrays(batch_rows, most_bytes):
+            is_full = count + values.shape[0] > batch_rows or size + _size(values) > most_bytes
+            if waiting and (is_full or not _alike(waiting[0], values)):
+                yield _take_joined(waiting), None
                 count = size = 0
-            waiting.append(piece)
-            count += piece.shape[0]
-            size += _size(piece)
-            # Joining costs a copy; not joining costs a merge of two p x p summaries.
-            is_large = size >= ENOUGH_BYTES and count >= 8 * self.n_features
-            if is_large or len(waiting) >= MOST_PIECES:
-                yield _joined(waiting), None
+            waiting.append(values)
+            count += values.shape[0]
+            size += _size(values)
+            is_large = size >= ENOUGH_BYTES and count >= ENOUGH_ROWS_PER_COLUMN * self.n_features
+            if is_large or len(waiting) >= MOST_JOINED:
+                yield _take_joined(waiting), None
                 count = size = 0
         if waiting:
-            yield _joined(waiting), None
+            yield _take_joined(waiting), None
 
-    def _pieces(self, most_bytes: float) -> Iterator[Array]:
-        sources = self._begun or _sources(self._stream, self.names, self.n_features)
-        self._begun = None
+    def _arrays(self, most_rows: int, most_bytes: float) -> Iterator[Array]:
         start = 0
-        for source in sources:
-            self._check(source, start)
-            self._settle_origin(source)
-            start += source.shape[0]
-            for span in source.spans(self.batch_rows, most_bytes):
-                yield self._piece(source, span)
+        for table in self.first_pass.take() or _tables(self.stream, self.names, self.n_features):
+            self._check(table, start)
+            start += table.shape[0]
+            for span in table.spans(most_rows, most_bytes):
+                yield self._convert(table, span)
 
-    def _piece(self, source: MemoryTable, span: slice) -> Array:
-        piece = source.rows(span, self.origin)
-        if is_sparse(piece) and self.density is None:  # the route was chosen for dense rows
-            with own_device(piece):
-                return piece.toarray()
-        if source.backend.device_name != self.source.device_name:
-            piece = to_host(piece)  # from which any backend can fetch it
+    def _convert(self, table: MemoryTable, span: slice) -> Array:
+        values = table.rows(span, self.origin)
+        if is_sparse(values) and self.density is None:  # the route was chosen for dense rows
+            with own_device(values):
+                return values.toarray()
+        if table.backend.device_name != self.backend.device_name:
+            values = to_host(values)  # from which any backend can fetch it
         # A generator may refill its buffer while workers still read it.
-        return piece if self._stored else copied(piece)
+        return values if _is_stored(self.stream) else copied(values)
 
-    def _check(self, source: MemoryTable, start: int) -> None:
-        element = source.element()
+    def _check(self, table: MemoryTable, start: int) -> None:
+        element = table.element()
         if element.precision > self.element.precision:
             raise InputError(
                 f"The stream began with {self.element.name} and went on with {element.name}, which "
                 "would lose digits. Give every batch the same type."
             )
-        if not source.is_sliceable and not budget.has_room(self._memory, 2 * source.copy_bytes()):
-            raise budget.no_room_for_csr(self._memory, 2 * source.copy_bytes())
-        if self._weight_index is not None and source.index is not None:
-            expected = self._weight_index[start : start + source.shape[0]]
-            if not expected.equals(source.index):
+        if not table.is_sliceable and not budget.has_room(self.memory, 2 * table.copy_bytes()):
+            raise budget.no_room_for_csr(self.memory, 2 * table.copy_bytes())
+        if self.weight_labels is not None and table.index is not None:
+            expected = self.weight_labels[start : start + table.shape[0]]
+            if not expected.equals(table.index):
                 raise labels.misaligned_weights(f"the batch at row {start} has other labels")
 
 
-def _entries(source: MemoryTable) -> int:
-    return math.prod(source.shape) if source.stored_entries is None else source.stored_entries
+def map_stream(function: RowFunction, stream: Stream) -> Iterable[Any]:
+    """A list of the batches' results for a list; otherwise an iterator that computes them."""
+    results = _map_batches(function, _batches_of(stream))
+    return list(results) if _is_stored(stream) else results
+
+
+def _map_batches(function: RowFunction, batches: Iterable[Any]) -> Iterator[Any]:
+    start = 0
+    for batch in batches:
+        result = map_table(function, batch, offset_by(numbered, start))
+        start += frames.lazy_shape(result)[0] if frames.is_lazy(result) else result.shape[0]
+        yield result
+
+
+def _entries(table: MemoryTable) -> int:
+    return math.prod(table.shape) if table.stored_entries is None else table.stored_entries
 
 
 def _size(values: Array) -> int:
@@ -196,12 +285,12 @@ def _alike(a: Array, b: Array) -> bool:
     return type(a) is type(b) and bool(a.dtype == b.dtype)
 
 
-def _joined(waiting: list[Array]) -> Array:
-    """One array of the waiting pieces, which are let go."""
-    parts = waiting.copy()
+def _take_joined(waiting: list[Array]) -> Array:
+    """One array of the waiting arrays, which are let go."""
+    arrays = waiting.copy()
     waiting.clear()
-    first = parts[0]
-    if len(parts) == 1:
+    first = arrays[0]
+    if len(arrays) == 1:
         return first
     with own_device(first):
-        return sparse.stack(parts) if is_sparse(first) else namespace(first).concat(parts, axis=0)
+        return sparse.stack(arrays) if is_sparse(first) else namespace(first).concat(arrays, axis=0)

@@ -24,8 +24,8 @@ from gpupca._errors import InputError
 from gpupca._sources import origin as origins
 from gpupca._sources.matrix import Matrix, as_array, require_2d, rows_of
 
-HEAD_ROWS = 32
-SCAN_ENTRIES = 1 << 15
+HEAD_ROWS = 32  # chosen: from which the type of the rest is guessed
+SCAN_ENTRIES = 1 << 15  # chosen: few enough for any memory limit
 FLOAT64 = Element("float64", 8)
 
 
@@ -71,12 +71,12 @@ class MemoryTable:
         return bool(np.may_share_memory(self.converted(head), self.converted(head)))
 
     def spans(self, most_rows: int, most_bytes: float) -> Iterator[slice]:
-        """Runs of rows, each within both limits once converted, or else a single row."""
+        """Batches, each within both limits once converted, or else a single row."""
         row_bytes = max(1, self.shape[1] * self.element().size)
         return spans(self.shape[0], max(1, int(min(most_rows, most_bytes / row_bytes))))
 
     def scan(self) -> Iterator[slice]:
-        """Runs of rows that are short enough for any memory limit."""
+        """Batches that are short enough for any memory limit."""
         return spans(self.shape[0], max(1, SCAN_ENTRIES // max(1, self.shape[1])))
 
     def origin(self) -> HostArray | None:

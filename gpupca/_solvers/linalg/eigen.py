@@ -6,52 +6,64 @@ import functools
 import math
 from contextlib import suppress
 
-from gpupca._accuracy.contract import Contract, Eigen, RouteFailed
+from gpupca._accuracy.contract import Eigen, RouteFailed
 from gpupca._backends import Array, Backend, HostArray
 from gpupca._core.spectrum import Wanted
 from gpupca._solvers.linalg import deflation, direct, lanczos
 from gpupca._solvers.linalg.basis import Task
 from gpupca._solvers.problem import Problem
 
-ASSUMED_COMPONENTS = 64  # for planning, when a share of the variance is asked for
+ASSUMED_COMPONENTS = 64  # chosen: for planning, when a share of the variance is asked for
+
+# The cost of an iteration, all measured.
+RITZ_CHECKS = 2  # small eigensolves, counted at the final size
+ORTHOGONALIZING_OPERATIONS = 16  # in a step, for each entry of the basis and vector of the block
+ORTHOGONALIZING_BYTES = 40  # moved in a step, for each entry of the basis
+SPARE_CHECKED_VECTORS = 200  # how far the basis grows past five times k before it is checked
 
 
 def planned_count(wanted: Wanted, size: int) -> int:
-    return min(size, ASSUMED_COMPONENTS if wanted.share else wanted.number or size)
+    """How many components to plan for."""
+    if wanted.share is not None:
+        return min(size, ASSUMED_COMPONENTS)
+    return min(size, wanted.number or size)
 
 
 def step_overhead(backend: Backend, size: int, k: int) -> float:
     """The seconds of a Lanczos step apart from the product: mostly reorthogonalization."""
-    width, speeds = backend.tuning.krylov_width, backend.tuning.speeds
-    basis = 1.5 * k + 6 * width
-    return speeds.step + size * basis * (16 * width / speeds.float64 + 40 / speeds.memory)
+    width = backend.tuning.krylov_width
+    speeds = backend.tuning.speeds
+    entries = size * lanczos.typical_basis(k, width)
+    arithmetic = ORTHOGONALIZING_OPERATIONS * width / speeds.float64
+    return speeds.step + entries * (arithmetic + ORTHOGONALIZING_BYTES / speeds.memory)
 
 
 def _step_seconds(backend: Backend, size: int, k: int) -> float:
     speeds = backend.tuning.speeds
-    product = size**2 * (4 * backend.tuning.krylov_width / speeds.float64 + 8 / speeds.memory)
-    return product + step_overhead(backend, size, k)
+    # A thin product runs at about half the peak rate.
+    each_entry = 4 * backend.tuning.krylov_width / speeds.float64 + 8 / speeds.memory
+    return size**2 * each_entry + step_overhead(backend, size, k)
 
 
-def _iteration_seconds(backend: Backend, size: int, k: int, contract: Contract) -> float:
-    if size < 4 * backend.tuning.krylov_width + 3 * k:
+def _iteration_seconds(backend: Backend, size: int, problem: Problem) -> float:
+    k = planned_count(problem.wanted, size)
+    width = backend.tuning.krylov_width
+    if size < 4 * width + 3 * k:  # the basis would fill the space
         return math.inf
-    steps = lanczos.expected_steps(k, backend.tuning.krylov_width, contract)
-    checks = 2 * backend.tuning.eigh_seconds(
-        int(min(steps * backend.tuning.krylov_width, 5 * k + 200))
-    )
+    steps = lanczos.expected_steps(k, width, problem.contract)
+    checked_size = int(min(steps * width, 5 * k + SPARE_CHECKED_VECTORS))
+    checks = RITZ_CHECKS * backend.tuning.eigh_seconds(checked_size)
     return steps * _step_seconds(backend, size, k) + checks
 
 
 def seconds(backend: Backend, size: int, problem: Problem) -> float:
-    k = planned_count(problem.wanted, size)
-    return min(
-        backend.tuning.eigh_seconds(size), _iteration_seconds(backend, size, k, problem.contract)
-    )
+    """About how long `leading` takes."""
+    return min(backend.tuning.eigh_seconds(size), _iteration_seconds(backend, size, problem))
 
 
 def iterates(backend: Backend, size: int, problem: Problem) -> bool:
-    return seconds(backend, size, problem) < backend.tuning.eigh_seconds(size)
+    """Whether `leading` tries an iteration first."""
+    return _iteration_seconds(backend, size, problem) < backend.tuning.eigh_seconds(size)
 
 
 def leading(

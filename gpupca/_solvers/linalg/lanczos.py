@@ -17,7 +17,7 @@ from gpupca._accuracy.contract import (
     TooSlow,
     leaned_on,
 )
-from gpupca._accuracy.rounding import TINY
+from gpupca._accuracy.contract import TINY
 from gpupca._backends import HostArray
 from gpupca._solvers.linalg.basis import Basis, Ritz, Task
 from gpupca._solvers.linalg.direct import LEVEL_RATIO
@@ -65,6 +65,16 @@ def basis_limit(k: int, width: int) -> int:
     return max(5 * k, 24 * width)
 
 
+def least_basis(k: int, width: int) -> int:
+    """The fewest vectors with which it still converges, by restarting often. Measured."""
+    return 2 * k + 6 * width
+
+
+def typical_basis(k: int, width: int) -> float:
+    """The vectors in the basis, on average over the steps. Measured."""
+    return 1.5 * k + 6 * width
+
+
 def _rate(k: int, width: int, slope: float = 1.0) -> float:
     """The log of what a step divides residuals by, for eigenvalues that fall as ``i ** -slope``."""
     gap = (1 + width / k) ** min(slope, STEEPEST_SLOPE) - 1
@@ -72,6 +82,7 @@ def _rate(k: int, width: int, slope: float = 1.0) -> float:
 
 
 def expected_steps(k: int, width: int, contract: Contract, slope: float = 1.0) -> float:
+    """A forecast, for eigenvalues that fall as ``i ** -slope``."""
     reduction = math.log(2 / min(contract.residual, math.sqrt(contract.eigenvalue)))
     return STEPS_PER_BLOCK * k / width + reduction / _rate(k, width, slope)
 
@@ -215,6 +226,9 @@ def _accept(basis: Basis, ritz: Ritz, count: int, displaced: float) -> Eigen:
         harmless = HARMLESS_SHARE * _allowed(task, ritz, values, leaning).eigenvalue[-1]
         if (fills_block & (values - displaced > harmless)).any():
             raise _BlockTooNarrow(count)
+        if displaced and fills_block.any():  # a missed copy could lift each later value
+            cluster = values[fills_block.argmax()]
+            noise = noise.plus(Errors(np.maximum(cluster - values, 0), np.zeros(count)))
 
     return Eigen(
         values=ritz.values,

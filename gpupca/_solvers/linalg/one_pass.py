@@ -13,69 +13,70 @@ from gpupca._backends import HostArray, spans, to_host
 from gpupca._core import moments
 from gpupca._core.centering import median
 from gpupca._core.moments import Summary
-from gpupca._planner.memory import QR_ENTRY_BYTES, QR_ROWS
-from gpupca._solvers.linalg.passes import SMALLEST_SAFE, by_products
+from gpupca._solvers.linalg.passes import SMALLEST_SAFE, summarise_batch
 from gpupca._solvers.problem import Problem
-from gpupca._sources.base import Rows
+from gpupca._sources.scan import Scan
 from gpupca._sources.batch import Batch
 
 CHOLESKY_ERROR = 1e-10  # chosen: a tenth of the float64 contract
-LEAST_ROWS_PER_COLUMN = 4  # measured: on shorter blocks, QR is as fast as trying products first
+LEAST_ROWS_PER_COLUMN = 4  # measured: on shorter batches, QR is as fast as trying products first
+QR_ROWS = 4096  # measured: QR is fastest on about this many
+QR_ENTRY_BYTES = 40  # measured: a batch is densified, centered and factored in float64 copies
 QR_SQUARE_BYTES = 64  # measured: the peak for each entry of a factor, as two are merged
 FEW_ROWS_SHARE = 1 / 8  # measured: of the columns; so few rows are cheaper to keep than to square
 MERGE_RATIO = 8  # chosen: a factor waits until the next is within this of its rows
-SHARE_OF_ALLOWANCE = 0.1  # chosen: of the eigenvalues' tolerance, for one block's rounding
+SHARE_OF_ALLOWANCE = 0.1  # chosen: of the eigenvalues' tolerance, for one batch's rounding
 SHARE_OF_FLOOR = 0.5  # chosen: the same, of the floor's variance
 # Chosen: rounding under this share of the smallest column's variance reorders no components.
 HARMLESS_SHARE = 1e-8
 
 
-def by_qr(rows: Rows) -> Summary:
+def by_qr(scan: Scan) -> Summary:
     """A triangular factor of the centered rows. Nothing is ever squared."""
-    return _merge_all(rows.fold(_qr_of, _merge_pairwise))
+    return _merge_all(scan.fold(_qr_of, _merge_pairwise))
 
 
-def by_products_or_qr(rows: Rows, problem: Problem) -> Summary:
+def by_products_or_qr(scan: Scan, problem: Problem) -> Summary:
     """As good as `by_qr` for this contract, and much faster on most data."""
     contract = problem.contract
     if contract.eps == EPS["float32"]:
-        summarise = functools.partial(_scatter_or_qr_of, problem, rows.workers)
-        return rows.fold(summarise, functools.partial(merge, contract))
+        summarise = functools.partial(_scatter_or_qr_of, problem, scan.workers)
+        return scan.fold(summarise, functools.partial(merge, contract))
     if contract.eigenvalue >= 2 * CHOLESKY_ERROR:
-        return _merge_all(rows.fold(_cholesky_or_qr_of, _merge_pairwise))
-    return by_qr(rows)
+        return _merge_all(scan.fold(_cholesky_or_qr_of, _merge_pairwise))
+    return by_qr(scan)
 
 
-def _qr_of(block: Batch) -> list[Summary]:
-    backend = block.backend.float64_backend
-    shift = median(block.sample())
-    slab = block.shifted(shift)
-    rows = backend.kernels.dense(slab)
+def _qr_of(batch: Batch) -> list[Summary]:
+    backend = batch.backend.float64_backend
+    shift = median(batch.sample())
+    shifted = batch.shifted(shift)
+    rows = backend.kernels.dense(shifted)
     if not backend.all_finite(rows):
-        block.refuse_nonfinite()
+        batch.refuse_nonfinite()
         raise RouteFailed("the differences between the values overflow")
-    roots = backend.put(np.ones(rows.shape[0]) if slab.factors is None else slab.factors)
-    return [moments.from_rows(backend, rows, roots, block.n_rows, block.weight, shift)]
+    roots = backend.put(np.ones(rows.shape[0]) if shifted.factors is None else shifted.factors)
+    return [moments.from_rows(backend, rows, roots, batch.n_rows, batch.weight, shift)]
 
 
-def _cholesky_or_qr_of(block: Batch) -> list[Summary]:
-    """For float64 rows: the factor from a product, if the block is well conditioned.
+def _cholesky_or_qr_of(batch: Batch) -> list[Summary]:
+    """For float64 rows: the factor from a product, if the batch is well conditioned.
 
     The scatter must then exceed its own rounding error 1 / CHOLESKY_ERROR times in every
     direction, which stays true of its sum with any other rows.
     """
-    p = block.values.shape[1]
-    if block.n_rows < LEAST_ROWS_PER_COLUMN * p:
-        return _qr_of(block)
-    summary = by_products("scatter", "float64", block)
+    p = batch.values.shape[1]
+    if batch.n_rows < LEAST_ROWS_PER_COLUMN * p:
+        return _qr_of(batch)
+    summary = summarise_batch("scatter", "float64", batch)
     sizes = summary.magnitudes
     smallest = SMALLEST_SAFE["float64"]
     if not (sizes.min() > smallest * summary.weight and sizes.max() < 1 / smallest):
-        return _qr_of(block)
+        return _qr_of(batch)
     of_means = 3 * summary.weight * (summary.shifted_mean**2 / sizes).sum()
     errors = _drift(summary) * (2 * math.sqrt(p) + of_means) * sizes
     if not _exceeds(summary, errors / CHOLESKY_ERROR):
-        return _qr_of(block)
+        return _qr_of(batch)
     return [summary.as_factor()]
 
 
@@ -96,17 +97,17 @@ def _has_few_rows(n_rows: int, p: int) -> bool:
     return n_rows <= FEW_ROWS_SHARE * p
 
 
-def _scatter_or_qr_of(problem: Problem, workers: int, block: Batch) -> Summary:
+def _scatter_or_qr_of(problem: Problem, workers: int, batch: Batch) -> Summary:
     """For float32 rows: the float64 scatter, unless its rounding could show in the result."""
-    p = block.values.shape[1]
-    if not _has_few_rows(block.n_rows, p):
-        summary = by_products("scatter", "float64", block)
+    p = batch.values.shape[1]
+    if not _has_few_rows(batch.n_rows, p):
+        summary = summarise_batch("scatter", "float64", batch)
         if _is_safe_as_scatter(summary, problem.contract):
             return summary
         del summary
-    factor_bytes = QR_SQUARE_BYTES * p * min(p, block.n_rows)
+    factor_bytes = QR_SQUARE_BYTES * p * min(p, batch.n_rows)
     problem.reserve((workers + 1) * factor_bytes, "a QR factorization")
-    return _qr_in_parts(block)
+    return _qr_by_blocks(batch)
 
 
 def _is_safe_as_scatter(summary: Summary, contract: Contract) -> bool:
@@ -128,16 +129,16 @@ def _is_safe_as_scatter(summary: Summary, contract: Contract) -> bool:
     return _exceeds(summary, (errors - harmless) / (SHARE_OF_ALLOWANCE * contract.eigenvalue))
 
 
-def _qr_in_parts(block: Batch) -> Summary:
-    """The block was sized for products, which need far less memory for each row."""
-    n, p = block.values.shape
-    length = max(p, min(QR_ROWS, block.backend.tuning.block_bytes // (QR_ENTRY_BYTES * p)))
-    block.refuse_nonfinite()
+def _qr_by_blocks(batch: Batch) -> Summary:
+    """The batch was sized for products, which need far less memory for each row."""
+    n, p = batch.values.shape
+    length = max(p, min(QR_ROWS, batch.backend.tuning.block_bytes // (QR_ENTRY_BYTES * p)))
+    batch.refuse_nonfinite()
     stack: list[Summary] = []
     for span in spans(n, length):
-        part = block.part(span)
-        if part.n_rows:
-            _merge_pairwise(stack, _qr_of(part))
+        block = batch.rows(span)
+        if block.n_rows:
+            _merge_pairwise(stack, _qr_of(block))
     return _merge_all(stack)
 
 

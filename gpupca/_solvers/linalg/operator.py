@@ -14,64 +14,74 @@ from gpupca._core.centering import needed_shift
 from gpupca._core.moments import Summary
 from gpupca._solvers.linalg.passes import survey
 from gpupca._solvers.problem import Problem
-from gpupca._sources.base import Rows
 from gpupca._sources.batch import Batch
+from gpupca._sources.scan import Scan
+
+INPUT_EPS = 2  # derived: a value is rounded as it is shifted, and so is a vector's entry
 
 
 def rounded_mean(summary: Summary, precision: Precision) -> HostArray:
+    """The nearest to the mean that can be subtracted exactly as it is, in this precision."""
     return summary.mean.astype(precision).astype(np.float64)
 
 
 def shift_for(summary: Summary, precision: Precision, *, sparse: bool) -> HostArray | None:
+    """What to subtract before multiplying, now that the mean is known."""
     spread = summary.norms() / math.sqrt(summary.weight)
     return needed_shift(rounded_mean(summary, precision), spread, sparse=sparse)
 
 
 def _products(
-    shift: HostArray | None, vectors: Array, centre: Array, precision: Precision, block: Batch
+    shift: HostArray | None, vectors: Array, centre: Array, precision: Precision, batch: Batch
 ) -> Sums:
-    return block.backend.at(precision).kernels.apply(
-        block.shifted(shift), vectors, centre, precision
-    )
+    kernels = batch.backend.at(precision).kernels
+    return kernels.apply(batch.shifted(shift), vectors, centre, precision)
 
 
 class Covariance:
-    """Scaled to trace 1."""
+    """The covariance of a scan's rows, scaled to trace 1. Making one takes a pass."""
 
-    def __init__(self, problem: Problem, rows: Rows, precision: Precision) -> None:
-        self.rows, self.precision, self.backend = rows, precision, rows.backend.float64_backend
-        self.summary, self.columns = summary, columns = survey(problem, rows, precision)
-        self._shift = shift_for(summary, precision, sparse=rows.density is not None)
-        self._offset = (
-            summary.shift - (0 if self._shift is None else self._shift)
-        ) + summary.offset
-        self._put_offset, self._units = map(self.backend.put, (self._offset, columns.units))
+    def __init__(self, problem: Problem, scan: Scan, precision: Precision) -> None:
+        self.scan = scan
+        self.precision = precision
+        self.backend = scan.backend.float64_backend
+        self.summary, self.columns = survey(problem, scan, precision)
+        summary = self.summary
+
+        self._shift = shift_for(summary, precision, sparse=scan.source.density is not None)
+        rest_of_shift = summary.shift if self._shift is None else summary.shift - self._shift
+        self._shifted_mean = rest_of_shift + summary.offset
+        self._placed_mean = self.backend.put(self._shifted_mean)
+        self._placed_units = self.backend.put(self.columns.units)
         self.restored_mean = None
         """Without centering, the vector whose outer product is added back."""
         if not problem.center:
-            root = math.sqrt(summary.weight)
-            self.restored_mean = self.backend.put(summary.mean * root / columns.units)
+            scaled_mean = summary.mean * math.sqrt(summary.weight) / self.columns.units
+            self.restored_mean = self.backend.put(scaled_mean)
 
-    def __call__(self, vectors: Array) -> Array:
-        raw = vectors / self._units
-        centre = raw @ self._put_offset
-        task = functools.partial(_products, self._shift, raw, centre, self.precision)
+    def multiply(self, vectors: Array) -> Array:
+        """``vectors @ C``, in one pass."""
+        in_data_units = vectors / self._placed_units
+        centre = in_data_units @ self._placed_mean
+        task = functools.partial(_products, self._shift, in_data_units, centre, self.precision)
         # Centering the scores, then this correction, makes the mean's error second order.
-        totals, products = self.rows.fold(task, Sums.plus)
-        products = (products - totals[:, None] * self._put_offset) / self._units
+        totals, products = self.scan.fold(task, Sums.plus)
+        products = (products - totals[:, None] * self._placed_mean) / self._placed_units
         if self.restored_mean is not None:
             products += (vectors @ self.restored_mean)[:, None] * self.restored_mean
         return products
 
     def unseen_errors(self, eigen: Eigen, live: HostArray | slice = slice(None)) -> Errors:
         """The rounding that leaves the products symmetric, and so cannot be measured."""
-        summary, values = self.summary, eigen.leading
-        squares = (summary.norms() ** 2 + summary.weight * self._offset**2) / self.columns.units**2
-        along = leaned_on(self.backend, eigen.vectors[: eigen.kept, :], squares[live])
-        chain = CHAIN if self.rows.density is None else 2 * self.rows.batch_rows
-        bias = worst_drift(chain, self.precision)
-        noise = 2 * EPS[self.precision] * np.sqrt(along)
-        error = bias * values + noise * (2 * np.sqrt(values) + noise)
+        values = eigen.leading
+        squares = self.summary.norms() ** 2 + self.summary.weight * self._shifted_mean**2
+        magnitudes = (squares / self.columns.units**2)[live]
+        leaning = leaned_on(self.backend, eigen.vectors[: eigen.kept, :], magnitudes)
+        is_sparse = self.scan.source.density is not None
+        # A sparse batch is one running sum, and may be up to twice the planned length.
+        drift = worst_drift(2 * self.scan.batch_rows if is_sparse else CHAIN, self.precision)
+        noise = INPUT_EPS * EPS[self.precision] * np.sqrt(leaning)
+        errors = drift * values + noise * (2 * np.sqrt(values) + noise)
         if self.restored_mean is not None:
-            error += 2 * bias * np.sqrt(along * values)
-        return Errors(error, error + noise * math.sqrt(values[0]))
+            errors += 2 * drift * np.sqrt(leaning * values)
+        return Errors(errors, errors + noise * math.sqrt(values[0]))

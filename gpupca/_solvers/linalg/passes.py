@@ -5,69 +5,74 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from typing import NamedTuple
 
 import numpy as np
 
 from gpupca._accuracy.contract import EPS, RouteFailed
 from gpupca._backends import HostArray, Precision, Sums, is_sparse, take, to_host
 from gpupca._core import moments
-from gpupca._core.moments import Form, Summary
 from gpupca._core.scaling import Columns
+from gpupca._core.moments import Form, Summary
 from gpupca._solvers.problem import Problem, require_finite
-from gpupca._sources.base import Rows
 from gpupca._sources.batch import Batch
+from gpupca._sources.scan import Scan
 
-# A mean square below this may have lost terms to underflow.
+# Derived: a mean square below this may have lost terms to underflow.
 SMALLEST_SAFE = {"float32": 1e-30, "float64": 1e-290}
-
 # Chosen: how far the squares that were summed in float32 may exceed the centered ones.
 MOST_TOTAL_GROWTH = 4
 MOST_COLUMN_GROWTH = 64
+# Measured: of fewer rows, choosing a shift costs more than finding that one was needed.
+LEAST_SAMPLED_ROWS = 2000
 
-Counted = tuple[Sums, int, float]
+
+class _Totals(NamedTuple):
+    sums: Sums
+    n_rows: int
+    weight: float
+
+    def plus(self, other: _Totals) -> _Totals:
+        return _Totals(
+            self.sums.plus(other.sums), self.n_rows + other.n_rows, self.weight + other.weight
+        )
 
 
-def _sums(form: Form, precision: Precision, shift: HostArray | None, block: Batch) -> Counted:
-    backend = block.backend.at(precision)
-    sums = (backend.kernels.scatter if form == "scatter" else backend.kernels.squares)(
-        block.shifted(shift), precision
-    )
+def _totals_of(form: Form, precision: Precision, shift: HostArray | None, batch: Batch) -> _Totals:
+    backend = batch.backend.at(precision)
+    if form == "scatter":
+        sums = backend.kernels.scatter(batch.shifted(shift), precision)
+    else:
+        sums = backend.kernels.squares(batch.shifted(shift), precision)
     if not backend.all_finite(sums.first):
-        block.refuse_nonfinite()
-    return sums, block.n_rows, block.weight
+        batch.refuse_nonfinite()
+    return _Totals(sums, batch.n_rows, batch.weight)
 
 
-def _add(a: Counted, b: Counted) -> Counted:
-    return a[0].plus(b[0]), a[1] + b[1], a[2] + b[2]
+def summarise_batch(form: Form, precision: Precision, batch: Batch) -> Summary:
+    """The summary of one batch, about a shift of its own."""
+    shift = batch.shift()
+    totals = _totals_of(form, precision, shift, batch)
+    return moments.from_sums(batch.backend.float64_backend, *totals, shift)
 
 
-def by_products(form: Form, precision: Precision, block: Batch) -> Summary:
-    """The summary of one block, about a shift of its own."""
-    shift = block.shift()
-    return moments.from_sums(
-        block.backend.float64_backend, *_sums(form, precision, shift, block), shift
-    )
+def summarise(scan: Scan, form: Form, precision: Precision) -> Summary:
+    """One pass of products: about one shift if rows from all over the data are at hand."""
+    whole = scan.whole()
+    if whole is None:
+        return scan.fold(functools.partial(summarise_batch, form, precision), moments.merge)
+    return _summarise_about(whole.shift(), scan, form, precision)
 
 
-def summarise(rows: Rows, form: Form, precision: Precision, *, shifted: bool = True) -> Summary:
-    common = rows.common_shift() if shifted else (None,)
-    if common is None:
-        return rows.fold(functools.partial(by_products, form, precision), moments.merge)
-    totals = rows.fold(functools.partial(_sums, form, precision, *common), _add)
-    return moments.from_sums(rows.backend.float64_backend, *totals, *common)
+def _summarise_about(
+    shift: HostArray | None, scan: Scan, form: Form, precision: Precision
+) -> Summary:
+    totals = scan.fold(functools.partial(_totals_of, form, precision, shift), _Totals.plus)
+    return moments.from_sums(scan.backend.float64_backend, *totals, shift)
 
 
-def _differs(indices: HostArray, mean: HostArray, block: Batch) -> bool:
-    values = to_host(take(block.values, indices, 1))
-    if block.weights is not None:
-        values = take(values, np.flatnonzero(block.weights), 0)
-    if not is_sparse(values):
-        return bool((values != mean).any())
-    return any((bound.toarray() != mean).any() for bound in (values.min(0), values.max(0)))
-
-
-def checked_columns(
-    problem: Problem, summary: Summary, precision: Precision, rows: Rows | None
+def describe_columns(
+    problem: Problem, summary: Summary, precision: Precision, scan: Scan | None
 ) -> Columns:
     """Describe the columns, or raise `RouteFailed` if their squares were out of range."""
     require_finite(summary.magnitudes)
@@ -75,35 +80,51 @@ def checked_columns(
     require_finite(columns.spread * columns.spread * columns.divisor)
     if problem.scale is True and (columns.constant & (summary.magnitudes > 0)).any():
         raise RouteFailed("a column's spread is lost in rounding")
-    least_size = 4 if precision == "float32" else 8  # the squares of a narrower type stay in range
-    if rows is None or not rows.element.is_float or rows.element.size < least_size:
+    if scan is None:
         return columns
-    smallest = SMALLEST_SAFE[precision]
-    doubtful = summary.magnitudes < smallest * summary.weight
+    element = scan.source.element
+    # The squares of a narrower type stay in range, unless it has float32's exponent.
+    may_underflow = element.size >= np.dtype(precision).itemsize or element.name == "bfloat16"
+    if not (element.is_float and may_underflow and element.precision >= precision):
+        return columns
+
+    doubtful = summary.magnitudes < SMALLEST_SAFE[precision] * summary.weight
     if problem.scale is not True:  # only a loss that shows beside the total matters
         lost = math.sqrt(np.finfo(precision).tiny)
         doubtful &= lost > EPS["float64"] * columns.spread * columns.scale
     if doubtful.any():
         indices = np.flatnonzero(doubtful)
-        differs = functools.partial(_differs, indices, summary.mean[indices])
-        if not rows.repeatable or rows.fold(differs, operator.or_):
+        varies = functools.partial(_varies, indices, summary.mean[indices])
+        if not scan.source.repeatable or scan.fold(varies, operator.or_):
             raise RouteFailed("the squares of the values may underflow")
     return columns
 
 
-def survey(problem: Problem, rows: Rows, precision: Precision) -> tuple[Summary, Columns]:
+def _varies(indices: HostArray, mean: HostArray, batch: Batch) -> bool:
+    """Whether any of these columns holds a value other than its mean."""
+    values = to_host(take(batch.values, indices, 1))
+    if batch.weights is not None:
+        values = take(values, np.flatnonzero(batch.weights), 0)
+    if not is_sparse(values):
+        return bool((values != mean).any())
+    return any((bound.toarray() != mean).any() for bound in (values.min(0), values.max(0)))
+
+
+def survey(problem: Problem, scan: Scan, precision: Precision) -> tuple[Summary, Columns]:
     """Means and variances alone, good enough to need no error estimate of their own."""
     if problem.scale is not True and precision == "float32":
-        # Of few long rows, choosing a shift would cost more than finding that one was needed.
-        few = rows.resident is not None and rows.resident.shape[0] < 2000
-        summary = summarise(rows, "diagonal", precision, shifted=not few)
-        columns = checked_columns(problem, summary, precision, rows)
+        resident = scan.source.resident
+        if resident is not None and resident.shape[0] < LEAST_SAMPLED_ROWS:
+            summary = _summarise_about(None, scan, "diagonal", precision)
+        else:
+            summary = summarise(scan, "diagonal", precision)
+        columns = describe_columns(problem, summary, precision, scan)
         total_growth = (summary.magnitudes / columns.units**2).sum()
         each_is_sharp = (summary.magnitudes <= MOST_COLUMN_GROWTH * summary.diagonal()).all()
         if columns.spread and total_growth <= MOST_TOTAL_GROWTH and each_is_sharp:
             return summary, columns
-    summary = summarise(rows, "diagonal", "float64")
-    return summary, checked_columns(problem, summary, "float64", rows)
+    summary = summarise(scan, "diagonal", "float64")
+    return summary, describe_columns(problem, summary, "float64", scan)
 
 
 def refuse_dominant_columns(
@@ -116,9 +137,9 @@ def refuse_dominant_columns(
     """
     if problem.wanted.share is not None:
         return
-    k = problem.wanted.among(columns.shares, columns.rank)
-    if k < 2:
+    larger = problem.wanted.among(columns.shares, columns.rank) - 1
+    if larger < 1:
         return
-    ceiling = np.partition(columns.shares, -(k - 1))[: -(k - 1)].sum()
+    ceiling = np.partition(columns.shares, -larger)[:-larger].sum()
     if EPS[precision] / terms > problem.contract.eigenvalue * ceiling:
         raise RouteFailed("a few columns in large units drown the others")

@@ -8,19 +8,20 @@ import operator
 import numpy as np
 
 from gpupca._accuracy.contract import Eigen, RouteFailed, outside_weights
-from gpupca._accuracy.rounding import TINY, worst_drift
+from gpupca._accuracy.rounding import worst_drift
+from gpupca._accuracy.contract import TINY
 from gpupca._backends import CHAIN, HostArray, Precision, to_host
 from gpupca._core.projection import Projection, Subspace
 from gpupca._solvers.problem import NOISE_TOLERANCE, Problem, Solution
-from gpupca._sources.base import Rows
+from gpupca._sources.scan import Scan
 from gpupca._sources.batch import Batch
 
 # Chosen: columns whose axes lie outside the kept span by under this, in all, hold no remainder.
 SPANNED = NOISE_TOLERANCE / 10
 
 
-def checked(
-    problem: Problem, rows: Rows | None, solution: Solution, precision: Precision
+def sharpen(
+    problem: Problem, scan: Scan | None, solution: Solution, precision: Precision
 ) -> Solution:
     """Find the dropped variance in a sharper way if it might be off by over 1%."""
     backend, columns, eigen = solution
@@ -41,9 +42,9 @@ def checked(
     spanned = outside <= SPANNED / eigen.kept
     if spanned.any():
         dropped, doubt = _from_other_columns(eigen, components, columns.shares, spanned, drift)
-    if doubt > NOISE_TOLERANCE * dropped + floor and rows is not None and rows.repeatable:
+    if doubt > NOISE_TOLERANCE * dropped + floor and scan is not None and scan.source.repeatable:
         subspace = Subspace(columns.mean, columns.units, components, np.ones(eigen.kept), 0.0)
-        measured = rows.fold(functools.partial(_squared_residuals, subspace), operator.add)
+        measured = scan.fold(functools.partial(_squared_residuals, subspace), operator.add)
         # What the directions' own errors leave behind is measured too.
         left_behind = float(np.sum(eigen.errors.residual**2 / (eigen.leading + TINY)))
         if min(measured, left_behind) > NOISE_TOLERANCE * measured + floor:
@@ -70,10 +71,10 @@ def _from_other_columns(
     return dropped, float(doubt) + drift * total + SPANNED * dropped
 
 
-def _squared_residuals(subspace: Subspace, block: Batch) -> float:
-    projection = Projection(subspace, block.backend.float64_backend, "float64")
-    distances = to_host(projection.residuals(block.values, scaled=True))
-    return float(distances.sum() if block.weights is None else distances @ block.weights)
+def _squared_residuals(subspace: Subspace, batch: Batch) -> float:
+    projection = Projection(subspace, batch.backend.float64_backend, "float64")
+    distances = to_host(projection.residuals(batch.values, scaled=True))
+    return float(distances.sum() if batch.weights is None else distances @ batch.weights)
 
 
 def _with_dropped(eigen: Eigen, dropped: float, others: int) -> Eigen:

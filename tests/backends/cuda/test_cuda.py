@@ -258,7 +258,7 @@ def test_auto_counts_start_up_and_transfer(emulator, fresh_cards, monkeypatch):
             gpupca.fit(np.broadcast_to(np.float32(0), (n, p)), 8)
         return str(stopped.value)
 
-    monkeypatch.setattr("gpupca._planner.device._run_on", stop)
+    monkeypatch.setattr("gpupca._planner.device._solve_on", stop)
     assert chosen(100_000, 512) == "cpu"  # too short to pay for starting CUDA
     assert chosen(4_000_000, 1024) == "cuda:0"
     assert chosen(100_000, 512) == "cuda:0"  # which has now happened
@@ -271,16 +271,16 @@ def test_auto_uses_low_level_bindings_only_once_they_are_verified(
     class Planned(BaseException):
         pass
 
-    def stop(problem, rows, request):
-        raise Planned(plan.routes(problem, rows, request, rows.backend)[0])
+    def stop(work, request, tally):
+        raise Planned(plan.routes(work, request)[0])
 
     def is_mixed(precision):
         values = cupy.broadcast_to(cupy.zeros((1, 1), np.float32), (1_000_000, 1024))
         with emulator.float64_ratio(2), emulator.capacity(80e9), pytest.raises(Planned) as stopped:
             gpupca.fit(values, 64, precision=precision)
-        return stopped.value.args[0].mixed
+        return stopped.value.args[0].arithmetic == "mixed"
 
-    monkeypatch.setattr(plan, "solve", stop)
+    monkeypatch.setattr(plan, "_try_routes", stop)
     tune(mixed_verified=0)
     assert [is_mixed(name) for name in ("auto", "full", "mixed")] == [False, False, True]
     tune(mixed_verified=1)

@@ -1,0 +1,89 @@
+"""`from_covariance`: a model of a matrix that the user brought."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gpupca import _arguments
+from gpupca._accuracy.contract import Contract
+from gpupca._backends import element_of
+from gpupca._errors import InputError, Option
+from gpupca._model.build import build
+from gpupca._model.model import Model
+from gpupca._planner.given import solve_covariance
+from gpupca._solvers.problem import Problem
+from gpupca._sources import labels
+from gpupca._sources.batch import Batch
+from gpupca._sources.in_memory import table_of
+
+GAP_REMEDY = (
+    "If the data has gaps, pass it to ",
+    Option("missing", "impute", "fit"),
+    ". If a column is constant, it has no correlations: leave it out.",
+)
+
+
+def from_covariance(
+    C: Any,
+    n_components: int | float | None = None,
+    *,
+    mean: Any = None,
+    n_samples: int | None = None,
+) -> Model:
+    """Fit a PCA to a covariance or correlation matrix.
+
+    A variance below about 1e-15 of those of the columns that its direction leans on is rounding
+    noise, as it is in `C` itself.
+
+    Parameters
+    ----------
+    C : array or dataframe of shape (p, p)
+        Symmetric and positive semidefinite.
+    n_components : int, float or None
+        As for `fit`.
+    mean : array of shape (p,), optional
+        What `transform` subtracts. Zeros by default.
+    n_samples : int, optional
+        The rows behind `C`. Without it there are no singular values.
+
+    Returns
+    -------
+    Model
+    """
+    table = table_of(C)
+    values, backend, result_backend, names = table.matrix()
+    p = values.shape[1]
+    if values.shape[0] != p or p == 0:
+        raise InputError(
+            f"A covariance matrix is square, not {tuple(values.shape)}. For data, use fit."
+        )
+    order = labels.row_order(table.index, names)
+    if order is not None:
+        values = values[order]
+    if mean is None:
+        mean = np.zeros(p)
+    else:
+        mean = _arguments.vector("mean", labels.in_order(mean, names, "mean"), p, "column")
+    if n_samples is not None:
+        if not _arguments.is_count(n_samples, 2):
+            raise InputError(f"n_samples must be an integer of at least 2, not {n_samples!r}.")
+        n_samples = int(n_samples)
+
+    element = element_of(values.dtype)
+    problem = Problem(
+        wanted=_arguments.wanted(n_components, p),
+        center=True,
+        scale=False,
+        contract=Contract.of(element.precision, None),
+        seed=0,
+    )
+    backend = backend.float64_backend
+    with backend.active():
+        batch = Batch(backend, values, names=names)
+        batch.refuse_nonfinite(GAP_REMEDY)
+        matrix = backend.kernels.dense(batch.shifted(None))
+        outcome = solve_covariance(problem, backend, matrix, mean, n_samples)
+        fitted = build(outcome, problem, element, n_rows=n_samples or p).fitted
+    return Model(fitted._replace(n_samples=n_samples, feature_names=names), result_backend)

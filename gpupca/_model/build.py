@@ -1,0 +1,68 @@
+"""From a source to the figures of a model."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gpupca._accuracy.contract import Estimate
+from gpupca._backends import Element, HostArray
+from gpupca._model.finish import from_solution
+from gpupca._model.report import Report
+from gpupca._model.state import Fitted
+from gpupca._planner.device import solve_on_best_device
+from gpupca._planner.request import Outcome, Request
+from gpupca._solvers.problem import Problem
+from gpupca._sources.progress import Progress
+from gpupca._sources.scan import Tally, rows_dropped
+from gpupca._sources.source import Source
+
+
+class Built(NamedTuple):
+    """A model's figures, and which of the data's columns were constant."""
+
+    fitted: Fitted
+    constant: HostArray
+
+
+def fit_source(source: Source, problem: Problem, request: Request, progress: Progress) -> Built:
+    """Fit rows that have no gaps, or that leave them out."""
+    tally = Tally(progress)
+    outcome = solve_on_best_device(problem, source, request, tally)
+    return build(
+        outcome._replace(notes=source.provenance.notes + outcome.notes),
+        problem,
+        source.element,
+        n_rows=tally.rows_used,
+        passes=tally.passes,
+        dropped_rows=rows_dropped(source, tally),
+    )
+
+
+def build(
+    outcome: Outcome,
+    problem: Problem,
+    element: Element,
+    n_rows: int,
+    passes: int = 0,
+    dropped_rows: int = 0,
+) -> Built:
+    """Finish a solution, and write its report."""
+    solution = outcome.solution
+    estimate = Estimate(0.0, ())
+    if solution.eigen is not None:
+        estimate = problem.contract.estimate(solution.eigen)
+    report = Report(
+        solver=outcome.solver,
+        why=outcome.why,
+        precision=outcome.arithmetic,
+        backend=outcome.backend.name,
+        device=outcome.backend.device_name,
+        passes=passes,
+        error_estimate=estimate.error,
+        covered=estimate.covered,
+        dropped_rows=dropped_rows,
+        notes=outcome.notes,
+    )
+    with solution.backend.active():
+        fitted = from_solution(solution, problem, element, n_rows, report)
+    return Built(fitted, solution.columns.constant)

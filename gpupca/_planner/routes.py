@@ -1,0 +1,96 @@
+"""Every route that a request allows, in the order in which to try them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gpupca._accuracy.contract import TooLarge, TooSlow
+from gpupca._backends import Precision
+from gpupca._planner.request import Request
+from gpupca._solvers.base import Solver
+from gpupca._solvers.covariance import CovarianceSolver
+from gpupca._solvers.gram import GramSolver
+from gpupca._solvers.krylov import KrylovSolver
+from gpupca._solvers.mixed import MixedSolver
+from gpupca._solvers.svd import SvdSolver
+from gpupca._solvers.workload import Cost, Workload
+
+COVARIANCE = CovarianceSolver()
+SVD = SvdSolver()
+MIXED = MixedSolver()
+SOLVERS = {solver.name: solver for solver in (COVARIANCE, GramSolver(), SVD, KrylovSolver())}
+"""Those that ``solver=`` can name."""
+
+
+class Route(NamedTuple):
+    """A solver in a precision."""
+
+    solver: Solver
+    precision: Precision
+    cost: Cost
+
+    @classmethod
+    def of(cls, solver: Solver, work: Workload, precision: Precision) -> Route:
+        return cls(solver, precision, solver.cost(work, precision))
+
+    @property
+    def arithmetic(self) -> str:
+        return self.solver.arithmetic(self.precision)
+
+    def __str__(self) -> str:
+        if self.solver is MIXED:
+            return f"{self.solver.name} in mixed precision"
+        return f"{self.solver.name} in {self.arithmetic}"
+
+    def rules_out(self, failure: Exception, other: Route) -> bool:
+        """Whether this route's failure shows that the other one would fail too."""
+        if self.solver is MIXED or other.solver.is_stable:
+            return False
+        if isinstance(failure, TooSlow | TooLarge):
+            return other.solver is self.solver
+        if other.precision == "float32":
+            return True
+        return self.precision == "float64" and other.solver is self.solver
+
+
+def routes(work: Workload, request: Request) -> list[Route]:
+    """The cheapest first, and the stable ones, which cannot fail for accuracy, last."""
+    if request.solver == "auto":
+        solvers = [solver for solver in SOLVERS.values() if solver.applies(work)]
+    else:
+        solvers = [SOLVERS[request.solver]]
+        solvers[0].refuse_unsuitable(work)
+    if request.precision == "mixed":
+        MIXED.refuse_unsuitable(work)
+
+    # A float32 route may fail, which an iterator would not survive.
+    is_narrow = work.source.element.precision == "float32"
+    allows_float32 = is_narrow and work.source.repeatable and work.backend.multiplies_in_float32()
+    found = []
+    for solver in solvers:
+        found.append(Route.of(solver, work, "float64"))
+        if allows_float32 and solver.gains_from_float32(work):
+            found.append(Route.of(solver, work, "float32"))
+    found.sort(key=lambda route: (route.solver.is_stable, route.cost.seconds, route.precision))
+
+    if COVARIANCE in solvers and request.precision != "full":
+        mixed = _mixed_route(work, request, found[0], allows_float32)
+        if mixed is not None:
+            found.insert(0, mixed)
+    return found
+
+
+def _mixed_route(
+    work: Workload, request: Request, best: Route, allows_float32: bool
+) -> Route | None:
+    """Mixed precision, if it should come before the best route in full precision."""
+    is_asked_for = request.precision == "mixed"
+    if not (is_asked_for or MIXED.applies(work)):
+        return None
+    precision: Precision = "float64"
+    if allows_float32 and MIXED.gains_from_float32(work):
+        precision = "float32"
+    route = Route.of(MIXED, work, precision)
+    if is_asked_for:
+        return route if best.solver is COVARIANCE else None
+    return route if route.cost.seconds < best.cost.seconds else None

@@ -1,0 +1,189 @@
+"""The size of a fit, and the rough prices of the steps that several solvers share.
+
+Seconds here serve only to compare one route with another.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from gpupca._backends import Backend, Precision
+from gpupca._core.spectrum import Wanted
+from gpupca._errors import InputError
+from gpupca._solvers.linalg import eigen
+from gpupca._solvers.problem import Problem
+from gpupca._sources.source import Source
+
+# Memory, in bytes.
+ROW_BYTES = 24  # derived: a row's weight, its root, and that in the working precision
+COLUMN_BYTES = 160  # measured: the means, deviations and other figures of one column
+RESULT_BYTES = 32  # measured: the peak for each entry of the components, as they are finished
+COMPLETION_BYTES = 48  # measured: what each entry of a component past the rank adds to that
+SQUARE_SHARED_BYTES = 24  # measured: for each entry of a square matrix that is solved
+SQUARE_WORKER_BYTES = 16  # derived: the same in each worker, for its total and one product
+SPARSE_COPIES = 3  # derived: of a sparse batch, as it is cast, shifted and weighted
+
+# Time, all measured.
+SQUARE_TRAFFIC_BYTES = 100  # moved for each entry of a square matrix, to merge and scale it
+DENSIFYING_BYTES = 16  # moved for each entry of a sparse matrix that is made dense
+WIDENING_BYTES = 8  # moved for each entry that is cast to the working precision
+PRODUCT_OVERHEAD_COLUMNS = 64  # a narrow square product takes as long as one this much wider
+PASS_OVERHEAD_VECTORS = 10  # the same for a pass with a block of vectors
+FULL_START_BYTES = 1e7  # a pass over less data is cheaper to start
+
+# Threads, all measured.
+WORKER_ROWS_PER_COLUMN = 4  # with fewer, a worker's square total is most of its work
+THREADED_EIGH_SIZE = 500  # from this size, BLAS's own threads repay their spinning
+THREADED_ITERATION_SIZE = 1200  # the same, where the matrix is solved by iteration
+
+# Chosen: a stream of unknown length is taken to be tall.
+ASSUMED_ROWS = 100_000
+ASSUMED_ROWS_PER_COLUMN = 4
+SPARSE_ROWS = 1 << 17  # chosen: a sparse product adds up all of a batch's rows in one running sum
+
+MAKE_REPEATABLE = (
+    "An iterator can be read only once: make it repeatable by passing a list of blocks, file "
+    "paths, or a function that returns a new iterator."
+)
+
+
+class Cost(NamedTuple):
+    """What one solver in one precision needs."""
+
+    seconds: float
+    shared_bytes: float
+    worker_bytes: float
+    """What each worker allocates, apart from its batch."""
+    row_bytes: float
+    """What a worker allocates for each row of its batch."""
+    batch_rows: float
+    """The best length of a batch, memory permitting."""
+    most_workers: float = math.inf
+    """More would spend longer on their own totals than on their share of the data."""
+    batch_share: float = 1.0
+    """How much of the spare memory the batches may take."""
+    is_staged: bool = False
+    """Whether host data is copied to the GPU once, for several passes."""
+    is_all_passes: bool = False
+    """Whether the work between passes is too small for BLAS's own threads to pay."""
+    step_seconds: float = 0.0
+    """Of one step, for an iteration."""
+
+
+def component_count(wanted: Wanted, p: int, n_samples: float) -> int:
+    """How many components the model will have; a guess, if a share of the variance is wanted."""
+    return wanted.number or eigen.planned_count(wanted, min(p, math.ceil(n_samples)))
+
+
+def result_bytes(k: int, n_rows: int, p: int) -> float:
+    """What it takes to finish k components, of which those past the rank are made up."""
+    completed = max(0, k - n_rows)
+    return RESULT_BYTES * k * p + COMPLETION_BYTES * completed * (p + completed)
+
+
+class Workload:
+    """A problem on a source of n rows and p columns, to be solved for k components on a backend."""
+
+    def __init__(self, problem: Problem, source: Source, backend: Backend) -> None:
+        self.problem = problem
+        self.source = source
+        self.backend = backend
+        self.speeds = backend.tuning.speeds
+        self.p = source.n_features
+        self.n = source.n_rows or max(ASSUMED_ROWS_PER_COLUMN * self.p, ASSUMED_ROWS)
+        self.k = eigen.planned_count(problem.wanted, min(self.n, self.p))
+
+        n_samples = self.n if source.weights is None else max(self.n, source.weights.sum())
+        count = component_count(problem.wanted, self.p, n_samples)
+        self.result_bytes = result_bytes(count, self.n, self.p) + COLUMN_BYTES * self.p
+        self.data_bytes = self.n * source.row_bytes
+
+        uploads = backend.is_gpu and not source.backend.is_gpu
+        self.fetch_seconds = self.data_bytes * source.seconds_per_byte
+        """What it takes to bring the data to the backend's memory."""
+        if uploads:
+            self.fetch_seconds += self.data_bytes / self.speeds.upload
+        has_room = self.data_bytes < problem.memory / 2
+        self._is_staged = uploads and source.resident is not None and has_room
+        start = self.speeds.start * min(1.0, self.data_bytes / FULL_START_BYTES)
+        read = self.data_bytes / self.speeds.memory + start
+        self.first_read_seconds = self.fetch_seconds + read
+        self.reread_seconds = read if self._is_staged else self.first_read_seconds
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.source.density is not None
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether the matrix is in memory, and has more columns than rows."""
+        return self.source.resident is not None and self.n < self.p
+
+    def rate(self, precision: Precision) -> float:
+        """Floating-point operations per second."""
+        return self.speeds.float32 if precision == "float32" else self.speeds.float64
+
+    def refuse_one_pass(self) -> None:
+        if not self.source.repeatable:
+            raise InputError(f"That solver or precision needs several passes. {MAKE_REPEATABLE}")
+
+    def streaming_cost(
+        self, seconds: float, shared_bytes: float, worker_bytes: float, least_rows: int = 1
+    ) -> Cost:
+        """For kernels that take a batch of any length. Under `least_rows`, merging dominates."""
+        stored_bytes = max(self.source.row_bytes, 1.0)
+        is_resident = self.source.resident is not None
+        batch_rows = self.backend.tuning.batch_bytes(is_resident) / stored_bytes
+        row_bytes: float = ROW_BYTES
+        if self.is_sparse:
+            row_bytes += SPARSE_COPIES * stored_bytes
+            batch_rows = min(batch_rows, SPARSE_ROWS)
+        return Cost(seconds, shared_bytes, worker_bytes, row_bytes, max(batch_rows, least_rows))
+
+    def square_cost(self, size: int, length: int, seconds: float, least_rows: int = 1) -> Cost:
+        """For a solver that adds up a size x size matrix over that many rows, and solves it."""
+        shared_bytes = SQUARE_SHARED_BYTES * size**2 + self.result_bytes
+        cost = self.streaming_cost(seconds, shared_bytes, SQUARE_WORKER_BYTES * size**2, least_rows)
+        return cost._replace(
+            most_workers=self.square_workers(size, length),
+            is_all_passes=self.is_small_square(size),
+        )
+
+    def is_small_square(self, size: int) -> bool:
+        if eigen.iterates(self.backend, size, self.problem):
+            return size <= THREADED_ITERATION_SIZE
+        return size <= THREADED_EIGH_SIZE
+
+    def square_workers(self, size: int, length: int) -> float:
+        if self.source.n_rows is None:
+            return math.inf
+        return max(2, length / (WORKER_ROWS_PER_COLUMN * size))
+
+    def with_first_pass(self, cost: Cost) -> Cost:
+        """Add the pass for the means to a solver that makes several, and stage the data."""
+        cost = cost._replace(seconds=cost.seconds + self.first_read_seconds)
+        if self._is_staged:
+            return cost._replace(shared_bytes=cost.shared_bytes + self.data_bytes, is_staged=True)
+        return cost
+
+    def square_seconds(self, size: int, length: int, precision: Precision) -> float:
+        """Forming a size x size matrix of products over that many rows, and solving it."""
+        traffic = SQUARE_TRAFFIC_BYTES * size**2
+        if self.is_sparse:
+            traffic += DENSIFYING_BYTES * size * length
+        products = length * size * (size + PRODUCT_OVERHEAD_COLUMNS) / self.rate(precision)
+        solving = eigen.seconds(self.backend, size, self.problem)
+        return products + traffic / self.speeds.memory + solving
+
+    def pass_seconds(self, width: int, precision: Precision) -> float:
+        """Both products with a block of that many vectors: four operations an entry for each."""
+        entries = self.n * self.p
+        density = self.source.density
+        if density is not None:
+            sparse_rate = self.rate(precision) * self.speeds.sparse
+            return self.reread_seconds + 4 * width * entries * density / sparse_rate
+        seconds = 4 * (width + PASS_OVERHEAD_VECTORS) * entries / self.rate(precision)
+        if self.source.element.name != precision:
+            seconds += WIDENING_BYTES * entries / self.speeds.memory
+        return self.reread_seconds + seconds

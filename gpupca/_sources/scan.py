@@ -1,0 +1,172 @@
+"""Passes over a source. Every solver is built on one operation, `Scan.fold`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from gpupca._backends import Backend, HostArray
+from gpupca._errors import InputError
+from gpupca._sources.batch import Batch, numbered, offset_by
+from gpupca._sources.fingerprint import Probe
+from gpupca._sources.progress import Progress
+from gpupca._sources.source import RemotePass, Source, refuse_too_few, wrong_weight_count
+
+S = TypeVar("S")
+
+
+class NoWeight(InputError):
+    """No row counts."""
+
+
+@dataclass
+class Tally:
+    """What the passes of one fit have found so far, over all its attempts."""
+
+    progress: Progress = field(default_factory=Progress)
+    fewest_rows: int = 2
+    passes: int = 0
+    rows_read: int | None = None
+    rows_used: int = 0
+    """Those that had no gap, if gaps are dropped."""
+    probe: Probe | None = None
+    fingerprint: HostArray | None = None
+
+
+class _Total(NamedTuple, Generic[S]):
+    """The result of some batches."""
+
+    rows: int = 0
+    summary: S | None = None
+    """None if no row had any weight."""
+    fingerprint: Any = 0.0
+
+
+@dataclass(frozen=True)
+class Scan:
+    """How one attempt reads a source: on which backend, and in how many batches at once."""
+
+    source: Source
+    backend: Backend
+    """Does the work. The values may be elsewhere, and are then moved block by block."""
+    batch_rows: int
+    workers: int = 1
+    tally: Tally = field(default_factory=Tally)
+
+    def whole(self) -> Batch | None:
+        """All the rows as one batch, if they are in memory and some have weight."""
+        source = self.source
+        if source.resident is None:
+            return None
+        batch = Batch(self.backend, source.resident, source.weights)
+        return batch if batch.n_rows else None
+
+    def batches(self) -> Iterator[Batch]:
+        """One pass over local rows."""
+        source = self.source
+        weights = source.weights
+        expected = source.n_rows if source.n_rows is not None else self.tally.rows_read
+        start = 0
+        for values, locate in source.read(self.batch_rows, self.workers):
+            stop = start + values.shape[0]
+            if weights is not None and stop > len(weights):
+                raise InputError(
+                    f"There are more rows than the {len(weights)} weights. Give one each."
+                )
+            yield Batch(
+                backend=self.backend,
+                values=values,
+                weights=None if weights is None else weights[start:stop],
+                start=start,
+                locate=locate or offset_by(numbered, start),
+                names=source.names,
+            )
+            self.tally.progress.show(self.tally.passes, stop, expected)
+            start = stop
+        if expected not in (None, start):
+            raise InputError(
+                f"The data changed: it had {expected} rows, and {start} when it was read again. It "
+                "must be the same on every pass: a callable should return a new iterator each time."
+            )
+        if weights is not None and start < len(weights):
+            raise wrong_weight_count(start, len(weights))
+        self.tally.rows_read = start
+
+    def fold(self, summarise: Callable[[Batch], S], merge: Callable[[S, S], S]) -> S:
+        """Summarise every batch and merge the results in order. `merge` may use up both.
+
+        Both functions may be sent to other processes.
+        """
+        source = self.source
+        tally = self.tally
+        tally.passes += 1
+        if source.may_change and tally.probe is None:
+            is_sparse = source.density is not None
+            tally.probe = Probe(source.n_features, source.element, source.sample(), is_sparse)
+        visit = functools.partial(_visit, summarise, source.drops_gaps, tally.probe)
+        combine = functools.partial(_combine, merge)
+
+        total: _Total[S] = _Total()
+        if source.is_local:
+            results: Any = self.backend.map(visit, self.batches(), self.workers)
+            with closing(results):
+                total = functools.reduce(combine, results, total)
+        else:
+            task = RemotePass(self.backend, self.batch_rows, visit, combine, total)
+            total = source.run_remotely(task)
+
+        if tally.probe is not None and total.summary is not None:
+            self._refuse_changed_rows(tally.probe, total.fingerprint)
+        tally.rows_used = total.rows
+        if total.rows < tally.fewest_rows:
+            refuse_too_few(total.rows, dropped=source.drops_gaps)
+        if total.summary is None:
+            raise NoWeight("Every row has weight zero. Give at least one row a positive weight.")
+        return total.summary
+
+    def _refuse_changed_rows(self, probe: Probe, fingerprint: HostArray) -> None:
+        tally = self.tally
+        if tally.fingerprint is None:
+            tally.fingerprint = fingerprint
+        elif probe.differ(tally.fingerprint, fingerprint):
+            order = "" if self.source.weights is None else ", in the order of the weights"
+            raise InputError(
+                f"The data changed between pass 1 and pass {tally.passes} of the fit. Every pass "
+                f"must give the same rows{order}. Seed or switch off what is random, such as "
+                "augmentation or dropout, or store the rows first, or pass an iterator, which is "
+                "read only once."
+            )
+
+
+def rows_dropped(source: Source, tally: Tally) -> int:
+    """How many rows a fit left out because they had a NaN."""
+    n_rows = tally.rows_read or source.n_rows
+    if source.drops_gaps and n_rows is not None:
+        return n_rows - tally.rows_used
+    return source.rows_dropped
+
+
+def _visit(
+    summarise: Callable[[Batch], S], drops_gaps: bool, probe: Probe | None, batch: Batch
+) -> _Total[S]:
+    with batch.backend.active():
+        if drops_gaps:
+            batch = batch.without_gaps()
+        rows = batch.values.shape[0]
+        if not batch.n_rows:
+            return _Total(rows)
+        summary = summarise(batch)
+        return _Total(rows, summary, 0.0 if probe is None else probe.fingerprint(batch))
+
+
+def _combine(merge: Callable[[S, S], S], left: _Total[S], right: _Total[S]) -> _Total[S]:
+    if left.summary is None:
+        summary = right.summary
+    elif right.summary is None:
+        summary = left.summary
+    else:
+        summary = merge(left.summary, right.summary)
+    return _Total(left.rows + right.rows, summary, left.fingerprint + right.fingerprint)

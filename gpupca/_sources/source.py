@@ -1,0 +1,147 @@
+"""What every kind of input tells a fit about itself, and how it gives its rows."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from gpupca._backends import Array, Backend, Element, HostArray, sparse
+from gpupca._errors import InputError, Option
+from gpupca._sources.batch import Batch, Locate
+
+ROW_START_BYTES = 8  # derived: a sparse row takes room even when it is empty
+
+
+class Opening(NamedTuple):
+    """How a source is to be opened."""
+
+    memory: int | None = None
+    use_origin: bool = False
+    """If so, the caller must add `Source.origin` to any mean that it takes."""
+
+
+class Provenance(NamedTuple):
+    """How a table was read, which the model remembers."""
+
+    notes: tuple[str, ...] = ()
+    missing_codes: tuple[str, ...] = ()
+    decimal: str = ""
+
+
+class RemotePass(NamedTuple):
+    """One pass, for a source that runs it where its rows are."""
+
+    backend: Backend
+    batch_rows: int
+    visit: Callable[[Batch], Any]
+    combine: Callable[[Any, Any], Any]
+    empty: Any
+    """What `combine` starts from."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Source:
+    """Rows to fit. It never changes: what a fit does with it is in a `Scan`."""
+
+    is_local: ClassVar[bool] = True
+    """Whether the rows can be read in this process."""
+
+    n_rows: int | None
+    """None if that is unknown until the rows have been read."""
+    n_features: int
+    element: Element
+    backend: Backend
+    """Where the values are."""
+    result_backend: Backend
+    """Where the user wants the results."""
+    names: tuple[str, ...] | None = None
+    index: Any = None
+    """The labels of the rows, as a pandas Index."""
+    density: float | None = None
+    """The share of entries stored, for sparse rows."""
+    weights: HostArray | None = None
+    drops_gaps: bool = False
+    """Whether each pass must leave out the rows that have a NaN."""
+    rows_dropped: int = 0
+    """Rows with a NaN that were left out beforehand."""
+    held_bytes: float = 0.0
+    """What the source has allocated, which the solver therefore cannot."""
+    provenance: Provenance = Provenance()
+
+    def __post_init__(self) -> None:
+        if self.n_features == 0:
+            raise InputError("The data has no columns. PCA needs at least one numeric column.")
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether the rows can be read more than once."""
+        return True
+
+    @property
+    def may_change(self) -> bool:
+        """Whether a later pass could find other rows, so that each must be checked."""
+        return False
+
+    @property
+    def seconds_per_byte(self) -> float:
+        """What reading the rows again costs, beyond reading memory."""
+        return 0.0
+
+    @property
+    def resident(self) -> Array | None:
+        """The whole matrix, if it is in memory and every row of it counts."""
+        return None
+
+    @property
+    def origin(self) -> HostArray | None:
+        """What has been subtracted from every row, to keep digits that float64 would lose."""
+        return None
+
+    @property
+    def row_bytes(self) -> float:
+        if self.density is None:
+            return self.n_features * self.element.size
+        entries = self.n_features * self.density
+        return entries * (self.element.size + sparse.INDEX_BYTES) + ROW_START_BYTES
+
+    def sample(self) -> HostArray | None:
+        """A few typical rows in float64, if they are known before the first pass."""
+        return None
+
+    def read(self, batch_rows: int, workers: int) -> Iterator[tuple[Array, Locate | None]]:
+        """One pass in batches of about that length, each with its own way to name rows, if any."""
+        raise NotImplementedError
+
+    def run_remotely(self, task: RemotePass) -> Any:
+        """In place of `read`, for rows that are not local."""
+        raise NotImplementedError
+
+    def with_weights(self, weights: HostArray, labels: Any) -> Source:
+        """These rows with a weight each. `labels` is the pandas Index that came with them."""
+        return dataclasses.replace(self, weights=weights)
+
+    def without_gaps(self, memory: int | None) -> Source:
+        """These rows, less those that have a NaN."""
+        return dataclasses.replace(self, drops_gaps=True)
+
+    def staged_on(self, backend: Backend) -> Source:
+        """These rows, in the place from which many passes on that backend are cheapest."""
+        return self
+
+
+def refuse_too_few(n_rows: int, *, dropped: bool = False) -> None:
+    """Raise unless there are rows enough for a variance."""
+    if n_rows >= 2:
+        return
+    rows = "row" if n_rows == 1 else "rows"
+    if dropped:
+        cause = f"The data has {n_rows} complete {rows}, and PCA needs at least 2."
+        raise InputError(f"{cause} Try ", Option("missing", "impute"), ".")
+    cause = f"The data has {n_rows} {rows}, and PCA needs at least 2."
+    raise InputError(f"{cause} Rows are observations: is it transposed?")
+
+
+def wrong_weight_count(n_rows: int, n_weights: int) -> InputError:
+    return InputError(f"There are {n_rows} rows and {n_weights} weights. Give one each.")
