@@ -14,8 +14,8 @@ from gpupca._core.scaling import LEAST_WEIGHT
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import InputError, Option
 from gpupca._sources.labels import aligned_weights, in_order, index_of
-from gpupca._sources.source import Source
 from gpupca._sources.matrix import as_array
+from gpupca._sources.source import Source
 
 SIZE_PATTERN = r"\s*(?P<number>\d+\.?\d*(?:e\d+)?)\s*(?:(?P<prefix>[kmgt])(?P<binary>i?))?b?\s*"
 SIZE_POWERS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}

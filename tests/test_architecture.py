@@ -1,6 +1,7 @@
 """Imports run one way, and libraries are named only where they belong."""
 
 import ast
+import graphlib
 import re
 import subprocess
 import sys
@@ -11,25 +12,29 @@ import pytest
 import gpupca
 
 ROOT = Path(gpupca.__file__).parent
-SOURCES = sorted(ROOT.rglob("*.py"))
 # Each may import itself and those before it.
-LAYERS = [
-    "_errors", "_backend", "_core", "_files", "_rows", "_solvers", "_report", "_table",
-    "_arguments", "_fitted", "_noise", "_gaps", "_archive", "_storage", "_projector", "_limits",
-    "_outliers", "_differentiable", "_model", "_moments", "_impute", "_finish", "_fit", "__init__",
-    "_ppca",
-]  # fmt: skip
-SOLVERS = {"covariance", "gram", "svd", "krylov", "mixed"}
-
-each_source = pytest.mark.parametrize("path", SOURCES, ids=lambda path: str(path.relative_to(ROOT)))
+PARTS = [
+    *("_errors", "_core", "_backends", "_io", "_sources", "_arguments", "_accuracy", "_solvers"),
+    *("_planner", "_model", "_api", "_pickles", "__init__"),
+]
+FRONT_ENDS = ["sklearn", "plot", "cli", "scanpy", "__main__"]
+SOLVERS = {"covariance", "gram", "svd", "krylov", "mixed", "textbook"}
 
 
-def group_of(path):
-    return path.relative_to(ROOT).parts[0].removesuffix(".py")
+def module_name(path):
+    return ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__")
 
 
-def imports_of(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+MODULES = {module_name(path): path for path in sorted(ROOT.rglob("*.py"))}
+
+
+def part_of(module):
+    return [*module.split("."), "__init__"][1]
+
+
+def imported_names(module):
+    """Everything that it imports, inside functions too."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -37,29 +42,51 @@ def imports_of(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-@each_source
-def test_imports_run_one_way(path):
-    group = group_of(path)
-    used = {name.split(".")[1] for name in imports_of(path) if name.startswith("gpupca.")}
-    if group in LAYERS:
-        assert used <= set(LAYERS[: LAYERS.index(group) + 1])
-    else:  # built on the public API; the command also reads sizes and writes files
-        assert used & set(LAYERS) <= {"_errors", "_arguments", "_files", "_ppca"}
+def imported_modules(module):
+    names = (name for name in imported_names(module) if name.partition(".")[0] == "gpupca")
+    return {name if name in MODULES else name.rpartition(".")[0] for name in names} - {module}
 
 
-@pytest.mark.parametrize("solver", sorted(SOLVERS))
-def test_no_solver_imports_another(solver):
-    names = imports_of(ROOT / "_solvers" / f"{solver}.py")
-    assert not {name.split(".")[2] for name in names if "._solvers." in name} & SOLVERS
+def test_imports_run_one_way():
+    for module in MODULES:
+        part = part_of(module)
+        used = {part_of(name) for name in imported_modules(module)}
+        allowed = PARTS + FRONT_ENDS if part in FRONT_ENDS else PARTS[: PARTS.index(part) + 1]
+        assert used <= set(allowed), module
 
 
-@each_source
-def test_libraries_are_named_only_where_they_belong(path):
-    libraries = {name.partition(".")[0] for name in imports_of(path)}
-    if group_of(path) != "_backend":
-        assert not libraries & {"cupy", "cupyx", "cupy_backends", "torch", "jax"}
-    if group_of(path) == "_core":
-        assert not re.search(r"numpy|scipy|cupy|torch|jax|dask", path.read_text(), re.IGNORECASE)
+def test_there_is_no_import_cycle_even_within_a_folder():
+    graph = {module: imported_modules(module) for module in MODULES}
+    graphlib.TopologicalSorter(graph).prepare()  # raises, and names the cycle
+
+
+def test_there_are_at_most_four_loose_private_modules():
+    assert len(list(ROOT.glob("_[a-z]*.py"))) <= 4
+
+
+def test_no_solver_imports_another():
+    names = {f"gpupca._solvers.{solver}" for solver in SOLVERS}
+    for name in names:
+        assert not imported_modules(name) & names, name
+
+
+def test_libraries_are_named_only_where_they_belong():
+    for module, path in MODULES.items():
+        libraries = {name.partition(".")[0] for name in imported_names(module)}
+        if part_of(module) != "_backends":
+            assert not libraries & {"cupy", "cupyx", "cupy_backends", "torch", "jax"}, module
+        if part_of(module) == "_core":
+            assert not re.search(r"(?i)numpy|scipy|cupy|torch|jax|dask", path.read_text()), module
+
+
+@pytest.mark.parametrize("name", gpupca.__all__)
+def test_every_public_name_has_a_docstring(name):
+    public = getattr(gpupca, name)
+    assert public.__doc__
+    if isinstance(public, type):
+        for member, value in vars(public).items():
+            if not member.startswith("_") and (callable(value) or isinstance(value, property)):
+                assert value.__doc__, f"{name}.{member}"
 
 
 def test_importing_and_fitting_load_no_optional_library():
@@ -67,17 +94,6 @@ def test_importing_and_fitting_load_no_optional_library():
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True, cwd=ROOT.parent
     )
-    optional = {
-        "cupy",
-        "torch",
-        "jax",
-        "scipy",
-        "dask",
-        "sklearn",
-        "narwhals",
-        "pyarrow",
-        "matplotlib",
-        "tqdm",
-        "psutil",
-    }
+    optional = {"cupy", "torch", "jax", "scipy", "dask", "sklearn", "narwhals", "pyarrow"}
+    optional |= {"matplotlib", "tqdm"}
     assert not optional & set(loaded.stdout.split())

@@ -8,7 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._accuracy.contract import EPS, SPARE_VECTORS, TINY, Contract, Eigen, Errors, outside_weights
+from gpupca._accuracy.contract import (
+    EPS,
+    SPARE_VECTORS,
+    TINY,
+    Contract,
+    Eigen,
+    Errors,
+    outside_weights,
+)
 from gpupca._backends import CHAIN, Array, Backend, HostArray, Precision, spans, to_host
 
 OFF_DIAGONAL_FACTOR = 3  # measured: the worst drift of any entry, over the diagonal's

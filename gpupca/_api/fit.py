@@ -11,7 +11,7 @@ import numpy as np
 from gpupca import _arguments
 from gpupca._accuracy.contract import Contract
 from gpupca._api.moments import Moments
-from gpupca._backends import HOST, Element, HostArray, backend_named
+from gpupca._backends import HOST, Backend, Element, HostArray, backend_named
 from gpupca._errors import GpupcaWarning, InputError, Option
 from gpupca._model.build import Built, build, fit_source
 from gpupca._model.impute import fit_imputed
@@ -118,7 +118,7 @@ def fit(
         _warn_of_constant_columns(constant, names)
     if whiten:
         warn_of_unwhitened(fitted)
-    engine = HOST
+    engine: Backend = HOST
     if device != "auto":
         engine = backend_named(device, result_backend).within(request.memory)
     fitted = fitted._replace(whiten=whiten, missing=missing, feature_names=names)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,8 @@ from gpupca._backends import HOST, HostArray, to_host
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import GpupcaWarning, InputError, MemoryLimitError, Option
 from gpupca._model import gaps as _gaps
-from gpupca._model.state import Fitted
 from gpupca._model.build import Built, fit_source
+from gpupca._model.state import Fitted
 from gpupca._planner.memory import size_text
 from gpupca._planner.request import Request
 from gpupca._solvers.problem import Problem
@@ -31,7 +31,6 @@ SETTLED = 1e-4  # the root mean square change of the filled values, in column de
 BYTES_PER_COLUMN_CELL = 48  # the temporaries of one column's mean and spread
 IMPUTE = Option("missing", "impute")
 DROP = Option("missing", "drop")
-
 
 
 class Imputed(NamedTuple):
@@ -108,7 +107,9 @@ def impute(
     allowed = memory or HOST.available_memory()
     if not any(batch.rows_with("isnan").any() for batch in _batches(source, allowed)):
         return None
-    working = max(BYTES_PER_COLUMN_CELL * source.n_rows, 2 * _gaps.BYTES_PER_ENTRY * source.n_features)
+    working = max(
+        BYTES_PER_COLUMN_CELL * source.n_rows, 2 * _gaps.BYTES_PER_ENTRY * source.n_features
+    )
     spare = allowed - _held_bytes(source)
     if spare < working:
         raise MemoryLimitError(
@@ -150,7 +151,9 @@ def impute(
 
 def _held_bytes(source: Source) -> int:
     """The copy of the data, and the mask of its gaps."""
-    return (np.dtype(source.element.precision).itemsize + 1) * (source.n_rows or 0) * source.n_features
+    return (
+        (np.dtype(source.element.precision).itemsize + 1) * (source.n_rows or 0) * source.n_features
+    )
 
 
 def _batches(source: Source, memory: float) -> Iterator[Batch]:

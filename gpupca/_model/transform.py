@@ -28,8 +28,8 @@ from gpupca._model import gaps as _gaps
 from gpupca._model import noise as _noise
 from gpupca._model.state import Fitted
 from gpupca._sources.batch import Batch, offset_by
-from gpupca._sources.mapping import RowFunction
 from gpupca._sources.inputs import map_rows
+from gpupca._sources.mapping import RowFunction
 from gpupca._sources.matrix import Matrix, rows_of
 from gpupca._sources.resident import even_length
 

@@ -15,10 +15,14 @@ from gpupca._sources.source import Source
 SMALL_BYTES = 1 << 22  # chosen: too little for a GPU to be worth considering
 
 
-def solve_on_best_device(problem: Problem, source: Source, request: Request, tally: Tally) -> Outcome:
+def solve_on_best_device(
+    problem: Problem, source: Source, request: Request, tally: Tally
+) -> Outcome:
     """Only "auto" may fall back to the CPU, and it says why."""
     if request.device != "auto":
-        return _solve_on(backend_named(request.device, source.backend), problem, source, request, tally)
+        return _solve_on(
+            backend_named(request.device, source.backend), problem, source, request, tally
+        )
     notes: tuple[str, ...] = ()
     if _may_move(source):
         try:

@@ -6,16 +6,13 @@ import math
 
 import numpy as np
 
-from gpupca._accuracy.contract import RouteFailed, TooLarge
 from gpupca._backends import Array, Backend, HostArray, to_host
-from gpupca._core.moments import Summary
 from gpupca._core.scaling import Columns
 from gpupca._core.spectrum import Wanted
-from gpupca._errors import AccuracyError, InputError, MemoryLimitError
-from gpupca._solvers.linalg import direct
-from gpupca._errors import Option
+from gpupca._errors import InputError, Option
 from gpupca._planner.request import Outcome
 from gpupca._planner.routes import COVARIANCE
+from gpupca._solvers.linalg import direct
 from gpupca._solvers.problem import Problem, Solution
 
 

@@ -68,7 +68,9 @@ def size_text(size: float) -> str:
     return f"{rounded / 1000**power:.3g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
 
 
-def too_little_memory(job: str, needed: float, allowed: float, *rest: str | Option) -> MemoryLimitError:
+def too_little_memory(
+    job: str, needed: float, allowed: float, *rest: str | Option
+) -> MemoryLimitError:
     """The error for a job that does not fit. `rest` ends the sentence "Raise memory"."""
     return MemoryLimitError(
         f"{job} needs about {size_text(needed)} of memory, and {size_text(allowed)} is allowed. "

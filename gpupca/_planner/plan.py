@@ -52,7 +52,9 @@ def _try_routes(work: Workload, request: Request, tally: Tally) -> Outcome:
         if plan is None:
             too_large.append((least_memory(work, route.cost), route))
             continue
-        attempt = Attempt(route.precision, route.cost, _patience(work, route, waiting), plan.spare_bytes)
+        attempt = Attempt(
+            route.precision, route.cost, _patience(work, route, waiting), plan.spare_bytes
+        )
         try:
             solution = _run(work, route, plan, attempt, tally)
         except (RouteFailed, FloatingPointError, np.linalg.LinAlgError) as failure:
@@ -75,7 +77,9 @@ def _patience(work: Workload, route: Route, later: list[Route]) -> float:
     return min((cost.seconds for cost in others if plan_memory(work, cost)), default=math.inf)
 
 
-def _run(work: Workload, route: Route, plan: MemoryPlan, attempt: Attempt, tally: Tally) -> Solution:
+def _run(
+    work: Workload, route: Route, plan: MemoryPlan, attempt: Attempt, tally: Tally
+) -> Solution:
     problem = work.problem
     backend = work.backend
     source = work.source.staged_on(backend) if route.cost.is_staged else work.source

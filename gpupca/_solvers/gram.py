@@ -13,8 +13,8 @@ import numpy as np
 from gpupca._accuracy.contract import TINY, Eigen, leaned_on
 from gpupca._accuracy.rounding import Drift, Rounding, certify, count_near_duplicates, in_float64
 from gpupca._backends import Array, Backend, HostArray, Precision, ShiftedRows, Sums, spans, to_host
-from gpupca._core.scaling import Columns
 from gpupca._core.moments import Summary, add_outer
+from gpupca._core.scaling import Columns
 from gpupca._core.spectrum import orthonormalized
 from gpupca._errors import InputError, Option
 from gpupca._solvers.base import Attempt, Solver

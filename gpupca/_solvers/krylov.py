@@ -57,7 +57,8 @@ class KrylovSolver(Solver):
         vectors = min(p, lanczos.least_basis(work.k, width))
         cost = work.streaming_cost(
             seconds=RISK * steps * step + checks,
-            shared_bytes=vectors * (VECTOR_BYTES * p + PROJECTED_BYTES * vectors) + work.result_bytes,
+            shared_bytes=vectors * (VECTOR_BYTES * p + PROJECTED_BYTES * vectors)
+            + work.result_bytes,
             worker_bytes=BLOCK_BYTES * width * p,
             least_rows=LEAST_BATCH_ROWS,
         )

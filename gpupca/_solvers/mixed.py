@@ -10,7 +10,7 @@ import numpy as np
 
 from gpupca._accuracy.contract import Eigen, Errors, RouteFailed, leaned_on
 from gpupca._accuracy.rounding import product_noise
-from gpupca._backends import Array, Backend, HostArray, Precision, to_host
+from gpupca._backends import Array, HostArray, Precision, to_host
 from gpupca._core.moments import add_outer
 from gpupca._core.spectrum import Wanted
 from gpupca._solvers.base import Attempt, Solver
@@ -85,7 +85,9 @@ def _subspace_size(k: int, p: int) -> int:
     return min(p, ALIGNMENT * math.ceil((k + spare) / ALIGNMENT))
 
 
-def _rounded_scatter(shift: HostArray, units: HostArray, precision: Precision, batch: Batch) -> Array:
+def _rounded_scatter(
+    shift: HostArray, units: HostArray, precision: Precision, batch: Batch
+) -> Array:
     kernels = batch.backend.at(precision).kernels
     return kernels.rounded_scatter(batch.shifted(shift), units, precision)
 
@@ -110,7 +112,7 @@ def _rounded_matrix(covariance: Covariance) -> Array:
 
 
 def _polish(problem: Problem, covariance: Covariance, rounded: Array, rough: Eigen) -> Eigen:
-    """Rayleigh-Ritz on the rough subspace with the true covariance, and a bound on what it missed."""
+    """Rayleigh-Ritz on the rough subspace with the true covariance, and a bound on the rest."""
     backend = covariance.backend
     columns = covariance.columns
     m = rough.kept

@@ -8,17 +8,16 @@ import numpy as np
 
 from gpupca._accuracy.contract import EPS, FLOOR_EPS, Eigen, Errors, RouteFailed, whole_spectrum
 from gpupca._accuracy.rounding import Drift, Rounding, certify, count_near_duplicates
-from gpupca._backends import Array, Backend, HostArray, to_host
+from gpupca._backends import HOST, Array, Backend, HostArray, Precision, to_host
 from gpupca._core.moments import Summary
 from gpupca._core.scaling import Columns
+from gpupca._solvers.base import Attempt, Solver
 from gpupca._solvers.linalg import one_pass
 from gpupca._solvers.linalg.decouple import rotate, rotation_angles
 from gpupca._solvers.linalg.one_pass import CHOLESKY_ERROR
 from gpupca._solvers.problem import Problem, Solution, require_finite
-from gpupca._solvers.base import Attempt, Solver
 from gpupca._solvers.workload import ROW_BYTES, SQUARE_WORKER_BYTES, Cost, Workload
 from gpupca._sources.scan import Scan
-from gpupca._backends import HOST, Precision
 
 # Measured: LAPACK's SVD stops at about this many eps of the largest value, five times the floor.
 LAPACK_EPS = 100

@@ -112,9 +112,7 @@ class Batch(NamedTuple):
             if is_sparse(values):
                 marks = sparse.with_data(values, xp.astype(passes(values.data), xp.float32))
                 return to_host(marks @ xp.ones(p, dtype=xp.float32)) > 0
-            length = min(
-                each.kernels.block_rows(p, "float64") for each in (holder, self.backend)
-            )
+            length = min(each.kernels.block_rows(p, "float64") for each in (holder, self.backend))
             blocks = holder.kernels.pieces(values, length)
             return np.concatenate([to_host(xp.any(passes(block), axis=1)) for _, block in blocks])
 

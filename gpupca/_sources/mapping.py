@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpupca._backends import Array, HostArray, read_ahead
-from gpupca._errors import InputError
-from gpupca._io import FileBatch, Files, TableDefaults
-from gpupca._sources import dask, frames, labels, named
-from gpupca._sources.batch import Locate, numbered, offset_by
+from gpupca._backends import Array, HostArray
+from gpupca._io import TableDefaults
+from gpupca._sources import frames, labels, named
+from gpupca._sources.batch import Locate, numbered
 from gpupca._sources.in_memory import is_plain, is_table, names_in, table_of
 from gpupca._sources.matrix import Matrix, as_array, as_matrix
 from gpupca._sources.tables import ArrayTable
-
 
 
 class RowFunction(NamedTuple):

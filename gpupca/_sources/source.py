@@ -30,6 +30,9 @@ class Provenance(NamedTuple):
     decimal: str = ""
 
 
+NO_PROVENANCE = Provenance()
+
+
 class RemotePass(NamedTuple):
     """One pass, for a source that runs it where its rows are."""
 
@@ -68,7 +71,7 @@ class Source:
     """Rows with a NaN that were left out beforehand."""
     held_bytes: float = 0.0
     """What the source has allocated, which the solver therefore cannot."""
-    provenance: Provenance = Provenance()
+    provenance: Provenance = NO_PROVENANCE
 
     def __post_init__(self) -> None:
         if self.n_features == 0:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpupca._accuracy.contract import EPS, Eigen, Errors, RouteFailed
-from gpupca._accuracy.contract import TINY
+from gpupca._accuracy.contract import EPS, TINY, Eigen, Errors, RouteFailed
 from gpupca._backends import Array, spans, to_host
 from gpupca._solvers.linalg import lanczos
 from gpupca._solvers.linalg.basis import Task, outside, row_lengths

@@ -10,6 +10,7 @@ import numpy as np
 from gpupca._accuracy.contract import (
     EPS,
     SPARE_VECTORS,
+    TINY,
     Contract,
     Eigen,
     Errors,
@@ -17,7 +18,6 @@ from gpupca._accuracy.contract import (
     TooSlow,
     leaned_on,
 )
-from gpupca._accuracy.contract import TINY
 from gpupca._backends import HostArray
 from gpupca._solvers.linalg.basis import Basis, Ritz, Task
 from gpupca._solvers.linalg.direct import LEVEL_RATIO

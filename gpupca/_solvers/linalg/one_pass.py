@@ -15,8 +15,8 @@ from gpupca._core.centering import median
 from gpupca._core.moments import Summary
 from gpupca._solvers.linalg.passes import SMALLEST_SAFE, summarise_batch
 from gpupca._solvers.problem import Problem
-from gpupca._sources.scan import Scan
 from gpupca._sources.batch import Batch
+from gpupca._sources.scan import Scan
 
 CHOLESKY_ERROR = 1e-10  # chosen: a tenth of the float64 contract
 LEAST_ROWS_PER_COLUMN = 4  # measured: on shorter batches, QR is as fast as trying products first

@@ -12,8 +12,8 @@ import numpy as np
 from gpupca._accuracy.contract import EPS, RouteFailed
 from gpupca._backends import HostArray, Precision, Sums, is_sparse, take, to_host
 from gpupca._core import moments
-from gpupca._core.scaling import Columns
 from gpupca._core.moments import Form, Summary
+from gpupca._core.scaling import Columns
 from gpupca._solvers.problem import Problem, require_finite
 from gpupca._sources.batch import Batch
 from gpupca._sources.scan import Scan

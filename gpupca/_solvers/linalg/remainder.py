@@ -7,14 +7,13 @@ import operator
 
 import numpy as np
 
-from gpupca._accuracy.contract import Eigen, RouteFailed, outside_weights
+from gpupca._accuracy.contract import TINY, Eigen, RouteFailed, outside_weights
 from gpupca._accuracy.rounding import worst_drift
-from gpupca._accuracy.contract import TINY
 from gpupca._backends import CHAIN, HostArray, Precision, to_host
 from gpupca._core.projection import Projection, Subspace
 from gpupca._solvers.problem import NOISE_TOLERANCE, Problem, Solution
-from gpupca._sources.scan import Scan
 from gpupca._sources.batch import Batch
+from gpupca._sources.scan import Scan
 
 # Chosen: columns whose axes lie outside the kept span by under this, in all, hold no remainder.
 SPANNED = NOISE_TOLERANCE / 10
