@@ -100,7 +100,7 @@ def _summarise(work: Workload, tally: Tally) -> Summary:
     plan = plan_memory(work, cost)
     if plan is None:
         raise TooLarge("the summary", least_memory(work, cost))
-    scan = Scan(work.source, work.backend, plan.batch_rows, plan.workers, tally)
+    scan = Scan(work.source, work.backend.with_short_sums(), plan.batch_rows, plan.workers, tally)
     keeps_cores = plan.workers > 1 and cost.is_all_passes
     with work.backend.busy() if keeps_cores else nullcontext():
         return one_pass.by_products_or_qr(scan, work.problem)

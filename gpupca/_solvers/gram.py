@@ -24,7 +24,7 @@ from gpupca._solvers.linalg.operator import shift_for
 from gpupca._solvers.linalg.passes import refuse_dominant_columns, survey
 from gpupca._solvers.problem import Draws, Problem, Solution, require_finite
 from gpupca._solvers.workload import Cost, Workload
-from gpupca._sources.matrix import transposed
+from gpupca._sources.matrix import rows_of, transposed
 from gpupca._sources.resident import even_length
 from gpupca._sources.scan import Scan
 
@@ -123,13 +123,21 @@ class _Transpose:
             shift = shift_for(summary, precision, sparse=source.density is not None)
         self._whole = ShiftedRows(values, None if shift is None else shift[:, None], column_factors)
 
+    def _batch(self, span: slice) -> ShiftedRows:
+        values, shift, factors = self._whole
+        return ShiftedRows(
+            rows_of(values, span),
+            None if shift is None else shift[span],
+            None if factors is None else factors[span],
+        )
+
     def _fold(self, summarise: Callable[[ShiftedRows], S], merge: Callable[[S, S], S]) -> S:
         scan = self._scan
         scan.tally.passes += 1
 
         def visit(span: slice) -> S:
             with self.multiplier.active():
-                return summarise(self._whole.rows(span))
+                return summarise(self._batch(span))
 
         longest = max(BATCH_COLUMNS_PER_ROW * self.n, scan.batch_rows * self.p // self.n)
         batches = spans(self.p, even_length(self.p, longest, scan.workers))
