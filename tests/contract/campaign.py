@@ -263,13 +263,16 @@ def run(trial):
             if options["solver"] not in ("auto", "svd"):
                 return "named solver refused", None
             return "refused", error
-    plain = not {"scale", "center"} & set(options)
+    outcome = _judge(trial, model, hard_cases.reference)
+    return outcome if outcome[0] == "ok" else _judge(trial, model, _sharper_reference)
+
+
+def _judge(trial, model, reference):
+    plain = not {"scale", "center"} & set(trial.options)
     figures = model.explained_variance, model.components, model.mean if plain else None
-    for reference in (hard_cases.reference, _sharper_reference):
-        truth = _truth(trial, model.n_components, reference)
-        if (score := hard_cases.score(truth, trial.X.dtype, *figures)).ok:
-            break
-    else:
+    truth = _truth(trial, model.n_components, reference)
+    score = hard_cases.score(truth, trial.X.dtype, *figures)
+    if not score.ok:
         return "silent miss", (score, model.report)
     # The reference is itself a float64 SVD, good to a few eps of the largest deviation
     # and to the drift of its sums over repeated rows.

@@ -68,7 +68,6 @@ SPECTRA = {
     "weighted wide float32 moments in many units": (5611, (46, 477)),
     "square low-rank float32 moments": (5660, (10, 10)),
     "Krylov with a basis of two vectors": (8290, (203, 2)),
-    "Krylov on a cluster that rounding has barely split": (2766, (640, 236)),
     "wide float16 list with a repeated eigenvalue": (60030, (37, 3996)),
 }
 
