@@ -15,13 +15,24 @@ Origin = NDArray[np.float64]
 
 EXACT_INTEGERS = 2**53
 """float64 holds every integer up to this one."""
-SAMPLE_ROWS = 64
-# Every multiple of this in a 64-bit integer type is a float64.
+SAMPLE_ROWS = 64  # chosen
+# Derived: values that span fewer steps of float64 have a variance of under nine good digits.
+_FEWEST_STEPS = 1e9
+# Derived: every multiple of this in a 64-bit integer type is a float64.
 _COARSEST_STEP = 2**11
 
 
 def is_long_integer(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "iu" and dtype.itemsize == 8
+
+
+def is_blurred(lowest: Any, highest: Any) -> Any:
+    """Whether values in this range may be 64-bit integers whose spread float64 has blurred."""
+    size = np.abs(highest)
+    with np.errstate(all="ignore"):
+        spread = highest - lowest
+        is_narrow = (spread > 0) & (spread < _FEWEST_STEPS * np.spacing(size))
+    return (size > EXACT_INTEGERS) & (size <= 2.0**64) & is_narrow
 
 
 def subtract(values: NDArray[Any], origin: Origin | float) -> NDArray[np.float64]:

@@ -17,6 +17,7 @@ from gpupca._io.formats import TableDefaults, is_open_array, is_table, open_arra
 from gpupca._io.origin import Origin
 from gpupca._io.paths import PathName, find_files
 from gpupca._io.reader import FileBatch, Reader
+from gpupca._io.transposed import TransposedReader
 
 # In fewer rows than this, a row number cannot be told from a measurement.
 _FEW_ROWS = 10
@@ -150,8 +151,11 @@ class Files:
         is_unnamed = self.feature_names is None and not set(names) <= set(self.label_names)
         if is_unnamed or names == self.feature_names:
             return self
-        exclude = [name for name in self._options.get("exclude", ()) if name not in names]
-        options = {**self._options, "columns": names, "exclude": exclude}
+        if self._options.get("transpose"):  # `columns` and `exclude` are about the file's own.
+            options = {**self._options, "variables": names}
+        else:
+            exclude = [name for name in self._options.get("exclude", ()) if name not in names]
+            options = {**self._options, "columns": names, "exclude": exclude}
         with self._watch.unchanged():
             return open_with_defaults(self.paths, self._defaults, **options)
 
@@ -170,6 +174,7 @@ def open_files(
     array: str | None = None,
     columns: Sequence[str] | None = None,
     exclude: Sequence[str] = (),
+    transpose: bool = False,
     accept_unwritten: bool = False,
     **table_options: Any,
 ) -> Files:
@@ -186,6 +191,9 @@ def open_files(
         The features of a Parquet file or a table, in order. Other columns become labels.
     exclude : sequence of str
         Columns to keep as labels and not analyse.
+    transpose : bool
+        Take each row of a file as a variable, named by the first label column. The header becomes
+        the label column ``"name"``. Other options describe the file as it was saved.
     accept_unwritten : bool
         Take the rows of an HDF5 or Zarr array that seem never to have been written as they read.
     **table_options
@@ -206,6 +214,7 @@ def open_files(
         array=array,
         columns=columns,
         exclude=exclude,
+        transpose=transpose or None,
         accept_unwritten=accept_unwritten or None,
         **table_options,
     )
@@ -232,13 +241,14 @@ def open_with_defaults(
     found, notes = find_files(paths)
     # The reader of a Zarr store watches only its own array's folder.
     watch = Watch(path for path in found if not path.is_dir())
-    readers = {path: open_path(path, options, defaults) for path in found}
+    readers = {path: _open_shard(path, options, defaults) for path in found}
     largest = max(found, key=lambda path: readers[path].n_rows)
     lead = readers[largest]
     if lead.n_rows and not lead.n_features:
         raise InputError(f"{largest} has rows but no columns. Give a file with some features.")
     for path, reader in readers.items():
-        if 0 < reader.n_rows < _FEW_ROWS and _differ_in_roles(reader, lead):
+        is_small = 0 < reader.n_rows < _FEW_ROWS and not options.get("transpose")
+        if is_small and _differ_in_roles(reader, lead):
             readers[path] = open_path(path, {**options, "columns": lead.feature_names}, defaults)
         if reader.n_rows:
             _check_alike(path, readers[path], largest, lead)
@@ -246,6 +256,14 @@ def open_with_defaults(
     if set(options.get("columns", ())) == set(files.feature_names or [None]):
         files.feature_names = options["columns"]
     return files
+
+
+def _open_shard(path: Path, options: Mapping[str, Any], defaults: TableDefaults) -> Reader:
+    options = dict(options)
+    transpose = options.pop("transpose", False)
+    variables = options.pop("variables", None)
+    reader = open_path(path, options, defaults)
+    return TransposedReader(path.name, reader, variables) if transpose else reader
 
 
 def open_stored(stored: Any) -> Files | None:

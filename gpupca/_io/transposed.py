@@ -1,0 +1,111 @@
+"""A file whose rows are the variables, as in a table of genes by samples."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupca._errors import InputError
+from gpupca._io.common import unknown_columns
+from gpupca._io.origin import Origin, integer_origin, is_blurred, is_long_integer, subtract
+from gpupca._io.reader import FileBatch, Reader
+
+ROW_NAMES = "name"
+"""The label column that holds the file's header."""
+_READ_CELLS = 1 << 18  # chosen: 2 MB of float64
+
+
+class TransposedReader:
+    """Holds the whole file, since each of its new rows has a value from every line."""
+
+    def __init__(self, source: str, reader: Reader, variables: Sequence[str] | None) -> None:
+        self._source = source
+        self._row_names = reader.feature_names
+        self.n_rows = reader.n_features
+        self.label_names = (ROW_NAMES,) if self._row_names else ()
+        self.decimal = reader.decimal
+        self.dtype = reader.dtype
+        self._values, names = self._load(reader)
+        self.feature_names = _distinct(names) if names else None
+        notes = [*reader.notes, "Transposed: each row of the file is a variable."]
+        if self.feature_names:
+            notes.append(f"Column {reader.label_names[0]!r} names the variables.")
+            if self.feature_names != tuple(names):
+                notes.append("Blank or repeated names of variables end in their row's number.")
+        self.notes = tuple(notes)
+        if variables is not None and self.feature_names:
+            self._select(self.feature_names, variables)
+        if self.dtype == np.float64:
+            self._refuse_rounded_integers()
+        self.n_features = self._values.shape[1]
+        self.buffer_bytes = self._values.nbytes
+
+    def _load(self, reader: Reader) -> tuple[NDArray[Any], list[str]]:
+        values = np.empty((reader.n_features, reader.n_rows), self.dtype)
+        names: list[str] = []
+        max_rows = max(1, _READ_CELLS // max(1, reader.n_features))
+        start = 0
+        for batch in reader.batches(max_rows, labels=True):
+            values[:, start : start + len(batch.values)] = batch.values.T
+            start += len(batch.values)
+            if reader.label_names:
+                names += map(str, batch.labels[reader.label_names[0]])
+        return values, names
+
+    def _refuse_rounded_integers(self) -> None:
+        """An origin keeps the digits of a column of the file, and cannot do so for a row."""
+        highest = np.fmax.reduce(self._values, initial=-np.inf)
+        lowest = np.fmin.reduce(self._values, initial=np.inf)
+        if is_blurred(lowest, highest).any():
+            raise InputError(
+                f"A row of {self._source} holds long integers that differ only in their last "
+                "digits, which transposing would round. Save the table with variables in columns."
+            )
+
+    def _select(self, present: Sequence[str], wanted: Sequence[str]) -> None:
+        position = {name: j for j, name in enumerate(present)}
+        if unknown := [name for name in wanted if name not in position]:
+            raise unknown_columns(f"{self._source}, transposed,", unknown, present, "columns")
+        self._values = self._values[:, [position[name] for name in wanted]]
+        self.feature_names = tuple(wanted)
+
+    @property
+    def origin(self) -> Origin | None:
+        if not self.n_rows or not is_long_integer(self.dtype):
+            return None
+        return integer_origin(self._values[0].astype(np.float64))
+
+    def batches(
+        self, max_rows: int, *, labels: bool = False, origin: Origin | None = None
+    ) -> Iterator[FileBatch]:
+        for start in range(0, self.n_rows, max_rows):
+            yield self._batch(slice(start, start + max_rows), labels, origin)
+
+    def _batch(self, span: slice, labels: bool, origin: Origin | None) -> FileBatch:
+        names = (self._row_names or range(self.n_rows))[span]
+        row_labels = {ROW_NAMES: np.array(names, object)} if labels and self._row_names else {}
+        return FileBatch(
+            self._rows(span, origin),
+            lambda row: f"the row made of column {names[row]!r} of {self._source}",
+            row_labels,
+        )
+
+    def _rows(self, span: slice, origin: Origin | None) -> NDArray[Any]:
+        values = self._values[span]
+        return values.copy() if origin is None else subtract(values, origin)
+
+
+def _distinct(names: Sequence[str]) -> tuple[str, ...]:
+    """Gene symbols repeat, and a model matches its variables by name."""
+    counts = Counter(names)
+    distinct = tuple(
+        name if name and counts[name] == 1 else f"{name or 'row'}_{i}"
+        for i, name in enumerate(names, 1)
+    )
+    if len(set(distinct)) < len(distinct):
+        raise InputError("The names of the variables repeat. Give each row a name of its own.")
+    return distinct
