@@ -5,19 +5,24 @@ INSTALL = $(BIN)/python -m pip install --quiet
 # These would hold OpenBLAS to an older processor's kernels.
 BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 
-.PHONY: demo test test-cupy lint campaign bench bench-all
+NATIVE = setup.py $(wildcard gpupca/_backends/cpu/native/*.[ch])
 
-demo: .venv/demo
+.PHONY: native demo test test-cupy lint campaign bench bench-all
+
+# The compiled kernels, beside their sources. Installing builds them too.
+native: .venv/test .venv/native
+
+demo: .venv/demo .venv/native
 	$(BIN)/python docs/demo.py
 
 # Idle BLAS threads would spin on the other test process's core.
-test: .venv/test
+test: native
 	OPENBLAS_THREAD_TIMEOUT=10 $(BIN)/python -m pytest -q --numprocesses 2
 
 # The real CuPy on a CPU, not a GPU run. ci/cupy-emulator/README.md lists the RIG_ variables.
 CUPY ?= 14.3
 RIG_DEVICES ?= 2
-test-cupy: .venv-cupy-$(CUPY)/built
+test-cupy: .venv-cupy-$(CUPY)/built .venv/native
 	RIG_DEVICES=$(RIG_DEVICES) GPUPCA_BACKENDS=cupy SCIPY_ARRAY_API=1 OPENBLAS_NUM_THREADS=1 \
 	  $(EMULATOR)/run .venv-cupy-$(CUPY) -m pytest -q --numprocesses 2 -m cupy
 
@@ -26,15 +31,16 @@ lint: .venv/test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-campaign: .venv/test
+campaign: native
 	$(BIN)/python -m tests.contract.campaign
 	$(BIN)/python -m tests.contract.campaign_models
 
 # ONLY selects cases, as in: make bench ONLY=distilgpt2
-bench: .venv/bench
+bench: .venv/bench .venv/native
 	$(BENCH) -m pytest bench/bench_fit.py -k "$(ONLY)"
 
-bench-all: .venv/bench
+bench-all: .venv/bench .venv/native
+	$(BENCH) -m bench.native > bench/results/native.md
 	$(BENCH) -m pytest bench/bench_fit.py --table bench/results/fit.md
 	$(BENCH) -m pytest bench/bench_large.py bench/bench_kernels.py --table bench/results/large.md
 	$(BENCH) -m bench.planner > bench/results/planner.txt
@@ -44,6 +50,13 @@ bench-all: .venv/bench
 .venv/pip:
 	$(PYTHON) -m venv .venv
 	$(INSTALL) "pip>=25.1"
+	touch $@
+
+# The old library goes first, so that a failed build cannot leave it to be tested.
+.venv/native: $(NATIVE) .venv/pip
+	$(INSTALL) "setuptools>=77"
+	rm -rf build/lib.* gpupca/_backends/cpu/native/*.so
+	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
 
 .venv/demo: pyproject.toml .venv/pip

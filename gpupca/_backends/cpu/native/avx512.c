@@ -1,0 +1,62 @@
+/* The variant for AVX-512 with VNNI. plain.c defines each operation. */
+#include "kernels.h"
+
+#ifdef __x86_64__
+#ifdef EMULATE_AVX512
+#include "emulated_avx512.h"
+#else
+#include <immintrin.h>
+#ifdef __clang__
+#pragma clang attribute push( \
+    __attribute__((target("avx512f,avx512bw,avx512vl,avx512vnni,fma"))), apply_to = function)
+#else
+#pragma GCC target("avx512f,avx512bw,avx512vl,avx512vnni,fma")
+#endif
+#endif
+
+#define KERNELS avx512_kernels
+#define LANES 16
+#define GRAM_TILE_ROWS 8 /* derived: 16 totals and their operands fit in 32 registers */
+#include "vectors.h"
+
+INLINE __m128i load_bytes(const char *from) { return _mm_loadu_si128((const void *)from); }
+INLINE __m256i load_shorts(const char *from) { return _mm256_loadu_si256((const void *)from); }
+
+INLINE Ints load_int8(const char *from) { return (Ints)_mm512_cvtepi8_epi32(load_bytes(from)); }
+INLINE Ints load_uint8(const char *from) { return (Ints)_mm512_cvtepu8_epi32(load_bytes(from)); }
+INLINE Ints load_int16(const char *from) { return (Ints)_mm512_cvtepi16_epi32(load_shorts(from)); }
+INLINE Ints load_uint16(const char *from) { return (Ints)_mm512_cvtepu16_epi32(load_shorts(from)); }
+INLINE Floats load_float16(const char *from) { return _mm512_cvtph_ps(load_shorts(from)); }
+INLINE Doubles load_widened(const float *from) { return _mm512_cvtps_pd(_mm256_loadu_ps(from)); }
+
+INLINE Ints truncate_floats(Floats values) { return (Ints)_mm512_cvttps_epi32(values); }
+
+INLINE Words add_pair_products(Words total, Words a, Words b) {
+    total = (Words)_mm512_dpwssd_epi32((__m512i)total, (__m512i)a, (__m512i)b);
+#ifndef EMULATE_AVX512
+    __asm__("" : "+v"(total)); /* or GCC copies each total between registers at every step */
+#endif
+    return total;
+}
+
+/* Four perfect shuffles of 16 rows transpose them. */
+INLINE void transpose(Floats square[LANES]) {
+    const Ints low = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
+    const Ints high = low + LANES / 2;
+    UNROLLED for (int round = 0; round < 4; round++) {
+        Floats mixed[LANES];
+        UNROLLED for (int i = 0; i < LANES / 2; i++) {
+            Floats other = square[i + LANES / 2];
+            mixed[2 * i] = _mm512_permutex2var_ps(square[i], (__m512i)low, other);
+            mixed[2 * i + 1] = _mm512_permutex2var_ps(square[i], (__m512i)high, other);
+        }
+        UNROLLED for (int i = 0; i < LANES; i++) square[i] = mixed[i];
+    }
+}
+
+#include "variant.h"
+
+#if defined(__clang__) && !defined(EMULATE_AVX512)
+#pragma clang attribute pop
+#endif
+#endif

@@ -1,0 +1,90 @@
+/* The Krylov pass over a CSR matrix, as the function CSR_APPLY with arithmetic in REAL.
+   Each row is used twice while it is in L1: for its scores, and to add them back. */
+
+static Status CSR_APPLY(const Csr *matrix, const Pass *pass) {
+    typedef REAL Reals __attribute__((vector_size(sizeof(Floats))));
+    enum {
+        VECTORS = GROUP * sizeof(REAL) / sizeof(Reals),
+        CHAINS = 8 / VECTORS, /* derived: 8 independent sums hide the multiplier's latency */
+        RUN = 256,            /* chosen: a row's entries between flushes; rows in a subtotal */
+    };
+    typedef union {
+        Reals vectors[VECTORS];
+        REAL values[GROUP];
+    } Group;
+
+    Workspace space = {0};
+    CsrReader reader;
+    Status status = open_csr_reader(&reader, matrix, &space);
+    if (status != DONE) return release(&space, status);
+    REAL *restrict values = allocate(&space, reader.longest_row + reader.shifted_count, sizeof(REAL));
+    Reals *restrict subtotals = allocate(&space, matrix->width, sizeof(Group));
+    /* A column is flushed when its count of terms wraps around, at 256. */
+    uint8_t *restrict terms = allocate(&space, matrix->width, sizeof(uint8_t));
+    if (space.has_failed) return release(&space, NO_MEMORY);
+    const Reals *vectors = pass->vectors;
+    const ptrdiff_t *columns = reader.columns;
+    double sums[GROUP] = {0};
+
+    for (ptrdiff_t row = 0; row < matrix->rows; row++) {
+        status = read_csr_row(&reader, row);
+        if (status != DONE) return release(&space, status);
+        const ptrdiff_t count = reader.count;
+        const double factor = matrix->factors ? matrix->factors[row] : 1;
+        for (ptrdiff_t i = 0; i < count; i++) values[i] = (REAL)reader.values[i];
+
+        double totals[GROUP];
+        for (int k = 0; k < GROUP; k++) totals[k] = -factor * pass->center[k];
+        for (ptrdiff_t start = 0; start < count; start += RUN) {
+            const ptrdiff_t stop = smaller(start + RUN, count);
+            Reals chains[CHAINS][VECTORS] = {{{0}}};
+            ptrdiff_t i = start;
+            for (; i + CHAINS <= stop; i += CHAINS) {
+                UNROLLED for (int c = 0; c < CHAINS; c++) {
+                    UNROLLED for (int k = 0; k < VECTORS; k++)
+                        chains[c][k] += vectors[columns[i + c] * VECTORS + k] * values[i + c];
+                }
+            }
+            for (; i < stop; i++) {
+                UNROLLED for (int k = 0; k < VECTORS; k++)
+                    chains[0][k] += vectors[columns[i] * VECTORS + k] * values[i];
+            }
+            Group run;
+            UNROLLED for (int k = 0; k < VECTORS; k++) {
+                UNROLLED for (int c = 1; c < CHAINS; c++) chains[0][k] += chains[c][k];
+                run.vectors[k] = chains[0][k];
+            }
+            for (int k = 0; k < GROUP; k++) totals[k] += run.values[k];
+        }
+
+        Group rounded;
+        for (int k = 0; k < GROUP; k++) {
+            rounded.values[k] = (REAL)totals[k];
+            sums[k] += factor * rounded.values[k];
+        }
+        if (row % RUN == 0) {
+            for (int k = 0; k < GROUP; k++) pass->sums[k] += sums[k];
+            memset(sums, 0, sizeof sums);
+        }
+
+        Reals scores[VECTORS];
+        UNROLLED for (int k = 0; k < VECTORS; k++) scores[k] = rounded.vectors[k];
+        for (ptrdiff_t i = 0; i < count; i++) {
+            const ptrdiff_t column = columns[i];
+            const REAL value = values[i];
+            Reals *subtotal = subtotals + column * VECTORS;
+            UNROLLED for (int k = 0; k < VECTORS; k++) subtotal[k] += scores[k] * value;
+            if (__builtin_expect(++terms[column] == 0, 0)) {
+                for (int k = 0; k < GROUP; k++)
+                    pass->product[column * GROUP + k] += ((REAL *)subtotal)[k];
+                memset(subtotal, 0, sizeof(Group));
+            }
+        }
+    }
+    for (int k = 0; k < GROUP; k++) pass->sums[k] += sums[k];
+    for (ptrdiff_t i = 0; i < matrix->width * GROUP; i++) pass->product[i] += ((REAL *)subtotals)[i];
+    return release(&space, DONE);
+}
+
+#undef REAL
+#undef CSR_APPLY

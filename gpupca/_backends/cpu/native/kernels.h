@@ -1,0 +1,88 @@
+/* What the kernels take and give. docs/kernels.md describes their methods. */
+#ifndef GPUPCA_KERNELS_H
+#define GPUPCA_KERNELS_H
+
+#if !defined(__GNUC__) && !defined(__clang__)
+#error "The kernels need the vector extensions of GCC or Clang. gpupca will use NumPy instead."
+#endif
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "The kernels need a little-endian processor. gpupca will use NumPy instead."
+#endif
+
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+/* Chosen: the vectors in one Krylov pass. As float32 they fill a cache line. */
+enum { GROUP = 16 };
+
+/* In the order of ELEMENTS in operands.py. Dense kernels read those up to UINT16. */
+typedef enum {
+    FLOAT32, FLOAT16, BFLOAT16, BOOL, INT8, UINT8, INT16, UINT16,
+    FLOAT64, INT32, UINT32, INT64, UINT64
+} Element;
+
+typedef enum { DONE, NO_MEMORY, BAD_INDPTR, BAD_INDEX, REPEATED_INDEX } Status;
+
+/* The matrix B = (values - shift) * factors[:, None]. Strides are in bytes. */
+typedef struct {
+    const char *values;
+    Element element;
+    ptrdiff_t rows, width, row_stride, column_stride;
+    const double *column_shift, *row_shift, *factors; /* each may be NULL */
+} Dense;
+
+/* The same for a CSR matrix, whose indices and indptr are not trusted. */
+typedef struct {
+    const void *values, *indices, *indptr;
+    Element element;
+    ptrdiff_t rows, width, entries, index_bytes, indptr_bytes;
+    const double *column_shift, *factors; /* each may be NULL */
+} Csr;
+
+/* Every kernel adds to totals that start at zero. */
+typedef struct {
+    double *sums;    /* width */
+    double *product; /* width x width */
+    double *squares; /* width: the diagonal, without the rounding to int16 */
+    double *steps;   /* width: the largest spacing of the grid that a column was rounded to */
+} GramTotals;
+
+typedef struct {
+    const void *vectors;  /* width x GROUP, in the type of the arithmetic */
+    const double *center; /* GROUP */
+    double *sums;         /* GROUP */
+    double *product;      /* width x GROUP */
+} Pass;
+
+typedef struct {
+    Status (*gram)(const Dense *, int is_exact, uint64_t seed, const GramTotals *);
+    Status (*apply)(const Dense *, const Pass *);
+    Status (*squares)(const Dense *, double *sums, double *squares);
+    Status (*csr_apply_float)(const Csr *, const Pass *);
+    Status (*csr_apply_double)(const Csr *, const Pass *);
+    Status (*csr_squares)(const Csr *, double *sums, double *squares);
+    /* Arithmetic on registers alone, for benchmarks. It returns the operations done. */
+    double (*peak)(int is_integer, ptrdiff_t rounds);
+} Kernels;
+
+extern const Kernels plain_kernels, avx2_kernels, avx512_kernels;
+
+/* NULL if there is no such variant, or this processor cannot run it. */
+const Kernels *find_kernels(const char *name);
+
+INLINE ptrdiff_t element_bytes(Element element) {
+    switch (element) {
+    case BOOL: case INT8: case UINT8: return 1;
+    case FLOAT16: case BFLOAT16: case INT16: case UINT16: return 2;
+    case FLOAT32: case INT32: case UINT32: return 4;
+    default: return 8;
+    }
+}
+
+#endif

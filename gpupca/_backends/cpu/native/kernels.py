@@ -1,0 +1,188 @@
+"""The compiled kernels as methods on arrays."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpupca._backends.arrays import Array, HostArray, Precision
+from gpupca._backends.cpu.native import operands
+
+try:
+    import gpupca._backends.cpu.native._compiled as compiled
+except ImportError:  # installed without a C compiler
+    compiled = None
+
+GROUP = 16  # derived: as in kernels.h, the vectors that one pass takes
+# Derived from the C sources: the most terms in one float32 running sum.
+GRAM_CHAINS = (64, 128)  # of products, and of a column
+PASS_CHAIN = 256
+
+
+class Gram(NamedTuple):
+    """The float64 totals of an integer Gram product.
+
+    Over several batches the first three add up, and `steps` takes the maximum.
+
+    Attributes
+    ----------
+    sums : ndarray of shape (width,)
+        ``factors @ B``, from the values before rounding.
+    product : ndarray of shape (width, width)
+        ``Q.T @ Q`` for the rounded matrix Q, exactly symmetric.
+    squares : ndarray of shape (width,)
+        The diagonal of ``B.T @ B``, from the values before rounding. Do not put it into `product`,
+        whose small eigenvalues rely on its being the Gram matrix of something near B.
+    steps : ndarray of shape (width,)
+        The widest spacing of the grids to which each column was rounded; 0 if it was not.
+    """
+
+    sums: HostArray
+    product: HostArray
+    squares: HostArray
+    steps: HostArray
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The kernels for one instruction set.
+
+    Each works on ``B = (values - shift) * factors[:, None]`` without forming it, on the calling
+    thread and with the GIL released. `values` is a matrix that `reads` accepts. `shift` is None, of
+    shape (width,), or for dense values of shape (rows, 1). `factors` is None or of shape (rows,).
+    A malformed sparse matrix raises ValueError.
+
+    Attributes
+    ----------
+    name : {"avx512", "avx2", "plain"}
+    """
+
+    name: str
+
+    def gram(
+        self, values: HostArray, shift: HostArray | None, factors: HostArray | None, seed: int
+    ) -> Gram:
+        """Column sums and ``B.T @ B`` of a dense matrix, multiplied in 16-bit integers.
+
+        A column that holds NaN or infinity, or whose squares overflow or underflow float32, has an
+        entry on the product's diagonal that is not finite.
+
+        Parameters
+        ----------
+        values, shift, factors
+            See `Variant`.
+        seed : int
+            Sets the random rounding. Batches whose results are added need different seeds, or
+            their errors would not be independent.
+        """
+        fields = operands.dense_fields(values, shift, factors)
+        return self._gram(fields, values.shape[1], is_exact=False, seed=seed)
+
+    def exact_gram(self, values: HostArray, shift: HostArray | None) -> Gram:
+        """The same with no rounding at all, where `has_exact_gram` holds.
+
+        Parameters
+        ----------
+        values, shift
+            See `Variant`.
+        """
+        if not operands.has_exact_gram(values, shift):
+            raise ValueError("The exact product needs 8-bit values, and a whole shift in range.")
+        fields = operands.dense_fields(values, shift, None)
+        return self._gram(fields, values.shape[1], is_exact=True, seed=0)
+
+    def _gram(self, fields: tuple[Any, ...], width: int, is_exact: bool, seed: int) -> Gram:
+        totals = Gram(np.zeros(width), np.zeros((width, width)), np.zeros(width), np.zeros(width))
+        compiled.gram(self.name, fields, is_exact, int(seed), *totals)
+        return totals
+
+    def squares(
+        self, values: Array, shift: HostArray | None, factors: HostArray | None
+    ) -> tuple[HostArray, HostArray]:
+        """``factors @ B`` and the diagonal of ``B.T @ B``, computed in float64.
+
+        Parameters
+        ----------
+        values, shift, factors
+            See `Variant`. A sparse matrix that repeats an entry may raise ValueError.
+        """
+        sums = np.zeros(values.shape[1])
+        squares = np.zeros(values.shape[1])
+        if operands.is_csr(values):
+            fields = operands.csr_fields(values, shift, factors)
+            compiled.csr_squares(self.name, fields, sums, squares)
+        else:
+            fields = operands.dense_fields(values, shift, factors)
+            compiled.squares(self.name, fields, sums, squares)
+        return sums, squares
+
+    def apply(
+        self,
+        values: Array,
+        shift: HostArray | None,
+        factors: HostArray | None,
+        vectors: HostArray,
+        center: HostArray,
+        precision: Precision,
+    ) -> tuple[HostArray, HostArray]:
+        """``factors @ Y`` and ``Y.T @ B``, for ``Y = B @ vectors.T - outer(factors, center)``.
+
+        Parameters
+        ----------
+        values, shift, factors
+            See `Variant`.
+        vectors : ndarray of shape (count, width)
+            The matrix is read once for each 16 of them.
+        center : ndarray of shape (count,)
+        precision : {"float32", "float64"}
+            Of the products. Only a sparse matrix may have float64. The results are float64.
+        """
+        is_sparse = operands.is_csr(values)
+        if is_sparse:
+            fields = operands.csr_fields(values, shift, factors)
+        elif precision == "float32":
+            fields = operands.dense_fields(values, shift, factors)
+        else:
+            raise ValueError("The compiled dense pass multiplies in float32 only.")
+        count = len(vectors)
+        width = values.shape[1]
+        if vectors.shape != (count, width) or center.shape != (count,):
+            raise ValueError("The vectors and their center do not match the matrix.")
+
+        sums = np.empty(count)
+        product = np.empty((count, width))
+        for start in range(0, count, GROUP):
+            size = min(GROUP, count - start)
+            span = slice(start, start + size)
+            columns = operands.aligned_zeros(width, GROUP, precision)
+            columns[:, :size] = vectors[span].T
+            group_center = np.zeros(GROUP)
+            group_center[:size] = center[span]
+            group_sums = np.zeros(GROUP)
+            group_product = np.zeros((width, GROUP))
+            group = (columns, group_center, group_sums, group_product)
+            if is_sparse:
+                compiled.csr_apply(self.name, fields, group, precision == "float64")
+            else:
+                compiled.apply(self.name, fields, group)
+            sums[span] = group_sums[:size]
+            product[span] = group_product[:, :size].T
+        return sums, product
+
+    def run_peak_loop(self, is_integer: bool, rounds: int) -> float:
+        """Do arithmetic on registers alone, for benchmarks, and return the operations done.
+
+        Parameters
+        ----------
+        is_integer : bool
+            Whether to multiply 16-bit integers, or float32.
+        rounds : int
+        """
+        return compiled.peak(self.name, is_integer, rounds)
+
+
+def is_supported(name: str) -> bool:
+    """Whether the extension is installed, and this processor has the variant's instructions."""
+    return compiled is not None and compiled.is_supported(name)

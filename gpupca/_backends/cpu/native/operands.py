@@ -1,0 +1,104 @@
+"""Which matrices the compiled kernels read, and the form in which the extension takes them."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from gpupca._backends.arrays import Array, HostArray
+
+# In the order of Element in kernels.h.
+DENSE_ELEMENTS = ("float32", "float16", "bfloat16", "bool", "int8", "uint8", "int16", "uint16")
+ELEMENTS = (*DENSE_ELEMENTS, "float64", "int32", "uint32", "int64", "uint64")
+EXACT_RANGES = {"bool": (0, 1), "int8": (-128, 127), "uint8": (0, 255)}
+CACHE_LINE = 64  # bytes; derived: the widest vector that a kernel loads
+
+
+@functools.lru_cache(64)
+def _element_name(dtype: np.dtype[Any]) -> str | None:
+    return dtype.name if dtype.isnative else None
+
+
+def is_csr(values: Array) -> bool:
+    return getattr(values, "format", None) == "csr" and isinstance(values.data, np.ndarray)
+
+
+def reads(values: Array) -> bool:
+    """Whether the kernels read this matrix.
+
+    Parameters
+    ----------
+    values : array
+        They read a NumPy matrix of float32, float16, bfloat16, booleans or integers of up to 16
+        bits, at any strides; and a SciPy CSR matrix of float32, float64, booleans or any integers.
+    """
+    if isinstance(values, np.ndarray):
+        return values.ndim == 2 and _element_name(values.dtype) in DENSE_ELEMENTS
+    return is_csr(values) and _element_name(values.data.dtype) in ELEMENTS
+
+
+def has_exact_gram(values: Array, shift: HostArray | None) -> bool:
+    """Whether `Variant.exact_gram` applies.
+
+    Parameters
+    ----------
+    values : array
+        It must be dense, and of booleans or 8-bit integers.
+    shift : ndarray or None
+        It must hold whole numbers within the range of that type.
+    """
+    if not isinstance(values, np.ndarray) or values.dtype.name not in EXACT_RANGES:
+        return False
+    if shift is None:
+        return True
+    lowest, highest = EXACT_RANGES[values.dtype.name]
+    return bool((np.rint(shift).clip(lowest, highest) == shift).all())
+
+
+def _packed(array: HostArray, dtype: Any = None) -> HostArray:
+    array = np.ascontiguousarray(array, dtype)
+    return array if array.flags.aligned else array.copy()
+
+
+def _float64(array: HostArray | None) -> HostArray | None:
+    return None if array is None else _packed(array, np.float64)
+
+
+def _element_code(values: Array) -> int:
+    if not reads(values):
+        raise TypeError("The compiled kernels do not read this matrix. Ask reads() first.")
+    return ELEMENTS.index(str(_element_name(values.dtype)))
+
+
+def dense_fields(
+    values: HostArray, shift: HostArray | None, factors: HostArray | None
+) -> tuple[Any, ...]:
+    element = _element_code(values)
+    if ELEMENTS[element] == "bfloat16":  # the buffer protocol has no code for it
+        values = values.view(np.uint16)
+    if shift is not None and shift.ndim == 2:
+        return values, element, None, _float64(shift), _float64(factors)
+    return values, element, _float64(shift), None, _float64(factors)
+
+
+def csr_fields(
+    matrix: Array, shift: HostArray | None, factors: HostArray | None
+) -> tuple[Any, ...]:
+    element = _element_code(matrix)
+    if shift is not None and shift.ndim == 2:
+        raise ValueError("A sparse matrix cannot be shifted by rows.")
+    for array in (matrix.indices, matrix.indptr):
+        if array.dtype not in (np.int32, np.int64):
+            raise ValueError("The sparse matrix is malformed: its indices are not int32 or int64.")
+    arrays = (_packed(matrix.data), element, _packed(matrix.indices), _packed(matrix.indptr))
+    return *arrays, *matrix.shape, _float64(shift), _float64(factors)
+
+
+def aligned_zeros(rows: int, width: int, dtype: str) -> HostArray:
+    """A matrix that starts on a cache line."""
+    size = rows * width * np.dtype(dtype).itemsize
+    buffer = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -buffer.ctypes.data % CACHE_LINE
+    return buffer[start : start + size].view(dtype).reshape(rows, width)

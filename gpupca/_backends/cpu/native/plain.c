@@ -1,0 +1,49 @@
+/* The reference variant: each operation that the kernels need, lane by lane. */
+#include "kernels.h"
+
+#define KERNELS plain_kernels
+#define LANES 4
+#define GRAM_TILE_ROWS 4
+#include "vectors.h"
+
+#define EACH_LANE for (int lane = 0; lane < LANES; lane++)
+
+/* LANES adjacent values of 8 or 16 bits, each widened to a lane. */
+#define DEFINE_LOAD(name, Stored, Result, widen)      \
+    INLINE Result name(const char *from) {            \
+        Stored stored[LANES];                         \
+        Result result = {0};                          \
+        memcpy(stored, from, sizeof stored);          \
+        EACH_LANE result[lane] = widen(stored[lane]); \
+        return result;                                \
+    }
+DEFINE_LOAD(load_int8, int8_t, Ints, (int32_t))
+DEFINE_LOAD(load_uint8, uint8_t, Ints, (int32_t))
+DEFINE_LOAD(load_int16, int16_t, Ints, (int32_t))
+DEFINE_LOAD(load_uint16, uint16_t, Ints, (int32_t))
+DEFINE_LOAD(load_float16, uint16_t, Floats, half_to_float)
+
+INLINE Doubles load_widened(const float *from) { return (Doubles){from[0], from[1]}; }
+
+/* Rounded toward zero. What is out of range, or NaN, gives an arbitrary value. */
+INLINE Ints truncate_floats(Floats values) {
+    Ints is_in_range = (values > -0x1p31f) & (values < 0x1p31f);
+    return __builtin_convertvector((Floats)((Ints)values & is_in_range), Ints);
+}
+
+/* Each lane of a and b holds two int16. Both of their products are added to the total. */
+INLINE Words add_pair_products(Words total, Words a, Words b) {
+    Words first = (Words)((Ints)(a << 16) >> 16) * (Words)((Ints)(b << 16) >> 16);
+    Words second = (Words)((Ints)a >> 16) * (Words)((Ints)b >> 16);
+    return total + first + second;
+}
+
+INLINE void transpose(Floats square[LANES]) {
+    Floats before[LANES];
+    memcpy(before, square, sizeof before);
+    UNROLLED for (int row = 0; row < LANES; row++) {
+        UNROLLED EACH_LANE square[row][lane] = before[lane][row];
+    }
+}
+
+#include "variant.h"

@@ -1,0 +1,215 @@
+"""The dense kernels against their formulas in float64."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gpupca._backends.cpu import native
+from gpupca._backends.cpu.native.operands import DENSE_ELEMENTS
+
+SHAPES = [(1, 1), (2, 3), (7, 8), (49, 17), (255, 32), (257, 33), (530, 71), (19, 250), (97, 481)]
+
+
+def unaligned(X):
+    copy = np.zeros(X.nbytes + 1, np.uint8)[1:].view(X.dtype).reshape(X.shape)
+    copy[...] = X
+    return copy
+
+
+LAYOUTS = {
+    "C": np.ascontiguousarray,
+    "F": np.asfortranarray,
+    "sliced": lambda X: np.tile(X, 2)[:, : X.shape[1]],
+    "strided": lambda X: np.repeat(X, 2, axis=1)[:, ::2],
+    "strided F": lambda X: np.asfortranarray(np.repeat(X, 2, axis=0))[::2],
+    "reversed": lambda X: X[::-1, ::-1],
+    "broadcast": lambda X: np.broadcast_to(X[0], X.shape),
+    "unaligned": unaligned,
+}
+
+
+def draw(rng, shape, element):
+    if element == "bfloat16":
+        return rng.normal(1, 2, shape).astype(pytest.importorskip("ml_dtypes").bfloat16)
+    if element.startswith("float"):
+        return rng.normal(1, 2, shape).astype(element)
+    if element == "bool":
+        return rng.random(shape) < 0.4
+    limits = np.iinfo(element)
+    return rng.integers(limits.min, limits.max, shape, element, endpoint=True)
+
+
+def formed(X, shift, factors):
+    B = X.astype(np.float64) - (0 if shift is None else shift)
+    weights = np.ones(len(B)) if factors is None else factors
+    return B * weights[:, None], weights
+
+
+def assert_within(found, expected, allowed):
+    assert found.shape == expected.shape
+    assert (np.abs(found - expected) <= allowed).all()
+
+
+def check_gram(variant, X, shift, factors):
+    B, weights = formed(X, shift, factors)
+    gram = variant.gram(X, shift, factors, seed=1)
+    norms = np.linalg.norm(B, axis=0)
+    # Six deviations of the rounding to int16, and float32's own.
+    allowed = 3 * (np.outer(norms, gram.steps) + np.outer(gram.steps, norms))
+    assert_within(gram.product, B.T @ B, allowed + 2e-6 * np.outer(norms, norms))
+    assert_array_equal(gram.product, gram.product.T)
+    assert_within(gram.sums, weights @ B, 3e-6 * (weights @ np.abs(B)))
+    assert_allclose(gram.squares, norms**2, rtol=5e-6)
+    assert (gram.steps <= norms / 32000).all()
+
+
+def check_squares(variant, X, shift, factors):
+    B, weights = formed(X, shift, factors)
+    sums, squares = variant.squares(X, shift, factors)
+    columns = np.ascontiguousarray(B.T)  # NumPy sums pairwise along this axis only
+    assert_within(sums, (columns * weights).sum(axis=1), 1e-12 * (weights @ np.abs(B)))
+    assert_allclose(squares, (columns**2).sum(axis=1), rtol=1e-12)
+
+
+def check_apply(variant, X, shift, factors, count=16):
+    B, weights = formed(X, shift, factors)
+    rng = np.random.default_rng(2)
+    vectors = rng.normal(size=(count, B.shape[1]))
+    center = rng.normal(size=count)
+    sums, product = variant.apply(X, shift, factors, vectors, center, "float32")
+    scores = B @ vectors.T - np.outer(weights, center)
+    sizes = np.abs(B) @ np.abs(vectors.T) + np.outer(weights, np.abs(center))
+    assert_within(sums, weights @ scores, 2e-6 * (weights @ sizes))
+    assert_within(product, scores.T @ B, 2e-6 * (sizes.T @ np.abs(B)))
+
+
+def check_all(variant, X, shift, factors):
+    check_gram(variant, X, shift, factors)
+    check_squares(variant, X, shift, factors)
+    check_apply(variant, X, shift, factors)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("element", DENSE_ELEMENTS)
+def test_every_type_and_layout(variant, element, layout):
+    rng = np.random.default_rng(0)
+    for shape in [(3, 2), (275, 37)]:
+        X = LAYOUTS[layout](draw(rng, shape, element))
+        check_all(variant, X, rng.normal(size=shape[1]), None)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_ragged_shapes_with_each_shift_and_factors(variant, shape, order):
+    rng = np.random.default_rng(0)
+    X = LAYOUTS[order](draw(rng, shape, "float32"))
+    factors = rng.random(shape[0])
+    check_all(variant, X, None, None)
+    check_all(variant, X, rng.normal(size=shape[1]), factors)
+    check_all(variant, X, rng.normal(size=(shape[0], 1)), factors)
+
+
+@pytest.mark.parametrize("count", [0, 1, 15, 17, 40])
+def test_any_number_of_vectors(variant, count):
+    check_apply(variant, draw(np.random.default_rng(0), (60, 21), "float32"), None, None, count)
+
+
+@pytest.mark.parametrize("shape", [(0, 5), (5, 0), (0, 0)], ids=str)
+def test_empty(variant, shape):
+    check_all(variant, np.zeros(shape, np.float32), None, None)
+
+
+def test_long_sums_of_equal_terms_do_not_drift(variant):
+    check_all(variant, np.full((100_001, 3), 0.1, np.float32), None, None)
+
+
+@pytest.mark.parametrize("shift_shape", [(9,), (300, 1)], ids=str)
+def test_a_large_shift_costs_no_digits(variant, shift_shape):
+    rng = np.random.default_rng(0)
+    X = rng.normal(1e6, 1, (300, 9)).astype(np.float32)
+    check_all(variant, X, rng.normal(1e6, 0.1, shift_shape), None)
+
+
+def test_every_float16_is_read_exactly(variant):
+    X = np.arange(1 << 16, dtype=np.uint16).view(np.float16)[None]
+    with np.errstate(invalid="ignore"):
+        assert_array_equal(variant.squares(X, None, None)[0], X[0].astype(np.float64))
+
+
+def test_outliers_and_units_do_not_overflow_the_integers(variant):
+    X = np.random.default_rng(0).normal(size=(600, 6)).astype(np.float32)
+    X[5, :2] = [1e9, -1e9]
+    X[:, 2] *= 1e-10
+    X[:, 3] *= 1e15
+    X[:, 4] = 0
+    X[:256, 5] *= 1e-30
+    check_gram(variant, X, None, None)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, 1e25])
+@pytest.mark.parametrize("row", [0, 255, 300])
+def test_a_bad_value_shows_in_its_column_alone(variant, bad, row, order):
+    X = np.ones((301, 19), np.float32, order=order)
+    X[row, 17] = bad
+    gram = variant.gram(X, None, None, seed=0)
+    assert_array_equal(np.isfinite(gram.product.diagonal()), np.arange(19) != 17)
+    _, product = variant.apply(X, None, None, np.ones((1, 19)), np.zeros(1), "float32")
+    assert not np.isfinite(product).all()
+
+
+@pytest.mark.parametrize("size", [1e-15, 1e-25, 1e-42])
+def test_underflow_shows(variant, size):
+    X = np.ones((300, 3), np.float32)
+    X[:, 1] = size
+    gram = variant.gram(X, None, None, seed=0)
+    assert_array_equal(np.isfinite(gram.product.diagonal()), [True, False, True])
+
+
+def test_the_seed_sets_the_rounding(variant):
+    X = draw(np.random.default_rng(0), (300, 9), "float32")
+    first, again, other = (variant.gram(X, None, None, seed).product for seed in (1, 1, 2))
+    assert_array_equal(first, again)
+    assert (first != other).mean() > 0.8
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("element", ["bool", "int8", "uint8"])
+def test_exact_gram(variant, element, order):
+    rng = np.random.default_rng(0)
+    for rows, width in SHAPES[:-1]:
+        X = LAYOUTS[order](draw(rng, (rows, width), element))
+        for shift in (None, X[0].astype(float), X[:, :1].astype(float)):
+            B, _ = formed(X, shift, None)
+            gram = variant.exact_gram(X, shift)
+            assert_array_equal(gram.product, B.T @ B)
+            assert_array_equal(gram.sums, B.sum(axis=0))
+            assert_array_equal(gram.squares, (B**2).sum(axis=0))
+            assert not gram.steps.any()
+
+
+def test_exact_totals_pass_32_bits(variant):
+    X = np.tile(np.array([255, 0], np.uint8), (70_001, 1))
+    product = variant.exact_gram(X, np.array([0.0, 255.0])).product
+    assert_array_equal(product, 70_001 * 255.0**2 * np.array([[1, -1], [-1, 1]]))
+
+
+@pytest.mark.parametrize("shift", [0.5, -1.0, 256.0, np.nan])
+def test_an_inexact_shift_is_refused(variant, shift):
+    with pytest.raises(ValueError, match="whole shift"):
+        variant.exact_gram(np.zeros((4, 1), np.uint8), np.array([shift]))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int32", ">f4"])
+def test_other_types_are_refused(variant, dtype):
+    X = np.zeros((4, 3), dtype)
+    assert not native.reads(X)
+    with pytest.raises(TypeError, match="do not read"):
+        variant.gram(X, None, None, seed=0)
+
+
+def test_operands_of_the_wrong_size_are_refused(variant):
+    X = np.zeros((4, 3), np.float32)
+    for shift, factors in [(np.zeros(2), None), (np.zeros((3, 1)), None), (None, np.zeros(3))]:
+        with pytest.raises(ValueError, match="does not match"):
+            variant.squares(X, shift, factors)
