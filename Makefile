@@ -23,7 +23,7 @@ test: native
 CUPY ?= 14.3
 RIG_DEVICES ?= 2
 test-cupy: .venv-cupy-$(CUPY)/built .venv/native
-	RIG_DEVICES=$(RIG_DEVICES) GPUPCA_BACKENDS=cupy SCIPY_ARRAY_API=1 OPENBLAS_NUM_THREADS=1 \
+	RIG_DEVICES=$(RIG_DEVICES) GPUPCA_BACKENDS=cupy,cupy-portable SCIPY_ARRAY_API=1 OPENBLAS_NUM_THREADS=1 \
 	  $(EMULATOR)/run .venv-cupy-$(CUPY) -m pytest -q --numprocesses 2 -m cupy
 
 lint: .venv/test

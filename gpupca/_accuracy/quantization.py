@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpupca._accuracy.contract import Eigen, Errors, outside_weights
-from gpupca._accuracy.rounding import TINY
+from gpupca._accuracy.contract import TINY, Eigen, Errors, outside_weights
 from gpupca._backends import HOST, HostArray
 
 DEVIATIONS = 6  # chosen: Hoeffding's inequality puts a larger error at 3e-8

@@ -9,8 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from gpupca._backends.arrays import HostArray
 from gpupca._backends.cpu.native.kernels import Variant, is_supported
+from gpupca._core.arrays import HostArray
 from gpupca._errors import DeviceError
 
 Kernel = Literal["gram", "exact_gram", "apply", "squares", "csr_apply", "csr_squares"]

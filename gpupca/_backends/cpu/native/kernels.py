@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpupca._backends.arrays import Array, HostArray, Precision
 from gpupca._backends.cpu.native import operands
+from gpupca._core.arrays import Array, HostArray, Precision
 
 try:
     import gpupca._backends.cpu.native._compiled as compiled

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpupca._backends.arrays import Array, HostArray
+from gpupca._core.arrays import Array, HostArray
 
 # In the order of Element in kernels.h.
 DENSE_ELEMENTS = ("float32", "float16", "bfloat16", "bool", "int8", "uint8", "int16", "uint16")
