@@ -15,7 +15,7 @@ import numpy as np
 import gpupca
 from bench import data
 from gpupca._backends import backend_named, to_host
-from gpupca._backends.cuda import tuning as cuda_tuning
+from gpupca._backends.cuda import tuning
 from gpupca._solvers.linalg import eigen
 
 RESIDENT = [
@@ -192,8 +192,8 @@ def ceilings(machine):
 
 
 def _tuned(name, value):
-    changed = cuda_tuning.TUNABLES[name]._replace(value=value)
-    return mock.patch.dict(cuda_tuning.TUNABLES, {name: changed})
+    changed = tuning.TUNABLES[name]._replace(value=value)
+    return mock.patch.dict(tuning.TUNABLES, {name: changed})
 
 
 def host_data(machine):

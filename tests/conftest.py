@@ -34,6 +34,12 @@ BACKENDS = [
 ]
 NAMED = [name for name in os.environ.get("GPUPCA_BACKENDS", "").split(",") if name]
 
+# These run the same kernels as "strict" and "torch-portable", which take every test. So they
+# repeat only the tests of the mathematics, and not the slowest of those.
+PORTABLE_TWINS = ("numpy-portable", "cupy-portable")
+TWINS_FOLDERS = {"core", "backends", "contract", "solvers"}
+TOO_SLOW_FOR_TWINS = ("price_and_flags", "millions", "slow_decay", "never_widened_whole")
+
 
 class Place(NamedTuple):
     """Calling it puts a NumPy array on the backend."""
@@ -65,11 +71,23 @@ def load(name, module):
     return importlib.import_module(module) if name in NAMED else pytest.importorskip(module)
 
 
+def _parameters(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def _is_needless_repeat(item):
+    if _parameters(item).get("place") not in PORTABLE_TWINS:
+        return False
+    is_slow = any(word in item.name for word in TOO_SLOW_FOR_TWINS)
+    return is_slow or item.path.parent.name not in TWINS_FOLDERS
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark every case on CuPy, scikit-learn's own included."""
+    """Thin the portable twins, and mark every case on CuPy, scikit-learn's own included."""
+    items[:] = [item for item in items if not _is_needless_repeat(item)]
     for item in items:
-        given = item.callspec.params if hasattr(item, "callspec") else {}
+        given = _parameters(item)
         if any(
             str(given.get(name)).startswith("cupy") for name in ("place", "card", "array_namespace")
         ):
@@ -151,7 +169,7 @@ def _first_card():
 
 def _place(request, monkeypatch):
     name = request.param
-    if name in ("numpy-portable", "cupy-portable"):
+    if name in PORTABLE_TWINS:
         monkeypatch.setattr(overrides, "enabled", False)
     if name.startswith("numpy"):
         return Place(name, np.asarray)

@@ -14,6 +14,8 @@ Precision: TypeAlias = Literal["float32", "float64"]
 
 TINY = 1e-300  # chosen: keeps a divisor above zero, and is lost beside any ordinary value
 
+_namespaces: dict[type, Any] = {}  # asking anew each time shows in a small fit
+
 
 class Element(NamedTuple):
     """An element type, described the same way for every library."""
@@ -39,10 +41,14 @@ class Element(NamedTuple):
 
 def namespace(values: Array) -> Any:
     """The Array API functions for these values."""
-    # A library that conforms by itself needs no wrapper, which would be slow to import.
-    if hasattr(values, "__array_namespace__"):
-        return values.__array_namespace__()
-    return compat.array_namespace(values)
+    kind = type(values)
+    if kind not in _namespaces:
+        # A library that conforms by itself needs no wrapper, which would be slow to import.
+        if hasattr(values, "__array_namespace__"):
+            _namespaces[kind] = values.__array_namespace__()
+        else:
+            _namespaces[kind] = compat.array_namespace(values)
+    return _namespaces[kind]
 
 
 def spans(count: int, length: int) -> Iterator[slice]:

@@ -58,7 +58,7 @@ def eigh(S: Array) -> tuple[Array, Array]:
     """
     xp = namespace(S)
     variances, columns = xp.linalg.eigh(S)
-    return xp.flip(variances, axis=0), xp.flip(columns.T, axis=0)
+    return xp.flip(variances), xp.flip(columns.T, axis=0)
 
 
 def svd(C: Array) -> tuple[Array, Array]:

@@ -41,8 +41,8 @@ def peak_signs(vectors: Array, tolerance: float) -> Array:
     """The sign of each row's largest entry, or of the first of those that tie."""
     xp = namespace(vectors)
     sizes = xp.abs(vectors)
-    tied = sizes >= xp.max(sizes, axis=1, keepdims=True) * (1 - tolerance)
-    first = xp.argmax(xp.astype(tied, xp.int8), axis=1)
+    least_tied = xp.max(sizes, axis=1, keepdims=True) * (1 - tolerance)
+    first = xp.argmax(xp.minimum(sizes, least_tied), axis=1)
     rows = xp.arange(first.shape[0], dtype=first.dtype, device=vectors.device)
     return xp.sign(vectors[rows, first])
 

@@ -6,8 +6,7 @@ from numpy.testing import assert_allclose
 
 import gpupca
 from gpupca._backends import CHAIN, HOST, ShiftedRows, adopt
-from gpupca._backends.cpu import runs
-from gpupca._backends.cpu import tiles as host_tiles
+from gpupca._backends.cpu import runs, tiles
 from tests.support import assert_within_contract, host
 
 TOLERANCE = {"float32": 2e-5, "float64": 1e-13}
@@ -15,9 +14,9 @@ EXTRAS = ["plain", "shift", "row shift", "weights"]
 
 
 @pytest.fixture(params=[False, True], ids=["plain products", "tiles"])
-def tiles(request, monkeypatch):
+def tile_switch(request, monkeypatch):
     """Only some processors choose them, so they are switched on and off here."""
-    monkeypatch.setattr(host_tiles, "available", lambda: request.param)
+    monkeypatch.setattr(tiles, "available", lambda: request.param)
 
 
 def shift_and_factors(extras, n, p):
@@ -112,12 +111,12 @@ def test_sparse(place, dtype, extras):
 @pytest.mark.parametrize("extras", ["plain", "weights", "row shift"])
 @pytest.mark.parametrize("shape", [(40_000, 1), (40_000, 13), (1100, 530), (70, 17_001)])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_the_tuned_cpu_kernels_at_each_kind_of_shape(tiles, shape, dtype, extras):
+def test_the_tuned_cpu_kernels_at_each_kind_of_shape(tile_switch, shape, dtype, extras):
     X = uniform(shape, dtype)
     check_kernels(HOST, X, X, extras, width=16)
 
 
-def test_strided_rows(tiles):
+def test_strided_rows(tile_switch):
     X = uniform((9000, 24), "float32")[::-2, ::2]
     check_kernels(HOST, X, X, "plain")
 
@@ -188,7 +187,7 @@ def test_equal_terms_drift_no_more_than_the_backend_says(blas_with_runs_of, blas
 @pytest.mark.parametrize("blas", ["installed", "long runs"])
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("precision", ["float32", "float64"])
-def test_sums_along_a_row_are_cut_too(blas_with_runs_of, tiles, blas, order, precision):
+def test_sums_along_a_row_are_cut_too(blas_with_runs_of, tile_switch, blas, order, precision):
     if blas == "long runs":
         blas_with_runs_of(1 << 20)
     for p, width in ((12_000, 1), (30_000, 2)):

@@ -158,7 +158,10 @@ class NumpyKernels(SparseKernels):
 
     def times_symmetric(self, rows: Array, matrix: Array) -> Array:
         # Small products run on one thread, so they win only while BLAS is held to one.
-        tiled = len(rows) * len(matrix) <= tiles.SMALL // 32 and threads.blas_threads() == 1
+        tiled = (
+            len(rows) * len(matrix) <= tiles.SMALL // tiles.WIDEST_FACTOR
+            and threads.blas_threads() == 1
+        )
         if tiled and tiles.suit(matrix, len(rows)):
             return np.ascontiguousarray(tiles.thin_product(matrix, rows.T.copy()).T)
         return rows @ matrix

@@ -18,6 +18,7 @@ from gpupca._core.sums import CHAIN
 
 SMALL = 1_000_000  # derived: OpenBLAS's limit on m * n * k
 NARROW = 44  # derived: the most columns for which a product over CHAIN rows is small
+THIN_ROWS = 64  # chosen: the most rows in one small product
 WIDEST_FACTOR = 32  # measured: with more columns, a plain product is as fast
 
 
@@ -44,7 +45,7 @@ def narrow_scatter(block: HostArray) -> HostArray:
 
 def thin_product(block: HostArray, matrix: HostArray) -> HostArray:
     """``block @ matrix``, a few rows at a time."""
-    run = max(1, min(64, SMALL // matrix.size))
+    run = max(1, min(THIN_ROWS, SMALL // matrix.size))
     whole = len(block) - len(block) % run
     runs = block[:whole].reshape(-1, run, block.shape[1]) @ matrix
     return np.vstack([runs.reshape(whole, matrix.shape[1]), block[whole:] @ matrix])
@@ -62,24 +63,29 @@ class Tiles:
         count = math.ceil(max(p * rows * width / SMALL, p / CHAIN))
         size = max(1, p // count)
         whole = p - p % size
-        self._ranges = [(0, whole, size), *[(whole, p, p - whole)] * (whole < p)]
+        self._ranges = [(0, whole, size)]
+        if whole < p:
+            self._ranges.append((whole, p, p - whole))
         self._factors = [matrix[a:b].reshape(-1, n, width) for a, b, n in self._ranges]
         self._sums = [np.zeros(factor.mT.shape, matrix.dtype) for factor in self._factors]
         self._terms = np.empty((whole // size + len(self._ranges), rows, width), matrix.dtype)
         self._terms[-1] = -minus
 
     def cut(self, block: HostArray) -> list[HostArray]:
+        """Views of the block, as stacks of tiles of equal width."""
         return [block[:, a:b].reshape(len(block), -1, n).swapaxes(0, 1) for a, b, n in self._ranges]
 
     def scores(self, tiles: list[HostArray], out: HostArray) -> HostArray:
         """``block @ matrix - minus``."""
-        terms, start = self._terms[:, : len(out)], 0
+        terms = self._terms[:, : len(out)]
+        start = 0
         for group, factor in zip(tiles, self._factors, strict=True):
             np.matmul(group, factor, out=terms[start : start + len(group)])
             start += len(group)
         return np.add.reduce(terms, out=out)
 
     def add(self, scores: HostArray, tiles: list[HostArray]) -> None:
+        """Add ``scores.T @ block`` to the sums."""
         for total, group in zip(self._sums, tiles, strict=True):
             total += scores.T @ group
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpupca
-from gpupca._backends.cuda import runtime as cuda_runtime
+from gpupca._backends.cuda import runtime
 from tests.support import assert_within_contract, decaying
 
 X = decaying(6000, 200, np.float32)
@@ -93,7 +93,7 @@ def test_a_card_that_is_nearly_full(leave_free):
 
 def test_a_failure_in_the_middle_of_a_file_loses_no_rows(emulator, monkeypatch, tmp_path):
     np.save(tmp_path / "x.npy", X)
-    monkeypatch.setattr(cuda_runtime, "probe", lambda index: None)
+    monkeypatch.setattr(runtime, "probe", lambda index: None)
     with emulator.failing("cublasDgemm", status=13):
         model = gpupca.fit(tmp_path / "x.npy", K, memory="5MB")
     assert "CUBLAS_STATUS_EXECUTION_FAILED" in str(model.report)
@@ -119,7 +119,7 @@ def test_the_users_own_error_is_not_blamed_on_the_card():
 def test_devices_lists_each_card(cupy):
     cards = [(f"cuda:{index}", True) for index in range(cupy.cuda.runtime.getDeviceCount())]
     assert [(each.name, each.available) for each in gpupca.devices()] == [("cpu", True), *cards]
-    assert cuda_runtime.card(len(cards) - 1).name in gpupca.devices()[-1].description
+    assert runtime.card(len(cards) - 1).name in gpupca.devices()[-1].description
 
 
 def test_one_busy_card_of_two(emulator, second_card, leave_free):

@@ -19,9 +19,9 @@ def needed(module):
 
 FALLBACK = """
 import cupy, numpy as np, gpupca
-from gpupca._backends.cuda import tuning as cuda_tuning
+from gpupca._backends.cuda import tuning
 
-cuda_tuning.TUNABLES["cold_start"] = cuda_tuning.TUNABLES["cold_start"]._replace(value=0)
+tuning.TUNABLES["cold_start"] = tuning.TUNABLES["cold_start"]._replace(value=0)
 X = np.random.default_rng(0).random((20000, 100))
 assert gpupca.fit(X, 2).report.device == "cpu"
 card = gpupca.devices()[1]
