@@ -104,10 +104,6 @@ class Kernels:
         """How many rows of this width make a block."""
         return max(1, min(CHAIN, self.backend.tuning.block_bytes // (8 * width)))
 
-    def pieces(self, values: Array, length: int) -> Iterator[tuple[slice, Array]]:
-        """The backend's `raw_blocks`."""
-        return self.backend.raw_blocks(values, length)
-
     def blocks(
         self, rows: ShiftedRows, precision: Precision, length: int
     ) -> Iterator[tuple[slice, Array]]:

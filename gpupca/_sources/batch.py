@@ -113,7 +113,7 @@ class Batch(NamedTuple):
                 marks = sparse.with_data(values, xp.astype(passes(values.data), xp.float32))
                 return to_host(marks @ xp.ones(p, dtype=xp.float32)) > 0
             length = min(each.kernels.block_rows(p, "float64") for each in (holder, self.backend))
-            blocks = holder.kernels.pieces(values, length)
+            blocks = holder.raw_blocks(values, length)
             return np.concatenate([to_host(xp.any(passes(block), axis=1)) for _, block in blocks])
 
     def without_gaps(self) -> Batch:
