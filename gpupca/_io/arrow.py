@@ -26,7 +26,14 @@ def is_number(kind: Any) -> bool:
 
 
 def is_vector(kind: Any) -> bool:
-    is_list = isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    is_list = isinstance(
+        kind,
+        pa.ListType
+        | pa.LargeListType
+        | pa.FixedSizeListType
+        | pa.ListViewType
+        | pa.LargeListViewType,
+    )
     return is_list and is_number(kind.value_type) and not pa.types.is_null(kind.value_type)
 
 

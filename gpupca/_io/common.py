@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ class ArrayReader(ABC):
     """The description of one matrix whose columns have no names."""
 
     feature_names = None
+    roles: Mapping[str, Any] = MappingProxyType({})
     label_names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     decimal = ""
@@ -118,9 +120,9 @@ def unknown_columns(
     source: str, names: Sequence[str], present: Sequence[str], asked_by: str
 ) -> UnknownColumnsError:
     error = UnknownColumnsError(
-        f"{source} has no column {listed(map(repr, names))}, which ",
+        f"{source} has no column {quoted(names, 8)}, which ",
         option(asked_by),
-        f" names. Its columns are {listed(map(repr, present), 30)}.",
+        f" names. Its columns are {quoted(present)}.",
     )
     error.source = source
     error.names = names
@@ -133,6 +135,10 @@ def listed(names: Iterable[object], limit: int = 8) -> str:
     words = [str(name) for name in names]
     more = f" and {len(words) - limit} more" if len(words) > limit else ""
     return ", ".join(words[:limit]) + more
+
+
+def quoted(names: Iterable[object], limit: int = 30) -> str:
+    return listed(map(repr, names), limit)
 
 
 def choose_array(path: Path, shapes: Mapping[str, Any], array: str | None) -> str:

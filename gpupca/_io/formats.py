@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import importlib
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -34,6 +34,7 @@ class Format(NamedTuple):
     score_suffixes: tuple[str, ...] = ()
     writes_with: str = ""
     holds_labels: bool = True
+    may_be_compressed: bool = False
     is_table: bool = False
     """Whether its cells may be text, so that missing codes and a decimal mark apply."""
 
@@ -44,15 +45,17 @@ class Format(NamedTuple):
         return importlib.import_module(f"gpupca._io.{self.module}")
 
 
+_COMPRESSED = (".gz", ".bz2", ".xz", ".lzma", ".zip")
 ZARR = Format("zarr", (".zarr",), "zarr", "zarr")
 FORMATS = (
     Format("npy", (".npy",), score_suffixes=(".npy",), holds_labels=False),
     Format(
         "text",
-        (".csv", ".tsv", ".txt"),
+        (".csv", ".tsv", ".txt", ".tab", ".dat"),
         "tables",
         "pyarrow",
         score_suffixes=(".csv", ".tsv"),
+        may_be_compressed=True,
         is_table=True,
     ),
     Format(
@@ -65,7 +68,7 @@ FORMATS = (
     ),
     Format(
         "workbook",
-        (".xlsx", ".xlsm"),
+        (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"),
         "tables",
         "python_calamine",
         score_suffixes=(".xlsx",),
@@ -90,7 +93,11 @@ def format_of(path: Path) -> Format | None:
     suffix = path.suffix.lower()
     if path.is_dir():
         return ZARR if suffix in ZARR.suffixes or is_zarr(path) else None
-    return next((format for format in FORMATS if suffix in format.suffixes), None)
+    candidates: Sequence[Format] = FORMATS
+    if suffix in _COMPRESSED:
+        candidates = [format for format in FORMATS if format.may_be_compressed]
+        suffix = Path(path.stem).suffix.lower() or ".csv"
+    return next((format for format in candidates if suffix in format.suffixes), None)
 
 
 def is_table(path: Path) -> bool:
@@ -100,7 +107,10 @@ def is_table(path: Path) -> bool:
 
 def known_suffixes() -> str:
     suffixes = [suffix for format in FORMATS for suffix in format.suffixes]
-    return f"gpupca reads files that end in {', '.join(suffixes)}."
+    return (
+        f"gpupca reads files that end in {', '.join(suffixes)}, and text tables "
+        f"compressed as {', '.join(_COMPRESSED)}."
+    )
 
 
 def open_path(path: Path, options: Mapping[str, Any], defaults: TableDefaults) -> Reader:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -15,23 +14,32 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from gpupca._errors import InputError
-from gpupca._io import arrow
+from gpupca._io import arrow, roles
 from gpupca._io.common import convert, listed, numbered, option, promote, reading, unknown_columns
 from gpupca._io.origin import SAMPLE_ROWS, Origin, subtract
 from gpupca._io.reader import FileBatch
+from gpupca._io.roles import Role
 from gpupca._io.writing import ScoreTable
 
 OPTIONS = ("columns", "exclude")
 
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?id|id[\W_].*|__index_level_\d+__)|.*[a-z](Id|ID)")
-_ROW_NUMBER_NAME = re.compile(r"(?i)index|idx|key|row([\W_]?(n[or]|num|number|id|idx|index))?")
-_SCAN_ROWS = 1024
-# A page and a dictionary, which writers keep to about 1 MiB each.
+# Chosen: a list this many times longer than the numeric columns beside it is the embedding.
+_EMBEDDING_RATIO = 4
+_SCAN_ROWS = 1024  # chosen
+# Derived: a page and a dictionary, which writers keep to about 1 MiB each.
 _COLUMN_BYTES = 2 << 20
 
 
 def open_file(path: Path, **options: Any) -> ParquetReader:
     return ParquetReader(path, **options)
+
+
+def _stored_type(field: Any) -> Any:
+    """A pandas Period is stored as integers, which count from 1970."""
+    extension = getattr(field.type, "extension_name", "").encode()
+    if b"pandas.period" in (extension, (field.metadata or {}).get(b"ARROW:extension:name")):
+        return pa.date64()
+    return getattr(field.type, "storage_type", field.type)
 
 
 class ParquetReader:
@@ -44,9 +52,10 @@ class ParquetReader:
         with self._opened() as file:
             self.n_rows: int = file.metadata.num_rows
             schema = file.schema_arrow
-            self._types = {f.name: getattr(f.type, "storage_type", f.type) for f in schema}
+            self._types = {field.name: _stored_type(field) for field in schema}
             self._check_names(schema.names, {"columns": columns or (), "exclude": exclude})
             offered = [name for name in columns or self._types if name not in exclude]
+            self.roles = dict.fromkeys(self._types, Role.EXCLUDED)
             self._columns = offered if columns else self._choose(file, offered)
             self._check_choice()
             self._embedding = any(arrow.is_vector(self._types[name]) for name in self._columns)
@@ -57,12 +66,14 @@ class ParquetReader:
         rest = [name for name in self._types if name not in used]
         nested = [name for name in rest if pa.types.is_nested(self._types[name])]
         self.label_names = tuple(name for name in rest if name not in nested)
-        roles = {
-            "Features from the list column" if self._embedding else "Features": self._columns,
-            "Kept as labels": self.label_names,
-            "Nested columns left out": nested,
-        }
-        self.notes = tuple(f"{role}: {listed(names)}." for role, names in roles.items() if names)
+        self.roles = {name: role for name, role in self.roles.items() if name not in nested}
+        if columns:
+            self.roles |= dict.fromkeys(self._columns, Role.VARIABLE)
+        kind = "Features from the list column" if self._embedding else "Features"
+        notes = [f"{kind}: {listed(self._columns)}.", *roles.explain_labels(self.roles)]
+        if nested:
+            notes.append(f"Nested columns left out: {listed(nested)}.")
+        self.notes = tuple(notes)
 
     @property
     def buffer_bytes(self) -> int:
@@ -128,32 +139,43 @@ class ParquetReader:
 
     def _choose(self, file: Any, offered: list[str]) -> list[str]:
         index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
-        offered = [name for name in offered if name not in index]
-        vectors = [name for name in offered if arrow.is_vector(self._types[name])]
-        numbers = [
-            n for n in offered if arrow.is_number(self._types[n]) and not self._is_id(file, n)
-        ]
-        if len(vectors) == 1 and not pa.types.is_floating(self._types[vectors[0]].value_type):
-            # Beside measurements, a list of integers is as likely to hold tags as an embedding.
-            return vectors + [name for name in numbers if pa.types.is_floating(self._types[name])]
-        return vectors or numbers
+        for name in offered:
+            self.roles[name] = Role.IDENTIFIER if name in index else self._role_of(file, name)
+        variables = [name for name in offered if roles.is_variable(self.roles[name])]
+        vectors = [name for name in variables if arrow.is_vector(self._types[name])]
+        if len(vectors) != 1:
+            return vectors or variables
+        others = [name for name in variables if name not in vectors]
+        lengths = self._head(file, vectors[0]).value_lengths().fill_null(0).to_numpy()
+        is_long = lengths.max(initial=0) >= _EMBEDDING_RATIO * len(others)
+        # Beside measurements, a list of integers is as likely to hold tags as an embedding.
+        may_be_tags = not pa.types.is_floating(self._types[vectors[0]].value_type) and any(
+            pa.types.is_floating(self._types[name]) for name in others
+        )
+        if may_be_tags or not is_long:
+            return variables  # which `_check_choice` refuses
+        self.roles |= dict.fromkeys(others, Role.BESIDE_EMBEDDING)
+        return vectors
 
-    def _is_id(self, file: Any, name: str) -> bool:
-        if _ID_NAME.fullmatch(name):
-            return True
-        if not pa.types.is_integer(self._types[name]):
-            return False
-        if _ROW_NUMBER_NAME.fullmatch(name):
-            return True
-        if name != next(iter(self._types)) or self.n_rows < 3:
-            return False
-        last = None
-        for rows in file.iter_batches(16 * _SCAN_ROWS, columns=[name]):
-            values = rows.column(0).to_numpy(zero_copy_only=False)
-            if (np.diff(values if last is None else np.append(last, values)) != 1).any():
-                return False
-            last = values[-1]
-        return True
+    def _role_of(self, file: Any, name: str) -> Role:
+        kind = self._types[name]
+        if arrow.is_vector(kind):
+            return Role.VARIABLE
+        if pa.types.is_null(kind):
+            return Role.EMPTY
+        if arrow.is_number(kind):
+            is_first = name == next(iter(self._types))
+            return roles.role_of_numbers(
+                name, is_first, lambda: arrow.numbers(self._head(file, name))
+            )
+        if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+            return roles.role_of_objects(name, self._head(file, name).to_pylist())
+        return Role.TEXT
+
+    def _head(self, file: Any, name: str) -> Any:
+        for rows in file.iter_batches(roles.HEAD_ROWS, columns=[name]):
+            return arrow.storage(rows.column(name))
+        return pa.array([], self._types[name])
 
     def _check_choice(self) -> None:
         if not self.n_rows:  # an empty shard often has no usable types

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import glob
 import os
 import re
+import shutil
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -65,7 +68,21 @@ def _each_once(files: list[Path], notes: list[str]) -> dict[object, Path]:
     return {keys[file]: file for file in files if file in keys}
 
 
+def _copy_standard_input() -> Path:
+    """A table is read several times, and a pipe only once."""
+    import tempfile
+
+    folder = tempfile.mkdtemp(prefix="gpupca-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    path = Path(folder, "stdin.csv")
+    with path.open("wb") as file:
+        shutil.copyfileobj(sys.stdin.buffer, file)
+    return path
+
+
 def _matches(name: PathName) -> list[Path]:
+    if name == "-":
+        return [_copy_standard_input()]
     path = Path(name)
     if not path.exists():
         path = Path(os.path.expanduser(path))

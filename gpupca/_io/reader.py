@@ -40,6 +40,10 @@ class Reader(Protocol):
     @property
     def label_names(self) -> tuple[str, ...]: ...
     @property
+    def roles(self) -> Mapping[str, Any]:
+        """The `roles.Role` of each named column."""
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """Sentences that tell the user how the file was read."""
 

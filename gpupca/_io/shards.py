@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from gpupca._errors import InputError
+from gpupca._errors import GpupcaWarning, InputError
+from gpupca._io import roles
+from gpupca._io.alignment import check_alike, shared_features, should_follow
 from gpupca._io.changes import Watch
 from gpupca._io.common import convert, listed, option, promote
 from gpupca._io.formats import TableDefaults, is_open_array, is_table, open_array, open_path
+from gpupca._io.options import check_options
 from gpupca._io.origin import Origin
 from gpupca._io.paths import PathName, find_files
 from gpupca._io.reader import FileBatch, Reader
 from gpupca._io.transposed import TransposedReader
-
-# In fewer rows than this, a row number cannot be told from a measurement.
-_FEW_ROWS = 10
 
 
 class Files:
@@ -65,6 +65,7 @@ class Files:
         self.label_names = tuple(dict.fromkeys(n for r in self._readers for n in r.label_names))
         read_notes = [note for reader in self._readers for note in reader.notes]
         self.notes = tuple(dict.fromkeys([*notes, *read_notes]))
+        self._is_confirmed = False
         self._has_tables = any(is_table(path) for path in paths)
         self.missing_codes = _missing_codes(options, defaults) if self._has_tables else ()
         marks = {reader.decimal for reader in self._readers} - {""}
@@ -73,6 +74,37 @@ class Files:
     def __repr__(self) -> str:
         where = listed(self.paths, 3) or "an open array"
         return f"<Files: {self.n_rows:,} x {self.n_features:,} {self.dtype} in {where}>"
+
+    def _confirm_columns(self) -> None:
+        """Stop at a doubtful column, and warn of surprising labels.
+
+        This waits until the rows are wanted, because `select` may yet settle the columns.
+        """
+        if self._is_confirmed:
+            return
+        found = {name: role for reader in self._readers for name, role in reader.roles.items()}
+        if doubts := self._doubts():
+            name, role = next(iter(doubts.items()))
+            raise InputError(
+                f"Column {name!r} of {listed(self.paths, 1)} {role.value}, so it may be a variable "
+                "or a label. Keep it as a label with ",
+                option("exclude", [*self._options.get("exclude", ()), *doubts]),
+                ", or name the variables with ",
+                option("columns"),
+                ".",
+            )
+        self._is_confirmed = True
+        surprising = {name: role for name, role in found.items() if role not in roles.EXPECTED}
+        for note in roles.explain_labels(surprising):
+            warnings.warn(f"{note} They are not analysed.", GpupcaWarning, stacklevel=3)
+
+    def _doubts(self) -> dict[str, roles.Role]:
+        return {
+            name: role
+            for reader in self._readers
+            for name, role in reader.roles.items()
+            if role in roles.DOUBTFUL
+        }
 
     @cached_property
     def buffer_bytes(self) -> int:
@@ -109,6 +141,7 @@ class Files:
         With an ``origin``, one float64 for each feature, the values are the float64 differences
         from it. It is subtracted from the stored values, before any rounding.
         """
+        self._confirm_columns()
         if max_rows < 1:
             raise InputError(f"max_rows must be at least 1, not {max_rows}.")
         if origin is not None:
@@ -149,7 +182,10 @@ class Files:
         """
         names = tuple(names)
         is_unnamed = self.feature_names is None and not set(names) <= set(self.label_names)
-        if is_unnamed or names == self.feature_names:
+        if is_unnamed:
+            return self
+        if names == self.feature_names and not self._doubts():
+            self._is_confirmed = True
             return self
         if self._options.get("transpose"):  # `columns` and `exclude` are about the file's own.
             options = {**self._options, "variables": names}
@@ -184,7 +220,7 @@ def open_files(
     ----------
     paths : path or iterable of paths
         Files, globs or folders of shards. Matches are taken in natural order, 2 before 10.
-        An open h5py Dataset or Zarr array is also accepted.
+        ``"-"`` is a text table on standard input. An open h5py Dataset or Zarr array also works.
     array : str, optional
         Which array to read from a safetensors, HDF5 or Zarr file that holds several.
     columns : sequence of str, optional
@@ -197,7 +233,24 @@ def open_files(
     accept_unwritten : bool
         Take the rows of an HDF5 or Zarr array that seem never to have been written as they read.
     **table_options
-        How to read CSV, TSV and xlsx files.
+        How to read text tables and workbooks. Lines and sheet rows count from 1.
+
+        header : int or "none"
+            The line that holds the names. Lines above it are skipped.
+        skip_lines : sequence of int
+            Lines to leave out.
+        na : sequence of str or numbers
+            More codes for a missing value. Numbers match by value.
+        keep_totals : bool
+            Take rows that look like totals or other statistics as data.
+        decimal : {".", ","}
+            The decimal mark.
+        delimiter : str
+            One character, ``"tab"`` or ``"space"``.
+        encoding : str
+            For text that is not UTF-8, UTF-16 or Windows-1252.
+        sheet : str
+            By default, the only visible sheet that holds numbers.
 
     Returns
     -------
@@ -208,7 +261,7 @@ def open_files(
     InputError
         If a file is missing or damaged, the files do not agree, or an option does not apply.
     """
-    return open_with_defaults(
+    files = open_with_defaults(
         paths,
         TableDefaults(),
         array=array,
@@ -218,6 +271,8 @@ def open_files(
         accept_unwritten=accept_unwritten or None,
         **table_options,
     )
+    files._confirm_columns()
+    return files
 
 
 def open_with_defaults(
@@ -226,16 +281,7 @@ def open_with_defaults(
     """`open_files`, with defaults for tables. Files that are already open keep their options."""
     if isinstance(paths, Files):
         return paths._with_defaults(defaults)
-    options = {name: value for name, value in options.items() if value is not None}
-    if "columns" in options:
-        options["columns"] = _names(options["columns"], "columns")
-    if exclude := _names(options.pop("exclude", ()), "exclude"):
-        options["exclude"] = exclude
-    if "na" in options:
-        codes = [options["na"]] if np.isscalar(options["na"]) else options["na"]
-        options["na"] = tuple(str(code).strip() for code in codes)
-    if options.get("columns") == ():
-        raise InputError(option("columns"), " is empty. Name at least one, or leave it out.")
+    options = check_options(options)
     if is_open_array(paths):
         return Files((), [open_array(paths, options)], options, defaults, Watch(()))
     found, notes = find_files(paths)
@@ -246,12 +292,13 @@ def open_with_defaults(
     lead = readers[largest]
     if lead.n_rows and not lead.n_features:
         raise InputError(f"{largest} has rows but no columns. Give a file with some features.")
+    features = () if options.get("transpose") else shared_features(readers.values(), lead)
     for path, reader in readers.items():
-        is_small = 0 < reader.n_rows < _FEW_ROWS and not options.get("transpose")
-        if is_small and _differ_in_roles(reader, lead):
-            readers[path] = open_path(path, {**options, "columns": lead.feature_names}, defaults)
+        if reader.n_rows and should_follow(reader, features, lead):
+            readers[path] = open_path(path, {**options, "columns": features}, defaults)
+    for path, reader in readers.items():
         if reader.n_rows:
-            _check_alike(path, readers[path], largest, lead)
+            check_alike(path, reader, largest, readers[largest])
     files = Files(found, list(readers.values()), options, defaults, watch, notes)
     if set(options.get("columns", ())) == set(files.feature_names or [None]):
         files.feature_names = options["columns"]
@@ -271,42 +318,5 @@ def open_stored(stored: Any) -> Files | None:
     return open_files(stored) if is_open_array(stored) else None
 
 
-def _names(given: Sequence[str], keyword: str) -> tuple[str, ...]:
-    names = (given,) if isinstance(given, str) else tuple(given)
-    if repeated := [repr(name) for name, count in Counter(names).items() if count > 1]:
-        raise InputError(option(keyword), f" repeats {listed(repeated)}. Name each once.")
-    return names
-
-
 def _missing_codes(options: Mapping[str, Any], defaults: TableDefaults) -> tuple[str, ...]:
     return tuple(options.get("na", defaults.missing_codes))
-
-
-def _differ_in_roles(one: Reader, other: Reader) -> bool:
-    """Whether two files have the same columns but not the same features."""
-    if not one.feature_names or not other.feature_names:
-        return False
-    ours, theirs = set(one.feature_names), set(other.feature_names)
-    return ours != theirs and ours | set(one.label_names) == theirs | set(other.label_names)
-
-
-def _check_alike(path: Path, reader: Reader, lead_path: Path, lead: Reader) -> None:
-    ours, theirs = reader.feature_names, lead.feature_names
-    if (ours is None) != (theirs is None):
-        named, unnamed = (lead_path, path) if ours is None else (path, lead_path)
-        raise InputError(
-            f"{named} names its features and {unnamed} does not, so they cannot be matched. "
-            "Save every shard in the same way."
-        )
-    if different := sorted(set(ours or ()) ^ set(theirs or ())):
-        raise InputError(
-            f"{path} and {lead_path} have different features: only one of them has "
-            f"{listed(map(repr, different))} as numbers. Name the shared columns with ",
-            option("columns"),
-            ", or leave the odd file out.",
-        )
-    if reader.n_features != lead.n_features:
-        raise InputError(
-            f"{path} has {reader.n_features} features, but {lead_path} has {lead.n_features}. "
-            "Every shard must have the same width: leave the odd file out."
-        )

@@ -1,4 +1,4 @@
-"""Text files as numbered rows of text.
+"""CSV, TSV and other text tables.
 
 The csv module splits the text because it alone tells on which line each row began, whatever
 titles, blank lines and quoted line breaks come before it.
@@ -8,82 +8,99 @@ from __future__ import annotations
 
 import csv
 import re
+import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from io import TextIOWrapper
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from gpupca._errors import InputError
-from gpupca._io.common import option
+from gpupca._errors import InputError, require
+from gpupca._io.common import option, quoted, reading
 from gpupca._io.reader import Reader
-from gpupca._io.tables.cells import Cells, Kind
-from gpupca._io.tables.sources import Row, Source, take
-from gpupca._io.tables.table import OPTIONS as OPTIONS
-from gpupca._io.tables.table import open_table
+from gpupca._io.tables.source import BLOCK_CELLS, Options, Row, Source, take
 from gpupca._io.writing import PLAIN_NUMBER, ScoreTable, as_text
 
+OPTIONS = Options._fields
+# All chosen.
 MOST_CHARACTERS = 32_000_000
 MOST_COLUMNS = 2_000_000
+_SAMPLE_BYTES = 200_000
+_SAMPLE_LINES = 400
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _QUOTED = re.compile(r'"[^"]*"')
 _NUMBER = re.compile(r'[^\w"]*\d[-+\d.,eE]*[^\w"]*')
-_FORMULA = re.compile(r"[\t\r]|\s*[-+=@]")
 
 
-def open_file(path: Path, **options: Any) -> Reader:
-    skip = frozenset(options.get("skip_lines", ()))
-    source = text_source(path, options.get("encoding"), options.get("delimiter"), skip)
-    return open_table(lambda mark: source, **options)
+def open_file(path: Path, usual_decimal: str, **keywords: Any) -> Reader:
+    from gpupca._io.tables.table import TableReader  # Writing needs no pyarrow.
+
+    options = Options(**keywords)
+    text = _Text(path, options)
+    given = options.delimiter or text.find_separator()
+    separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(given, given)
+    if len(separator) != 1 or separator in '"\r\n':
+        raise InputError(option("delimiter", given), " is not one character, tab or space.")
+    notes = () if text.encoding.lower().startswith("utf") else (f"Read as {text.encoding} text.",)
+    source = Source(path.name, "line", partial(text.rows, separator), separator in ", ", notes)
+    return TableReader(lambda mark: source, options, usual_decimal)
 
 
-def text_source(
-    path: Path, encoding: str | None, delimiter: str | None, skip: frozenset[int]
-) -> Source:
-    def too_long(line: int) -> InputError:
+class _Text:
+    def __init__(self, path: Path, options: Options) -> None:
+        fsspec = require("fsspec", "tables", f"Reading {path}")
+        chardet = require("chardet", "tables", f"Reading {path}")
+        self._path = path
+        self._skip = frozenset(options.skip_lines)
+        disk = fsspec.filesystem("file")
+        self._open = partial(fsspec.core.OpenFile, disk, str(path.absolute()), compression="infer")
+        with reading(path, "text"), self._open() as file:
+            found = chardet.detect(file.read(_SAMPLE_BYTES), include_encodings=_ENCODINGS)
+        is_plain = found["encoding"] in ("ascii", None)
+        self.encoding: str = options.encoding or ("utf-8" if is_plain else found["encoding"])
+        if path.suffix.lower() == ".zip":  # of which only the first entry is read
+            with zipfile.ZipFile(path) as archive:
+                names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
+            if len(names) > 1:
+                raise InputError(f"{path.name} holds {quoted(names)}, not one table. Unpack it.")
+
+    def _too_long(self, line: int) -> InputError:
         return InputError(
-            f"The row on line {line} of {path.name} is past the limit of {MOST_CHARACTERS:,} "
-            f"characters or {MOST_COLUMNS:,} cells. Check its line ends and quotes, or save the "
-            "table as .npy or Parquet."
+            f"The row on line {line} of {self._path.name} is past the limit of {MOST_CHARACTERS:,} "
+            f"characters or {MOST_COLUMNS:,} cells. Check its line ends and quotes, or use Parquet."
         )
 
-    def lines(separator: str) -> Iterator[str]:
-        try:
-            with path.open(encoding=encoding or "utf-8", newline="") as file:
-                read_line = partial(file.readline, MOST_CHARACTERS + 1)
-                for number, line in enumerate(iter(read_line, ""), 1):
-                    if len(line) > MOST_COLUMNS and (
-                        len(line) > MOST_CHARACTERS or _most_cells(line) > MOST_COLUMNS
-                    ):
-                        raise too_long(number)
-                    if number in skip:  # Before splitting, as its quotes need not be balanced.
+    def _lines(self, separator: str) -> Iterator[str]:
+        with reading(self._path, "text"), self._open() as file:
+            try:
+                text = TextIOWrapper(file, self.encoding, newline="")
+                for number, line in enumerate(
+                    iter(partial(text.readline, MOST_CHARACTERS + 1), ""), 1
+                ):
+                    if len(line) > MOST_COLUMNS and _is_past_limits(line):
+                        raise self._too_long(number)
+                    if number in self._skip:  # Before splitting: its quotes need not be balanced.
                         yield "\n"
                     elif separator == " ":  # numpy.savetxt puts "# " before the names.
                         yield " ".join(line.lstrip("\ufeff").removeprefix("# ").split()) + "\n"
                     else:
                         yield line.lstrip("\ufeff")
-        except UnicodeError as error:
-            raise InputError(
-                f"{path.name} is not {encoding or 'UTF-8'} text. Save it as UTF-8, or name its "
-                "encoding with ",
-                option("encoding"),
-                ': Excel on Western Windows writes cp1252, and its "Unicode Text" is utf-16.',
-            ) from error
-        except LookupError as error:
-            raise InputError(
-                option("encoding", encoding), " is unknown. Try cp1252 or utf-16."
-            ) from error
+            except (UnicodeError, LookupError) as error:
+                problem = f"Cannot decode {self._path.name} ({error}). Save it as UTF-8, or pass "
+                raise InputError(problem, option("encoding"), ", such as cp1252.") from error
 
-    def rows(separator: str) -> Iterator[Row]:
+    def rows(self, separator: str) -> Iterator[Row]:
         line = 1
         record: list[str] = []  # the lines of the row being read
 
         def recorded() -> Iterator[str]:
             length = 0
-            for text in lines(separator):
+            for text in self._lines(separator):
                 length = length + len(text) if record else len(text)
                 if length > MOST_CHARACTERS:
-                    raise too_long(line)
+                    raise self._too_long(line)
                 record.append(text)
                 yield text
 
@@ -93,56 +110,45 @@ def text_source(
             ):
                 if len(record) > 1 and _joins_rows(record, separator, len(cells)):
                     raise InputError(
-                        f"A quote on line {line} of {path.name} closes on line "
+                        f"A quote on line {line} of {self._path.name} closes on line "
                         f"{line + len(record) - 1}, and joins lines that look like rows. Remove "
-                        'the stray quotes, or write such a cell as "6""". If the lines are one '
-                        "cell, remove its line breaks."
+                        'the stray quotes or line breaks, or write such a cell as "6""".'
                     )
                 if any(map(str.strip, cells)):
                     yield line, cells
                 line += len(record)
                 record.clear()
         except csv.Error as error:
-            raise InputError(
-                f"Cannot split line {line} of {path.name} into cells ({error}). Check its quotes, "
-                "name the separator with ",
-                option("delimiter"),
-                ", or leave it out with ",
-                option("skip_lines", [line]),
-                ".",
-            ) from error
+            problem = f"Cannot split line {line} of {self._path.name} ({error}). Check its quotes"
+            remedy = (", or pass ", option("delimiter"), " or ", option("skip_lines", [line]), ".")
+            raise InputError(problem, *remedy) from error
 
-    def score(separator: str) -> int:
+    def find_separator(self) -> str:
+        scores = {separator: self._score(separator) for separator in "\t;|,"}
+        # Spaces also occur inside cells, so in a .csv or .tsv they are the last resort.
+        if not re.search(r"(?i)\.[ct]sv\b", self._path.name) or max(scores.values()) < 0:
+            scores[" "] = self._score(" ")
+        return max(scores, key=scores.__getitem__)
+
+    def _score(self, separator: str) -> int:
         """How much of the text this separator turns into numbers; -1 if it splits few lines."""
-        sample: list[list[str]] = []
+        from gpupca._io.tables.cells import Cells, Kind
+
+        sample: list[Row] = []
         with suppress(csv.Error):  # A wrong separator can make a quote swallow the file.
-            reader = csv.reader(lines(separator), delimiter=separator, skipinitialspace=True)
-            sample = [cells for _, cells in take(enumerate(islice(reader, 400)), 20_000, 5)]
-        sample = [cells for cells in sample if cells]
-        sample = sample[len(sample) // 2 :]
-        if not sample or 2 * sum(len(cells) > 1 for cells in sample) < len(sample):
+            reader = csv.reader(self._lines(separator), delimiter=separator, skipinitialspace=True)
+            sample = take(enumerate(filter(None, islice(reader, _SAMPLE_LINES))), BLOCK_CELLS, 5)
+        rows = [row for _, row in sample[len(sample) // 2 :]]
+        if not rows or 2 * sum(len(row) > 1 for row in rows) < len(rows):
             return -1
-        cells = Cells.of([[cell] for row in sample for cell in row], 1)
+        cells = Cells.of([[cell] for row in rows for cell in row], 1)
         return sum(map(len, cells.strings()[cells.kinds() < Kind.ALMOST]))
 
-    if delimiter is None:
-        scores = {separator: score(separator) for separator in "\t;|,"}
-        # Spaces also occur inside cells, so in a .csv or .tsv they are the last resort.
-        if path.suffix.lower() == ".txt" or max(scores.values()) < 0:
-            scores[" "] = score(" ")
-        delimiter = max(scores, key=scores.__getitem__)
-    chosen = {"tab": "\t", r"\t": "\t", "space": " "}.get(delimiter, delimiter)
-    if len(chosen) != 1 or chosen in '"\r\n':
-        raise InputError(
-            option("delimiter"), f" must be one character, tab or space, not {delimiter!r}."
-        )
-    return Source(path.name, "line", lambda: rows(chosen), implies_point=chosen in ", ")
 
-
-def _most_cells(line: str) -> int:
-    """The cells that the commonest separator would give, counted without making them."""
+def _is_past_limits(line: str) -> bool:
+    """Counts the cells that the commonest separator would give, without making them."""
     gaps = line.count(" ") - line.count("  ")  # A pair of spaces is one gap, at most.
-    return 1 + max(gaps, *map(line.count, "\t;|,"))
+    return len(line) > MOST_CHARACTERS or max(gaps, *map(line.count, "\t;|,")) >= MOST_COLUMNS
 
 
 def _joins_rows(lines: list[str], separator: str, n_cells: int) -> bool:
@@ -154,6 +160,9 @@ def _joins_rows(lines: list[str], separator: str, n_cells: int) -> bool:
         if any(sum(map(bool, map(_NUMBER.fullmatch, column))) > 1 for column in columns):
             return True
     return False
+
+
+_FORMULA = re.compile(r"[\t\r]|\s*[-+=@]")
 
 
 def write_scores(path: Path, table: ScoreTable) -> None:

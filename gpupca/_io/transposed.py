@@ -28,6 +28,7 @@ class TransposedReader:
         self.n_rows = reader.n_features
         self.label_names = (ROW_NAMES,) if self._row_names else ()
         self.decimal = reader.decimal
+        self.roles = reader.roles
         self.dtype = reader.dtype
         self._values, names = self._load(reader)
         self.feature_names = _distinct(names) if names else None

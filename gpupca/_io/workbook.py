@@ -1,209 +1,166 @@
-"""A workbook's sheet as numbered rows of text, if it is small enough to load."""
+"""Workbooks: a sheet as numbered rows of text, if it is small enough to load."""
 
 from __future__ import annotations
 
 import datetime
 import re
 import zipfile
-import zlib
-from collections import Counter
-from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import IO, Any
 from xml.etree import ElementTree
 
 from gpupca._errors import InputError, require
-from gpupca._io.common import option
+from gpupca._io.common import option, quoted, reading
 from gpupca._io.origin import EXACT_INTEGERS
 from gpupca._io.reader import Reader
-from gpupca._io.tables.cells import EITHER
-from gpupca._io.tables.sources import Source, listed
-from gpupca._io.tables.table import OPTIONS as OPTIONS
-from gpupca._io.tables.table import open_table
+from gpupca._io.tables.source import Options, Source
 from gpupca._io.writing import PLAIN_NUMBER, ScoreTable, as_text
 
+Grid = list[list[object]]
+
+OPTIONS = Options._fields
+# All chosen. A small file may be as repetitive, and a small sheet as empty, as it likes.
 MOST_BYTES = 1 << 30
-"""Of a workbook when it is unpacked, and of a sheet's text."""
 MOST_CELLS = 50_000_000
-# A small file may be as repetitive, and a small sheet as empty, as it likes.
-_FEW_BYTES = 10 << 20
-_FEW_CELLS = 1_000_000
 MOST_EXPANSION = 200
 MOST_CELLS_PER_VALUE = 20
-
-_SCAN_BYTES = 1 << 20
-_FILLED_CELL = re.compile(rb"""[<:]c\s[^>]*?\br=["']([A-Z]+)(\d+)[^>/]*>\s*<(?!/)""")
-# A cell may leave out its address, and is then the next in its row. So may a row.
-_BARE_CELL = re.compile(rb"""[<:]c(?=[\s>])(?![^>]*\br=)[^>/]*>\s*<(?!/)""")
-_ROW = re.compile(rb"""<(?:\w+:)?row\b(?:[^>]*?\br=["'](\d+))?""")
-_SHARED_TEXT = re.compile(rb"""\bt=["']s["'][^>]*>\s*<(?:\w+:)?v>(\d+)""")
+_FEW_BYTES = 10 << 20
+_FEW_CELLS = 1_000_000
 
 
-def open_file(path: Path, **options: Any) -> Reader:
-    skip = frozenset(options.get("skip_lines", ()))
-    return open_table(
-        lambda mark: workbook_source(path, options.get("sheet"), mark, skip), **options
-    )
+def open_file(path: Path, usual_decimal: str, **keywords: Any) -> Reader:
+    require("pyarrow", "tables", f"Reading {path}")
+    from gpupca._io.tables.table import TableReader
 
-
-def workbook_source(path: Path, sheet: str | None, decimal: str, skip: frozenset[int]) -> Source:
-    calamine = require("python_calamine", "tables", "Reading a workbook")
-    damage = (zipfile.BadZipFile, zlib.error, ElementTree.ParseError, KeyError, EOFError, OSError)
-    try:
-        with zipfile.ZipFile(path) as archive:
-            _check_packing(archive, path)
-            with calamine.CalamineWorkbook.from_path(path) as book:
-                names = book.sheet_names
-                if sheet is not None and sheet not in names:
-                    raise InputError(
-                        f"{path.name} has no sheet {sheet!r}. ",
-                        option("sheet"),
-                        f" takes {listed(names)}.",
-                    )
-                shown = calamine.SheetVisibleEnum.Visible
-                visible = [each.name for each in book.sheets_metadata if each.visible == shown]
-                wanted = visible if sheet is None else [sheet]
-                _check_sheets(archive, path, wanted)
-                grids = {
-                    name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                        skip_empty_area=False
-                    )
-                    for name in wanted
-                }
-    except (calamine.CalamineError, *damage) as error:
-        raise InputError(
-            f"{path.name} cannot be read as a workbook ({error}). Save it again as .xlsx, without "
-            "a password, or as CSV."
-        ) from error
-
+    options = Options(**keywords)
+    with reading(path, "a workbook without a password"):
+        grids = _load_sheets(path, options.sheet)
     tables = [name for name, grid in grids.items() if _holds_numbers(grid)]
-    tables = tables or [name for name, grid in grids.items() if grid] or names[:1]
-    if len(tables) > 1:
+    tables = tables or [name for name, grid in grids.items() if grid] or list(grids)[:1]
+    if len(tables) != 1:
         raise InputError(
-            f"{path.name} has several tables: {listed(tables)}. Pick one with ",
-            option("sheet"),
-            ".",
+            f"{path.name} has the tables {quoted(tables)}. Pass ", option("sheet"), "."
         )
-    grid = grids.get(tables[0] if sheet is None else sheet, [])
-    name = f"sheet {tables[0] if sheet is None else sheet!r}"
-    texts = ([_shown(cell, decimal) for cell in row] for row in grid)
-    rows = [
-        row for row in enumerate(texts, 1) if row[0] not in skip and any(map(str.strip, row[1]))
-    ]
-    unsure = re.compile(rf"\D*{EITHER}\D*").fullmatch
-    return Source(
-        f"{name} in {path.name}",
-        "row",
-        lambda: iter(rows),
-        implies_point=not any(isinstance(c, str) and unsure(c) for row in grid for c in row),
-        notes=(f"Read {name}, one of {len(names)}.",) if len(names) > 1 else (),
-        rounded=frozenset(j for row in grid for j, cell in enumerate(row) if _is_rounded(cell)),
-    )
+    name = f"sheet {tables[0]!r} in {path.name}"
+    rows = [row for row in enumerate(grids[tables[0]], 1) if row[0] not in options.skip_lines]
+    notes = (f"Read {name}, one of {len(grids)}.",) if len(grids) > 1 else ()
+    return TableReader(partial(_as_source, name, rows, notes), options, usual_decimal)
+
+
+def _load_sheets(path: Path, sheet: str | None) -> dict[str, Grid]:
+    import python_calamine as calamine
+
+    if zipfile.is_zipfile(path):
+        _check_packing(path)
+    with calamine.CalamineWorkbook.from_path(path) as book:
+        if sheet is not None and sheet not in book.sheet_names:
+            problem = f"{path.name} has no sheet {sheet!r}. "
+            raise InputError(problem, option("sheet"), f" takes {quoted(book.sheet_names)}.")
+        shown = calamine.SheetVisibleEnum.Visible
+        visible = [each.name for each in book.sheets_metadata if each.visible == shown]
+        wanted = visible if sheet is None else [sheet]
+        if path.suffix.lower() in (".xlsx", ".xlsm"):
+            _check_sheets(path, wanted)
+        grids = {}
+        for name in wanted:
+            cells = book.get_sheet_by_name(name, load_merged_cells=False)
+            last_row, last_column = cells.end or (0, 0)
+            _check_extent(name, last_row + 1, last_column + 1, MOST_CELLS)
+            grids[name] = cells.to_python(skip_empty_area=False)
+        return grids
+
+
+def _as_source(
+    name: str, rows: list[tuple[int, list[object]]], notes: tuple[str, ...], decimal: str
+) -> Source:
+    from gpupca._io.tables.cells import EITHER
+
+    texts = [(line, [_shown(cell, decimal) for cell in row]) for line, row in rows]
+    texts = [(line, row) for line, row in texts if any(map(str.strip, row))]
+    is_unsure = re.compile(rf"\D*{EITHER}\D*").fullmatch
+    implies_point = not any(isinstance(c, str) and is_unsure(c) for _, row in rows for c in row)
+    rounded = frozenset(j for _, row in rows for j, cell in enumerate(row) if _is_long(cell))
+    number_lines = (line for line, row in rows if any(type(c) in (float, int) for c in row))
+    last_text_line = next(number_lines, 1) - 1
+    return Source(name, "row", partial(iter, texts), implies_point, notes, rounded, last_text_line)
 
 
 def _most_bytes(path: Path) -> int:
     return min(MOST_BYTES, max(_FEW_BYTES, MOST_EXPANSION * path.stat().st_size))
 
 
-def _check_packing(archive: zipfile.ZipFile, path: Path) -> None:
-    size = sum(part.file_size for part in archive.infolist())
-    if size > _most_bytes(path):
-        raise InputError(
-            f"{path.name} unpacks to {size:,} bytes. The limit is {MOST_BYTES >> 30} GiB, and "
-            f"{MOST_EXPANSION} times the file's size. Save the table as CSV."
+def _check_packing(path: Path) -> None:
+    with zipfile.ZipFile(path) as archive:
+        size = sum(entry.file_size for entry in archive.infolist())
+        if size > _most_bytes(path):
+            raise InputError(f"{path.name} unpacks to {size:,} bytes, past the limit. Save as CSV.")
+        if damaged := archive.testzip():  # It also finds an entry that is longer than it says.
+            raise zipfile.BadZipFile(f"{damaged} fails its checksum")
+
+
+def _check_sheets(path: Path, wanted: list[str]) -> None:
+    """Calamine loads a sheet as a full rectangle, with a copy of its text in each cell."""
+    with zipfile.ZipFile(path) as archive:
+        entries = {PurePosixPath(name).name.lower(): name for name in archive.namelist()}
+        links = ElementTree.fromstring(archive.read(entries["workbook.xml.rels"]))
+        targets = {link.get("Id"): PurePosixPath(link.get("Target", "")).name for link in links}
+        shared = (
+            archive.read(entries["sharedstrings.xml"]) if "sharedstrings.xml" in entries else b""
         )
-    # This stops at the stated sizes, and so finds a part that is longer than it says.
-    if damaged := archive.testzip():
-        raise zipfile.BadZipFile(f"{damaged} fails its checksum")
-
-
-def _check_sheets(archive: zipfile.ZipFile, path: Path, wanted: list[str]) -> None:
-    """A sheet is loaded as a full rectangle from A1, with a copy of its text in each cell."""
-    parts = {PurePosixPath(name).name.lower(): name for name in archive.namelist()}
-    links = ElementTree.fromstring(archive.read(parts["workbook.xml.rels"]))
-    targets = {link.get("Id"): PurePosixPath(link.get("Target", "")).name.lower() for link in links}
-    sheets = ElementTree.fromstring(archive.read(parts["workbook.xml"])).iterfind(".//{*}sheet")
-    text_sizes = _shared_text_sizes(archive, parts.get("sharedstrings.xml"))
-    for sheet in sheets:
-        if sheet.get("name") in wanted:
-            links_to = {name.rpartition("}")[2]: value for name, value in sheet.items()}["id"]
-            name = f"Sheet {sheet.get('name')!r} in {path.name}"
+        text_sizes = [len(text) for text in re.split(rb"</(?:\w+:)?si>", shared)]
+        for sheet in ElementTree.fromstring(archive.read(entries["workbook.xml"])).findall(
+            ".//{*}sheet"
+        ):
+            fields = {key.rpartition("}")[2]: value for key, value in sheet.items()}
             # Chart sheets are numbered apart, and may share a worksheet's file name.
-            for part in archive.namelist():
-                if part.lower().endswith(f"/{targets[links_to]}"):
-                    _check_sheet(
-                        _pieces(archive, part, b"row>"), name, text_sizes, _most_bytes(path)
-                    )
+            ending = f"/{targets[fields['id']]}".lower()
+            for entry in archive.namelist():
+                if fields["name"] in wanted and entry.lower().endswith(ending):
+                    _check_sheet(fields["name"], archive.open(entry), text_sizes, _most_bytes(path))
 
 
-def _pieces(archive: zipfile.ZipFile, part: str, end: bytes) -> Iterator[bytes]:
-    """The part's XML, cut after tags that finish with ``end``."""
-    rest = b""
-    with archive.open(part) as file:
-        while more := file.read(max(_SCAN_BYTES, len(rest))):
-            whole, _, rest = (rest + more).rpartition(end)
-            yield whole
-    yield rest
-
-
-def _shared_text_sizes(archive: zipfile.ZipFile, part: str | None) -> list[int]:
-    if part is None:
-        return []
-    pieces = _pieces(archive, part, b"</si>")
-    return [len(text) for piece in pieces if piece for text in piece.split(b"</si>")]
-
-
-def _check_sheet(
-    pieces: Iterator[bytes], name: str, text_sizes: list[int], most_bytes: int
-) -> None:
-    n_values = n_rows = n_columns = row_number = text_bytes = 0
-    for piece in pieces:
-        cells = _FILLED_CELL.findall(piece)
-        n_values += len(cells)
-        n_rows = max([n_rows, *map(int, {row for _, row in cells})])
-        n_columns = max([n_columns, *map(_column_number, {column for column, _ in cells})])
-        if not cells or _BARE_CELL.search(piece):
-            _, *rows = _ROW.split(piece)
-            for number, row in zip(rows[::2], rows[1::2], strict=True):
-                row_number = int(number) if number else row_number + 1
-                if n_bare := len(_BARE_CELL.findall(row)):
-                    n_values += n_bare
-                    n_rows = max(n_rows, row_number)
-                    n_columns = max(n_columns, row.count(b"<c"), n_bare)
-        for index, uses in Counter(map(int, _SHARED_TEXT.findall(piece))).items():
-            text_bytes += uses * text_sizes[index] if index < len(text_sizes) else 0
-    if n_rows * n_columns > min(MOST_CELLS, max(_FEW_CELLS, MOST_CELLS_PER_VALUE * n_values)):
-        raise InputError(
-            f"{name} reaches row {n_rows} and column {n_columns}: {n_rows * n_columns:,} "
-            f"cells, of which {n_values:,} are filled. The limit is {MOST_CELLS:,}, and "
-            f"{MOST_CELLS_PER_VALUE} for each filled one. Delete any stray cells far from the "
-            "table, or save it as CSV."
-        )
+def _check_sheet(name: str, xml: IO[bytes], text_sizes: list[int], most_bytes: int) -> None:
+    coordinates = require("openpyxl.utils", "tables", "Reading a workbook").coordinate_to_tuple
+    n_values = n_rows = n_columns = text_bytes = row = 0
+    for _, element in ElementTree.iterparse(xml):
+        if element.tag.rpartition("}")[2] == "row":
+            # A row or a cell may leave out its address, and is then the next.
+            row = int(element.get("r", row + 1))
+            place = (row, 0)
+            for cell in element:
+                place = coordinates(cell.get("r")) if cell.get("r") else (row, place[1] + 1)
+                if len(cell):
+                    n_values += 1
+                    n_rows = max(n_rows, place[0])
+                    n_columns = max(n_columns, place[1])
+                    if cell.get("t") == "s":
+                        text_bytes += text_sizes[int(cell.findtext("{*}v") or 0)]
+            element.clear()
+    _check_extent(name, n_rows, n_columns, max(_FEW_CELLS, MOST_CELLS_PER_VALUE * n_values))
     if text_bytes > most_bytes:
+        raise InputError(f"Sheet {name!r} has {text_bytes:,} bytes of text, too many. Save as CSV.")
+
+
+def _check_extent(name: str, n_rows: int, n_columns: int, most_cells: int) -> None:
+    if n_rows * n_columns > min(most_cells, MOST_CELLS):
         raise InputError(
-            f"{name} has {text_bytes:,} bytes of text. The limit for a file of its size is "
-            f"{most_bytes:,}. Delete the columns of long text, or save it as CSV."
+            f"Sheet {name!r} reaches row {n_rows} and column {n_columns}, past the limit of "
+            f"{min(most_cells, MOST_CELLS):,} cells. Delete any stray cells, or save it as CSV."
         )
 
 
-def _column_number(letters: bytes) -> int:
-    number = 0
-    for letter in letters:
-        number = 26 * number + letter - ord("A") + 1
-    return number
-
-
-def _holds_numbers(grid: list[list[object]]) -> bool:
+def _holds_numbers(grid: Grid) -> bool:
     """Whether a sheet is more than notes, which may have a number or two."""
     number = re.compile(r"[-+]?\d[\d.,]*").fullmatch
     found = (cell for row in grid for cell in row if number(str(cell)))
     return len(list(islice(found, 3))) == 3
 
 
-def _is_rounded(cell: object) -> bool:
+def _is_long(cell: object) -> bool:
     """Whether a number cell may have been a 64-bit integer, which it cannot hold."""
-    return isinstance(cell, float) and EXACT_INTEGERS < abs(cell) <= 2**64
+    return isinstance(cell, float) and abs(cell) > EXACT_INTEGERS
 
 
 def _shown(cell: object, decimal: str) -> str:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from gpupca._backends import Array, Element, HostArray, element_of
-from gpupca._errors import InputError, require
+from gpupca._errors import GpupcaWarning, InputError, Option, require
+from gpupca._io import roles
 from gpupca._sources import labels
 from gpupca._sources.tables import FLOAT64, MemoryTable
 
@@ -17,6 +19,7 @@ _FRAME_TYPES = {"DataFrame", "LazyFrame", "Table", "RecordBatch"}
 _LIBRARIES = {"pandas", "polars", "pyarrow", "modin", "cudf", "dask", "dask_expr"}
 _NUMERIC_OBJECTS = {"decimal", "integer", "floating", "mixed-integer-float", "boolean", "empty"}
 OBJECT = np.dtype(object)
+_FEW_ROWS = 10  # chosen: in fewer, a column that counts up is no surprise
 
 
 def is_frame(data: object) -> bool:
@@ -74,22 +77,24 @@ def lazy_parts(data: Any, length: int) -> Iterator[Any]:
 
 
 class FrameTable(MemoryTable):
-    """The wanted columns of a dataframe, or all. A null becomes NaN."""
+    """The wanted columns of a dataframe, or else its variables. A null becomes NaN."""
 
     names: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    """Which columns were left out, and why."""
 
     def __init__(self, data: Any, wanted: Sequence[str] | None) -> None:
         self._nw, frame = _wrapped(collected(data) if is_lazy(data) else data)
         self._frame = frame
         schema = frame.schema
         present = [str(name) for name in schema]
-        self.names = tuple(present if wanted is None else wanted)
-        self._places = labels.positions(present, self.names, "The dataframe")
-        self.shape = (len(frame), len(self.names))
         index = self._nw.maybe_get_index(frame)
         self.index = index.to_pandas() if hasattr(index, "to_pandas") else index
-
         kinds = list(schema.values())
+        self.names = tuple(self._choose_variables(present, kinds) if wanted is None else wanted)
+        self._places = labels.positions(present, self.names, "The dataframe")
+        self.shape = (len(frame), len(self.names))
+
         # Narwhals gives one name to pandas' plain and nullable types, which convert differently.
         native = kinds if index is None else list(frame.to_native().dtypes)
         groups: dict[Any, list[int]] = {}
@@ -107,6 +112,46 @@ class FrameTable(MemoryTable):
         for columns, dtype in self._groups:
             self.may_be_decimal[columns] = dtype == OBJECT
         self._dtype = np.result_type(bool, *(float if d == OBJECT else d for d in declared))
+
+    def _choose_variables(self, present: list[str], kinds: list[Any]) -> list[str]:
+        """By the rule for files, except that a doubt keeps the column, and stops nothing."""
+        found = {name: self._role_of(name, j, kinds[j]) for j, name in enumerate(present)}
+        if all(role is roles.Role.VARIABLE for role in found.values()):
+            return present
+        left_out = (*roles.IDENTIFYING, roles.Role.TEXT, roles.Role.MOSTLY_TEXT)
+        dropped = {name: role for name, role in found.items() if role in left_out}
+        if len(dropped) == len(found):
+            return present
+        notes = roles.explain_labels(dropped)
+        if len(self._frame) >= _FEW_ROWS:
+            notes += [
+                f"Column {name!r} is used as a variable, but may be a label ({role.value})."
+                for name, role in found.items()
+                if name not in dropped and role is not roles.Role.VARIABLE
+            ]
+        self.notes = tuple(notes)
+        if notes:
+            message = f"{' '.join(notes)} Name the variables with {Option('columns')}."
+            warnings.warn(message, GpupcaWarning, stacklevel=2)
+        return [name for name in present if name not in dropped]
+
+    def _role_of(self, name: str, place: int, kind: Any) -> roles.Role:
+        def read_head() -> list[Any]:
+            return self._frame[:, place].head(roles.HEAD_ROWS).to_list()
+
+        def read_numbers() -> HostArray:
+            head = self._frame[:, place].head(roles.HEAD_ROWS)
+            return self._column(head, OBJECT)
+
+        if kind.is_numeric() or kind == self._nw.Boolean or self._holds_numbers(place):
+            return roles.role_of_numbers(name, place == 0, read_numbers)
+        if kind in (self._nw.String, self._nw.Object):
+            return roles.role_of_objects(name, read_head())
+        if kind.is_temporal() or kind in (self._nw.Categorical, self._nw.Enum):
+            return roles.Role.TEXT
+        if "period" in str(getattr(self._frame[:, place].to_native(), "dtype", "")):
+            return roles.Role.TEXT
+        return roles.Role.VARIABLE  # such as float16; or lists, which are then refused
 
     def _series(self, span: slice, column: int) -> Any:
         return self._frame[:, self._places[column]][span]
@@ -127,7 +172,8 @@ class FrameTable(MemoryTable):
         other = [
             self.names[column]
             for column in sorted(doubtful)
-            if not (kinds[self._places[column]].is_numeric() or self._holds_numbers(column))
+            if not kinds[self._places[column]].is_numeric()
+            and not self._holds_numbers(self._places[column])
         ]
         if other:
             raise InputError(
@@ -136,11 +182,11 @@ class FrameTable(MemoryTable):
                 "polars."
             )
 
-    def _holds_numbers(self, column: int) -> bool:
+    def _holds_numbers(self, place: int) -> bool:
         """Whether this is a pandas column of Python numbers, which is how it holds decimals."""
         if self.index is None:
             return False
-        series = self._series(slice(None), column).to_native()
+        series = self._frame[:, place].to_native()
         pandas = require("pandas", "frames", "A pandas dataframe")
         return series.dtype == OBJECT and pandas.api.types.infer_dtype(series) in _NUMERIC_OBJECTS
 

@@ -259,14 +259,14 @@ def test_bad_paths(tmp_path, paths, message):
 
 
 def test_parquet_ids_are_labels():
-    ids = {"n": [5, 6, 7], "user_id": [9, 2, 4], "itemId": [2**60 + 1, None, 3], "s": list("abc")}
+    ids = {"n": [1, 2, 3], "user_id": [9, 2, 4], "itemId": [2**60 + 1, None, 3], "s": list("abc")}
     features = {"acid": [3, 1, 2], "a.b": [0.5, None, 1.0], "c": [decimal.Decimal("1.5")] * 3}
     files = open_files(parquet("a.parquet", ids | features | {"tags": [["a"], [], None]}))
     assert files.feature_names == tuple(features)
     assert {name: labels(files, name) for name in files.label_names} == ids
     assert_holds(files, np.array([[3, 0.5, 1.5], [1, np.nan, 1.5], [2, 1, 1.5]]))
-    assert "user_id" in files.notes[1]
-    assert_holds(files.select(["acid", "n"]), np.array([[3, 5], [1, 6], [2, 7]]))
+    assert "user_id" in " ".join(files.notes)
+    assert_holds(files.select(["acid", "n"]), np.array([[3, 1], [1, 2], [2, 3]]))
     assert open_files("a.parquet", exclude="acid").feature_names == ("a.b", "c")
     for columns, message in [(["nope"], "no column 'nope'"), (["s"], "'s' .* holds string")]:
         with pytest.raises(InputError, match=message):

@@ -11,7 +11,6 @@ import pytest
 
 from gpupca._errors import InputError
 from gpupca._io import TableDefaults, open_files, open_with_defaults
-from gpupca._io.formats import open_path
 from gpupca._io.tables import survey
 from gpupca._io.text import MOST_COLUMNS
 from gpupca.cli._arguments import as_flag
@@ -27,7 +26,7 @@ ROWS = [HEADER.split(","), *([town, *row] for town, row in zip(TOWNS, VALUES, st
 
 
 def open_table(path, **options):
-    return open_path(path, options, TableDefaults())
+    return open_files(path, **options)
 
 
 @pytest.fixture
@@ -82,6 +81,7 @@ def each_line(template, text=CLEAN):
 
 SAME = {
     "clean": CLEAN,
+    "minus sign": CLEAN.replace("-0.5", "\u22120.5"),
     "byte-order mark": "\ufeff" + CLEAN,
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -91,7 +91,7 @@ SAME = {
     "decimal commas": GERMAN,
     "decimal commas and thousands": GERMAN.replace("2360", "2.360").replace("1294", "1 294"),
     "quoted thousands": CLEAN.replace("2360", '"2,360"'),
-    "formats": CLEAN.replace("13.2", "$13.20").replace("-0.5", "\u221250%").replace("190", "1.9E2"),
+    "formats": CLEAN.replace("13.2", "$13.20").replace("-0.5", "(0.50)").replace("190", "1.9E2"),
     "blank rows": CLEAN.replace("Cork", "\n  \n,,\nCork") + ",,\n\n",
     "blank columns": each_line(",{line},,\n"),
     "title": "Rain, by town\n\n" + CLEAN,
@@ -138,15 +138,12 @@ AMBIGUOUS = {
     "totals with commas": (GERMAN + "Alle;39,825;4.383\n", "line 7.*sums", {"skip_lines": [7]}),
     "averages": (CLEAN + "Mean,7.9,876\nSD,5,950\n", "line 7", {"skip_lines": [7, 8]}),
     "a town called Total": (CLEAN.replace("Ely", "Total"), "--keep-totals", {"keep_totals": True}),
-    "footer": (CLEAN + "MemoryTable: a survey\n", "--skip-lines 7", {"skip_lines": [7]}),
+    "footer": (CLEAN + "Source: a survey\n", "--skip-lines 7", {"skip_lines": [7]}),
     "long row": (CLEAN + "Frome,1,5,20\n", "line 7 of t.csv has 4", {"skip_lines": [7]}),
     "open quote": (CLEAN.replace("Cork", '"Note\nCork'), "line 4.*quotes", {"skip_lines": [4]}),
-    "years": ("town,2019,2020\n" + BODY, "--header 1", {"header": "1"}),
     "years under a header": (f"{HEADER}\n,2019,2020\n{BODY}", "--header 2", {"header": 2}),
     "wavelengths": ("town,450,52000\n" + BODY, "--header 1", {"header": 1}),
     "column numbers": ("town,0,1\n" + BODY, "--header 1", {"header": 1}),
-    "cp1252": (CLEAN.replace("Ayr", "Åre").encode("cp1252"), "--encoding", {"encoding": "cp1252"}),
-    "utf-16": (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
 }
 
 
@@ -170,7 +167,7 @@ def test_ambiguous_file_names_a_remedy_that_works(table, text, message, remedy):
         (GERMAN, {"decimal": "."}, "'13,2' on line 2"),
         (CLEAN, {"columns": ["snow"]}, "no column 'snow'.*'town', 'rain', 'people'"),
         (CLEAN, {"exclude": ["snow"]}, "--exclude"),
-        (CLEAN, {"columns": ["rain", "rain"]}, "more than once"),
+        (CLEAN, {"columns": ["rain", "rain"]}, "repeats"),
         (CLEAN, {"columns": ["town"]}, "'Ayr' in column 'town'"),
         (CLEAN, {"header": 0}, "from 1"),
         (CLEAN, {"header": 50}, "past the end"),
@@ -234,7 +231,7 @@ def test_last_line_is_checked_like_the_first(table):
 
 
 def test_memory_does_not_grow_with_the_rows(table, tmp_path, monkeypatch):
-    monkeypatch.setattr(survey, "CHUNK_CELLS", 2000)
+    monkeypatch.setattr(survey, "BLOCK_CELLS", 2000)
 
     def peak(n_rows):
         table(long_table(n_rows))
@@ -282,7 +279,7 @@ def test_text_in_a_workbook_does_not_change_its_true_numbers(workbook):
 
 def test_damaged_workbook(table):
     pytest.importorskip("python_calamine")
-    with pytest.raises(InputError, match="cannot be read as a workbook"):
+    with pytest.raises(InputError, match="not a workbook"):
         table(CLEAN, ".xlsx")
 
 

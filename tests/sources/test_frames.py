@@ -75,9 +75,28 @@ def test_a_lazy_polars_frame():
     assert_allclose(gpupca.fit(lazy).transform(lazy).collect(), gpupca.fit(X).transform(X))
 
 
-def test_a_text_column_is_named(frame):
-    with pytest.raises(gpupca.InputError, match=r"\['species'\].*Leave them out"):
-        gpupca.fit(frame(COLUMNS | {"species": ["oak"] * 40}))
+@pytest.mark.parametrize("label", [["oak"] * 40, np.arange(40)[::-1]])
+def test_a_label_is_left_out_with_a_warning(frame, label):
+    with pytest.warns(gpupca.GpupcaWarning, match="labels.*'tree_id'.*columns="):
+        model = gpupca.fit(frame(COLUMNS | {"tree_id": label}))
+    assert_same_model(model, gpupca.fit(X))
+
+
+@pytest.mark.parametrize("column", [{"age": np.arange(6, 46)}, {"Subject": np.arange(40) // 2}])
+def test_a_doubtful_numeric_column_is_kept(frame, column):
+    with pytest.warns(gpupca.GpupcaWarning, match="used as a variable"):
+        assert gpupca.fit(frame(column | COLUMNS)).feature_names == (*column, *COLUMNS)
+
+
+def test_numbers_stored_as_text_are_named(frame):
+    with pytest.raises(gpupca.InputError, match=r"\['lead'\].*Leave them out"):
+        gpupca.fit(frame(COLUMNS | {"lead": ["0.5", "n.d."] * 20}))
+
+
+def test_the_estimator_uses_every_column():
+    estimators = pytest.importorskip("gpupca.sklearn")
+    data = pd.DataFrame({"id": np.arange(40)} | COLUMNS)
+    assert estimators.PCA(2).fit(data).components_.shape == (2, 4)
 
 
 @pytest.mark.parametrize("gap", [None, np.nan])

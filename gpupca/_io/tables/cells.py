@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from enum import IntEnum
 from itertools import chain
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gpupca._errors import require
 from gpupca._io.origin import EXACT_INTEGERS, Origin
 
 
 class Kind(IntEnum):
     """The numbers come first, and the words last."""
 
-    WHOLE = 0
+    WHOLE = 0  # also TRUE and FALSE
     PADDED = 1  # 007
     EITHER = 2  # 1,234 or 1.234: the value depends on the decimal mark
     POINT = 3
@@ -29,8 +29,6 @@ class Kind(IntEnum):
     BLANK = 6
     MISSING = 7
     TEXT = 8
-    TOTAL = 9
-    STATISTIC = 10
 
 
 EITHER = r"[1-9]\d{0,2}[.,]\d{3}"
@@ -42,127 +40,105 @@ _MISSING = (
 )
 
 
+def _signed(number: str) -> str:
+    """Accountants put a negative number in brackets."""
+    amount = rf"([$€£¥₹] ?)?({number})({_UNIT})?"
+    return rf"(([-+\x{{2212}}]|[$€£¥₹]-)?{amount}|\$?\({amount}\))"
+
+
 def _number(decimal: str, thousands: str) -> str:
     gap = f"({thousands}|{_SPACER})"
     whole = rf"(\d+|[1-9]\d{{0,2}}({gap}\d{{2,3}})*{gap}\d{{3}})"
-    return rf"({whole}({decimal}\d*)?|{decimal}\d+)(e[-+\x{{2212}}]?\d+)?"
+    return _signed(rf"({whole}({decimal}\d*)?|{decimal}\d+)(e[-+\x{{2212}}]?\d+)?")
 
 
-def _signed(number: str) -> str:
-    return rf"([-+\x{{2212}}]?([$€£¥₹] ?)?|[$€£¥₹]-)({number})({_UNIT})?"
-
-
-_POINT, _COMMA = _number(r"\.", ","), _number(",", r"\.")
+_WHOLE = _signed(rf"\d+(e[-+]?\d+)?|\d{{1,3}}({_SPACER}\d{{3}})+|inf|infinity")
+_DIGITS = r"[-+]?[.,]?\d[\d.,]*"
+_MEASURE = r"[^-/:\d\s][^\d\s]{0,5}[23]?"
 # The first pattern that matches decides, so the common ones come early.
 _PATTERNS = (
     (Kind.EITHER, _signed(EITHER)),
     (Kind.PADDED, r"0\d+"),
-    (Kind.WHOLE, _signed(rf"\d+(e[-+]?\d+)?|\d{{1,3}}({_SPACER}\d{{3}})+|inf|infinity")),
-    (Kind.POINT, _signed(_POINT)),
+    (Kind.WHOLE, f"{_WHOLE}|true|false"),
+    (Kind.POINT, _number(r"\.", ",")),
     (Kind.BLANK, ""),
     (Kind.MISSING, _MISSING),
-    (Kind.COMMA, _signed(_COMMA)),
-    (
-        Kind.ALMOST,
-        rf"[<>~≈≤≥(]?=? ?{_signed(f'{_POINT}|{_COMMA}')}"
-        r"( ?[^-/:\d\s][^\d\s]{0,5}[23]?|-|d[-+]\d+| ?±.*)?",
-    ),
-    (Kind.TOTAL, r"((.* )?(sub-?)?totals?|totale|sum|summe|gesamt|insgesamt|合計|合计|итого):?"),
-    (Kind.STATISTIC, r"(mean|average|avg|median|sd|std|st\.? ?dev|min|max|mittelwert)[.:]?"),
+    (Kind.COMMA, _number(",", r"\.")),
+    (Kind.ALMOST, rf"[<>~≈≤≥]=? ?{_DIGITS}.*|{_DIGITS}( {_MEASURE}|-|d[-+]\d+| ?±.*)"),
+    (Kind.ALMOST, rf"[-+]?\d*[.,]\d+{_MEASURE}"),  # 1.5kg, while 6h and 4WD are words
+)
+_PLAIN_SPELLINGS = (
+    ("(?i)true", "1"),
+    ("(?i)false", "0"),
+    ("[(\u2212]", "-"),
+    (r"[^-.\dA-Za-z]", ""),
 )
 
 
-@dataclass(frozen=True)
 class Cells:
-    """A rectangle of cells, without the spaces around them."""
+    """A rectangle of cells without the spaces around them, in an Arrow array, row after row."""
 
-    text: Any
-    """An Arrow array, row after row."""
-    width: int
+    def __init__(self, text: Any, width: int) -> None:
+        self.text = text
+        self.width = width
 
     @classmethod
     def of(cls, rows: Sequence[list[str]], width: int) -> Cells:
         """Cut or pad each row to ``width``."""
         fitted = (row if len(row) == width else (row + [""] * width)[:width] for row in rows)
-        arrow = _arrow("pyarrow")
-        text = arrow.array(list(chain.from_iterable(fitted)), arrow.large_string())
-        return cls(_arrow().utf8_trim_whitespace(text), width)
+        text = pa.array(list(chain.from_iterable(fitted)), pa.large_string())
+        return cls(pc.utf8_trim_whitespace(text), width)
 
     def select(self, columns: Sequence[int]) -> Cells:
         starts = np.arange(0, len(self.text), self.width)
         return Cells(self.text.take(np.add.outer(starts, columns).ravel()), len(columns))
 
     def strings(self) -> NDArray[Any]:
-        return self.text.to_numpy(zero_copy_only=False).reshape(-1, self.width)
+        return np.asarray(self.text).reshape(-1, self.width)
+
+    def contain(self, pattern: str) -> NDArray[np.bool_]:
+        return np.asarray(pc.match_substring_regex(self.text, pattern)).reshape(-1, self.width)
 
     def kinds(self, na: Sequence[str] = (), decimal: str = ".") -> NDArray[np.int8]:
         """The codes in ``na`` are missing; those that are numbers, however they are written."""
         kinds = np.full(len(self.text), Kind.TEXT, np.int8)
-        left, text = np.arange(len(self.text)), self.text
         for kind, pattern in _PATTERNS:
-            hit = _mask(_arrow().match_substring_regex(text, f"(?i)^({pattern})$"))
-            if hit.any():
-                kinds[left[hit]] = kind
-                left, text = left[~hit], text.filter(~hit)
-        return self._with_codes(kinds.reshape(-1, self.width), na, decimal)
-
-    def _with_codes(
-        self, kinds: NDArray[np.int8], na: Sequence[str], decimal: str
-    ) -> NDArray[np.int8]:
+            left = kinds == Kind.TEXT
+            hit = pc.match_substring_regex(self.text.filter(left), f"(?i)^({pattern})$")
+            kinds[left] = np.where(np.asarray(hit), kind, Kind.TEXT)
         if na:
             codes = Cells.of([list(na)], len(na))
-            same_text = _mask(_arrow().is_in(self.text, codes.text)).reshape(kinds.shape)
-            code_values = codes.any_values(codes.kinds(), decimal)
-            kinds[same_text] = Kind.MISSING
-            if not np.isnan(code_values).all():
-                kinds[np.isin(self.any_values(kinds, decimal), code_values)] = Kind.MISSING
-        return kinds
-
-    def any_values(self, kinds: NDArray[np.int8], decimal: str) -> NDArray[np.float64]:
-        """As `values`, and also the numbers that plainly have the other decimal mark."""
-        values = self.values(kinds, decimal)
-        is_foreign = kinds == (Kind.COMMA if decimal == "." else Kind.POINT)
-        if is_foreign.any():
-            values[is_foreign] = self.values(kinds, "," if decimal == "." else ".")[is_foreign]
-        return values
+            kinds[np.asarray(pc.is_in(self.text, codes.text))] = Kind.MISSING
+            code_values = codes.values(codes.kinds(), decimal)
+            kinds[np.isin(self.values(kinds, decimal), code_values)] = Kind.MISSING
+        return kinds.reshape(-1, self.width)
 
     def values(self, kinds: NDArray[np.int8], decimal: str) -> NDArray[np.float64]:
-        """NaN wherever there is no number with this decimal mark."""
-        compute = _arrow()
-        foreign = Kind.COMMA if decimal == "." else Kind.POINT
-        readable = (kinds < Kind.ALMOST) & (kinds != foreign)
+        """NaN wherever there is no number. ``decimal`` decides only what is ambiguous."""
+        readable = kinds < Kind.ALMOST
+        has_comma = (kinds == Kind.COMMA) | ((kinds == Kind.EITHER) & (decimal == ","))
         text = self.text.filter(readable.ravel())
-        if decimal == ",":
-            text = compute.replace_substring(compute.replace_substring(text, ".", ""), ",", ".")
+        if has_comma.any():
+            with_point = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
+            text = pc.if_else(has_comma[readable], with_point, text)
         values = np.full(kinds.shape, np.nan)
         try:
             values[readable] = text.cast("float64").to_numpy()
         except ValueError:  # Some carry a currency, a percent sign or thousands separators.
-            divisor = np.where(_mask(compute.ends_with(text, "%")), 100, 1)
-            text = compute.replace_substring(text, "\u2212", "-")
-            text = compute.replace_substring_regex(text, r"[^-.\dA-Za-z]", "")
+            divisor = np.where(np.asarray(pc.match_substring(text, "%")), 100, 1)
+            for pattern, plain in _PLAIN_SPELLINGS:
+                text = pc.replace_substring_regex(text, pattern, plain)
             values[readable] = text.cast("float64").to_numpy() / divisor
         return values
 
-    def minus(
-        self, values: NDArray[np.float64], decimal: str, origin: Origin
-    ) -> NDArray[np.float64]:
+    def minus(self, values: NDArray[Any], decimal: str, origin: Origin) -> NDArray[np.float64]:
         """``values - origin``, with the digits of long integers that ``values`` has lost."""
         differences = values - origin
         rounded = np.flatnonzero(np.isfinite(values) & (np.abs(values) >= EXACT_INTEGERS))
-        texts = self.text.take(rounded).to_pylist()
-        for position, text in zip(rounded.tolist(), texts, strict=True):
+        for position, text in zip(rounded, self.text.take(rounded).to_pylist(), strict=True):
             if not re.search("[eE%]", text):  # With an exponent, it was a float when written.
                 digits = re.sub(rf"[^\d{decimal}]", "", text).replace(",", ".")
                 value = values.flat[position]
                 lost = Decimal(digits) - Decimal.from_float(abs(value))
                 differences.flat[position] += float(lost if value > 0 else -lost)
         return differences
-
-
-def _arrow(module: str = "pyarrow.compute") -> Any:
-    return require(module, "tables", "Reading a table")
-
-
-def _mask(booleans: Any) -> NDArray[np.bool_]:
-    return booleans.to_numpy(zero_copy_only=False)

@@ -8,12 +8,11 @@ import numpy as np
 
 from gpupca._errors import InputError
 from gpupca._io.common import option
+from gpupca._io.origin import is_blurred
+from gpupca._io.roles import MANY_WORDS, Contents
 from gpupca._io.tables.cells import Cells, Kind
-from gpupca._io.tables.sources import Row, Source, take
-
-CHUNK_CELLS = 20_000
-MANY_WORDS = 20
-_TAIL_ROWS = 8
+from gpupca._io.tables.source import BLOCK_CELLS, Row, Source, take
+from gpupca._io.tables.totals import Totals
 
 
 class Survey:
@@ -22,76 +21,123 @@ class Survey:
     def __init__(
         self, source: Source, rows: Iterator[Row], width: int, na: Sequence[str], decimal: str
     ) -> None:
-        self.source, self.width = source, width
+        self._source = source
+        self._width = width
         self.n_rows = 0
         self.counts = np.zeros((len(Kind), width), np.int64)
-        self.examples: dict[tuple[int, int], tuple[int, str]] = {}
-        """The first line and text of each kind in each column."""
-        self.words: dict[int, set[str]] = {}
-        """Some of the distinct words of each column."""
-        self.shortest = (width, 0)
-        """The fewest cells in a row, and its line."""
-        self.consecutive = np.ones(width, bool)
-        self.lowest = np.full(width, np.nan)
-        self.highest = np.full(width, np.nan)
-        self._sums = np.zeros(width)
-        self._nonzero = np.zeros(width, np.int64)
-        self._lines: list[int] = []
-        self._ends = np.empty((0, width))  # The first row and the last few, where totals go.
-        while chunk := take(rows, CHUNK_CELLS, width=width):
-            self._add(chunk, na, decimal)
+        self.totals = Totals(width)
+        self.lowest, self._highest = np.full((2, width), np.nan)
+        self._examples: dict[tuple[int, int], tuple[int, str]] = {}  # by kind and column
+        self._words: dict[int, set[str]] = {}
+        self._shortest = (width, 0)  # the fewest cells in a row, and its line
+        self._has_percent, self._has_plain = np.zeros((2, width), bool)
+        while block := take(rows, BLOCK_CELLS, width=width):
+            self._add(block, na, decimal)
 
-    def _add(self, chunk: list[Row], na: Sequence[str], decimal: str) -> None:
-        lines, rows = zip(*chunk, strict=True)
-        lengths = np.fromiter(map(len, rows), int)
-        for i in np.flatnonzero(lengths > self.width):
-            if any(map(str.strip, rows[i][self.width :])):
-                raise self.ragged(len(rows[i]), lines[i])
-        self.shortest = min(self.shortest, (int(lengths.min()), lines[lengths.argmin()]))
+    def _add(self, block: list[Row], na: Sequence[str], decimal: str) -> None:
+        lines, rows = zip(*block, strict=True)
+        for line, row in block:
+            if len(row) > self._width and any(map(str.strip, row[self._width :])):
+                raise self._ragged(len(row), line)
+        self._shortest = min(self._shortest, *zip(map(len, rows), lines, strict=True))
 
-        cells = Cells.of(rows, self.width)
+        cells = Cells.of(rows, self._width)
         kinds = cells.kinds(na, decimal)
         for kind in Kind:
-            hit = kinds == kind
-            count = hit.sum(0)
+            count = (kinds == kind).sum(0)
             for j in np.flatnonzero((count > 0) & (self.counts[kind] == 0)).tolist():
-                row = int(hit[:, j].argmax())
-                self.examples[kind, j] = lines[row], cells.text[row * self.width + j].as_py()
+                i = int((kinds[:, j] == kind).argmax())
+                self._examples[kind, j] = lines[i], cells.text[i * self._width + j].as_py()
             self.counts[kind] += count
-        for j in np.flatnonzero((kinds >= Kind.TEXT).any(0)).tolist():
-            if len(words := self.words.setdefault(j, set())) < MANY_WORDS:
-                found = cells.select([j]).text.filter(kinds[:, j] >= Kind.TEXT).unique()
+        for j in np.flatnonzero((kinds == Kind.TEXT).any(0)).tolist():
+            if len(words := self._words.setdefault(j, set())) < MANY_WORDS:
+                found = cells.select([j]).text.filter(kinds[:, j] == Kind.TEXT).unique()
                 words.update(found[:MANY_WORDS].to_pylist())
 
         values = cells.values(kinds, decimal)
         self.lowest = np.fmin(self.lowest, np.fmin.reduce(values))
-        self.highest = np.fmax(self.highest, np.fmax.reduce(values))
-        ends = np.vstack([self._ends, values])
-        keep = [0, *range(max(1, len(ends) - _TAIL_ROWS), len(ends))]
+        self._highest = np.fmax(self._highest, np.fmax.reduce(values))
+        is_percent = cells.contain("%")
+        self._has_percent |= (is_percent & (np.abs(values) > 0)).any(0)
+        self._has_plain |= (~is_percent & (np.abs(values) > 0)).any(0)
         with np.errstate(all="ignore"):
-            steps = np.diff(ends[max(len(self._ends) - 1, 0) :], axis=0)
-            self._sums += np.nansum(values, 0)
-        self.consecutive &= (steps == 1).all(0) & (values[0] == np.floor(values[0]))
-        self._nonzero += (np.abs(values) > 0).sum(0)
-        known = [*self._lines, *lines]
-        self._ends, self._lines = ends[keep], [known[i] for i in keep]
-        self.n_rows += len(chunk)
+            self.totals.add(lines, cells, values)
+        self.n_rows += len(block)
+
+    def contents(self, j: int) -> Contents:
+        counts = self.counts[:, j].tolist()
+        numbers = sum(counts[: Kind.BLANK])
+        words = counts[Kind.TEXT]
+        if words and numbers == counts[Kind.ALMOST]:  # categories, as in "<18" and "18-25"
+            return Contents(0, 0, 0, words, 0)
+        fractions = sum(counts[Kind.EITHER : Kind.ALMOST])
+        return Contents(numbers, fractions, counts[Kind.PADDED], words, len(self._words.get(j, ())))
 
     def first(self, kinds: Sequence[Kind], columns: Sequence[int]) -> tuple[int, str, int] | None:
         """The line, text and column of the earliest such cell."""
-        found = (
-            (*self.examples[kind, j], j)
-            for kind in kinds
-            for j in columns
-            if (kind, j) in self.examples
-        )
-        return min(found, default=None)
+        keys = ((kind, j) for kind in kinds for j in columns if (kind, j) in self._examples)
+        return min(((*self._examples[kind, j], j) for kind, j in keys), default=None)
 
-    def ragged(self, n_cells: int, line: int) -> InputError:
+    def find_decimal(self, features: Sequence[int], given: str | None, usual: str) -> str:
+        """The decimal mark, or "" if no number has one. ``usual`` decides what is ambiguous."""
+        locate = self._source.locate
+        point = self.first([Kind.POINT], features)
+        comma = self.first([Kind.COMMA], features)
+        either = self.first([Kind.EITHER], features)
+        if given and (wrong := comma if given == "." else point):
+            problem = f"{wrong[1]!r} on {locate(wrong[0])} is not a number with "
+            raise InputError(problem, option("decimal", given), ". Correct one or the other.")
+        if point and comma:
+            problem = (
+                f"{point[1]!r} on {locate(point[0])} has a decimal point, but {comma[1]!r} on "
+                f"{self._source.unit} {comma[0]} has a decimal comma. Write them alike."
+            )
+            if self._source.unit == "row":
+                raise InputError(problem, " Or give the mark of text cells: ", option("decimal"))
+            raise InputError(problem)
+        if given or point or comma:
+            return given or ("." if point else ",")
+        if not either:
+            return ""
+        # Between commas, 1.234 speaks against a model's decimal comma.
+        is_disputed = self._source.implies_point and usual == "," and "." in either[1]
+        if is_disputed or not (usual or self._source.implies_point):
+            problem = f"{either[1]!r} on {locate(either[0])} may have a thousands separator. "
+            remedy = ("Pass ", option("decimal", "."), " or ", option("decimal", ","), ".")
+            raise InputError(problem, *remedy)
+        return usual or "."
+
+    def check_cells(self, names: Sequence[str], features: Sequence[int]) -> None:
+        if self._shortest[0] <= max(features):
+            raise self._ragged(*self._shortest)
+        if stray := self.first([Kind.ALMOST, Kind.TEXT], features):
+            line, text, j = stray
+            raise InputError(
+                f"{text[:60]!r} in column {names[j]!r} on {self._source.locate(line)} is not a "
+                "number. Correct it, treat it as missing with ",
+                option("na", text[:60]),
+                f", leave the {self._source.unit} out with ",
+                option("skip_lines", [line]),
+                ", or keep the column as a label with ",
+                option("exclude", [names[j]]),
+                ". If it is a column's name, pass ",
+                option("header", line),
+                ".",
+            )
+        for j in features:
+            if self._has_percent[j] and self._has_plain[j]:
+                problem = "has numbers both with and without a percent sign. Write them alike"
+            elif j in self._source.rounded and is_blurred(self.lowest[j], self._highest[j]):
+                problem = "differs only in last digits, which a workbook rounds. Export it as text"
+            else:
+                continue
+            problem = f"The column {names[j]!r} of {self._source.name} {problem}"
+            raise InputError(problem, ", or leave it out with ", option("exclude", [names[j]]), ".")
+
+    def _ragged(self, n_cells: int, line: int) -> InputError:
         return InputError(
-            f"The table has {self.width} columns, but {self.source.locate(line)} has "
-            f"{n_cells}. Correct it (a cell that holds the separator needs quotes), or "
-            "leave it out with ",
+            f"The table has {self._width} columns, but {self._source.locate(line)} has {n_cells}. "
+            "Correct it (a cell that holds the separator needs quotes), or leave it out with ",
             option("skip_lines", [line]),
             ". If the table was misjudged, pass ",
             option("header"),
@@ -99,29 +145,3 @@ class Survey:
             option("delimiter"),
             ".",
         )
-
-    def find_totals(self, features: Sequence[int]) -> tuple[int, str] | None:
-        """The line of a row that summarises the others, and what gives it away."""
-        if found := self.first([Kind.TOTAL], range(self.width)):
-            return found[0], f"it says {found[1]!r}"
-        for j in np.flatnonzero(self.counts[Kind.STATISTIC]).tolist():
-            # "Average" may also be a category, but then it does not stay at the very end.
-            line, text = self.examples[Kind.STATISTIC, j]
-            if line in self._lines[-int(self.counts[Kind.STATISTIC, j]) - 1 :]:
-                return line, f"it says {text!r}"
-
-        ends, sums = np.nan_to_num(self._ends[:, features]), self._sums[features]
-        with np.errstate(all="ignore"):
-            # A total at the top sums the rows below it; one near the end, the rows above it.
-            others = sums - np.cumsum(ends[::-1], 0)[::-1]
-            others[0] = sums - ends[0]
-            close = np.isclose(ends, others, rtol=2e-3, atol=0)
-        telling = (ends != 0) & (self._nonzero[features] > 3)
-        matches = (close & telling).sum(1)
-        # The sum of the first row or two proves nothing, and one column may match by chance.
-        above = self.n_rows - np.arange(len(ends), 0, -1)
-        above[0] = self.n_rows - 1
-        is_sum = (above > 2) & (matches >= min(2, len(features))) & (2 * matches >= telling.sum(1))
-        if is_sum.any():
-            return self._lines[is_sum.argmax()], "its values are the sums of the other rows"
-        return None

@@ -1,18 +1,33 @@
-"""A table as numbered rows of text."""
+"""A table as numbered rows of text, and the options that say how to read it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 Row = tuple[int, list[str]]
 """The number of the line or sheet row, from 1, and the cells."""
 
-_CHARACTERS_PER_CELL = 50  # take about as much memory as a short cell
+BLOCK_CELLS = 20_000  # chosen: a few megabytes of Python strings
+_CHARACTERS_PER_CELL = 50  # derived: they take about as much memory as a short cell
 
 
-@dataclass(frozen=True)
-class Source:
+class Options(NamedTuple):
+    """The keywords of `open_files` for tables, which describes them."""
+
+    columns: Sequence[str] | None = None
+    exclude: Sequence[str] = ()
+    sheet: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: int | str | None = None
+    skip_lines: Sequence[int] = ()
+    na: Sequence[str] = ()
+    keep_totals: bool = False
+
+
+class Source(NamedTuple):
     name: str
     unit: str
     rows: Callable[[], Iterator[Row]]
@@ -22,6 +37,8 @@ class Source:
     notes: tuple[str, ...] = ()
     rounded: frozenset[int] = frozenset()
     """The columns with numbers too long for the format to hold exactly."""
+    last_text_line: int = 0
+    """The line above the first number cell, in a format whose cells have types."""
 
     def locate(self, line: int) -> str:
         return f"{self.unit} {line} of {self.name}"
@@ -36,10 +53,3 @@ def take(rows: Iterator[Row], n_cells: int, at_least: int = 1, width: int = 0) -
         if n_cells <= 0 and len(taken) >= at_least:
             break
     return taken
-
-
-def listed(names: Iterable[str], most: int = 30) -> str:
-    """Quoted names for a message."""
-    quoted = [repr(name) for name in names]
-    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + rest

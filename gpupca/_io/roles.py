@@ -1,0 +1,127 @@
+"""The one rule for which columns are variables, in text tables, workbooks, Parquet and frames."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from enum import Enum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupca._io.common import quoted
+
+HEAD_ROWS = 200  # chosen: enough to tell a count or a code from a measurement
+MANY_WORDS = 20  # chosen: more than the ways to write "not detected"
+_FIRST_DAY = 18_264  # derived: a spreadsheet's number for 1 January 1950
+_ID = re.compile(
+    r"((?i:(.*[\W_])?id|id[ _.]\w+|#|unnamed: 0|\.\.\.1|__index_level_\d+__|row ?names?)"
+    r"|.*[a-z]I[Dd])([._]+\d+)?"
+)
+_PERHAPS_ID = re.compile(
+    r"(?i:(subject|sample|patient|participant|case|record|row|obs|user)[\W_]?"
+    r"(id|no|nr|num|number|idx|index)?\.?|index|idx|key|code|zip|no\.|nr\.?)"
+)
+_FRACTION = re.compile(r"\s*[-+]?\d*[.,]\d+\s*")
+
+
+class Role(Enum):
+    """What a column is. Each value says why."""
+
+    VARIABLE = "numbers"
+    EXCLUDED = "not chosen"
+    TEXT = "text"
+    MOSTLY_TEXT = "text, with a few numbers"
+    EMPTY = "no values"
+    IDENTIFIER = "identifiers"
+    DISTINCT = "a different whole number in each row, under a name for identifiers"
+    DATES = "dates written as numbers"
+    ROW_NUMBERS = "a running number"
+    BESIDE_EMBEDDING = "numbers beside an embedding"
+    PADDED = "has leading zeros"
+    COUNTING = "counts up by one"
+    NAMED_LIKE_ID = "has whole numbers, under a name that may mean an identifier"
+
+
+DOUBTFUL = (Role.PADDED, Role.COUNTING, Role.NAMED_LIKE_ID)
+"""Either a variable or a label: the user must say."""
+IDENTIFYING = (Role.IDENTIFIER, Role.DISTINCT, Role.DATES)
+"""Labels on the evidence of both name and values."""
+EXPECTED = (Role.EXCLUDED, Role.TEXT, Role.IDENTIFIER)
+"""Labels that surprise nobody."""
+
+
+class Contents(NamedTuple):
+    """Counts of the cells of a column of text."""
+
+    numbers: int
+    fractions: int
+    padded: int
+    words: int
+    distinct_words: int
+
+
+def role_of_numbers(name: str, is_first: bool, read_head: Callable[[], NDArray[Any]]) -> Role:
+    """``read_head`` gives the first values, and is called only for the few columns in question."""
+    is_date = name.lower() in ("date", "day")
+    if not (is_first or is_date or name.endswith("ID") or _is_named_like_id(name)):
+        return Role.VARIABLE
+    head = np.asarray(read_head(), np.float64)
+    head = head[np.isfinite(head)]
+    if not head.size or (head != np.floor(head)).any():
+        return Role.VARIABLE
+    if _ID.fullmatch(name):
+        return Role.IDENTIFIER
+    if is_date and head.min() >= _FIRST_DAY:
+        return Role.DATES
+    is_distinct = len(np.unique(head)) == len(head)
+    if _PERHAPS_ID.fullmatch(name):
+        return Role.DISTINCT if is_distinct else Role.NAMED_LIKE_ID
+    if is_first and len(head) > 2 and (np.diff(head) == 1).all():
+        is_numbering = head[0] in (0, 1) or name.lower() in ("year", "date")
+        return Role.ROW_NUMBERS if is_numbering else Role.COUNTING
+    # CUSTOMERID, or LIPID.
+    return Role.NAMED_LIKE_ID if name.endswith("ID") and is_distinct else Role.VARIABLE
+
+
+def role_of_cells(name: str, cells: Contents, as_numbers: Role) -> Role:
+    """A variable with words in it is an error, which the reader reports with their line."""
+    if not cells.numbers:
+        return Role.TEXT if cells.words else Role.EMPTY
+    if cells.words and not cells.fractions and _is_named_like_id(name):
+        return Role.IDENTIFIER
+    # Names may include a "911". A few words over and over, such as "ND", are not names.
+    is_varied = cells.distinct_words >= 2 * cells.numbers and not cells.fractions
+    if cells.words > cells.numbers and (is_varied or cells.distinct_words >= MANY_WORDS):
+        return Role.MOSTLY_TEXT
+    # A lone 05 among many numbers is a slip of the hand, not a code.
+    if not cells.fractions and cells.padded >= min(2, cells.numbers / 4):
+        return Role.IDENTIFIER if _is_named_like_id(name) else Role.PADDED
+    return as_numbers
+
+
+def role_of_objects(name: str, head: Iterable[object]) -> Role:
+    """For a column whose type is not numeric. A variable here is numbers stored as text."""
+    texts = [str(value) for value in head if isinstance(value, str | float | int)]
+    words = [text for text in texts if not _FRACTION.fullmatch(text)]
+    fractions = len(texts) - len(words)
+    cells = Contents(fractions, fractions, 0, len(words), len(set(words)))
+    return role_of_cells(name, cells, Role.VARIABLE) if fractions else Role.TEXT
+
+
+def is_variable(role: Role) -> bool:
+    """A doubtful column counts until the doubt is settled."""
+    return role is Role.VARIABLE or role in DOUBTFUL
+
+
+def explain_labels(roles: Mapping[str, Role]) -> list[str]:
+    groups: dict[Role, list[str]] = {}
+    for name, role in roles.items():
+        if not is_variable(role):
+            groups.setdefault(role, []).append(name)
+    return [f"Kept as labels ({role.value}): {quoted(names)}." for role, names in groups.items()]
+
+
+def _is_named_like_id(name: str) -> bool:
+    return bool(_ID.fullmatch(name) or _PERHAPS_ID.fullmatch(name))
