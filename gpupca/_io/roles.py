@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from gpupca._io.common import quoted
 
@@ -62,7 +62,7 @@ class Contents(NamedTuple):
     distinct_words: int
 
 
-def role_of_numbers(name: str, is_first: bool, read_head: Callable[[], NDArray[Any]]) -> Role:
+def role_of_numbers(name: str, is_first: bool, read_head: Callable[[], ArrayLike]) -> Role:
     """``read_head`` gives the first values, and is called only for the few columns in question."""
     is_date = name.lower() in ("date", "day")
     if not (is_first or is_date or name.endswith("ID") or _is_named_like_id(name)):

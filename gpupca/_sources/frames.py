@@ -137,14 +137,10 @@ class FrameTable(MemoryTable):
 
     def _role_of(self, name: str, place: int, kind: Any) -> roles.Role:
         def read_head() -> list[Any]:
-            return self._frame[:, place].head(roles.HEAD_ROWS).to_list()
-
-        def read_numbers() -> HostArray:
-            head = self._frame[:, place].head(roles.HEAD_ROWS)
-            return self._column(head, OBJECT)
+            return self._frame[:, place].head(roles.HEAD_ROWS).drop_nulls().to_list()
 
         if kind.is_numeric() or kind == self._nw.Boolean or self._holds_numbers(place):
-            return roles.role_of_numbers(name, place == 0, read_numbers)
+            return roles.role_of_numbers(name, place == 0, read_head)
         if kind in (self._nw.String, self._nw.Object):
             return roles.role_of_objects(name, read_head())
         if kind.is_temporal() or kind in (self._nw.Categorical, self._nw.Enum):

@@ -54,7 +54,11 @@ def map_table(function: RowFunction, data: Any, locate: Locate = numbered) -> An
         return map_table(function, row, locate)[0, ...]
     if frames.is_dask_frame(data):
         data = frames.collected(data)
-    table = table_of(data, function.names_among(names_in(data)))
+    present = names_in(data)
+    wanted = function.names_among(present)
+    if wanted is None and frames.is_frame(data):  # By position, every column counts.
+        wanted = tuple(present or ())
+    table = table_of(data, wanted)
     origin = None if isinstance(table, ArrayTable) else function.origin_for(table.origin())
     result = function.on(table.matrix(origin), origin, locate)
     if function.output_names is None or not frames.is_frame(data):

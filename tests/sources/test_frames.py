@@ -93,6 +93,12 @@ def test_numbers_stored_as_text_are_named(frame):
         gpupca.fit(frame(COLUMNS | {"lead": ["0.5", "n.d."] * 20}))
 
 
+def test_a_model_without_names_takes_every_column():
+    data = pd.DataFrame({"id": np.arange(40)} | COLUMNS)
+    model = gpupca.fit(data.to_numpy(), 2)
+    assert_allclose(model.transform(data), model.transform(data.to_numpy()))
+
+
 def test_the_estimator_uses_every_column():
     estimators = pytest.importorskip("gpupca.sklearn")
     data = pd.DataFrame({"id": np.arange(40)} | COLUMNS)

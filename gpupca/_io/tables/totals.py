@@ -16,6 +16,7 @@ _TOTAL = "(grand |sub-?)?totals?|totale|sum|summe|gesamt|insgesamt|合計|合计
 _TAIL_ROWS = 10
 _SUM_TOLERANCE = 2e-3  # for parts that were rounded
 _UNLIKELY = 1e-5
+_MOST_COLUMNS = 0.75  # the share that must match
 _TELLING = 0.1  # A cell that matches by chance more often than this proves nothing.
 _REPEAT_CHANCE = 0.05  # that a cell of data repeats an extreme
 
@@ -60,8 +61,11 @@ class Totals:
         for i, row in enumerate(self._tail):
             if above.count.max() > 2:  # The sum of a row or two proves nothing.
                 rest = self._tail[i:, features]
-                chances = np.array([above.chance_of(values, features) for values in rest])
-                is_summary = chances[0] < 1 and chances.prod() < _UNLIKELY
+                chances = np.array([above.chances_of(values, features) for values in rest])
+                matches = (chances < 1).any(1)
+                # Each statistic counts once. Quartiles may lie among them, and match nothing.
+                is_block = matches[0] and matches.mean() > 0.5
+                is_summary = is_block and chances.min(0).prod() < _UNLIKELY
                 # A median, or a mean of few digits, needs its name too. A category would recur.
                 if self._tail_lines[i] in self._averages and len(self._averages) < 3:
                     is_summary |= above.is_central(row, features)
@@ -101,25 +105,32 @@ class _Statistics:
         mean, deviation = self._mean_and_deviation(features)
         return not (np.abs(row[features] - mean) > deviation).any()
 
-    def chance_of(self, row: Values, features: list[int]) -> float:
-        """That a row of data is as near as this to a mean, deviation, extreme or count."""
+    def chances_of(self, row: Values, features: list[int]) -> list[float]:
+        """That a row of data is as near as this to the count, mean, deviation and extremes."""
         count = self.count[features]
         mean, deviation = self._mean_and_deviation(features)
         last_digit = np.abs(row) * 1e-6
         for decimals in range(6, -1, -1):
             last_digit[row == row.round(decimals)] = 10.0**-decimals
         chance = last_digit / deviation
-        rounded = (mean, deviation, deviation * np.sqrt(1 - 1 / count))
-        extremes = (self._lowest[features], self._highest[features])
-        matches = [(np.abs(row - value) <= last_digit, chance) for value in rounded]
-        matches += [(row == value, np.maximum(chance, _REPEAT_CHANCE)) for value in extremes]
-        least = _TELLING if (row == count).all() else 1.0
-        for is_near, chances in matches:
-            if is_near.sum() >= 0.75 * np.isfinite(row).sum():
-                telling = is_near & (row != 0) & (chances < _TELLING)
-                _, distinct = np.unique(row[telling], return_index=True)
-                least = min(least, chances[telling][distinct].prod())
-        return least
+        # The deviation may have either divisor.
+        off = np.minimum(np.abs(row - deviation), np.abs(row - deviation * np.sqrt(1 - 1 / count)))
+        repeat = np.maximum(chance, _REPEAT_CHANCE)
+        return [
+            _TELLING if (row == count).all() else 1.0,
+            _joint_chance(row, np.abs(row - mean) <= last_digit, chance),
+            _joint_chance(row, off <= last_digit, chance),
+            _joint_chance(row, row == self._lowest[features], repeat),
+            _joint_chance(row, row == self._highest[features], repeat),
+        ]
+
+
+def _joint_chance(row: Values, is_near: NDArray[np.bool_], chances: Values) -> float:
+    if is_near.sum() < _MOST_COLUMNS * np.isfinite(row).sum():
+        return 1.0
+    telling = is_near & (row != 0) & (chances < _TELLING)
+    _, distinct = np.unique(row[telling], return_index=True)  # A repeated value adds nothing.
+    return float(chances[telling][distinct].prod())
 
 
 def _is_sum(row: Values, sums: Values) -> bool:
