@@ -1,5 +1,8 @@
 """The dense kernels against their formulas in float64."""
 
+import sys
+import threading
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -213,3 +216,30 @@ def test_operands_of_the_wrong_size_are_refused(variant):
     for shift, factors in [(np.zeros(2), None), (np.zeros((3, 1)), None), (None, np.zeros(3))]:
         with pytest.raises(ValueError, match="does not match"):
             variant.squares(X, shift, factors)
+
+
+def test_other_threads_run_during_a_kernel(variant):
+    X = np.broadcast_to(np.float32(1), (1 << 14, 64))
+    ticks = []
+    stop = threading.Event()
+
+    def tick():
+        while not stop.wait(1e-4):
+            ticks.append(None)
+
+    # With no forced switches, the other thread runs only if this one gives up the GIL.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    thread = threading.Thread(target=tick)
+    try:
+        thread.start()
+        before = len(ticks)
+        for _ in range(1000):
+            variant.squares(X, None, None)
+            if len(ticks) > before:
+                break
+        assert len(ticks) > before
+    finally:
+        stop.set()
+        thread.join()
+        sys.setswitchinterval(interval)

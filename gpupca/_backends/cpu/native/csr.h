@@ -3,7 +3,8 @@
 /* One row of B at a time. A shifted column has an entry in every row, and those come last. */
 typedef struct {
     const Csr *matrix;
-    ptrdiff_t longest_row, shifted_count, count;
+    ptrdiff_t longest_row, shifted_count;
+    ptrdiff_t start, count; /* of the present row's entries */
     ptrdiff_t *shifted_columns;
     ptrdiff_t *slots; /* for each column: 1 + its place in shifted_columns, or 0 */
     double *shifted_values;
@@ -89,7 +90,7 @@ static void shift_csr_row(CsrReader *reader) {
 }
 
 /* The indices are copied and then checked, so another thread cannot spoil them afterwards. */
-static Status read_csr_row(CsrReader *reader, ptrdiff_t row) {
+static Status read_csr_columns(CsrReader *reader, ptrdiff_t row) {
     const Csr *matrix = reader->matrix;
     const int64_t start = row_start(matrix, row);
     const int64_t stop = row_start(matrix, row + 1);
@@ -108,14 +109,20 @@ static Status read_csr_row(CsrReader *reader, ptrdiff_t row) {
     else COPY(int64_t)
 #undef COPY
     if (signs >> 63) return BAD_INDEX;
-    read_csr_values(matrix, start, count, reader->values);
+    reader->start = start;
     reader->count = count;
+    return DONE;
+}
+
+/* Finish the row whose columns were just read. */
+static void form_csr_values(CsrReader *reader, ptrdiff_t row) {
+    const Csr *matrix = reader->matrix;
+    read_csr_values(matrix, reader->start, reader->count, reader->values);
     if (reader->shifted_count) shift_csr_row(reader);
     if (matrix->factors) {
         const double factor = matrix->factors[row];
         for (ptrdiff_t i = 0; i < reader->count; i++) reader->values[i] *= factor;
     }
-    return DONE;
 }
 
 static Status csr_squares(const Csr *matrix, double *sums, double *squares) {
@@ -130,8 +137,9 @@ static Status csr_squares(const Csr *matrix, double *sums, double *squares) {
     Status status = open_csr_reader(&reader, matrix, &space);
     if (status != DONE) return release(&space, status);
     for (ptrdiff_t row = 0; row < matrix->rows; row++) {
-        status = read_csr_row(&reader, row);
+        status = read_csr_columns(&reader, row);
         if (status != DONE) return release(&space, status);
+        form_csr_values(&reader, row);
         const double factor = matrix->factors ? matrix->factors[row] : 1;
         for (ptrdiff_t i = 0; i < reader.count; i++) {
             const ptrdiff_t column = reader.columns[i];

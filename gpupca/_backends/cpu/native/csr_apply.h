@@ -17,21 +17,30 @@ static Status CSR_APPLY(const Csr *matrix, const Pass *pass) {
     CsrReader reader;
     Status status = open_csr_reader(&reader, matrix, &space);
     if (status != DONE) return release(&space, status);
-    REAL *restrict values = allocate(&space, reader.longest_row + reader.shifted_count, sizeof(REAL));
+    REAL *formed = allocate(&space, reader.longest_row + reader.shifted_count, sizeof(REAL));
     Reals *restrict subtotals = allocate(&space, matrix->width, sizeof(Group));
     /* A column is flushed when its count of terms wraps around, at 256. */
     uint8_t *restrict terms = allocate(&space, matrix->width, sizeof(uint8_t));
     if (space.has_failed) return release(&space, NO_MEMORY);
     const Reals *vectors = pass->vectors;
     const ptrdiff_t *columns = reader.columns;
+    const Element real = sizeof(REAL) == sizeof(float) ? FLOAT32 : FLOAT64;
+    const int is_stored_as_needed =
+        matrix->element == real && !reader.shifted_count && !matrix->factors;
     double sums[GROUP] = {0};
 
     for (ptrdiff_t row = 0; row < matrix->rows; row++) {
-        status = read_csr_row(&reader, row);
+        status = read_csr_columns(&reader, row);
         if (status != DONE) return release(&space, status);
+        const REAL *values = formed;
+        if (is_stored_as_needed) {
+            values = (const REAL *)matrix->values + reader.start;
+        } else {
+            form_csr_values(&reader, row);
+            for (ptrdiff_t i = 0; i < reader.count; i++) formed[i] = (REAL)reader.values[i];
+        }
         const ptrdiff_t count = reader.count;
         const double factor = matrix->factors ? matrix->factors[row] : 1;
-        for (ptrdiff_t i = 0; i < count; i++) values[i] = (REAL)reader.values[i];
 
         double totals[GROUP];
         for (int k = 0; k < GROUP; k++) totals[k] = -factor * pass->center[k];
@@ -41,6 +50,8 @@ static Status CSR_APPLY(const Csr *matrix, const Pass *pass) {
             ptrdiff_t i = start;
             for (; i + CHAINS <= stop; i += CHAINS) {
                 UNROLLED for (int c = 0; c < CHAINS; c++) {
+                    /* The second loop over this row will need it. */
+                    __builtin_prefetch(subtotals + columns[i + c] * VECTORS, 1);
                     UNROLLED for (int k = 0; k < VECTORS; k++)
                         chains[c][k] += vectors[columns[i + c] * VECTORS + k] * values[i + c];
                 }

@@ -5,6 +5,7 @@ enum {
     PAIRS = GRAM_ROWS / 2, /* two rows share each 32-bit lane */
     PANEL = 2 * LANES,     /* columns that are packed together, and the width of a tile */
     STRIP = 32,            /* chosen: columns that are read together, to stay in L1 */
+    SUM_CHAINS = 4,        /* derived: independent sums that hide the adder's latency */
     PAIRS_PER_PREFETCH = 32, /* chosen */
     /* Derived: blocks in a 32-bit total. 64 * 256 * 255^2 is below 2^31. */
     BLOCKS_PER_FLUSH = 64,
@@ -47,11 +48,11 @@ INLINE Words next_random(Words state) {
 /* Total LANES columns of the strip, and choose their steps. `weights` may be NULL. */
 INLINE void measure_columns(Gram *work, const float *values, const float *weights, ptrdiff_t pairs,
                             ptrdiff_t column, const GramTotals *totals) {
-    Floats sums[2] = {{0}};
-    Floats squares[2] = {{0}};
+    Floats sums[SUM_CHAINS] = {{0}};
+    Floats squares[SUM_CHAINS] = {{0}};
     Words bits = {0};
-    _Pragma("GCC unroll 2") for (ptrdiff_t i = 0; i < 2 * pairs; i += 2) {
-        UNROLLED for (int k = 0; k < 2; k++) {
+    for (ptrdiff_t i = 0; i < 2 * pairs; i += SUM_CHAINS) {
+        UNROLLED for (int k = 0; k < SUM_CHAINS; k++) {
             Floats row = *(const Floats *)(values + (i + k) * STRIP);
             sums[k] += weights ? row * weights[i + k] : row;
             squares[k] += row * row;
@@ -59,10 +60,10 @@ INLINE void measure_columns(Gram *work, const float *values, const float *weight
         }
     }
     float sum[LANES], square[LANES], step[LANES];
-    Floats both_sums = sums[0] + sums[1];
-    Floats both_squares = squares[0] + squares[1];
-    memcpy(sum, &both_sums, sizeof sum);
-    memcpy(square, &both_squares, sizeof square);
+    Floats all_sums = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    Floats all_squares = (squares[0] + squares[1]) + (squares[2] + squares[3]);
+    memcpy(sum, &all_sums, sizeof sum);
+    memcpy(square, &all_squares, sizeof square);
     for (int lane = 0; lane < LANES; lane++)
         step[lane] = sqrtf(square[lane] + LEAST_SQUARES) / SCALED_NORM;
     Ints is_nonzero = bits << 1 != 0;
@@ -123,7 +124,8 @@ static void pack_block(Gram *work, ptrdiff_t row, ptrdiff_t rows, const GramTota
         for (ptrdiff_t i = 0; i < GRAM_ROWS; i++)
             weights[i] = i < rows ? (float)matrix->factors[row + i] : 0;
     }
-    if (rows % 2) memset(work->strip + rows * STRIP, 0, STRIP * sizeof(float));
+    const ptrdiff_t padding = round_up(rows, SUM_CHAINS) - rows;
+    memset(work->strip + rows * STRIP, 0, padding * STRIP * sizeof(float));
     for (ptrdiff_t column = 0; column < matrix->width; column += STRIP) {
         Window window = window_at(matrix, row, rows, column, STRIP);
         read_window(&work->reader, window, work->strip, STRIP);

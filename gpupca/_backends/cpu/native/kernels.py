@@ -17,7 +17,7 @@ except ImportError:  # installed without a C compiler
 
 GROUP = 16  # derived: as in kernels.h, the vectors that one pass takes
 # Derived from the C sources: the most terms in one float32 running sum.
-GRAM_CHAINS = (64, 128)  # of products, and of a column
+GRAM_CHAINS = (64, 66)  # of products, and of a column
 PASS_CHAIN = 256
 
 
