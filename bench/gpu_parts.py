@@ -236,8 +236,8 @@ def stages(machine):
             fit = functools.partial(gpupca.fit, X, k, **options)
 
             def clocked(name, method, spent=spent):
-                def call(*arguments):
-                    seconds, result = machine.once(lambda: method(*arguments))
+                def call(*arguments, **keywords):
+                    seconds, result = machine.once(lambda: method(*arguments, **keywords))
                     spent[f"{name} ms"] += 1e3 * seconds
                     return result
 

@@ -43,11 +43,11 @@ def kernel_calls(monkeypatch):
     """The thread and the BLAS limit at each call; append a function to run it there too."""
     calls, hooks, scatter = [], [], NumpyKernels.scatter
 
-    def spy(*args):
+    def spy(*args, **options):
         calls.append((threading.current_thread().name, blas_threads()))
         for hook in hooks:
             hook()
-        return scatter(*args)
+        return scatter(*args, **options)
 
     monkeypatch.setattr(NumpyKernels, "scatter", spy)
     return calls, hooks
