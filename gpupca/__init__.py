@@ -21,6 +21,7 @@ from gpupca._io import Files, open_files
 from gpupca._model.model import Model, load
 from gpupca._model.outliers import Outliers
 from gpupca._model.report import Report
+from gpupca._model.rotation import Rotation
 from gpupca._model.table import Table
 from gpupca._pickles import register_old_names
 
@@ -41,6 +42,7 @@ __all__ = [
     "NonFiniteError",
     "Outliers",
     "Report",
+    "Rotation",
     "Table",
     "devices",
     "fit",
@@ -52,6 +54,7 @@ __all__ = [
 # Pickles and tracebacks then use the public names, which do not move.
 for _name in __all__:
     globals()[_name].__module__ = __name__
+Model.rotate.__module__ = __name__  # a pickled Rotation calls it
 register_old_names()
 
 

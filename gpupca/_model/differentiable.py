@@ -5,48 +5,61 @@ The work is in float64 where the device has it, which no autocast or TF32 settin
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from gpupca._backends import Array, Backend, HostArray, element_of, namespace, tracing
+from gpupca._core.projection import perpendicular
 from gpupca._errors import InputError
-from gpupca._model import gaps as _gaps
+from gpupca._model.gaps import GapFiller
+from gpupca._model.operations import Operation
 from gpupca._model.state import Fitted
-from gpupca._model.transform import Operation, Projector
+from gpupca._model.transform import Projector
 
 
-def apply(projector: Projector, operation: Operation, X: Array) -> Array:
+def apply(projector: Projector, operation: Operation, X: Any) -> Any:
+    """By the formulas here if a gradient or a trace is being recorded, else by the projector."""
+    if type(X) is np.ndarray:
+        return projector.map(operation, X)
+    if tracing.is_recorded(X):
+        return tracing.uncompiled(_apply_recorded)(projector, operation, X)
+    lists_arrays = isinstance(X, list | tuple) and len(X) > 0 and hasattr(X[0], "ndim")
+    if lists_arrays and any(map(tracing.is_recorded, X)):
+        if X[0].ndim == 2:
+            return [apply(projector, operation, batch) for batch in X]
+        return apply(projector, operation, namespace(X[0]).stack(X))
+    return projector.map(operation, X)
+
+
+def _apply_recorded(projector: Projector, operation: Operation, X: Array) -> Array:
     """What the projector gives, with the same errors wherever the values are known."""
     fitted = projector.fitted
-    k, p = fitted.components.shape
-    width = k if operation == "rows" else p
     known = tracing.concrete(X)
     backend = Backend(namespace(X), tracing.device_of(X))
     with tracing.constants_allowed(), backend.active():
-        if X.ndim not in (1, 2) or X.shape[-1] != width:
-            projector(operation, np.broadcast_to(0.0, tuple(map(int, X.shape))))  # raises
+        if X.ndim not in (1, 2) or X.shape[-1] != operation.input_width:
+            projector.map(operation, np.broadcast_to(0.0, tuple(map(int, X.shape))))  # raises
         xp = backend.xp
-        formulas = Formulas(fitted, backend)
-        output = formulas.precision if operation == "errors" else element_of(X.dtype).precision
+        fills_gaps = fitted.missing == "impute" and (known is None or bool(xp.any(xp.isnan(known))))
+        formulas = DifferentiableFormulas(fitted, backend, operation.whitens, fills_gaps)
+        output = formulas.precision if operation.gives_float64 else element_of(X.dtype).precision
         rows = xp.astype(X[None, :] if X.ndim == 1 else X, backend.dtype(formulas.precision))
-        if operation == "rows":
-            result = formulas.rows(rows)
-        elif fitted.missing == "impute" and (known is None or xp.any(xp.isnan(known))):
-            result = formulas.of_standardized(operation, formulas.filled(rows))
-        else:
-            result = formulas.of_standardized(operation, formulas.standardized(rows))
+        result = operation.compute(formulas, rows)
         if backend.has_float64:
             result = xp.astype(result, backend.dtype(output))
         if known is not None and not xp.all(xp.isfinite(result)):
-            projector(operation, known)  # raises, unless the model lets gaps through
+            projector.map(operation, known)  # raises, unless the model lets gaps through
         return result[0, ...] if X.ndim == 1 else result
 
 
-class Formulas:
-    def __init__(self, fitted: Fitted, backend: Backend) -> None:
+class DifferentiableFormulas:
+    def __init__(self, fitted: Fitted, backend: Backend, whiten: bool, fills_gaps: bool) -> None:
+        self.fills_gaps = fills_gaps
         self.fitted = fitted
         self.backend = backend
         self.precision = "float64" if backend.has_float64 else "float32"
-        subspace = fitted.subspace(fitted.whiten)
+        subspace = fitted.subspace(whiten)
         if not (backend.has_float64 or subspace.fits_float32()):
             raise InputError(
                 "This model's units are beyond the range of float32, and these arrays have no "
@@ -69,14 +82,17 @@ class Formulas:
     def in_units(self, standardized: Array) -> Array:
         return standardized * self.scale + self.rest + self.shift
 
-    def of_standardized(self, operation: Operation, standardized: Array) -> Array:
-        scores = standardized @ self.components.T
-        if operation == "scores":
-            return scores * self.constant(self.gains)
-        if operation == "reconstruction":
-            return self.in_units(scores @ self.components)
-        residual = (standardized - scores @ self.components) * self.scale
-        return self.backend.xp.sum(residual**2, axis=1)
+    def completed(self, values: Array) -> Array:
+        return self.filled(values) if self.fills_gaps else self.standardized(values)
+
+    def scores(self, values: Array) -> Array:
+        return self.completed(values) @ self.components.T * self.constant(self.gains)
+
+    def residuals(self, values: Array, *, scaled: bool) -> Array:
+        residuals = perpendicular(self.completed(values), self.components)
+        if not scaled:
+            residuals = residuals * self.scale
+        return self.backend.xp.sum(residuals**2, axis=1)
 
     def rows(self, scores: Array) -> Array:
         inverse = np.divide(1, self.gains, out=np.zeros_like(self.gains), where=self.gains > 0)
@@ -89,13 +105,13 @@ class Formulas:
         the gaps take their values from D'c, where (R + (I - R) D O D') c = (I - R) D O x.
         """
         xp = self.backend.xp
-        filler = _gaps.GapFiller(self.fitted)
-        directions = self.constant(filler._directions)
-        shrunk = self.constant((1 - filler._ratios)[:, None] * filler._directions)
-        ratios = self.constant(np.diag(filler._ratios))
+        filler = GapFiller(self.fitted)
+        directions = self.constant(filler.directions)
+        shrunk = self.constant((1 - filler.noise_ratios)[:, None] * filler.directions)
+        ratios = self.constant(np.diag(filler.noise_ratios))
         # A ridge of one rounding keeps a row with few observed cells from being singular.
-        ridge = self.constant(np.eye(len(filler._ratios)) * np.finfo(self.precision).eps)
-        varies = self.constant(filler._varies) > 0
+        ridge = self.constant(np.eye(len(filler.noise_ratios)) * np.finfo(self.precision).eps)
+        varies = self.constant(filler.varies) > 0
 
         gaps = xp.isnan(rows)
         known = xp.where(gaps, 0.0, self.standardized(rows))

@@ -11,10 +11,8 @@ from gpupca._backends import Array, Element, HostArray, to_host
 from gpupca._core.spectrum import orthonormalized, peak_signs
 from gpupca._errors import AccuracyError
 from gpupca._model.report import Report
-from gpupca._model.state import Fitted
+from gpupca._model.state import SIGN_TIES, Fitted
 from gpupca._solvers.problem import Draws, Problem, Solution
-
-SIGN_TIES = {"float32": 1e-4, "float64": 1e-6}
 
 
 def _residual_moments(eigen: Eigen | None) -> HostArray:

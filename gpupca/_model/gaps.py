@@ -8,15 +8,16 @@ import numpy as np
 
 from gpupca._backends import HostArray, spans
 from gpupca._core.projection import perpendicular
-from gpupca._model import noise as _noise
+from gpupca._model import noise
 from gpupca._model.state import Fitted
 
-BLOCK_ENTRIES = 1 << 17
-BYTES_PER_ENTRY = 128  # the float64 temporaries of a block, with as many components as columns
-LEAST_NOISE = 1e-10  # of the smallest variance: data of exact rank still has a density
-TOLERANCE = 1e-14  # of a row's squared Mahalanobis distance
-SPARE_STEPS = 10
-RESTARTS = 4  # a gap in a dominant column starts far off, and its rounding misleads the others
+BLOCK_ENTRIES = 1 << 17  # chosen, to stay in the cache
+BYTES_PER_ENTRY = 128  # derived: a block's temporaries, with as many components as columns
+LEAST_NOISE = 1e-10  # chosen, of the smallest variance: data of exact rank still has a density
+TOLERANCE = 1e-14  # chosen, of a row's squared Mahalanobis distance
+SPARE_STEPS = 10  # chosen: rounding delays conjugate gradients
+# Chosen. A gap in a dominant column starts far off, and its rounding misleads the others.
+RESTARTS = 4
 
 
 def _noise_variance(fitted: Fitted) -> float:
@@ -27,18 +28,18 @@ def _noise_variance(fitted: Fitted) -> float:
     others = len(fitted.mean) - int(fitted.resolved.sum())
     if others == 0:
         return float(fitted.explained_variance[-1])
-    noise = _noise.variance(fitted)
-    if noise:
-        noise *= max(1 / others, _noise.population_shape(fitted).squares / 2)
-    return max(noise, _least_noise(fitted))
+    level = noise.variance(fitted)
+    if level:
+        level *= max(1 / others, noise.population_shape(fitted).squares / 2)
+    return max(level, _least_noise(fitted))
 
 
 def _least_noise(fitted: Fitted) -> float:
     others = len(fitted.mean) - int(fitted.resolved.sum())
     if others == 0:
         return 0.0
-    smallest = _noise.smallest_variance(fitted) or 1.0
-    return max(_noise.rounding_floor(fitted) / others, LEAST_NOISE * smallest)
+    smallest = noise.smallest_variance(fitted) or 1.0
+    return max(noise.rounding_floor(fitted) / others, LEAST_NOISE * smallest)
 
 
 class GapFiller:
@@ -47,20 +48,20 @@ class GapFiller:
     def __init__(self, fitted: Fitted) -> None:
         self._fitted = fitted
         variances = fitted.explained_variance[fitted.resolved]
-        smallest = _noise.smallest_variance(fitted) or 1.0
-        noise = _noise_variance(fitted)
+        smallest = noise.smallest_variance(fitted) or 1.0
+        level = _noise_variance(fitted)
         self.least_noise = _least_noise(fitted)
         """Noise that the data may not have. Filling can add this times T-squared to a row's Q."""
         directions = fitted.components[fitted.resolved].astype(np.float64, copy=False)
         if fitted.precision == "float32":  # make them orthonormal again, first to last
             directions = np.linalg.solve(np.linalg.cholesky(directions @ directions.T), directions)
-        self._directions = directions
-        self._ratios = noise / variances
-        self._diagonal = _noise.axis_residuals(fitted) + self._ratios @ directions**2
-        self._enough = TOLERANCE * noise * min(1.0, noise / smallest)
-        self._varies = np.ones(len(fitted.mean), bool)
+        self.directions = directions
+        self.noise_ratios = level / variances
+        self._diagonal = noise.axis_residuals(fitted) + self.noise_ratios @ directions**2
+        self._enough = TOLERANCE * level * min(1.0, level / smallest)
+        self.varies = np.ones(len(fitted.mean), bool)
         if fitted.column_variances is not None:
-            self._varies = fitted.column_variances > 0
+            self.varies = fitted.column_variances > 0
 
     def fill(
         self,
@@ -73,7 +74,8 @@ class GapFiller:
 
         Returns the sum of the squared changes, measured in each column's `units`.
         """
-        mean, scale = self._fitted.mean, self._fitted.scale
+        mean = self._fitted.mean
+        scale = self._fitted.scale
         incomplete = np.flatnonzero(gaps.any(axis=1))
         change = 0.0
         for span in spans(len(incomplete), max(1, block_entries // len(mean))):
@@ -81,9 +83,9 @@ class GapFiller:
             holes = gaps[rows]
             block = values[rows]
             # A constant column predicts nothing, and its gaps are its mean.
-            guess = np.where(holes | ~self._varies, 0.0, (block - mean) / scale)
+            guess = np.where(holes | ~self.varies, 0.0, (block - mean) / scale)
             for _ in range(RESTARTS):
-                if not self._reduce_distance(guess, holes & self._varies):
+                if not self._reduce_distance(guess, holes & self.varies):
                     break
             values[rows] = np.where(holes, guess * scale + mean, block)
             change += float((((values[rows] - block) / units) ** 2).sum())
@@ -91,11 +93,11 @@ class GapFiller:
 
     def _times_precision(self, rows: HostArray) -> HostArray:
         """The product with the model's precision matrix, times the noise variance."""
-        directions = self._directions
+        directions = self.directions
         scores = rows @ directions.T
         # The second projection removes what rounding left of a dominant column.
         across = perpendicular(rows - scores @ directions, directions)
-        return across + (scores * self._ratios) @ directions
+        return across + (scores * self.noise_ratios) @ directions
 
     def _reduce_distance(self, guess: HostArray, holes: HostArray) -> bool:
         """Move the holes to the least Mahalanobis distance. False if they were there already.

@@ -13,22 +13,20 @@ from gpupca._backends import (
     Array,
     Backend,
     backend_named,
-    namespace,
-    tracing,
 )
 from gpupca._errors import InputError
-from gpupca._model import differentiable as _differentiable
-from gpupca._model import outliers as _outliers
-from gpupca._model import storage as _storage
+from gpupca._model import completion, differentiable, interpret, operations, storage
+from gpupca._model.attributes import ModelAttributes
+from gpupca._model.judge import judge
 from gpupca._model.outliers import Outliers
-from gpupca._model.report import Report
 from gpupca._model.results import copy_for_user, describe_backend, restore_backend
+from gpupca._model.rotation import Rotation
 from gpupca._model.state import Fitted
 from gpupca._model.table import Table
-from gpupca._model.transform import Operation, Projector, column_names, score_names
+from gpupca._model.transform import Projector
 
 
-class Model:
+class Model(ModelAttributes):
     """A fitted PCA. It is immutable, and made by `fit`, `from_covariance` or `load`.
 
     Its arrays are of the library and on the device of the data that was fitted. Its methods take
@@ -36,20 +34,17 @@ class Model:
     flow through them, for torch and JAX. Each array attribute is a fresh copy.
     """
 
-    __slots__ = ("_fitted", "_project", "_result_backend")
-    _fitted: Fitted
-    _result_backend: Backend
-    _project: Projector
+    __slots__ = ("_projector",)
+    _projector: Projector
 
     def __init__(
         self, fitted: Fitted, result_backend: Backend = HOST, engine: Backend = HOST
     ) -> None:
         object.__setattr__(self, "_fitted", fitted)
-        # An unpickled CPU backend is not the shared one.
         object.__setattr__(
             self, "_result_backend", HOST if result_backend.xp is np else result_backend
         )
-        object.__setattr__(self, "_project", Projector(fitted, engine))
+        object.__setattr__(self, "_projector", Projector(fitted, engine))
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A model is immutable. Use truncate() or to(), or fit another.")
@@ -59,7 +54,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the saved form and names only `gpupca.load`, so it outlives this code."""
-        saved = io.BytesIO(_storage.to_bytes(self._fitted))
+        saved = io.BytesIO(storage.to_bytes(self._fitted))
         return load, (saved,), describe_backend(self._result_backend)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -70,107 +65,6 @@ class Model:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Model:
         return self
-
-    def _apply(self, operation: Operation, X: Any) -> Any:
-        if type(X) is np.ndarray:
-            return self._project(operation, X)
-        if tracing.is_recorded(X):
-            return tracing.uncompiled(_differentiable.apply)(self._project, operation, X)
-        lists_arrays = isinstance(X, list | tuple) and len(X) > 0 and hasattr(X[0], "ndim")
-        if lists_arrays and any(map(tracing.is_recorded, X)):
-            if X[0].ndim == 2:
-                return [self._apply(operation, block) for block in X]
-            return self._apply(operation, namespace(X[0]).stack(X))
-        return self._project(operation, X)
-
-    @property
-    def components(self) -> Array:
-        """(k, p): one unit direction per row, with its largest entry positive."""
-        return copy_for_user(self._fitted.components, self._result_backend)
-
-    @property
-    def explained_variance(self) -> Array:
-        """(k,): the variance along each direction, descending."""
-        return copy_for_user(self._fitted.explained_variance, self._result_backend)
-
-    @property
-    def explained_variance_ratio(self) -> Array:
-        """(k,): each variance over the total; zeros if the total is zero."""
-        return copy_for_user(self._fitted.ratios, self._result_backend)
-
-    @property
-    def singular_values(self) -> Array | None:
-        """(k,): of the centered, scaled data. None if the number of rows is unknown."""
-        values = self._fitted.singular_values
-        return None if values is None else copy_for_user(values, self._result_backend)
-
-    @property
-    def total_variance(self) -> float:
-        return self._fitted.total_variance
-
-    @property
-    def noise_variance(self) -> float:
-        """The mean of the min(N, p) - k eigenvalues that were dropped."""
-        return self._fitted.noise_variance
-
-    @property
-    def mean(self) -> Array:
-        """(p,): what is subtracted from each row; zeros without centering."""
-        return copy_for_user(self._fitted.mean, self._result_backend)
-
-    @property
-    def scale(self) -> Array:
-        """(p,): what each centered row is divided by; ones without scaling."""
-        return copy_for_user(self._fitted.scale, self._result_backend)
-
-    @property
-    def loadings(self) -> Array:
-        """(p, k): directions times their deviations. Correlations, for standardized data."""
-        return copy_for_user(self._fitted.loadings, self._result_backend)
-
-    @property
-    def resolved(self) -> tuple[bool, ...]:
-        """Which components stand above the rounding floor. Whitening scores the others zero."""
-        return tuple(self._fitted.resolved.tolist())
-
-    @property
-    def n_samples(self) -> float | None:
-        """The number of rows, or the sum of their weights."""
-        return self._fitted.n_samples
-
-    @property
-    def n_components(self) -> int:
-        return len(self._fitted.components)
-
-    @property
-    def n_features(self) -> int:
-        return len(self._fitted.mean)
-
-    @property
-    def feature_names(self) -> tuple[str, ...] | None:
-        return self._fitted.feature_names
-
-    @property
-    def missing_codes(self) -> tuple[str, ...]:
-        """The texts that were declared to mean a missing value in the fitted tables."""
-        return self._fitted.missing_codes
-
-    @property
-    def decimal(self) -> str:
-        """The decimal mark of the fitted tables; empty unless they were text."""
-        return self._fitted.decimal
-
-    @property
-    def center(self) -> bool:
-        return self._fitted.center
-
-    @property
-    def whiten(self) -> bool:
-        return self._fitted.whiten
-
-    @property
-    def report(self) -> Report:
-        return self._fitted.report
 
     def transform(self, X: Any) -> Any:
         """Project rows onto the components.
@@ -185,21 +79,69 @@ class Model:
         scores
             Shape (N, k) or (k,). Lazy for a Dask array or an iterator.
         """
-        return self._apply("scores", X)
+        return differentiable.apply(self._projector, operations.Scores(self._fitted), X)
 
     def inverse_transform(self, Z: Any) -> Any:
         """Map scores of shape (N, k) or (k,) back to the units of the data."""
-        return self._apply("rows", Z)
+        return differentiable.apply(self._projector, operations.InverseTransform(self._fitted), Z)
 
     def reconstruct(self, X: Any) -> Any:
         """The rows as the kept components describe them."""
-        return self._apply("reconstruction", X)
+        return differentiable.apply(self._projector, operations.Reconstruction(self._fitted), X)
 
     def reconstruction_error(self, X: Any) -> Any:
         """The squared distance from each row to its reconstruction, in the units of the data."""
-        return self._apply("errors", X)
+        return differentiable.apply(
+            self._projector, operations.ReconstructionErrors(self._fitted), X
+        )
 
-    def outliers(self, X: Any, alpha: float = 0.01) -> Outliers:
+    def row_contributions(self, X: Any) -> Any:
+        """(N, k): each row's part in each component, in percent. The fitted rows' add to 100.
+
+        A row counts once, so multiply by the weights if the fit had any.
+        """
+        divisor = interpret.variance_divisor(self._fitted)
+        operation = operations.RowContributions(self._fitted, divisor)
+        return differentiable.apply(self._projector, operation, X)
+
+    def row_cos2(self, X: Any) -> Any:
+        """(N, k): the share of each row's squared distance from the center on each component."""
+        return differentiable.apply(self._projector, operations.RowCos2(self._fitted), X)
+
+    def supplementary_correlations(self, X: Any, columns: Any) -> Array:
+        """Correlate columns that had no part in the fit with the scores of `X`.
+
+        Parameters
+        ----------
+        X : as for `transform`
+        columns : names of columns in `X`, or values of shape (N, q) or (N,)
+            Pandas objects are matched by index. Each column uses the rows where it has a value.
+
+        Returns
+        -------
+        array of shape (q, k)
+        """
+        correlations = interpret.supplementary_correlations(self._projector, X, columns)
+        return copy_for_user(correlations, self._result_backend)
+
+    def rotate(self, method: str = "varimax") -> Rotation:
+        """Rotate the loadings, so that each component leans on few columns.
+
+        Parameters
+        ----------
+        method : {"varimax", "promax"}
+            As R's functions of those names define them, with Kaiser normalization.
+        """
+        return Rotation(self, self._projector, self._result_backend, method)
+
+    def complete(self, X: Any) -> Any:
+        """A copy of `X` with each gap filled by its expected value, given the rest of its row.
+
+        A dataframe keeps its index and its other columns. No gradient flows through this.
+        """
+        return completion.complete(self._projector, X)
+
+    def outliers(self, X: Any, alpha: float = 0.01, *, names: Any = None) -> Outliers:
         """Hotelling's T-squared and the residual Q of each row, with their control limits.
 
         Parameters
@@ -207,52 +149,57 @@ class Model:
         X : as for `transform`
         alpha : float
             How often a new row of normal data exceeds each limit.
+        names : sequence, optional
+            A name for each row, in place of a frame's index or a file's first label column.
         """
-        return _outliers.judge(self._project, self._result_backend, X, alpha)
+        return judge(self._projector, self._result_backend, X, alpha, names)
 
     def truncate(self, k: int | float) -> Model:
         """The model of the first k components, or of the fewest that exceed that share."""
-        fitted, wanted = self._fitted, _arguments.wanted(k, self.n_features)
-        has_all = not fitted.residual_moments[0]
-        count = wanted.number or wanted.among(fitted.ratios, self.n_components + (not has_all))
+        fitted = self._fitted
+        wanted = _arguments.wanted(k, self.n_features)
+        most = self.n_components
+        if fitted.residual_moments[0]:  # a share may need components that were dropped
+            most += 1
+        count = wanted.number or wanted.among(fitted.ratios, most)
         if count > self.n_components:
             raise InputError(
                 f"Cannot truncate to {k!r}: the model has {self.n_components} components, with "
                 f"{fitted.ratios.sum():.1%} of the variance. Ask for less, or fit more."
             )
-        return Model(fitted.truncated(count), self._result_backend, self._project.engine)
+        return Model(fitted.truncated(count), self._result_backend, self._projector.engine)
 
     def to(self, device: str) -> Model:
         """The same model as NumPy arrays ("cpu") or CuPy arrays ("cuda", "cuda:N")."""
         backend = backend_named(device, self._result_backend)
         return Model(self._fitted, backend, backend)
 
-    def save(self, path: _storage.PathOrFile) -> None:
+    def save(self, path: storage.PathOrFile) -> None:
         """Write the model to an .npz file at exactly this path, whole or not at all.
 
         A binary file object may take the place of the path.
         """
-        _storage.save(self._fitted, path)
+        storage.save(self._fitted, path)
 
     def summary(self) -> Table:
-        """Each component's standard deviation, proportion of variance and running proportion."""
+        """Each component's standard deviation, proportion, running proportion and eigenvalue."""
+        variances = self._fitted.explained_variance
         ratios = self._fitted.ratios
-        figures = np.column_stack(
-            [np.sqrt(self._fitted.explained_variance), ratios, ratios.cumsum()]
-        )
-        columns = ("standard deviation", "proportion", "cumulative proportion")
-        return Table(figures, score_names(self.n_components), columns)
+        figures = np.column_stack([np.sqrt(variances), ratios, ratios.cumsum(), variances])
+        columns = ("standard deviation", "proportion", "cumulative proportion", "eigenvalue")
+        return Table(figures, self._fitted.score_names, columns)
 
     def labelled_loadings(self) -> Table:
         """The loadings, with a row for each feature and a column for each component."""
         fitted = self._fitted
-        return Table(fitted.loadings, column_names(fitted), score_names(self.n_components))
+        return Table(fitted.loadings, fitted.column_names, fitted.score_names)
 
     def _headline(self) -> str:
         rows = "?" if self.n_samples is None else f"{self.n_samples:,}"
+        noun = "component" if self.n_components == 1 else "components"
         return (
             f"PCA of {rows} rows x {self.n_features:,} features: {self.n_components:,} "
-            f"component{'s' * (self.n_components > 1)}, {self._fitted.ratios.sum():.1%} of the "
+            f"{noun}, {self._fitted.ratios.sum():.1%} of the "
             f"variance ({self.report.solver} solver on {self.report.device})"
         )
 
@@ -270,9 +217,9 @@ class Model:
         )
 
 
-def load(path: _storage.PathOrFile) -> Model:
+def load(path: storage.PathOrFile) -> Model:
     """Open a model written by `Model.save`, from a path or a binary file object.
 
     It comes back on the CPU; see `Model.to`.
     """
-    return Model(_storage.load(path))
+    return Model(storage.load(path))

@@ -1,32 +1,23 @@
-"""Judging rows by their distances within and from a model's components."""
+"""The verdict on each row, and the table that says why."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
-from gpupca._backends import Array, Backend, HostArray, deliver, own_device, to_host
-from gpupca._model import limits as _limits
-from gpupca._model import noise as _noise
-from gpupca._model.state import Fitted
-from gpupca._model.transform import (
-    FIRST_SCORE,
-    GAP_SHARE,
-    HAS_GAPS,
-    T_SQUARED,
-    UNSEEN_Q,
-    Projector,
-    Q,
-)
+from gpupca._backends import Array, HostArray, own_device, to_host
+from gpupca._errors import InputError
+from gpupca._model.judged_rows import JudgedRows
+from gpupca._model.results import refuse_newer_pickle
+from gpupca._model.table import Table
 from gpupca._sources.dask import is_dask
 
-# How closely rows must reproduce the model's figures to be taken for the fitted ones.
-SCORE_TOLERANCE = 1e-3
-TOTAL_TOLERANCE = 0.02  # the dropped variance is known to 1%
+PICKLE_VERSION = 1
+SAVED_FIELDS = ("t_squared", "q", "t_squared_limit", "q_limit", "alpha", "limits_for")
+DISTANCE_NAMES = ("T-squared", "Q")
 
 
 @dataclass(frozen=True)
@@ -38,11 +29,15 @@ class Outliers:
     q: Array
     """The squared residual, in scaled units: how far the row is from those components."""
     t_squared_limit: float
+    """The T-squared that a normal row exceeds with probability `alpha`."""
     q_limit: float
+    """The same for Q."""
     alpha: float
     """The false-alarm rate of each limit."""
     limits_for: Literal["new rows", "fitted rows"] = "new rows"
     """Which limits were used. The fitted rows lie closer to the model than new ones do."""
+    _given_names: tuple[str, ...] | None = field(default=None, repr=False, compare=False)
+    _rows: JudgedRows | None = field(default=None, repr=False, compare=False)
 
     @property
     def flagged(self) -> Array:
@@ -51,79 +46,100 @@ class Outliers:
             return (self.t_squared > self.t_squared_limit) | (self.q > self.q_limit)
 
     @property
-    def judged(self) -> Array:
-        """False for a row with no values at all. Its distances are NaN."""
-        with own_device(self.q):
-            return self.q >= 0
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:
+        """The name of each row: as given, or from a frame's index or a file's first label column.
+
+        Otherwise its number, from 0.
+        """
+        return self._names_of(np.arange(len(_on_host(self.q))))
+
+    def blame(self, rows: Any = None) -> HostArray:
+        """Each column's share of the blame for some rows. The data is read again for it.
+
+        Parameters
+        ----------
+        rows : row numbers or a boolean mask, optional
+            By default the flagged rows, worst first, as in `table`.
+
+        Returns
+        -------
+        numpy.ndarray of shape (rows, p)
+            Shares of ``t_squared / t_squared_limit + q / q_limit``. Each row adds up to one.
+        """
+        if self._rows is None or not self._rows.can_be_read_again:
+            raise InputError(
+                "The blame needs the rows again, and these came from an iterator or a pickle. "
+                "Call outliers with a list of batches, or a function that returns an iterator."
+            )
+        numbers = self._worst_first(all_rows=False) if rows is None else self._row_numbers(rows)
+        return self._rows.blame(numbers, self.t_squared_limit, self.q_limit)
+
+    def table(self, *, all_rows: bool = False) -> Table:
+        """The flagged rows, worst first, with their names, distances and blame.
+
+        Parameters
+        ----------
+        all_rows : bool
+            Include the rows that are not flagged.
+
+        Returns
+        -------
+        Table
+            Its columns are "T-squared", "Q", and then one for each feature, with its share of
+            the blame. Those are absent if the rows came from an iterator, and so are gone.
+        """
+        rows = self._worst_first(all_rows)
+        figures = np.column_stack([_on_host(self.t_squared)[rows], _on_host(self.q)[rows]])
+        columns: tuple[str, ...] = DISTANCE_NAMES
+        if self._rows is not None and self._rows.can_be_read_again:
+            figures = np.hstack([figures, self.blame(rows)])
+            features = self._rows.projector.fitted.column_names
+            columns += tuple(f"{name} (blame)" if name in columns else name for name in features)
+        return Table(figures, self._names_of(rows), columns)
+
+    def _worst_first(self, all_rows: bool) -> HostArray:
+        """Row numbers, by the larger of their two distances over its limit."""
+        t_squared = _on_host(self.t_squared)
+        q = _on_host(self.q)
+        with np.errstate(all="ignore"):  # a limit may be zero
+            excess = np.fmax(t_squared / self.t_squared_limit, q / self.q_limit)
+        rows = np.arange(len(q)) if all_rows else np.flatnonzero(_on_host(self.flagged))
+        return rows[np.argsort(-excess[rows], kind="stable")]
+
+    def _row_numbers(self, rows: Any) -> HostArray:
+        count = len(_on_host(self.q))
+        wanted = _on_host(rows) if hasattr(rows, "device") or is_dask(rows) else np.asarray(rows)
+        try:
+            return np.arange(count)[wanted if wanted.size else []].ravel()
+        except IndexError as error:
+            raise InputError(
+                f"rows must be numbers from 0 to {count - 1:,}, or a mask of {count:,} booleans."
+            ) from error
+
+    @functools.cached_property
+    def _known_names(self) -> Any:
+        if self._given_names is None and self._rows is not None:
+            return self._rows.read_names()
+        return self._given_names
+
+    def _names_of(self, rows: HostArray) -> tuple[str, ...]:
+        names = self._known_names
+        if names is None:
+            return tuple(map(str, rows.tolist()))
+        return tuple(str(row if names[row] is None else names[row]) for row in rows.tolist())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The rows' names are kept, but not the rows."""
+        saved = {name: getattr(self, name) for name in SAVED_FIELDS}
+        names = None if self._known_names is None else self.names
+        return {"format_version": PICKLE_VERSION, "names": names, **saved}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        refuse_newer_pickle(saved, PICKLE_VERSION)
+        vars(self).update({name: saved[name] for name in SAVED_FIELDS if name in saved})
+        vars(self).update(_given_names=saved.get("names"))
 
 
-def judge(project: Projector, result_backend: Backend, X: Any, alpha: float) -> Outliers:
-    fitted = project.fitted
-    _limits.check(fitted, alpha)
-    distances = project("distances", X)
-    if isinstance(distances, list | Iterator):
-        parts = [deliver(part, result_backend) for part in distances]
-        with result_backend.active():
-            distances = result_backend.join(parts)
-
-    table = None
-    if not is_dask(distances):
-        table = np.atleast_2d(to_host(distances))
-    elif distances.shape[0] - fitted.report.dropped_rows == fitted.n_samples:
-        distances = distances.persist()  # so that the data is read once
-        table = to_host(distances.compute())
-    n = None if table is None else _count_if_fitted(fitted, table)
-
-    new = _limits.for_new_rows(fitted, alpha)
-    limits = new
-    if table is not None and n is not None:
-        limits = _limits.for_fitted_rows(fitted, n, alpha)
-        if fitted.missing == "impute" and table[:, UNSEEN_Q].any():
-            # The model saw no residual in the filled cells, and Q is about to count one.
-            unseen_share = float(table[:, UNSEEN_Q].mean()) / _noise.variance(fitted)
-            limits = limits._replace(q=limits.q * (1 + unseen_share))
-    with own_device(distances):
-        t_squared = distances[..., T_SQUARED]
-        q = distances[..., Q] + distances[..., UNSEEN_Q]
-        if n is not None and fitted.missing == "drop":
-            # Rows with gaps had no part in the fit, so bring them from their limits to these.
-            dropped = distances[..., HAS_GAPS]
-            t_squared = t_squared * (1 + dropped * _change(new.t_squared, limits.t_squared))
-            q = q * (1 + dropped * _change(new.q, limits.q))
-    return Outliers(t_squared, q, *limits, alpha, "new rows" if n is None else "fitted rows")
-
-
-def _change(old: float, new: float) -> float:
-    return new / old - 1 if old else 0.0
-
-
-def _count_if_fitted(fitted: Fitted, distances: HostArray) -> float | None:
-    """How many rows were fitted, if these are they: in any order, and with any equal weights.
-
-    The scores of the fitted rows have exactly the model's mean and variance, and their residuals
-    its dropped variance. Other rows miss these by their sampling error.
-    """
-    if fitted.missing == "drop":
-        distances = distances[distances[:, HAS_GAPS] == 0]
-    count, k = len(distances), int(fitted.resolved.sum())
-    if fitted.n_samples is None or k == 0 or count - fitted.center - k < 1:
-        return None
-    distances = np.nan_to_num(distances.astype(np.float64))
-    with np.errstate(all="ignore"):  # wild rows overflow, and then match nothing
-        means = distances.mean(axis=0)
-        first_square = float(np.mean(distances[:, FIRST_SCORE] ** 2))
-    mean_square = 1 - fitted.center / fitted.n_samples
-    residual = mean_square * _noise.variance(fitted)
-    slack = 0.0
-    if count == fitted.n_samples:
-        # `tol` may have been loose, and gaps filled from another number of components.
-        slack = min(fitted.report.error_estimate, TOTAL_TOLERANCE)
-        slack += math.sqrt(means[GAP_SHARE] / count)
-    matches = (
-        abs(first_square / mean_square - 1) <= SCORE_TOLERANCE + slack
-        and (not fitted.center or abs(means[FIRST_SCORE]) <= SCORE_TOLERANCE + slack)
-        and abs(means[T_SQUARED] / (k * mean_square) - 1) <= TOTAL_TOLERANCE + slack
-        and abs(means[Q] - residual)
-        <= (TOTAL_TOLERANCE + slack) * residual + _noise.rounding_floor(fitted)
-    )
-    return min(count, fitted.n_samples) if matches else None
+def _on_host(values: Array) -> HostArray:
+    return np.atleast_1d(to_host(values.compute() if is_dask(values) else values))

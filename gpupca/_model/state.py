@@ -13,6 +13,9 @@ from gpupca._backends import HostArray, Precision
 from gpupca._core.projection import Subspace
 from gpupca._model.report import Report
 
+# Chosen: entries this close, relatively, tie for the largest, whatever the rounding.
+SIGN_TIES = {"float32": 1e-4, "float64": 1e-6}
+
 
 class Fitted(NamedTuple):
     components: HostArray
@@ -36,6 +39,16 @@ class Fitted(NamedTuple):
     """The texts that were declared to mean a missing value in the fitted tables."""
     decimal: str = ""
     """The decimal mark of the fitted tables, if they were text."""
+    parallel_thresholds: HostArray | None = None
+    parallel_eigenvalues: HostArray | None = None
+
+    @property
+    def score_names(self) -> tuple[str, ...]:
+        return tuple(f"PC{number}" for number in range(1, len(self.components) + 1))
+
+    @property
+    def column_names(self) -> tuple[str, ...]:
+        return self.feature_names or tuple(f"x{index}" for index in range(len(self.mean)))
 
     @property
     def precision(self) -> Precision:

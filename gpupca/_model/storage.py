@@ -10,6 +10,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpupca._backends import HostArray
 from gpupca._errors import GpupcaError, InputError, MemoryLimitError
 from gpupca._io import atomic_output
 from gpupca._model.report import Report
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 FORMAT = "gpupca"
 VERSION = 2
 ZIP_SIGNATURE = b"PK"
-MOST_TEXT_BYTES = 16 * 10**6  # of an entry that is parsed into Python objects
+MOST_TEXT_BYTES = 16 * 10**6  # chosen, for an entry that is parsed into Python objects
 
 PathOrFile = str | os.PathLike[str] | IO[bytes]
 
@@ -64,10 +65,16 @@ def _entries(fitted: Fitted) -> dict[str, Any]:
         # Every entry is always there, so that losing one cannot pass for its absence.
         "n_samples": count if count < 2**63 else float(count),
         "feature_names": np.array(fitted.feature_names or (), str),
-        "column_variances": () if fitted.column_variances is None else fitted.column_variances,
+        "column_variances": _or_empty(fitted.column_variances),
+        "parallel_thresholds": _or_empty(fitted.parallel_thresholds),
+        "parallel_eigenvalues": _or_empty(fitted.parallel_eigenvalues),
         "missing_codes": np.array(fitted.missing_codes, str),
         "report": json.dumps(dataclasses.asdict(fitted.report), default=np.generic.item),
     }
+
+
+def _or_empty(values: HostArray | None) -> HostArray:
+    return np.zeros(0) if values is None else values
 
 
 def _derived_entries(fitted: Fitted) -> dict[str, Any]:
@@ -75,7 +82,7 @@ def _derived_entries(fitted: Fitted) -> dict[str, Any]:
     return {
         "n_components": len(fitted.components),
         "explained_variance_ratio": fitted.ratios,
-        "singular_values": () if fitted.n_samples is None else fitted.singular_values,
+        "singular_values": _or_empty(fitted.singular_values),
         "noise_variance": fitted.noise_variance,
         "loadings": fitted.loadings,
     }
@@ -183,7 +190,11 @@ def _parse(archive: Archive, version: int) -> Fitted:
     if version >= 2:
         variances = entry("column_variances", "f", (p,), (0,))
         codes = entry("missing_codes", "U", (archive.read("missing_codes").size,))
+        thresholds = entry("parallel_thresholds", "f", (archive.read("parallel_thresholds").size,))
+        eigenvalues = entry("parallel_eigenvalues", "f", thresholds.shape)
         fitted = fitted._replace(
+            parallel_thresholds=thresholds if thresholds.size else None,
+            parallel_eigenvalues=eigenvalues if eigenvalues.size else None,
             column_variances=variances if variances.size else None,
             missing_codes=tuple(codes.tolist()),
             decimal=entry("decimal", "U"),

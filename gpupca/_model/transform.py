@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -24,8 +25,17 @@ from gpupca._backends import (
 from gpupca._core.projection import Projection
 from gpupca._errors import InputError
 from gpupca._io import TableDefaults
-from gpupca._model import gaps as _gaps
-from gpupca._model import noise as _noise
+from gpupca._model import noise
+from gpupca._model.gaps import GapFiller
+from gpupca._model.operations import (
+    GAP_SHARE,
+    HAS_GAPS,
+    T_SQUARED,
+    UNSEEN_Q,
+    Distances,
+    Operation,
+    Q,
+)
 from gpupca._model.state import Fitted
 from gpupca._sources.batch import Batch, offset_by
 from gpupca._sources.inputs import map_rows
@@ -33,63 +43,55 @@ from gpupca._sources.mapping import RowFunction
 from gpupca._sources.matrix import Matrix, rows_of
 from gpupca._sources.resident import even_length
 
-Operation = Literal["scores", "rows", "reconstruction", "errors", "distances"]
-
-# The columns of "distances". UNSEEN_Q is what a row's gaps would be expected to add to its Q.
-DISTANCE_COLUMNS = T_SQUARED, Q, FIRST_SCORE, HAS_GAPS, GAP_SHARE, UNSEEN_Q = range(6)
-
-FLOAT32_RESIDUAL = 1e-4  # the least share of the variance that float32 gets to four digits
-FLOAT32_FLOORS = 100  # how far above its floor a score must be to be whitened in float32
-SMALL_ENTRIES = 1 << 19  # too few to be worth threads
-UPLOAD_ENTRIES = 1 << 23  # too few to be worth a GPU
-SLAB_ENTRIES = 1 << 22
+FLOAT32_RESIDUAL = 1e-4  # derived: the least share of the variance that float32 gets to 4 digits
+FLOAT32_FLOORS = 100  # chosen: how far above its floor a score must be to be whitened in float32
+SMALL_ENTRIES = 1 << 19  # chosen: too few to be worth threads
+UPLOAD_ENTRIES = 1 << 23  # chosen: too few to be worth a GPU
+BATCH_ENTRIES = 1 << 22  # chosen: for one worker on the CPU
 REMEDY = 'Remove or fill it, or fit with missing="impute" to project rows that have gaps.'
 
 
-def score_names(k: int) -> tuple[str, ...]:
-    return tuple(f"PC{number}" for number in range(1, k + 1))
-
-
-def column_names(fitted: Fitted) -> tuple[str, ...]:
-    return fitted.feature_names or tuple(f"x{index}" for index in range(len(fitted.mean)))
-
-
 class Projector:
+    """Applies an `Operation` to any kind of input."""
+
     def __init__(self, fitted: Fitted, engine: Backend) -> None:
         """`engine` takes large batches of host data: the CPU, or the GPU that was asked for."""
-        self.fitted, self.engine = fitted, engine
+        self.fitted = fitted
+        self.engine = engine
         self._projections: dict[tuple[Any, ...], Projection] = {}
-        self._functions: dict[Operation, RowFunction] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Projector, (self.fitted, HOST)  # the other process may have no GPU
 
-    def __call__(self, operation: Operation, data: Any) -> Any:
-        if operation not in self._functions:
-            fitted = self.fitted
-            features = functools.partial(column_names, fitted)
-            scores = functools.partial(score_names, len(fitted.components))
-            outputs = {"scores": scores, "rows": features, "reconstruction": features}
-            inputs = scores() if operation == "rows" else fitted.feature_names
-            apply = functools.partial(self._apply, operation)
-            self._functions[operation] = RowFunction(
-                apply,
-                inputs,
-                outputs.get(operation),
-                needs_names=operation != "rows",
-                mean=fitted.mean if fitted.center and operation != "rows" else None,
-                apply_about=functools.partial(self._apply_about, operation),
-                table_defaults=TableDefaults(fitted.missing_codes, fitted.decimal),
-            )
-        return map_rows(self._functions[operation], data)
+    @functools.cached_property
+    def table_defaults(self) -> TableDefaults:
+        """How the fitted tables were read, which holds for later ones too."""
+        return TableDefaults(self.fitted.missing_codes, self.fitted.decimal)
+
+    def map(self, operation: Operation, data: Any) -> Any:
+        """The operation's result for each row, of the kind that the data is."""
+        return map_rows(self.row_function(operation), data)
+
+    def row_function(self, operation: Operation) -> RowFunction:
+        fitted = self.fitted
+        takes_rows = not operation.takes_scores
+        return RowFunction(
+            functools.partial(self.apply, operation),
+            fitted.feature_names if takes_rows else fitted.score_names,
+            operation.output_names if operation.answers_frames_in_kind else None,
+            needs_names=takes_rows,
+            mean=fitted.mean if fitted.center and takes_rows else None,
+            apply_about=functools.partial(self.apply_about, operation),
+            table_defaults=self.table_defaults,
+        )
 
     def _projection(
         self, operation: Operation, backend: Backend, precision: Precision
     ) -> Projection:
-        whiten = operation == "distances" or (
-            self.fitted.whiten and operation in ("scores", "rows")
-        )
-        residuals = operation in ("errors", "distances")
+        whiten = operation.whitens
+        residuals = operation.has_residuals
+        if operation.needs_float64:
+            precision = "float64"
         key = (backend.identity, precision, whiten, residuals)
         if key not in self._projections:
             subspace = self.fitted.subspace(whiten)
@@ -105,47 +107,55 @@ class Projector:
                 self._projections[key] = Projection(subspace, backend.at(precision), precision)
         return self._projections[key]
 
-    def _apply_about(
-        self, operation: Operation, origin: HostArray, matrix: Matrix, locate: Callable[[int], str]
+    def apply_about(
+        self,
+        operation: Operation,
+        origin: HostArray | None,
+        matrix: Matrix,
+        locate: Callable[[int], str],
     ) -> Array:
         """For rows from which an origin was subtracted, to keep their digits."""
-        moved = Projector(self.fitted._replace(mean=self.fitted.mean - origin), self.engine)
-        result = moved._apply(operation, matrix, locate)
-        return result + origin if operation == "reconstruction" else result
+        if origin is None:
+            return self.apply(operation, matrix, locate)
+        operation = copy.copy(operation)
+        operation.fitted = self.fitted._replace(mean=self.fitted.mean - origin)
+        result = Projector(operation.fitted, self.engine).apply(operation, matrix, locate)
+        return result + origin if operation.gives_rows else result
 
-    def _apply(self, operation: Operation, matrix: Matrix, locate: Callable[[int], str]) -> Array:
+    def apply(self, operation: Operation, matrix: Matrix, locate: Callable[[int], str]) -> Array:
+        """For one matrix. `locate` names a row of it in a message."""
         values, backend, result_backend, names = matrix
         n, width = values.shape
-        expected = self.fitted.components.shape[operation != "rows"]
+        expected = operation.input_width
         if width != expected:
-            what = "components" if operation == "rows" else "features"
+            what = "components" if operation.takes_scores else "features"
             raise InputError(
                 f"The data has {width} columns, and the model has {expected} {what}. "
                 "Pass rows with those columns, in the same order."
             )
         precision = element_of(values.dtype).precision
-        names = names if operation == "rows" else self.fitted.feature_names
+        names = names if operation.takes_scores else self.fitted.feature_names
         on_host = backend.is_host
         if on_host and n * width >= UPLOAD_ENTRIES:
             backend = self.engine
         projection = self._projection(operation, backend, precision)
-        output: Precision = "float64" if operation in ("errors", "distances") else precision
+        output: Precision = "float64" if operation.gives_float64 else precision
 
         def run(span: slice) -> Array:
-            block = Batch(
+            batch = Batch(
                 backend, rows_of(values, span), None, 0, offset_by(locate, span.start), names
             )
             with projection.backend.active():
-                return self._checked(operation, projection, block, output)
+                return self._compute_and_check(operation, projection, batch, output)
 
         if n * width <= SMALL_ENTRIES or not on_host:
             return deliver(run(slice(0, n)), result_backend)
-        result = np.empty((n, *run(slice(0, 0)).shape[1:]), output)
+        result = np.empty((n, *operation.row_shape()), output)
 
         def store(span: slice) -> None:
             result[span] = to_host(run(span))
 
-        entries = backend.tuning.block_bytes if backend.is_gpu else SLAB_ENTRIES
+        entries = backend.tuning.block_bytes if backend.is_gpu else BATCH_ENTRIES
         stored = values.nnz // n if is_sparse(values) else width
         longest = max(1, entries // max(stored, math.prod(result.shape[1:])))
         workers = backend.workers()
@@ -153,18 +163,19 @@ class Projector:
             pass
         return deliver(result, result_backend)
 
-    def _checked(
-        self, operation: Operation, projection: Projection, block: Batch, output: Precision
+    def _compute_and_check(
+        self, operation: Operation, projection: Projection, batch: Batch, output: Precision
     ) -> Array:
-        result = _compute(operation, projection, block.values, output)
+        result = _compute(operation, projection, batch.values, output)
         if projection.backend.all_finite(result):
             return result
-        missing = self.fitted.missing
-        block.refuse_nonfinite(REMEDY if missing == "error" else None)
-        gaps = block.rows_with("isnan")
-        imputes = missing == "impute" and operation != "rows" and gaps.any()
-        if imputes or operation == "distances":  # a wild row's squares may also need float64
-            result, gaps = self._with_gaps_filled(operation, block, output)
+        missing = "impute" if operation.fills_gaps else self.fitted.missing
+        batch.refuse_nonfinite(REMEDY if missing == "error" else None)
+        gaps = batch.rows_with("isnan")
+        imputes = missing == "impute" and not operation.takes_scores and gaps.any()
+        # The squares of a wild row may also need float64.
+        if imputes or isinstance(operation, Distances):
+            result, gaps = self._fill_and_compute(operation, batch, output)
         if not np.isfinite(to_host(result)[~gaps]).all():
             raise InputError(
                 f"The result overflows {output}: these rows are far outside the range of the "
@@ -172,17 +183,17 @@ class Projector:
             )
         return result
 
-    def _with_gaps_filled(
-        self, operation: Operation, block: Batch, output: Precision
+    def _fill_and_compute(
+        self, operation: Operation, batch: Batch, output: Precision
     ) -> tuple[HostArray, HostArray]:
         """The result on the host, and which of its rows are NaN for want of any value."""
         with HOST.active():
-            filled = np.array(HOST.kernels.dense(block.shifted(None)))
+            filled = np.array(HOST.kernels.dense(batch.shifted(None)))
             holes = np.isnan(filled)
             self._filler.fill(filled, holes)
             on_host = self._projection(operation, HOST, "float64")
             result = _compute(operation, on_host, filled, output)
-        if operation != "distances":
+        if not isinstance(operation, Distances):
             return result, np.zeros(len(holes), bool)
         result[:, HAS_GAPS] = holes.any(axis=1)
         from_filling = result[:, HAS_GAPS] * self._filler.least_noise * result[:, T_SQUARED]
@@ -194,12 +205,12 @@ class Projector:
         return result, empty
 
     @functools.cached_property
-    def _filler(self) -> _gaps.GapFiller:
-        return _gaps.GapFiller(self.fitted)
+    def _filler(self) -> GapFiller:
+        return GapFiller(self.fitted)
 
     @functools.cached_property
     def _residual_variances(self) -> HostArray:
-        return _noise.column_variances(self.fitted)
+        return noise.column_variances(self.fitted)
 
 
 def _cancels_in_float32(fitted: Fitted, whiten: bool, residuals: bool) -> bool:
@@ -211,33 +222,10 @@ def _cancels_in_float32(fitted: Fitted, whiten: bool, residuals: bool) -> bool:
     return bool((near_floor & fitted.resolved).any())
 
 
-def _distances(projection: Projection, values: Array) -> Array:
-    xp = projection.backend.xp
-    scores = projection.scores(values)
-    t_squared = xp.sum(scores**2, axis=1)
-    q = projection.residuals(values, scaled=True)
-    no_gaps = xp.zeros_like(q)
-    return xp.stack([t_squared, q, scores[:, 0], no_gaps, no_gaps, no_gaps], axis=1)
-
-
 def _compute(
     operation: Operation, projection: Projection, values: Array, output: Precision
 ) -> Array:
     backend = projection.backend
     if values.shape[0] == 0:
-        k, p = projection.subspace.components.shape
-        tail = {"scores": (k,), "errors": (), "distances": (len(DISTANCE_COLUMNS),)}.get(
-            operation, (p,)
-        )
-        return backend.at(output).zeros((0, *tail), output)
-    if operation == "errors":
-        result = projection.residuals(values, scaled=False)
-    elif operation == "rows":
-        result = projection.rows(values)
-    elif operation == "reconstruction":
-        result = projection.rows(projection.scores(values))
-    elif operation == "distances":
-        result = _distances(projection, values)
-    else:
-        result = projection.scores(values)
-    return backend.at(output).put(result, output)
+        return backend.at(output).zeros((0, *operation.row_shape()), output)
+    return backend.at(output).put(operation.compute(projection, values), output)

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from gpupca._backends import own_device
 from gpupca._core.projection import perpendicular
 from gpupca._errors import InputError
-from gpupca._model import noise as _noise
+from gpupca._model import noise
 from gpupca._model.model import Model
-from gpupca._model.transform import T_SQUARED, Q
+from gpupca._model.operations import T_SQUARED, Distances, Q
 
 PROJECTIONS = 3  # chosen: each one multiplies what is left by the components' rounding
 
@@ -48,10 +48,10 @@ def likeliest_rank(model: Model) -> int:
         carried -= n / 2 * math.log(last)
         carried -= (log_sum(last - rest) + log_sum(1 / last - 1 / values[: k - 1])) / 2
         # Rounding is no evidence of structure, so the noise lies below every kept variance.
-        noise = rest.mean() or min(floors[k:].mean(), last / 2)
+        level = rest.mean() or min(floors[k:].mean(), last / 2)
         parameters = p * k - k * (k - 1) / 2
         evidence = carried + parameters / 2 * math.log(2 * math.pi / n)
-        evidence -= (p - k) / 2 * (n * math.log(noise) + log_sum(1 / noise - 1 / values[:k]))
+        evidence -= (p - k) / 2 * (n * math.log(level) + log_sum(1 / level - 1 / values[:k]))
         best = max(best, (evidence, k))
     return best[1]
 
@@ -78,7 +78,7 @@ class Normal:
             return True
         if self.k == self.model.n_features:
             return False
-        return not self.noise or _noise.variance(fitted) <= _noise.rounding_floor(fitted)
+        return not self.noise or noise.variance(fitted) <= noise.rounding_floor(fitted)
 
     def _power(self, exponent: int) -> Any:
         """The covariance or its inverse, which have the same eigenvectors."""
@@ -115,7 +115,7 @@ class Normal:
         fitted = self.model._fitted
         k = self.k
         p = self.model.n_features
-        distances = self.model._project("distances", X)
+        distances = self.model._projector.map(Distances(fitted), X)
         with own_device(distances):
             squares = distances[:, T_SQUARED]
             if self._is_singular():

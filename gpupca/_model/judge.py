@@ -1,0 +1,125 @@
+"""Judging rows by their distances within and from a model's components."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+import numpy as np
+
+from gpupca._backends import Array, Backend, HostArray, deliver, own_device, to_host
+from gpupca._errors import InputError, Option
+from gpupca._model import limits, noise
+from gpupca._model.judged_rows import JudgedRows
+from gpupca._model.operations import (
+    FIRST_SCORE,
+    GAP_SHARE,
+    HAS_GAPS,
+    T_SQUARED,
+    UNSEEN_Q,
+    Distances,
+    Q,
+)
+from gpupca._model.outliers import Outliers
+from gpupca._model.state import Fitted
+from gpupca._model.transform import Projector
+from gpupca._sources.dask import is_dask
+
+# How closely rows must reproduce the model's figures to be taken for the fitted ones.
+SCORE_TOLERANCE = 1e-3  # chosen
+TOTAL_TOLERANCE = 0.02  # derived: the dropped variance is known to 1%
+
+
+def judged(self) -> Array:
+    """False for a row with no values at all. Its distances are NaN."""
+    with own_device(self.q):
+        return self.q >= 0
+
+
+def judge(
+    projector: Projector, result_backend: Backend, X: Any, alpha: float, names: Any
+) -> Outliers:
+    fitted = projector.fitted
+    limits.check(fitted, alpha)
+    distances = projector.map(Distances(fitted), X)
+    if isinstance(distances, list | Iterator):
+        batches = [deliver(batch, result_backend) for batch in distances]
+        with result_backend.active():
+            distances = result_backend.join(batches)
+
+    table = None
+    if not is_dask(distances):
+        table = np.atleast_2d(to_host(distances))
+    elif distances.shape[0] - fitted.report.dropped_rows == fitted.n_samples:
+        distances = distances.persist()  # so that the data is read once
+        table = to_host(distances.compute())
+    n = None if table is None else _count_if_fitted(fitted, table)
+
+    new = limits.for_new_rows(fitted, alpha)
+    used = new
+    if table is not None and n is not None:
+        used = limits.for_fitted_rows(fitted, n, alpha)
+        if fitted.missing == "impute" and table[:, UNSEEN_Q].any():
+            # The model saw no residual in the filled cells, and Q is about to count one.
+            unseen_share = float(table[:, UNSEEN_Q].mean()) / noise.variance(fitted)
+            used = used._replace(q=used.q * (1 + unseen_share))
+    with own_device(distances):
+        t_squared = distances[..., T_SQUARED]
+        q = distances[..., Q] + distances[..., UNSEEN_Q]
+        if n is not None and fitted.missing == "drop":
+            # Rows with gaps had no part in the fit, so bring them from their limits to these.
+            dropped = distances[..., HAS_GAPS]
+            t_squared = t_squared * (1 + dropped * _change(new.t_squared, used.t_squared))
+            q = q * (1 + dropped * _change(new.q, used.q))
+    rows = JudgedRows(projector, X, distances)
+    limits_for: Literal["new rows", "fitted rows"] = "new rows" if n is None else "fitted rows"
+    return Outliers(t_squared, q, *used, alpha, limits_for, _check_names(names, q), rows)
+
+
+def _check_names(names: Any, q: Array) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    count = math.prod(q.shape)
+    is_sequence = isinstance(names, Iterable) and not isinstance(names, str)
+    texts = tuple(map(str, names)) if is_sequence else ()
+    if not is_sequence or len(texts) != count:
+        raise InputError(Option("names"), f" must be a sequence of {count:,}, one for each row.")
+    return texts
+
+
+def _change(old: float, new: float) -> float:
+    return new / old - 1 if old else 0.0
+
+
+def _count_if_fitted(fitted: Fitted, distances: HostArray) -> float | None:
+    """How many rows were fitted, if these are they: in any order, and with any equal weights.
+
+    The scores of the fitted rows have exactly the model's mean and variance, and their residuals
+    its dropped variance. Other rows miss these by their sampling error.
+    """
+    if fitted.missing == "drop":
+        distances = distances[distances[:, HAS_GAPS] == 0]
+    count = len(distances)
+    k = int(fitted.resolved.sum())
+    if fitted.n_samples is None or k == 0 or count - fitted.center - k < 1:
+        return None
+    distances = np.nan_to_num(distances.astype(np.float64))
+    with np.errstate(all="ignore"):  # wild rows overflow, and then match nothing
+        means = distances.mean(axis=0)
+        first_square = float(np.mean(distances[:, FIRST_SCORE] ** 2))
+    mean_square = 1 - fitted.center / fitted.n_samples
+    residual = mean_square * noise.variance(fitted)
+    slack = 0.0
+    if count == fitted.n_samples:
+        # `tol` may have been loose, and gaps filled from another number of components.
+        slack = min(fitted.report.error_estimate, TOTAL_TOLERANCE)
+        slack += math.sqrt(means[GAP_SHARE] / count)
+    matches = (
+        abs(first_square / mean_square - 1) <= SCORE_TOLERANCE + slack
+        and (not fitted.center or abs(means[FIRST_SCORE]) <= SCORE_TOLERANCE + slack)
+        and abs(means[T_SQUARED] / (k * mean_square) - 1) <= TOTAL_TOLERANCE + slack
+        and abs(means[Q] - residual)
+        <= (TOTAL_TOLERANCE + slack) * residual + noise.rounding_floor(fitted)
+    )
+    return min(count, fitted.n_samples) if matches else None

@@ -1,0 +1,212 @@
+"""What a model can compute from each row. `Projector` decides where, and in which precision."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from gpupca._backends import Array, Backend, HostArray, ShiftedRows, copied
+from gpupca._core.projection import perpendicular
+from gpupca._model.state import Fitted
+
+# The columns of `Distances`. UNSEEN_Q is what a row's gaps would be expected to add to its Q.
+DISTANCE_COLUMNS = T_SQUARED, Q, FIRST_SCORE, HAS_GAPS, GAP_SHARE, UNSEEN_Q = range(6)
+
+
+class Formulas(Protocol):
+    """The three steps that operations are made of: by tuned kernels, or differentiable."""
+
+    backend: Backend
+
+    def scores(self, values: Array) -> Array: ...
+    def rows(self, scores: Array) -> Array: ...
+    def residuals(self, values: Array, *, scaled: bool) -> Array: ...
+
+
+class Operation:
+    """A function of each row. By default, one figure for each component."""
+
+    takes_scores = False
+    """Whether its input has a column for each component, not for each feature."""
+    gives_rows = False
+    """Whether its result is in the units of the data."""
+    whitens = False
+    has_residuals = False
+    gives_float64 = False
+    needs_float64 = False
+    """Whether float32 rows are widened before the arithmetic."""
+    fills_gaps = False
+    """Whether it takes rows with gaps whatever the model was fitted with."""
+    answers_frames_in_kind = True
+    """If not, a dataframe is answered with an array."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self.fitted = fitted
+
+    def compute(self, formulas: Formulas, values: Array) -> Array:
+        raise NotImplementedError
+
+    def row_shape(self) -> tuple[int, ...]:
+        """Of the result for one row."""
+        k, p = self.fitted.components.shape
+        return (p,) if self.gives_rows else (k,)
+
+    def output_names(self) -> tuple[str, ...]:
+        return self.fitted.column_names if self.gives_rows else self.fitted.score_names
+
+    @property
+    def input_width(self) -> int:
+        k, p = self.fitted.components.shape
+        return k if self.takes_scores else p
+
+
+class Scores(Operation):
+    def __init__(self, fitted: Fitted) -> None:
+        super().__init__(fitted)
+        self.whitens = fitted.whiten
+
+    def compute(self, formulas: Formulas, values: Array) -> Array:
+        return formulas.scores(values)
+
+
+class InverseTransform(Scores):
+    takes_scores = True
+    gives_rows = True
+
+    def compute(self, formulas: Formulas, values: Array) -> Array:
+        return formulas.rows(values)
+
+
+class Reconstruction(Operation):
+    gives_rows = True
+
+    def compute(self, formulas: Formulas, values: Array) -> Array:
+        return formulas.rows(formulas.scores(values))
+
+
+class ReconstructionErrors(Operation):
+    has_residuals = True
+    gives_float64 = True
+    answers_frames_in_kind = False
+
+    def compute(self, formulas: Formulas, values: Array) -> Array:
+        return formulas.residuals(values, scaled=False)
+
+    def row_shape(self) -> tuple[int, ...]:
+        return ()
+
+
+class Distances(Operation):
+    """The DISTANCE_COLUMNS. `Projector` fills in those that are about gaps."""
+
+    whitens = True
+    has_residuals = True
+    gives_float64 = True
+    answers_frames_in_kind = False
+
+    def compute(self, formulas: Formulas, values: Array) -> Array:
+        xp = formulas.backend.xp
+        scores = formulas.scores(values)
+        t_squared = xp.sum(scores**2, axis=1)
+        q = formulas.residuals(values, scaled=True)
+        no_gaps = xp.zeros_like(q)
+        return xp.stack([t_squared, q, scores[:, 0], no_gaps, no_gaps, no_gaps], axis=1)
+
+    def row_shape(self) -> tuple[int, ...]:
+        return (len(DISTANCE_COLUMNS),)
+
+
+class RotatedScores(Operation):
+    whitens = True
+
+    def __init__(self, fitted: Fitted, weights: HostArray, names: tuple[str, ...]) -> None:
+        """`weights`, of shape (k, k), takes whitened scores to the rotated ones."""
+        super().__init__(fitted)
+        self.weights = weights
+        self.names = names
+
+    def compute(self, formulas: Formulas, values: Array) -> Array:
+        scores = formulas.scores(values)
+        backend = formulas.backend
+        return scores @ backend.xp.asarray(self.weights, dtype=scores.dtype, device=backend.device)
+
+    def output_names(self) -> tuple[str, ...]:
+        return self.names
+
+
+class RowContributions(Operation):
+    """A squared score, in percent of the sum of those of the fitted rows."""
+
+    whitens = True
+
+    def __init__(self, fitted: Fitted, divisor: float) -> None:
+        """`divisor` is that of the variances, so the squared whitened scores add up to it."""
+        super().__init__(fitted)
+        self.divisor = divisor
+
+    def compute(self, formulas: Formulas, values: Array) -> Array:
+        return formulas.scores(values) ** 2 * (100 / self.divisor)
+
+
+class RowCos2(Operation):
+    """A squared score, over the row's squared distance from the center."""
+
+    has_residuals = True
+    needs_float64 = True  # squares may leave float32's range
+
+    def compute(self, formulas: Formulas, values: Array) -> Array:
+        xp = formulas.backend.xp
+        squares = formulas.scores(values) ** 2
+        totals = xp.sum(squares, axis=1) + formulas.residuals(values, scaled=True)
+        return squares / xp.where(totals == 0, xp.ones_like(totals), totals)[:, None]
+
+
+class ScoreArray(Scores):
+    """The scores, as an array even if the rows are a dataframe."""
+
+    answers_frames_in_kind = False
+
+
+class Completion(Operation):
+    """The rows themselves, which `Projector` completes when it finds gaps in them."""
+
+    gives_rows = True
+    fills_gaps = True
+    answers_frames_in_kind = False
+
+    def compute(self, formulas: Formulas, values: Array) -> Array:
+        return copied(formulas.backend.kernels.dense(ShiftedRows(values)))
+
+
+class Blame(Operation):
+    """Each column's term in T-squared over its limit, plus its term in Q over its limit.
+
+    With z the scaled row, V the components and s their deviations, T-squared is the squared
+    length of V' diag(1/s) V z, and Q that of z - V'V z. No term is negative.
+    """
+
+    whitens = True
+    needs_float64 = True
+    gives_float64 = True
+    fills_gaps = True
+    answers_frames_in_kind = False
+
+    def __init__(self, fitted: Fitted, t_squared_limit: float, q_limit: float) -> None:
+        super().__init__(fitted)
+        self.t_squared_weight = 1 / t_squared_limit if t_squared_limit else 0.0
+        # A limit of zero means that any residual at all is to blame.
+        self.q_weight = 1 / q_limit if q_limit else 1.0
+
+    def compute(self, formulas: Formulas, values: Array) -> Array:
+        backend = formulas.backend
+        fitted = self.fitted
+        directions = backend.put(fitted.components * fitted.resolved[:, None], "float64")
+        scaled = backend.kernels.dense(ShiftedRows(values, fitted.mean)) / backend.put(fitted.scale)
+        terms = self.t_squared_weight * (formulas.scores(values) @ directions) ** 2
+        if int(fitted.resolved.sum()) == len(fitted.mean):
+            return terms
+        # The second projection removes what rounding left of a dominant column.
+        residuals = perpendicular(perpendicular(scaled, directions), directions)
+        return terms + self.q_weight * residuals**2
+
+    def row_shape(self) -> tuple[int, ...]:
+        return self.fitted.mean.shape
