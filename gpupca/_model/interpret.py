@@ -15,7 +15,8 @@ from gpupca._model.transform import Projector
 from gpupca._sources import labels
 from gpupca._sources.batch import Batch
 from gpupca._sources.dask import is_dask
-from gpupca._sources.mapping import RowFunction, map_rows
+from gpupca._sources.inputs import map_rows
+from gpupca._sources.mapping import RowFunction
 from gpupca._sources.matrix import Matrix
 
 

@@ -13,12 +13,13 @@ from gpupca._model.operations import T_SQUARED, Blame, Distances, Operation, Q
 from gpupca._model.transform import Projector
 from gpupca._sources import labels
 from gpupca._sources.dask import is_dask
-from gpupca._sources.inputs import as_files
-from gpupca._sources.mapping import FILE_BATCH_BYTES, map_rows
+from gpupca._sources.files import is_files
+from gpupca._sources.inputs import map_rows
 from gpupca._sources.matrix import Matrix
 
 # Chosen: far above rounding, and far below a change that would alter the blame.
 SAME_DISTANCE = 1e-2
+NAME_BATCH_BYTES = 32 << 20  # chosen: of the values that are read along with the names
 
 
 class JudgedRows:
@@ -46,7 +47,7 @@ class JudgedRows:
             files = files.select(features)
         if not files.label_names or not files.n_rows:
             return None
-        length = max(1, FILE_BATCH_BYTES // (files.dtype.itemsize * files.n_features))
+        length = max(1, NAME_BATCH_BYTES // (files.dtype.itemsize * files.n_features))
         first = files.label_names[0]
         return np.concatenate([batch.labels[first] for batch in files.batches(length, labels=True)])
 
