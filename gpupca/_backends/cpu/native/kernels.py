@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from gpupca._backends.cpu.native import operands
 from gpupca._core.arrays import Array, HostArray, Precision
 
 try:
-    import gpupca._backends.cpu.native._compiled as compiled
+    compiled: Any = importlib.import_module("gpupca._backends.cpu.native._compiled")
 except ImportError:  # installed without a C compiler
     compiled = None
 
