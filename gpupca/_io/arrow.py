@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from gpupca._io.origin import EXACT_INTEGERS, subtract, typical
 
-# One under Arrow's limit, which a difference needs for its carry.
+# Derived: one under Arrow's limit, which a difference needs for its carry.
 _DECIMAL_DIGITS = 75
-# Decimals this many times farther from zero than from each other lose three digits in float64.
+# Derived: decimals this much farther from zero than from each other lose three digits in float64.
 _FAR_FROM_ZERO = 1000
 
 

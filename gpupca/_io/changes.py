@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gpupca._errors import InputError
 
-_END_BYTES = 1 << 14
+_END_BYTES = 1 << 14  # chosen
 
 
 def changed(source: object) -> InputError:

@@ -20,7 +20,7 @@ from gpupca._io.origin import Origin
 from gpupca._io.packing import Packing
 from gpupca._io.unwritten import Layout, find_unwritten
 
-# Rows read ahead of the batch, to decode tall chunks less often.
+# All chosen. Rows are read ahead of the batch, to decode tall chunks less often.
 _READ_AHEAD_BATCHES = 4
 _LEAST_READ_AHEAD_BYTES = 1 << 20
 _MOST_READ_AHEAD_BYTES = 32 << 20

@@ -14,13 +14,15 @@ from gpupca._io.common import quoted
 
 HEAD_ROWS = 200  # chosen: enough to tell a count or a code from a measurement
 MANY_WORDS = 20  # chosen: more than the ways to write "not detected"
-_FIRST_DAY = 18_264  # derived: a spreadsheet's number for 1 January 1950
+_FEWEST_SORTED = 5  # chosen: fewer values are often in order by chance
+_DAYS = (18_264, 73_050)  # derived: a spreadsheet's numbers for the years 1950 to 2099
+_DATE_WORD = re.compile(r"(?i)date|(^|[\W_])(day|when|month|week|period|time)($|[\W_])")
 _ID = re.compile(
     r"((?i:(.*[\W_])?id|id[ _.]\w+|#|unnamed: 0|\.\.\.1|__index_level_\d+__|row ?names?)"
     r"|.*[a-z]I[Dd])([._]+\d+)?"
 )
 _PERHAPS_ID = re.compile(
-    r"(?i:(subject|sample|patient|participant|case|record|row|obs|user)[\W_]?"
+    r"(?i:(subject|sample|patient|participant|case|record|row|user)[\W_]?"
     r"(id|no|nr|num|number|idx|index)?\.?|index|idx|key|code|zip|no\.|nr\.?)"
 )
 _FRACTION = re.compile(r"\s*[-+]?\d*[.,]\d+\s*")
@@ -41,10 +43,11 @@ class Role(Enum):
     BESIDE_EMBEDDING = "numbers beside an embedding"
     PADDED = "has leading zeros"
     COUNTING = "counts up by one"
+    DAY_NUMBERS = "has numbers like those that a spreadsheet gives to dates"
     NAMED_LIKE_ID = "has whole numbers, under a name that may mean an identifier"
 
 
-DOUBTFUL = (Role.PADDED, Role.COUNTING, Role.NAMED_LIKE_ID)
+DOUBTFUL = (Role.PADDED, Role.COUNTING, Role.DAY_NUMBERS, Role.NAMED_LIKE_ID)
 """Either a variable or a label: the user must say."""
 IDENTIFYING = (Role.IDENTIFIER, Role.DISTINCT, Role.DATES)
 """Labels on the evidence of both name and values."""
@@ -64,8 +67,8 @@ class Contents(NamedTuple):
 
 def role_of_numbers(name: str, is_first: bool, read_head: Callable[[], ArrayLike]) -> Role:
     """``read_head`` gives the first values, and is called only for the few columns in question."""
-    is_date = name.lower() in ("date", "day")
-    if not (is_first or is_date or name.endswith("ID") or _is_named_like_id(name)):
+    mentions_date = bool(_DATE_WORD.search(name))
+    if not (is_first or mentions_date or name.endswith("ID") or _is_named_like_id(name)):
         return Role.VARIABLE
     head = np.asarray(read_head(), np.float64)
     head = head[np.isfinite(head)]
@@ -73,13 +76,17 @@ def role_of_numbers(name: str, is_first: bool, read_head: Callable[[], ArrayLike
         return Role.VARIABLE
     if _ID.fullmatch(name):
         return Role.IDENTIFIER
-    if is_date and head.min() >= _FIRST_DAY:
+    may_be_days = _DAYS[0] <= head.min() and head.max() <= _DAYS[1]
+    if name.lower() == "date" or (may_be_days and name.lower() == "day"):
         return Role.DATES
+    is_sorted = len(head) >= _FEWEST_SORTED and (np.diff(head) >= 0).all()
+    if may_be_days and (mentions_date or is_sorted):
+        return Role.DAY_NUMBERS
     is_distinct = len(np.unique(head)) == len(head)
     if _PERHAPS_ID.fullmatch(name):
         return Role.DISTINCT if is_distinct else Role.NAMED_LIKE_ID
     if is_first and len(head) > 2 and (np.diff(head) == 1).all():
-        is_numbering = head[0] in (0, 1) or name.lower() in ("year", "date")
+        is_numbering = head[0] in (0, 1) or name.lower() == "year"
         return Role.ROW_NUMBERS if is_numbering else Role.COUNTING
     # CUSTOMERID, or LIPID.
     return Role.NAMED_LIKE_ID if name.endswith("ID") and is_distinct else Role.VARIABLE

@@ -30,6 +30,7 @@ MOST_COLUMNS = 2_000_000
 _SAMPLE_BYTES = 200_000
 _SAMPLE_LINES = 400
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_CODE_FENCE = "```"
 _QUOTED = re.compile(r'"[^"]*"')
 _NUMBER = re.compile(r'[^\w"]*\d[-+\d.,eE]*[^\w"]*')
 
@@ -81,7 +82,8 @@ class _Text:
                 ):
                     if len(line) > MOST_COLUMNS and _is_past_limits(line):
                         raise self._too_long(number)
-                    if number in self._skip:  # Before splitting: its quotes need not be balanced.
+                    # Skipped before splitting, as its quotes need not be balanced.
+                    if number in self._skip or line.strip() == _CODE_FENCE:
                         yield "\n"
                     elif separator == " ":  # numpy.savetxt puts "# " before the names.
                         yield " ".join(line.lstrip("\ufeff").removeprefix("# ").split()) + "\n"

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-_UNLIKELY = 1e-6
-_READ_CELLS = 1 << 17
+_UNLIKELY = 1e-6  # chosen
+_READ_CELLS = 1 << 17  # chosen
 
 
 class Layout(NamedTuple):

@@ -63,7 +63,7 @@ def _load_sheets(path: Path, sheet: str | None) -> dict[str, Grid]:
         wanted = visible if sheet is None else [sheet]
         if path.suffix.lower() in (".xlsx", ".xlsm"):
             _check_sheets(path, wanted)
-        grids = {}
+        grids: dict[str, Any] = {}
         for name in wanted:
             cells = book.get_sheet_by_name(name, load_merged_cells=False)
             last_row, last_column = cells.end or (0, 0)
@@ -171,7 +171,7 @@ def _shown(cell: object, decimal: str) -> str:
     return str(cell).upper() if isinstance(cell, bool) else str(cell)
 
 
-# Excel's own limits.
+# Derived: Excel's own limits.
 _SHEET_ROWS = 1_048_576
 _SHEET_COLUMNS = 16_384
 _CELL_CHARACTERS = 32_767

@@ -136,8 +136,11 @@ class FrameTable(MemoryTable):
         return [name for name in present if name not in dropped]
 
     def _role_of(self, name: str, place: int, kind: Any) -> roles.Role:
-        def read_head() -> list[Any]:
-            return self._frame[:, place].head(roles.HEAD_ROWS).drop_nulls().to_list()
+        def read_head() -> Any:
+            series = self._frame.get_column(self._frame.columns[place])
+            if kind.is_float():  # the usual case, and the quickest
+                return series.to_numpy()[: roles.HEAD_ROWS]
+            return series.head(roles.HEAD_ROWS).drop_nulls().to_list()
 
         if kind.is_numeric() or kind == self._nw.Boolean or self._holds_numbers(place):
             return roles.role_of_numbers(name, place == 0, read_head)

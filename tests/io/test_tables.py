@@ -81,6 +81,8 @@ def each_line(template, text=CLEAN):
 
 SAME = {
     "clean": CLEAN,
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "full-width digits": CLEAN.replace("13.2", "\uff11\uff13\uff0e\uff12"),
     "minus sign": CLEAN.replace("-0.5", "\u22120.5"),
     "byte-order mark": "\ufeff" + CLEAN,
     "crlf": CLEAN.replace("\n", "\r\n"),

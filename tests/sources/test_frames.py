@@ -99,6 +99,12 @@ def test_a_model_without_names_takes_every_column():
     assert_allclose(model.transform(data), model.transform(data.to_numpy()))
 
 
+def test_a_first_column_of_nullable_floats(frame):
+    data = frame({"x": [0.5, None, 4.0, 1.0], "y": [1, 5, 2, 3]})
+    data = data.convert_dtypes() if frame is pd.DataFrame else data
+    assert gpupca.fit(data, 1, missing="drop").feature_names == ("x", "y")
+
+
 def test_the_estimator_uses_every_column():
     estimators = pytest.importorskip("gpupca.sklearn")
     data = pd.DataFrame({"id": np.arange(40)} | COLUMNS)

@@ -87,7 +87,11 @@ class Cells:
         """Cut or pad each row to ``width``."""
         fitted = (row if len(row) == width else (row + [""] * width)[:width] for row in rows)
         text = pa.array(list(chain.from_iterable(fitted)), pa.large_string())
-        return cls(pc.utf8_trim_whitespace(text), width)
+        text = pc.utf8_trim_whitespace(text)
+        if not pc.all(pc.string_is_ascii(text)).as_py():
+            is_full_width = pc.match_substring_regex(text, r"^[\x{ff0b}-\x{ff19}]+$")
+            text = pc.if_else(is_full_width, pc.utf8_normalize(text, "NFKC"), text)
+        return cls(text, width)
 
     def select(self, columns: Sequence[int]) -> Cells:
         starts = np.arange(0, len(self.text), self.width)

@@ -85,8 +85,8 @@ def _search(source: Source, head: list[Row], options: Options) -> tuple[int, boo
         return int(n_filled.argmax()), True
     n_used = filled[later].any(0).sum()
     values = cells.values(kinds, ".")[:, numeric]
-    has_number = ~np.isnan(values).all(1)
-    has_word = np.isin(kinds[:, numeric], (Kind.TEXT, Kind.ALMOST)).any(1)
+    has_number = np.count_nonzero(~np.isnan(values), axis=1) > 0
+    has_word = np.isin(kinds[:, numeric], (Kind.TEXT, Kind.ALMOST)).sum(1) > 0
     is_title = (n_filled == 1) & is_word[:, 0] & (n_used > 1)
 
     # Titles and export details ("Rows,50") may come before the names.

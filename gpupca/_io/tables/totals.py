@@ -62,7 +62,7 @@ class Totals:
             if above.count.max() > 2:  # The sum of a row or two proves nothing.
                 rest = self._tail[i:, features]
                 chances = np.array([above.chances_of(values, features) for values in rest])
-                matches = (chances < 1).any(1)
+                matches = chances.min(1) < 1
                 # Each statistic counts once. Quartiles may lie among them, and match nothing.
                 is_block = matches[0] and matches.mean() > 0.5
                 is_summary = is_block and chances.min(0).prod() < _UNLIKELY
