@@ -131,7 +131,7 @@ class FrameTable(MemoryTable):
             ]
         self.notes = tuple(notes)
         if notes:
-            message = f"{' '.join(notes)} Name the variables with {Option('columns')}."
+            message = f"{' '.join(notes)} Pass {Option('columns')} to name the variables."
             warnings.warn(message, GpupcaWarning, stacklevel=2)
         return [name for name in present if name not in dropped]
 

@@ -49,7 +49,8 @@ class Survey:
                 i = int((kinds[:, j] == kind).argmax())
                 self._examples[kind, j] = lines[i], cells.text[i * self._width + j].as_py()
             self.counts[kind] += count
-        for j in np.flatnonzero((kinds == Kind.TEXT).any(0)).tolist():
+        word_columns = np.flatnonzero((kinds == Kind.TEXT).any(0)).tolist()
+        for j in word_columns:
             if len(words := self._words.setdefault(j, set())) < MANY_WORDS:
                 found = cells.select([j]).text.filter(kinds[:, j] == Kind.TEXT).unique()
                 words.update(found[:MANY_WORDS].to_pylist())
@@ -61,7 +62,7 @@ class Survey:
         self._has_percent |= (is_percent & (np.abs(values) > 0)).any(0)
         self._has_plain |= (~is_percent & (np.abs(values) > 0)).any(0)
         with np.errstate(all="ignore"):
-            self.totals.add(lines, cells, values)
+            self.totals.add(lines, cells.select(word_columns or [0]), values)
         self.n_rows += len(block)
 
     def contents(self, j: int) -> Contents:

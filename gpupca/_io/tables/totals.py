@@ -34,16 +34,15 @@ class Totals:
         self._averages: list[int] = []
 
     def add(self, lines: Sequence[int], cells: Cells, values: Values) -> None:
+        """``cells`` need hold only the columns with words."""
         self._first = self._first or (lines[0], values[0].copy())
         # A subtotal may be anywhere, so only rows that say so are compared with their group.
         start = 0
-        for i in np.flatnonzero(cells.contain(rf"(?i)(^| )({_TOTAL})(:| |$)").any(1)).tolist():
-            is_bare = Cells(cells.text[i * cells.width :][: cells.width], 1).contain(
-                f"(?i)^({_TOTAL}):?$"
-            )
-            if is_bare.any() or _is_sum(
-                values[i], self._group_sums + np.nansum(values[start:i], 0)
-            ):
+        mentions_total = cells.contain(rf"(?i)(^| )({_TOTAL})(:| |$)").any(1)
+        is_just_total = cells.contain(f"(?i)^({_TOTAL}):?$").sum(1) > 0
+        for i in np.flatnonzero(mentions_total).tolist():
+            sums = self._group_sums + np.nansum(values[start:i], 0)
+            if is_just_total[i] or _is_sum(values[i], sums):
                 self._named.append(lines[i])
             self._group_sums[:] = 0
             start = i + 1
