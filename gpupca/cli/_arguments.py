@@ -11,6 +11,9 @@ import gpupca
 from gpupca import _arguments
 from gpupca._errors import Option
 
+_MODEL_HELP = "a model saved by fit -o"
+_JSON_HELP = "print the model's figures as JSON"
+# The keywords of `gpupca.open_files`, and how argparse takes each.
 _READING: dict[str, dict[str, Any]] = {
     "array": {"metavar": "NAME", "help": "which array of a safetensors, HDF5 or Zarr file"},
     "columns": {
@@ -25,6 +28,7 @@ _READING: dict[str, dict[str, Any]] = {
         "action": "extend",
         "help": "columns to keep as labels",
     },
+    "transpose": {"action": "store_true", "help": "the variables are in rows, as genes often are"},
     "accept_unwritten": {
         "action": "store_true",
         "help": "take HDF5 or Zarr rows that seem never written as they read",
@@ -54,13 +58,15 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"gpupca: error: {message}. See {self.prog} --help.\n")
 
 
-def _parse_components(text: str) -> int | float:
+def _parse_components(text: str) -> int | float | str:
+    if text == "parallel":
+        return text
     if re.fullmatch(r"0*[1-9][0-9]*", text):
         return int(text)
     if re.fullmatch(r"0?\.0*[1-9][0-9]*", text):
         return float(text)
     raise argparse.ArgumentTypeError(
-        f"{text!r} is neither a count, such as 3, nor a share of the variance, such as 0.95"
+        f"{text!r} is not a count, such as 3, a share of the variance, such as 0.95, or parallel"
     )
 
 
@@ -72,7 +78,9 @@ def _parse_size(text: str) -> int | None:
 
 
 def _add_input(command: argparse.ArgumentParser) -> None:
-    command.add_argument("files", metavar="FILE", nargs="+", help="files, globs or folders")
+    command.add_argument(
+        "files", metavar="FILE", nargs="+", help="files, globs, folders, or - for standard input"
+    )
     command.add_argument("--device", metavar="D", default="auto", help="auto, cpu, cuda or cuda:N")
     command.add_argument(
         "--memory", metavar="M", type=_parse_size, help="the most to use, such as 2GB"
@@ -107,22 +115,30 @@ def make_parser() -> argparse.ArgumentParser:
     root = _Parser(prog="gpupca", description=gpupca.__doc__)
     root.add_argument("--version", action="version", version=f"gpupca {gpupca.__version__}")
     commands = root.add_subparsers(dest="command", required=True)
+    _add_fit(commands)
+    _add_transform(commands)
+    show = _add_command(commands, "show", "print a saved model", "MODEL [--json]")
+    show.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
+    show.add_argument("--json", action="store_true", help=_JSON_HELP)
+    _add_command(commands, "devices", "list the devices that can be used here", "")
+    return root
 
-    def command(name: str, purpose: str, usage: str) -> argparse.ArgumentParser:
-        usage = f"gpupca {name} {usage}"
-        return commands.add_parser(
-            name, help=purpose, description=purpose, usage=usage, allow_abbrev=False
-        )
 
-    scores = "the scores, as .csv, .tsv, .parquet, .xlsx or .npy"
-    as_json = "print the model's figures as JSON"
+def _add_command(commands: Any, name: str, purpose: str, usage: str) -> argparse.ArgumentParser:
+    return commands.add_parser(
+        name, help=purpose, description=purpose, usage=f"gpupca {name} {usage}", allow_abbrev=False
+    )
 
-    fit = command("fit", "fit a PCA to files and print its variance table", "FILE... [options]")
-    add = fit.add_argument
+
+def _add_fit(commands: Any) -> None:
+    purpose = "fit a PCA to files, and print its variances and main loadings"
+    fit = _add_command(commands, "fit", purpose, "FILE... [options]")
+    add = fit.add_argument_group("the analysis").add_argument
     add(
         "-k",
         type=_parse_components,
-        help="components: a count, or a share such as 0.95 (default: all)",
+        help="components: a count, a share such as 0.95, or parallel for Horn's parallel "
+        "analysis (default: all)",
     )
     add("--scale", action="store_true", help="divide each column by its standard deviation")
     add("--no-center", dest="center", action="store_false", help="do not subtract the mean")
@@ -133,23 +149,26 @@ def make_parser() -> argparse.ArgumentParser:
         default="error",
         help="what to do about missing cells (default: error)",
     )
-    add("-o", "--output", metavar="MODEL", help="save the model, as .npz")
-    add("--scores", metavar="FILE", help=f"write {scores}")
+    add("--rotate", choices=("varimax", "promax"), help="rotate the loadings and the scores")
+
+    tables = "Tables are .csv, .tsv, .parquet or .xlsx, and scores may also be .npy."
+    add = fit.add_argument_group("outputs", tables).add_argument
+    add("--report", metavar="FILE", help="write one self-contained .html page about the analysis")
+    add("--scores", metavar="FILE", help="write the scores")
+    add("--loadings", metavar="FILE", help="write all loadings")
+    add("--outliers", metavar="FILE", help="write the unusual rows, and the variables to blame")
+    add("--completed", metavar="FILE", help="write the table as --missing impute filled it")
     add("--plot", metavar="FILE", help="draw an overview, as .png, .svg or .pdf")
-    add("--color", metavar="NAME", help="the label column that colours the overview")
-    add("--json", action="store_true", help=as_json)
+    add("--color", metavar="NAME", help="the label column that colours plotted scores")
+    add("-o", "--output", metavar="MODEL", help="save the model, as .npz")
+    add("--json", action="store_true", help=_JSON_HELP)
     _add_input(fit)
 
-    transform = command(
-        "transform", "write the scores of files under a model", "MODEL FILE... -o FILE [options]"
-    )
-    transform.add_argument("model", metavar="MODEL", help="a model saved by fit -o")
+
+def _add_transform(commands: Any) -> None:
+    purpose = "write the scores of files under a model"
+    transform = _add_command(commands, "transform", purpose, "MODEL FILE... -o FILE [options]")
+    transform.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
+    scores = "the scores, as .csv, .tsv, .parquet, .xlsx or .npy"
     transform.add_argument("-o", "--output", metavar="FILE", required=True, help=scores)
     _add_input(transform)
-
-    show = command("show", "print a saved model", "MODEL [--json]")
-    show.add_argument("model", metavar="MODEL", help="a model saved by fit -o")
-    show.add_argument("--json", action="store_true", help=as_json)
-
-    command("devices", "list the devices that can be used here", "")
-    return root

@@ -13,7 +13,9 @@ from gpupca import Files, InputError, Model
 from gpupca.cli._scoring import Scored
 from gpupca.cli._text import listed
 from gpupca.plot._colours import MOST_GROUPS, Labels
+from gpupca.plot._names import MOST_NAMED
 from gpupca.plot._points import FAR
+from gpupca.plot._scores import Rows
 from gpupca.plot._text import as_texts
 
 MOST_ROWS = 100_000  # chosen
@@ -39,6 +41,8 @@ class Sample:
         self._labels: dict[str, list[str]] = {name: [] for name in candidates}
         # Each column's distinct texts, so that a text which repeats is stored once.
         self._distinct: dict[str, dict[str, str]] = {name: {} for name in candidates}
+        may_name = files.label_names if files.n_rows <= MOST_NAMED else ()
+        self._names: dict[str, list[str]] = {name: [] for name in may_name if name != colour}
 
     def take_from(self, batches: Iterable[Scored], model: Model) -> Iterator[Scored]:
         """Keep the sampled rows, and pass the batches on unchanged."""
@@ -56,6 +60,8 @@ class Sample:
                 self._row_numbers.append(start + rows)
                 for name in list(self._labels):
                     self._take_labels(name, labels[name][rows])
+                for name, texts in self._names.items():
+                    texts.extend(as_texts(labels[name][rows]))
             start += len(scores)
             yield scores, labels
 
@@ -65,15 +71,19 @@ class Sample:
         if self._colour is None and len(distinct) > MOST_GROUPS:
             del self._distinct[name], self._labels[name]
 
-    def scores(self) -> NDArray[Any]:
+    def rows(self) -> Rows:
         """The sampled rows on the first two components, or on the only one."""
-        return np.concatenate(self._scores)
+        numbers = np.concatenate(self._row_numbers)
+        return Rows(np.concatenate(self._scores), self._colouring(), self._row_names(), numbers)
 
-    def row_numbers(self) -> NDArray[Any]:
-        """Where the sampled rows are in the files, from 0."""
-        return np.concatenate(self._row_numbers)
+    def _row_names(self) -> NDArray[Any] | None:
+        """The first column that tells all rows apart."""
+        for texts in self._names.values():
+            if len(set(texts)) == len(texts):
+                return np.array(texts, object)
+        return None
 
-    def colouring(self) -> Labels | None:
+    def _colouring(self) -> Labels | None:
         """The column that was asked for, or else the first that divides the rows into groups."""
         for name, texts in self._labels.items():
             count = len(self._distinct[name].keys() - {""})

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupca import Files, Model
-from gpupca._io import holds_labels, write_scores
+from gpupca import Files, Model, Rotation
+from gpupca._io import FileBatch, holds_labels, write_scores
 from gpupca.cli._outputs import Outputs
 from gpupca.cli._terminal import tell
 from gpupca.cli._text import listed
@@ -29,6 +29,7 @@ QUIET_SECONDS = 1.0  # chosen: a shorter run shows no progress bar
 
 
 def _batch_rows(model: Model, files: Files, memory: int | None, labels: bool) -> int:
+    """How many rows may be read and projected at once."""
     row_bytes = _BYTES_PER_VALUE * (model.n_features + model.n_components)
     if labels and files.label_names and files.n_rows:
         # A label may be an id or a whole document.
@@ -49,8 +50,25 @@ def _origin(model: Model, files: Files) -> NDArray[np.float64] | None:
     return np.where(files.origin != 0, model.to("cpu").mean, 0.0)
 
 
+def read_batches(
+    model: Model, files: Files, memory: int | None, *, labels: bool, exact: bool = True
+) -> Iterator[FileBatch]:
+    """One pass over the files, in batches that the model can work on within the memory.
+
+    With ``exact``, long integers keep their digits as differences from the model's mean, which
+    only the model's methods understand. Without, the values are those in the files.
+    """
+    origin = _origin(model, files) if exact else None
+    return files.batches(_batch_rows(model, files, memory, labels), labels=labels, origin=origin)
+
+
 def score_batches(
-    model: Model, files: Files, memory: int | None, *, labels: bool
+    model: Model,
+    files: Files,
+    memory: int | None,
+    *,
+    labels: bool,
+    rotation: Rotation | None = None,
 ) -> closing[Generator[Scored, None, None]]:
     """Each batch's scores and labels, in order. Leaving the context clears the progress bar."""
     from tqdm import tqdm
@@ -65,16 +83,15 @@ def score_batches(
             delay=QUIET_SECONDS,
             disable=not (sys.stderr and sys.stderr.isatty()),
         ) as bar:
-            max_rows = _batch_rows(model, files, memory, labels)
-            for batch in files.batches(max_rows, labels=labels, origin=_origin(model, files)):
-                yield model.transform(batch), batch.labels
+            for batch in read_batches(model, files, memory, labels=labels):
+                yield (rotation or model).transform(batch), batch.labels
                 bar.update(len(batch.values))
 
     return closing(batches())
 
 
 def save_scores(
-    outputs: Outputs, name: str, batches: Iterable[Scored], model: Model, files: Files
+    outputs: Outputs, name: str, batches: Iterable[Scored], columns: Sequence[str], files: Files
 ) -> list[str]:
     """Write the scores to a file. Returns the lines that report it."""
     unscored = 0
@@ -87,7 +104,7 @@ def save_scores(
 
     with outputs.new(name) as path:
         counted = map(count_unscored, batches)
-        labels = write_scores(path, counted, model.summary().rows, files.label_names)
+        labels = write_scores(path, counted, columns, files.label_names)
     if files.label_names and not holds_labels(name):
         tell(
             "warning",
@@ -95,7 +112,7 @@ def save_scores(
             "are in the order of the input; write .csv or .parquet to keep the labels.",
         )
     beside = f", labelled by {listed(labels)}" if labels else ""
-    lines = [f"Wrote {files.n_rows:,} x {model.n_components:,} scores to {name}{beside}."]
+    lines = [f"Wrote {files.n_rows:,} x {len(columns):,} scores to {name}{beside}."]
     if unscored:
         lines.append(f"Rows whose scores are NaN because of missing values: {unscored:,}.")
     return lines

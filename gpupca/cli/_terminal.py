@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import re
 import sys
 from contextlib import suppress
 from typing import TextIO
@@ -15,16 +14,6 @@ from gpupca._io import (
 )
 from gpupca.cli._arguments import as_flag
 from gpupca.cli._outputs import explain_write_errors
-
-# For the messages that name Python arguments in plain text, and not as an Option.
-_AS_FLAGS = {
-    r'\b(missing|device)="([\w:]+)"': r"--\1 \2",
-    r"\bn_components=": "-k ",
-    r"\bor None for all": "or leave -k out for all",
-    r"\bscale=True": "--scale",
-    r"^device must": "--device must",
-    r"\b([Rr]aise) memory": r"\1 --memory",
-}
 
 
 def _send(text: str, stream: TextIO | None) -> None:
@@ -52,19 +41,18 @@ def say(text: str) -> None:
                 raise
 
 
-def _worded(message: object) -> str:
+def word_for_command(message: object) -> str:
+    """The message, with flags where it names arguments of the library."""
+    if not isinstance(message, GpupcaError):
+        return str(message)
+    text = message.worded(as_flag)
     if isinstance(message, UnknownColumnsError) and any("," in name for name in message.names):
-        return f"{message.worded(as_flag)} Separate names with spaces, not commas."
-    if isinstance(message, GpupcaError) and len(message.args) > 1:
-        return message.worded(as_flag)
-    text = str(message)
-    for argument, flag in _AS_FLAGS.items():
-        text = re.sub(argument, flag, text)
+        return f"{text} Separate names with spaces, not commas."
     return text
 
 
 def tell(kind: str, message: object) -> None:
     """Print one line to standard error."""
-    text = " ".join(_worded(message).splitlines())
+    text = " ".join(word_for_command(message).splitlines())
     with suppress(OSError):
         _send(f"gpupca: {kind}: {text}", sys.stderr)

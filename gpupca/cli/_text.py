@@ -5,10 +5,13 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpupca import Model
+from gpupca import Model, Rotation, Table
+from gpupca.plot._loadings import USUAL_COMPONENTS, USUAL_FEATURES, select_columns, select_strongest
 from gpupca.plot._text import counted
 
 _FIGURES = (
@@ -17,6 +20,9 @@ _FIGURES = (
     "total_variance", "noise_variance", "mean", "scale", "components", "loadings",
 )  # fmt: skip
 _MOST_NAMES = 30  # chosen
+_MOST_ROTATED = 10  # chosen: rotated components are all of a like size, so more are shown
+_MOST_BLAMED = 3  # chosen
+_LEAST_BLAME = 0.05  # chosen
 _NEARLY_ALL = 0.9  # chosen: a share of the variance
 
 
@@ -35,16 +41,71 @@ def listed(names: Sequence[str]) -> str:
     return shown
 
 
-def columns(model: Model, labels: Sequence[str] = ()) -> list[str]:
-    """Which columns are analysed and how, and which are not."""
+def input_names(paths: Sequence[str]) -> str:
+    """The inputs as they were typed."""
+    return listed(["standard input" if path == "-" else path for path in paths])
+
+
+def main_loadings(loadings: Table, title: str, n_components: int = USUAL_COMPONENTS) -> str:
+    """The strongest variables of the first components, under a title that says what is left out."""
+    first = select_columns(loadings, range(min(n_components, len(loadings.columns))))
+    shown = select_strongest(first, USUAL_FEATURES)
+    if cuts := what_is_shown(shown, loadings):
+        title += f" ({cuts}; --loadings FILE writes all)"
+    return f"{title}\n{shown}"
+
+
+def what_is_shown(shown: Table, loadings: Table) -> str:
+    """Which of the loadings a shorter table has. Empty if it has all."""
+    cuts = []
+    if len(shown.columns) < len(loadings.columns):
+        cuts.append(f"the first {len(shown.columns)} components")
+    if len(shown.rows) < len(loadings.rows):
+        cuts.append(f"the {len(shown.rows)} strongest of {len(loadings.rows):,} variables")
+    return " and ".join(cuts)
+
+
+def blamed(shares: NDArray[Any], variables: Sequence[str]) -> str:
+    """The variables with the largest shares of a row's blame, such as "age 61%, height 20%"."""
+    largest, *others = np.argsort(-shares, kind="stable")[:_MOST_BLAMED].tolist()
+    named = [largest, *(j for j in others if shares[j] >= _LEAST_BLAME)]
+    return ", ".join(f"{variables[j]} {shares[j]:.0%}" for j in named)
+
+
+def figure(value: float) -> str:
+    """Three decimals, unless they would hide a small number or lengthen a large one."""
+    if value == 0 or 1e-3 <= abs(value) < 1e6:
+        return f"{value:z,.3f}"
+    return f"{value:.1e}"
+
+
+def describe_rotation(rotation: Rotation) -> str:
+    """The rotated components' variances and main loadings."""
+    loadings = main_loadings(rotation.labelled_loadings(), "Rotated loadings", _MOST_ROTATED)
+    return f"After {rotation.method} rotation\n{rotation.summary()}\n\n{loadings}"
+
+
+def rotation_figures(rotation: Rotation) -> dict[str, object]:
+    """A rotation, for the JSON."""
+    loadings = rotation.labelled_loadings()
+    return {"method": rotation.method, "names": loadings.columns, "loadings": loadings.values}
+
+
+def preparation(model: Model) -> str:
+    """What was done to the columns."""
     steps = [
         "centered" if model.center else "not centered",
         "scaled" if (model.scale != 1).any() else "not scaled",
     ]
     if model.whiten:
         steps.append("scores whitened")
+    return ", ".join(steps)
+
+
+def columns(model: Model, labels: Sequence[str] = ()) -> list[str]:
+    """Which columns are analysed and how, and which are not."""
     used = listed(model.feature_names) if model.feature_names else f"all {model.n_features:,}"
-    lines = [f"Columns used ({', '.join(steps)}): {used}"]
+    lines = [f"Columns used ({preparation(model)}): {used}"]
     if labels:
         lines.append(f"Labels: {listed(labels)}")
     return lines

@@ -35,7 +35,11 @@ def transform(args: Namespace, outputs: Outputs) -> None:
         names = _text.listed(files.feature_names or model.feature_names or ())
         notes.append(f"Columns were matched by position, as only one side names them: {names}.")
     with score_batches(model, files, args.memory, labels=holds_labels(args.output)) as batches:
-        say("\n".join([*notes, *save_scores(outputs, args.output, batches, model, files)]))
+        say(
+            "\n".join(
+                [*notes, *save_scores(outputs, args.output, batches, model.summary().rows, files)]
+            )
+        )
 
 
 def _match_columns(files: Files, model: Model) -> Files:

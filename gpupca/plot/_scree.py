@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpupca import Model
 from gpupca.plot import _inputs
-from gpupca.plot._colours import BLUE, RED
+from gpupca.plot._colours import BLUE, GREY, RED
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _MOST_BARS = 40
 _LINEAR_RANGE = 30  # of the running total over the last share; a wider one is drawn in logarithms
 _LEAST_SHOWN = 1e-8  # of the first share, below which lies rounding
+_DROPPED_SHOWN = 10
 _HEADROOM = 1.05
 
 
@@ -48,8 +49,9 @@ def draw_scree(ax: Any, model: Model) -> None:
         ax.plot(numbers, shares, color=BLUE, label="Each component")
     marker = "o" if has_bars else ""
     ax.plot(numbers, shares.cumsum(), color=RED, marker=marker, markersize=4, label="Cumulative")
+    n_shown = _draw_parallel_analysis(ax, model)
     if has_bars:
-        _set_linear_axes(ax, len(shares))
+        _set_linear_axes(ax, n_shown)
     else:
         _set_logarithmic_axes(ax, shares)
     if ax.get_yscale() == "linear":
@@ -58,6 +60,28 @@ def draw_scree(ax: Any, model: Model) -> None:
     ax.set_xlabel("Component")
     ax.set_ylabel("Share of variance")
     ax.legend(loc="best", fontsize="small", framealpha=0.9, edgecolor="none")
+
+
+def _draw_parallel_analysis(ax: Any, model: Model) -> int:
+    """Add Horn's thresholds, if any, and the first components to miss them.
+
+    Returns how many components the plot now spans.
+    """
+    k = model.n_components
+    thresholds = model.parallel_thresholds
+    eigenvalues = model.parallel_eigenvalues
+    if thresholds is None or eigenvalues is None or not model.total_variance:
+        return k
+    count = min(len(thresholds), k + _DROPPED_SHOWN)
+    numbers = np.arange(1, count + 1)
+    dropped = eigenvalues[k:count] / model.total_variance
+    if count > k and k <= _MOST_BARS:
+        ax.bar(numbers[k:], dropped, color=GREY, label="Not kept")
+    elif count > k:
+        ax.plot(numbers[k:], dropped, color=GREY, label="Not kept")
+    chance = thresholds[:count] / model.total_variance
+    ax.plot(numbers, chance, "k--", linewidth=1, label="Chance (Horn, 95%)")
+    return count
 
 
 def _set_linear_axes(ax: Any, count: int) -> None:

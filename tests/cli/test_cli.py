@@ -1,12 +1,11 @@
 """The `gpupca` command, in this process and as one of its own."""
 
-import csv
 import errno
 import io
 import json
 import os
+import re
 import signal
-import subprocess
 import sys
 import tracemalloc
 from pathlib import Path
@@ -16,52 +15,9 @@ import pytest
 
 import gpupca
 from gpupca.cli import _sample, _scoring, main
+from tests.cli.support import X, contents, read_table, spawn, write_table
 
-X = np.random.default_rng(0).normal(size=(40, 3)).round(3) * [100, 2, 1]
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    np.save("x.npy", X)
-    gpupca.fit(X, 2).save("m.npz")
-
-
-@pytest.fixture
-def run(capsys):
-    def run(command, *more, status=0):
-        returned = main([*command.split(), *more])
-        out, err = capsys.readouterr()
-        assert returned == status, err
-        return out, err
-
-    return run
-
-
-def write_table(name="t.csv", order=(0, 1, 2, 3, 4), **cells):
-    pytest.importorskip("pyarrow")
-    rows = [["name", "kind", "a", "b, c", "d"]]
-    rows += [[f"n{i}", "uv"[i % 2], *values] for i, values in enumerate(X.tolist())]
-    for line, text in cells.items():
-        rows[int(line.removeprefix("line")) - 1][3] = text
-    with open(name, "w", newline="") as file:
-        csv.writer(file).writerows([row[j] for j in order] for row in rows)
-
-
-def read_table(name):
-    with open(name, newline="") as file:
-        return list(csv.reader(file))
-
-
-def contents():
-    return {path.name: path.read_bytes() for path in Path().iterdir()}
-
-
-def spawn(command, setup="", **streams):
-    code = f"{setup}\nimport runpy\nrunpy.run_module('gpupca', run_name='__main__')"
-    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
-    return subprocess.run([sys.executable, "-c", code, *command.split()], text=True, **streams)
 
 
 @pytest.mark.parametrize(
@@ -170,6 +126,12 @@ def test_a_warning_is_one_line(run):
         ("fit x.npy -o m.npz --plot p.doc", 1, "End its name"),
         ("fit x.npy -o m.npz --scores nowhere/s.csv", 1, "no folder"),
         ("fit x.npy --color a", 1, "--plot"),
+        ("fit x.npy --rotate varimax", 1, "-k parallel"),
+        ("fit x.npy --completed c.csv", 1, "--missing impute"),
+        ("fit x.npy --loadings l.npy", 1, "--loadings cannot write"),
+        ("fit x.npy --report r.pdf", 1, "--report cannot write"),
+        ("fit x.npy -o r.html", 1, "--report"),
+        ("fit x.npy --scores s.csv --loadings ./s.csv", 1, "same file"),
         ("transform m.npz x*.npy -o x.npy", 1, "overwrite the input"),
         ("transform m.npz narrow.npy -o s.npy", 1, "narrow.npy has 2 features"),
         ("transform m.npz x.npy holed.npy -o narrow.npy", 1, "row 39 of holed.npy"),
@@ -185,6 +147,31 @@ def test_an_error_is_one_line_and_changes_nothing(run, command, status, message)
     assert message.lower() in err.lower()
     assert (out, err.count("\n")) == ("", 1)
     assert contents() == before
+
+
+@pytest.mark.parametrize(
+    ("command", "flag"),
+    [
+        ("fit x.npy -k 7", "-k"),
+        ("fit x.npy --device tpu", "--device"),
+        ("fit x.npy --device cuda:99", "--device"),
+        ("fit x.npy --memory 10", "--memory"),
+        ("fit x.npy --sheet a", "--sheet"),
+        ("fit x.npy --columns a", "--columns"),
+        ("fit holed.npy", "--missing drop"),
+        ("fit holed.npy --missing impute", "-k"),
+        ("fit holed.npy --missing impute -k 0.9", "-k"),
+        ("fit gaps.npy --missing drop", "--missing"),
+        ("transform m.npz holed.npy -o s.csv", "--missing"),
+        ("transform m.npz x.npy -o s.csv --device tpu", "--device"),
+    ],
+)
+def test_errors_name_flags_and_no_python(run, command, flag):
+    np.save("holed.npy", np.r_[X[:-1], [[0, np.nan, 0]]])
+    np.save("gaps.npy", np.where(np.eye(3), np.nan, X[:3]))
+    _, err = run(command, status=1)
+    assert flag in err
+    assert not re.search(r"\b[a-z_]+=[^\d]|n_components|\bNone\b|\bgpupca\.[a-z]", err)
 
 
 @posix

@@ -45,6 +45,25 @@ def test_scree_shows_shares_and_their_running_total(model, ax):
     assert ax.figure.axes == [ax]  # one scale, so a share has one height
 
 
+def test_scree_shows_horns_thresholds_and_the_components_under_them(X, ax):
+    model = gpupca.fit(X @ np.triu(np.ones((5, 5))), "parallel", scale=True)
+    plot.scree(model, ax=ax)
+    heights = [bar.get_height() for bar in ax.patches]
+    np.testing.assert_allclose(heights, model.parallel_eigenvalues / 5)
+    np.testing.assert_allclose(ax.lines[1].get_ydata(), model.parallel_thresholds / 5)
+    assert model.n_components < 5 < ax.get_xlim()[1]
+
+
+def test_the_circle_shows_correlations_of_an_unscaled_fit(model, X, ax):
+    assert plot.correlation_circle(model, components=(3, 1), ax=ax) is ax
+    render(ax)
+    expected = np.corrcoef(X.T, model.transform(X)[:, [2, 0]].T)[:5, 5:]
+    arrows = ax.collections[0]
+    np.testing.assert_allclose(in_order(np.c_[arrows.U, arrows.V]), in_order(expected), atol=1e-9)
+    tips = {text.get_text(): text.xy for text in ax.texts}
+    np.testing.assert_allclose([tips[f"x{j}"] for j in range(5)], expected, atol=1e-9)
+
+
 def test_a_new_figure_is_made_without_an_axes(model):
     matplotlib.use("agg")
     from matplotlib import pyplot
