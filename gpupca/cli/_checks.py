@@ -27,7 +27,7 @@ def check_flags(args: Namespace) -> None:
             "as -k 3, or -k parallel."
         )
     if args.completed is not None and args.missing != "impute":
-        raise InputError("--completed writes the imputed table. Add --missing impute, and -k.")
+        raise InputError("--completed writes the imputed table. Add --missing impute.")
 
 
 def check_outputs(args: Namespace, inputs: Sequence[str | Path], n_rows: int = 0) -> None:

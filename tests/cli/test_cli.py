@@ -159,8 +159,6 @@ def test_an_error_is_one_line_and_changes_nothing(run, command, status, message)
         ("fit x.npy --sheet a", "--sheet"),
         ("fit x.npy --columns a", "--columns"),
         ("fit holed.npy", "--missing drop"),
-        ("fit holed.npy --missing impute", "-k"),
-        ("fit holed.npy --missing impute -k 0.9", "-k"),
         ("fit gaps.npy --missing drop", "--missing"),
         ("transform m.npz holed.npy -o s.csv", "--missing"),
         ("transform m.npz x.npy -o s.csv --device tpu", "--device"),
