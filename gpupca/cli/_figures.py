@@ -35,14 +35,14 @@ def first_warning_only() -> Iterator[None]:
         warnings.warn(f"In the plot: {complaints[0].message}", GpupcaWarning, stacklevel=1)
 
 
-def draw_sample(ax: Any, model: Model, sample: Sample) -> None:
-    """Draw the scores of the sampled rows."""
+def draw_sample(ax: Any, model: Model, sample: Sample, title: str) -> None:
+    """Draw the sampled rows, under this title unless it must say that they are a sample."""
     rows = sample.rows()
     draw_scores(ax, model, rows, range(rows.scores.shape[1]))
     if len(rows.scores) < sample.n_rows:
         ax.set_title(f"Scores of a sample of the {sample.n_rows:,} rows")
     else:
-        ax.set_title("Scores")
+        ax.set_title(title)
 
 
 def draw_first_loadings(ax: Any, loadings: Table, shares: Any, count: int) -> None:
@@ -61,7 +61,7 @@ def save_overview(outputs: Outputs, name: str, model: Model, sample: Sample) -> 
     left, middle, right = figure.subplots(1, 3, width_ratios=(3, 4.4, 3))
     draw_scree(left, model)
     left.set_title("Variance")
-    draw_sample(middle, model, sample)
+    draw_sample(middle, model, sample, title="Scores")
     shares = model.explained_variance_ratio
     draw_first_loadings(right, model.labelled_loadings(), shares, _OVERVIEW_COMPONENTS)
     right.set_title("Loadings")

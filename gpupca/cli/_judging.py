@@ -19,6 +19,7 @@ MOST_LISTED = 20  # chosen: rows in the report's table
 MOST_AT_ONCE = 200_000
 _MOST_PLOTTED = 15_000  # chosen
 _MODELLED_SHARE = 0.9  # chosen: of the variance
+_ABOVE_THE_REST = 10  # chosen: times the mean of the later eigenvalues
 
 
 @dataclasses.dataclass
@@ -40,10 +41,13 @@ class FlaggedRow:
 
 def model_for_outliers(model: Model) -> Model:
     """Stands in for a model of all components, which would leave no residual to judge."""
-    shares = model.to("cpu").explained_variance_ratio
-    enough = int(np.searchsorted(shares.cumsum(), _MODELLED_SHARE)) + 1
-    all_but_one = sum(model.resolved) - 1
-    return model.truncate(max(1, min(enough, all_but_one)))
+    resolved = sum(model.resolved)
+    shares = model.to("cpu").explained_variance_ratio[:resolved]
+    k = int(np.searchsorted(shares.cumsum(), _MODELLED_SHARE)) + 1
+    # A small component that is plainly no noise would, if left out, swamp the residuals.
+    while k < resolved / 2 and shares[k] > _ABOVE_THE_REST * shares[k + 1 :].mean():
+        k += 1
+    return model.truncate(max(1, min(k, resolved - 1)))
 
 
 def has_limits(model: Model) -> bool:

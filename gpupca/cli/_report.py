@@ -6,6 +6,7 @@ import dataclasses
 import io
 from argparse import Namespace
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ _MOST_COMPONENTS = 8
 _MOST_NOTES = 50
 _SCREEN_DPI = 96  # derived: a CSS pixel is 1/96 inch
 _PICTURE_DPI = 144  # chosen: sharp on a dense screen, and in print
+_FULL_WIDTH = 9  # chosen: inches
 _HALF_WIDTH = 5.6  # chosen: inches, so that two pictures fit side by side
 
 
@@ -61,7 +63,8 @@ def save_report(
             *_outliers(findings),
             *_reading(model, files, args),
         ]
-    page = _html.page(f"Principal component analysis of {_text.input_names(args.files)}", body)
+    names = _text.input_names([Path(path).name or path for path in args.files])
+    page = _html.page(f"Principal component analysis of {names}", body)
     with outputs.new(args.report) as path:
         path.write_text(page, encoding="utf-8")
     return f"Wrote the report to {args.report}."
@@ -78,8 +81,9 @@ def _new_axes(width: float = _HALF_WIDTH, height: float = 4.4) -> Any:
 
 
 def _figures(table: Table, row_title: str) -> Html:
+    spec = "z.3f" if 0.1 <= np.abs(table.values).max() < 1e6 else "z.3g"  # three digits or more
     rows = [
-        [name, *map(_text.figure, values)]
+        [name, *(format(value, spec) for value in values)]
         for name, values in zip(table.rows, table.values, strict=True)
     ]
     return _html.table([row_title, *table.columns], rows)
@@ -109,7 +113,7 @@ def _variance(model: Model) -> Iterator[Html]:
     shares = model.explained_variance_ratio[:_MOST_VARIANCES]
     columns = zip(model.explained_variance, shares, shares.cumsum(), strict=False)
     rows = [
-        [f"PC{number}", _text.figure(eigenvalue), percent(share), percent(total)]
+        [f"PC{number}", f"{eigenvalue:.4g}", percent(share), percent(total)]
         for number, (eigenvalue, share, total) in enumerate(columns, 1)
     ]
     table = _html.table(["Component", "Eigenvalue", "Share", "Cumulative"], rows)
@@ -121,8 +125,8 @@ def _variance(model: Model) -> Iterator[Html]:
 def _scores(model: Model, sample: Sample) -> Iterator[Html]:
     yield _html.heading("Scores")
     yield _html.paragraph("Each point is a row. Rows that lie close are alike on these components.")
-    ax = _new_axes(9, 6)
-    draw_sample(ax, model, sample)
+    ax = _new_axes(_FULL_WIDTH, 6)
+    draw_sample(ax, model, sample, title="")
     yield _picture(ax, "The rows on the first components")
 
 
@@ -133,15 +137,16 @@ def _loadings(model: Model) -> Iterator[Html]:
         "variables it is their correlation. A component's sign is arbitrary."
     )
     loadings = model.labelled_loadings()
-    ax = _new_axes()
+    has_lines = is_spectrum(loadings)
+    ax = _new_axes(_FULL_WIDTH if has_lines else _HALF_WIDTH)
     draw_first_loadings(ax, loadings, model.explained_variance_ratio, USUAL_COMPONENTS)
     pictures = [_picture(ax, "The loadings of the first components")]
-    if model.n_components > 1 and not is_spectrum(loadings):
+    if model.n_components > 1 and not has_lines:
         ax = _new_axes()
         draw_circle(ax, model, model.truncate(2).correlations, [0, 1], USUAL_FEATURES)
         pictures.append(_picture(ax, "The variables' correlations with two components"))
     yield _html.side_by_side(*pictures)
-    if not is_spectrum(loadings):
+    if not has_lines:
         yield from _loadings_table(loadings)
 
 
@@ -187,8 +192,8 @@ def _outliers(findings: Findings | None) -> Iterator[Html]:
         rows = [
             [
                 name,
-                _text.figure(row.t_squared),
-                _text.figure(row.q),
+                f"{row.t_squared:.4g}",
+                f"{row.q:.4g}",
                 _text.blamed(row.blame, variables),
             ]
             for name, row in zip(names, worst, strict=True)

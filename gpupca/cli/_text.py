@@ -72,13 +72,6 @@ def blamed(shares: NDArray[Any], variables: Sequence[str]) -> str:
     return ", ".join(f"{variables[j]} {shares[j]:.0%}" for j in named)
 
 
-def figure(value: float) -> str:
-    """Three decimals, unless they would hide a small number or lengthen a large one."""
-    if value == 0 or 1e-3 <= abs(value) < 1e6:
-        return f"{value:z,.3f}"
-    return f"{value:.1e}"
-
-
 def describe_rotation(rotation: Rotation) -> str:
     """The rotated components' variances and main loadings."""
     loadings = main_loadings(rotation.labelled_loadings(), "Rotated loadings", _MOST_ROTATED)

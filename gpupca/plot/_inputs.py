@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from numbers import Integral, Real
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupca import InputError, Model
+from gpupca import Files, InputError, Model
 from gpupca._errors import require
+from gpupca._io import TableDefaults, open_with_defaults
 from gpupca.plot._colours import Labels
+from gpupca.plot._names import MOST_NAMED
+from gpupca.plot._text import as_texts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -101,15 +105,29 @@ def row_labels(labels: Any, n_rows: int) -> Labels | None:
     return Labels(values, name if isinstance(name, str) else "")
 
 
-def row_names(names: Any, X: Any, n_rows: int) -> NDArray[Any] | None:
-    """The names that were given, or else the index of a frame, unless it only counts rows."""
+def row_names(names: Any, model: Model, X: Any, n_rows: int) -> NDArray[Any] | None:
+    """The names that were given, or else those that a small file or a frame's index holds."""
     if names is False:
         return None
     if names is not None:
         return one_per_row("names", names, n_rows)
+    if isinstance(X, str | PathLike | Files):
+        return _names_in_files(model, X) if 0 < n_rows <= MOST_NAMED else None
     if not _has_index(X) or (X.index.dtype.kind in "iu" and X.index.name is None):
         return None
     return index_of(X)
+
+
+def _names_in_files(model: Model, paths: Any) -> NDArray[Any] | None:
+    files = open_with_defaults(paths, TableDefaults(model.missing_codes, model.decimal))
+    if model.feature_names:
+        files = files.select(model.feature_names)
+    batches = list(files.batches(MOST_NAMED, labels=True))
+    for name in files.label_names:
+        texts = [text for batch in batches for text in as_texts(batch.labels[name])]
+        if len(set(texts)) == len(texts):
+            return np.array(texts, object)
+    return None
 
 
 def _has_index(X: Any) -> bool:

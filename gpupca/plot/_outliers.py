@@ -39,8 +39,8 @@ def outliers(
         With fewer components than features, so that there is a residual.
     X, alpha : as for `Model.outliers`
     names : array of shape (N,), optional
-        What to write beside the ten worst rows. By default the index of a frame, or else
-        the rows' numbers, from 0.
+        What to write beside the ten worst rows. By default the index of a frame, the first
+        label column of a file, or else the rows' numbers, from 0.
     ax : matplotlib.axes.Axes, optional
     """
     cpu_model = _inputs.on_cpu(model)
@@ -56,6 +56,8 @@ def outliers(
         names = _inputs.one_per_row("names", names, len(q))
     else:
         names = _inputs.index_of(X)
+    if names is None:
+        names = np.array(found.names, object)
     ax = _inputs.axes(ax)
     draw_outliers(ax, cpu_model, dataclasses.replace(found, t_squared=t_squared, q=q), names)
     return ax

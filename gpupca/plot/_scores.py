@@ -55,7 +55,8 @@ def scores(
         By default (1, 2), or 1 if the model has no more.
     names : array of shape (N,) or False, optional
         What to write beside the points: all of up to 100, or else the 15 outermost. By default
-        the index of a frame, unless it is of integers and has no name. False writes none.
+        the index of a frame, unless it is of integers and has no name, or a small file's
+        first label column that tells the rows apart. False writes none.
     ellipses : bool or float
         Outline this share of each group, taken as normal. True means 0.95.
     ax : matplotlib.axes.Axes, optional
@@ -75,7 +76,9 @@ def score_rows(model: Model, X: Any, components: list[int], labels: Any, names: 
     """Project the data, and check that the labels and names go with it."""
     values = _inputs.scores_on(model, X, components)
     n_rows = len(values)
-    return Rows(values, _inputs.row_labels(labels, n_rows), _inputs.row_names(names, X, n_rows))
+    return Rows(
+        values, _inputs.row_labels(labels, n_rows), _inputs.row_names(names, model, X, n_rows)
+    )
 
 
 def draw_scores(

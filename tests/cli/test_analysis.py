@@ -119,6 +119,17 @@ def test_outliers_without_k_leave_a_residual_to_judge(run):
     assert "too few" in run("fit few.npy -k 2 --outliers o.csv", status=1)[1]
 
 
+def test_outliers_without_k_are_not_hidden_by_a_small_real_component(run):
+    pytest.importorskip("scipy")
+    rng = np.random.default_rng(3)
+    rows = rng.normal(0, [5, 2, 0.8], (60, 3)) @ rng.normal(size=(3, 200))
+    rows += rng.normal(0, 0.02, rows.shape)
+    rows[14, 100:110] += 0.5
+    np.save("spectra.npy", rows)
+    run("fit spectra.npy --outliers o.csv")
+    assert read_table("o.csv")[1][0] == "row 14 of spectra.npy"
+
+
 def test_outliers_of_many_rows_are_judged_by_batches(run, monkeypatch):
     pytest.importorskip("scipy")
     monkeypatch.setattr(_judging, "MOST_AT_ONCE", 100)

@@ -281,6 +281,12 @@ def test_the_overview_is_coloured_by_a_suitable_label(run, overview):
     assert "--exclude" in run("fit t.csv --plot p.svg --color a", status=1)[1]
 
 
+def test_the_overview_names_few_rows(overview):
+    write_table()
+    names = {text.get_text() for text in overview("fit t.csv").texts}
+    assert names == {f"n{i}" for i in range(40)}
+
+
 def test_the_overview_colours_dates_on_a_scale(overview):
     pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     days = np.arange(40).astype("datetime64[D]").astype("datetime64[us]")

@@ -74,6 +74,15 @@ def test_where_names_come_from(ax, index, names, expected):
     assert {text.get_text() for text in ax.texts} == expected
 
 
+def test_a_file_names_its_rows_by_a_column_that_tells_them_apart(ax, tmp_path):
+    pytest.importorskip("pyarrow")
+    table = frame(6).assign(kind=[*"uvuvuv"], state=[*"PQRSTU"])
+    path = tmp_path / "t.csv"
+    table.to_csv(path, index=False)
+    plot.scores(gpupca.fit(path, 2), path, ax=ax)
+    assert {text.get_text() for text in ax.texts} == {*"PQRSTU"}
+
+
 def test_names_follow_their_rows_past_a_gap(ax):
     table = frame(8)
     table.iloc[2, 1] = np.nan
