@@ -34,7 +34,7 @@ _READING: dict[str, dict[str, Any]] = {
         "help": "take HDF5 or Zarr rows that seem never written as they read",
     },
     "sheet": {"metavar": "NAME", "help": "which sheet of a workbook"},
-    "encoding": {"metavar": "NAME", "help": "for text that is not UTF-8, such as cp1252"},
+    "encoding": {"metavar": "NAME", "help": "for text that is not UTF-8, UTF-16 or cp1252"},
     "delimiter": {"metavar": "D", "help": "one character, 'tab' or 'space'"},
     "decimal": {"metavar": "MARK", "help": "the decimal mark, '.' or ','"},
     "header": {"metavar": "LINE", "help": "the line that holds the names, from 1, or 'none'"},

@@ -111,11 +111,16 @@ def row_names(names: Any, model: Model, X: Any, n_rows: int) -> NDArray[Any] | N
         return None
     if names is not None:
         return one_per_row("names", names, n_rows)
-    if isinstance(X, str | PathLike | Files):
+    if is_files(X):
         return _names_in_files(model, X) if 0 < n_rows <= MOST_NAMED else None
     if not _has_index(X) or (X.index.dtype.kind in "iu" and X.index.name is None):
         return None
     return index_of(X)
+
+
+def is_files(X: Any) -> bool:
+    """Whether the data is a path or open files."""
+    return isinstance(X, str | PathLike | Files)
 
 
 def _names_in_files(model: Model, paths: Any) -> NDArray[Any] | None:

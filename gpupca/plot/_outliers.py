@@ -54,10 +54,10 @@ def outliers(
     q = np.atleast_1d(_inputs.to_numpy(found.q))
     if names is not None:
         names = _inputs.one_per_row("names", names, len(q))
+    elif _inputs.is_files(X):
+        names = np.array(found.names, object)
     else:
         names = _inputs.index_of(X)
-    if names is None:
-        names = np.array(found.names, object)
     ax = _inputs.axes(ax)
     draw_outliers(ax, cpu_model, dataclasses.replace(found, t_squared=t_squared, q=q), names)
     return ax
