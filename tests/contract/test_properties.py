@@ -83,6 +83,7 @@ def test_a_spectrum_that_once_went_wrong(name):
 
 TABLES = {
     "flags beside large columns in proportion": (1561, (247, 25)),
+    "uncentered columns whose small eigenvalues are all rounding": (5551, (18, 16)),
 }
 
 

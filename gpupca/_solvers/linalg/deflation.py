@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpupca._accuracy.contract import EPS, TINY, Eigen, Errors, RouteFailed
+from gpupca._accuracy.contract import EPS, Eigen, Errors, RouteFailed
 from gpupca._backends import Array, spans, to_host
 from gpupca._solvers.linalg import lanczos
 from gpupca._solvers.linalg.basis import Task, outside, row_lengths
-from gpupca._solvers.linalg.decouple import rotate, rotation_angles
+from gpupca._solvers.linalg.decouple import coupling_shifts, rotate, rotation_angles
 from gpupca._solvers.problem import NOISE_TOLERANCE, Draws
 
 HELD_COPIES = 3  # derived: each locked vector is held as found, as multiplied, and in the basis
@@ -52,8 +52,7 @@ def _join(remaining: Task, top: Eigen, images: Array, rest: Eigen) -> Eigen:
 
     # A locked vector with residual r moves an eigenvalue at distance g by at most r^2 / g.
     residuals = row_lengths(backend, outside(images, remaining.locked))[:, None]
-    gaps = np.abs(top.leading[:, None] - rest.leading) + TINY
-    shifts = (residuals * np.minimum(1, residuals / gaps)).sum(axis=0)
+    shifts = coupling_shifts(residuals, top.leading, rest.leading)
     unrotated = np.where(angles == 0, couplings, 0)[:, : rest.kept]
     errors = rest.errors.plus(Errors(shifts, np.linalg.norm(unrotated, axis=0)))
 

@@ -10,7 +10,7 @@ import numpy as np
 from gpupca._accuracy.contract import EPS, Eigen, Errors, leaned_on, whole_spectrum
 from gpupca._backends import Array, Backend, HostArray, to_host
 from gpupca._core.spectrum import Wanted
-from gpupca._solvers.linalg.decouple import rotate, rotation_angles
+from gpupca._solvers.linalg.decouple import coupling_shifts, rotate, rotation_angles
 from gpupca._solvers.problem import NOISE_TOLERANCE, Problem
 
 LEVEL_RATIO = 1e-3  # chosen: eigenvalues within this of the largest lose 3 digits at most
@@ -94,15 +94,17 @@ def _next_level(
 
     values, axes = backend.kernels.eigh(lower @ matrix @ lower.T)
     error = eigh_error(len(levels.values))
-    # A pair too close to be rotated apart keeps its coupling, as an error.
-    unrotated = np.linalg.norm(np.where(angles == 0, couplings, 0))
-    near_upper = values > LEVEL_RATIO * levels.values[large - 1]
-    of_solving = error * np.abs(values).max() + unrotated * near_upper
+    of_solving = error * np.abs(values).max()
+    # A pair that was not rotated apart keeps its coupling, as an error.
+    unrotated = np.where(angles == 0, couplings, 0) @ to_host(axes).T
+    shifts = coupling_shifts(unrotated, levels.values[:large], values)
     # Projecting rounds in proportion to the columns that the old vectors lean on.
     leaning = leaned_on(backend, axes, leaned_on(backend, lower, shares))
     errors = Errors(
-        eigenvalue=of_solving + error * leaning,
-        residual=of_solving + error * np.sqrt(leaning * levels.values[0]),
+        eigenvalue=of_solving + shifts + error * leaning,
+        residual=of_solving
+        + np.linalg.norm(unrotated, axis=0)
+        + error * np.sqrt(leaning * levels.values[0]),
     )
     return _Levels(
         values=np.minimum.accumulate(np.concatenate([levels.values[:large], values])),
