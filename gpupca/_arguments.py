@@ -39,6 +39,24 @@ def wanted(n_components: Any, n_features: int) -> Wanted:
     )
 
 
+def is_parallel(n_components: object) -> bool:
+    return isinstance(n_components, str) and n_components == "parallel"
+
+
+def wanted_of_fit(n_components: Any, n_features: int) -> Wanted:
+    """As `wanted`. Parallel analysis chooses among all the components, after the fit."""
+    if is_parallel(n_components):
+        return Wanted()
+    if isinstance(n_components, str):
+        raise InputError(
+            Option("n_components", n_components),
+            f" is not valid. Give an integer from 1 to {n_features}, a share of the variance, or ",
+            Option("n_components", "parallel"),
+            ".",
+        )
+    return wanted(n_components, n_features)
+
+
 def choice(name: str, value: object, options: tuple[str, ...]) -> None:
     if not isinstance(value, str) or value not in options:
         raise InputError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")

@@ -14,9 +14,10 @@ from gpupca._api.moments import Moments
 from gpupca._backends import HOST, Backend, Element, HostArray, backend_named
 from gpupca._errors import GpupcaWarning, InputError, Option
 from gpupca._model.build import Built, build, fit_source
-from gpupca._model.impute import fit_imputed
+from gpupca._model.impute import fit_imputed, fit_imputed_above_chance
 from gpupca._model.model import Model
 from gpupca._model.noise import warn_of_unwhitened
+from gpupca._model.parallel import keep_above_chance
 from gpupca._planner.memory import too_little_memory
 from gpupca._planner.request import Request
 from gpupca._planner.routes import COVARIANCE, SOLVERS
@@ -32,7 +33,7 @@ MOST_NAMED_COLUMNS = 20  # chosen: in a warning
 
 def fit(
     data: Any,
-    n_components: int | float | None = None,
+    n_components: int | float | str | None = None,
     *,
     center: bool = True,
     scale: bool | Any = False,
@@ -54,8 +55,9 @@ def fit(
     data : array, sparse matrix, dataframe, Dask array, paths, stream or Moments
         Rows are observations. A stream is an iterator of row blocks, a list of them, or a
         function that returns a new iterator. The data is never modified.
-    n_components : int, float or None
-        A count from 1 to p; a share of the variance in (0, 1) to exceed; or None for min(N, p).
+    n_components : int, float, "parallel" or None
+        A count from 1 to p; a share of the variance in (0, 1) to exceed; "parallel" for Horn's
+        parallel analysis; or None for min(N, p).
     center : bool
         Subtract the mean. Without it, ``X'X / N`` takes the place of the covariance.
     scale : bool or array of shape (p,)
@@ -76,7 +78,7 @@ def fit(
     memory : int or str, optional
         The most that the fit may allocate, in bytes or as text such as "2GB".
     seed : int
-        Seeds the iterative solvers.
+        Seeds the iterative solvers and parallel analysis.
     missing : {"error", "drop", "impute"}
         What to do about NaN and masked entries.
     progress : bool, optional
@@ -114,6 +116,10 @@ def fit(
         result_backend = source.result_backend
         fitted, constant = _fit_rows(source, analysis, request, weights, missing, progress)
 
+    if (
+        _arguments.is_parallel(n_components) and fitted.parallel_thresholds is None
+    ):  # else imputation did it
+        fitted = keep_above_chance(fitted, analysis.seed)
     if analysis.standardizes and constant.any():
         _warn_of_constant_columns(constant, names)
     if whiten:
@@ -140,7 +146,7 @@ class _Analysis(NamedTuple):
 
     def problem_for(self, p: int, element: Element, names: tuple[str, ...] | None) -> Problem:
         return Problem(
-            wanted=_arguments.wanted(self.n_components, p),
+            wanted=_arguments.wanted_of_fit(self.n_components, p),
             center=self.center,
             scale=_arguments.scale(self.scale, p, names),
             contract=Contract.of(element.precision, self.tol),
@@ -184,7 +190,9 @@ def _fit_rows(
 
     bar = Progress(progress)
     try:
-        if missing == "impute":
+        if missing == "impute" and _arguments.is_parallel(analysis.n_components):
+            fitted, constant = fit_imputed_above_chance(source, problem, request, bar)
+        elif missing == "impute":
             fitted, constant = fit_imputed(source, problem, request, bar)
         else:
             fitted, constant = fit_source(source, problem, request, bar)

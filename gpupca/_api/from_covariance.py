@@ -12,6 +12,7 @@ from gpupca._backends import element_of
 from gpupca._errors import InputError, Option
 from gpupca._model.build import build
 from gpupca._model.model import Model
+from gpupca._model.parallel import keep_above_chance
 from gpupca._planner.given import solve_covariance
 from gpupca._solvers.problem import Problem
 from gpupca._sources import labels
@@ -27,7 +28,7 @@ GAP_REMEDY = (
 
 def from_covariance(
     C: Any,
-    n_components: int | float | None = None,
+    n_components: int | float | str | None = None,
     *,
     mean: Any = None,
     n_samples: int | None = None,
@@ -41,7 +42,7 @@ def from_covariance(
     ----------
     C : array or dataframe of shape (p, p)
         Symmetric and positive semidefinite.
-    n_components : int, float or None
+    n_components : int, float, "parallel" or None
         As for `fit`.
     mean : array of shape (p,), optional
         What `transform` subtracts. Zeros by default.
@@ -73,7 +74,7 @@ def from_covariance(
 
     element = element_of(values.dtype)
     problem = Problem(
-        wanted=_arguments.wanted(n_components, p),
+        wanted=_arguments.wanted_of_fit(n_components, p),
         center=True,
         scale=False,
         contract=Contract.of(element.precision, None),
@@ -86,4 +87,7 @@ def from_covariance(
         matrix = backend.kernels.dense(batch.shifted(None))
         outcome = solve_covariance(problem, backend, matrix, mean, n_samples)
         fitted = build(outcome, problem, element, n_rows=n_samples or p).fitted
-    return Model(fitted._replace(n_samples=n_samples, feature_names=names), result_backend)
+    fitted = fitted._replace(n_samples=n_samples, feature_names=names)
+    if _arguments.is_parallel(n_components):
+        fitted = keep_above_chance(fitted, problem.seed)
+    return Model(fitted, result_backend)

@@ -11,8 +11,8 @@ import numpy as np
 
 from gpupca._backends import HostArray
 
-MOST_BYTES = 64 * 10**9
-# Directions hardly compress, so a real model stays well within this.
+MOST_BYTES = 64 * 10**9  # chosen
+# Chosen. Directions hardly compress, so a real model stays well within this.
 MOST_EXPANSION = 16
 FREE_EXPANSION_BYTES = 64 * 10**6
 

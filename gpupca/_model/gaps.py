@@ -28,7 +28,7 @@ def _noise_variance(fitted: Fitted) -> float:
     others = len(fitted.mean) - int(fitted.resolved.sum())
     if others == 0:
         return float(fitted.explained_variance[-1])
-    level = noise.variance(fitted)
+    level = noise.residual_variance(fitted)
     if level:
         level *= max(1 / others, noise.population_shape(fitted).squares / 2)
     return max(level, _least_noise(fitted))

@@ -13,8 +13,9 @@ import numpy as np
 from gpupca._backends import HOST, HostArray, to_host
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import GpupcaWarning, InputError, MemoryLimitError, Option
-from gpupca._model import gaps as _gaps
 from gpupca._model.build import Built, fit_source
+from gpupca._model.gaps import BLOCK_ENTRIES, BYTES_PER_ENTRY, GapFiller
+from gpupca._model.parallel import keep_above_chance
 from gpupca._model.state import Fitted
 from gpupca._planner.memory import size_text
 from gpupca._planner.request import Request
@@ -26,9 +27,9 @@ from gpupca._sources.resident import ResidentSource
 from gpupca._sources.scan import Scan
 from gpupca._sources.source import Source
 
-MOST_ROUNDS = 200
-SETTLED = 1e-4  # the root mean square change of the filled values, in column deviations
-BYTES_PER_COLUMN_CELL = 48  # the temporaries of one column's mean and spread
+MOST_ROUNDS = 200  # chosen
+SETTLED = 1e-4  # chosen: the root mean square change of the filled values, in column deviations
+BYTES_PER_COLUMN_CELL = 48  # derived: the temporaries of one column's mean and spread
 IMPUTE = Option("missing", "impute")
 DROP = Option("missing", "drop")
 
@@ -55,6 +56,28 @@ def fit_imputed(source: Source, problem: Problem, request: Request, progress: Pr
         imputed_cells=imputed.cells,
     )
     return Built(fitted._replace(report=report), constant)
+
+
+def fit_imputed_above_chance(
+    source: Source, problem: Problem, request: Request, progress: Progress
+) -> Built:
+    """Parallel analysis judges the mean-filled rows. Filling from a model would add structure."""
+    refitter = _Refitter(source, problem, request)
+    filled = impute(source, None, request.memory, refitter)
+    if filled is None:
+        full, constant = fit_source(source, problem, request, progress)
+        return Built(keep_above_chance(full, problem.seed), constant)
+    chosen = keep_above_chance(refitter.fit(filled.values, Wanted()).fitted, problem.seed)
+    del filled  # the next fit makes a copy of its own
+    problem = problem._replace(wanted=Wanted(len(chosen.components)))
+    fitted, constant = fit_imputed(source, problem, request, progress)
+    passes = fitted.report.passes + refitter.passes
+    fitted = fitted._replace(
+        report=dataclasses.replace(fitted.report, passes=passes),
+        parallel_thresholds=chosen.parallel_thresholds,
+        parallel_eigenvalues=chosen.parallel_eigenvalues,
+    )
+    return Built(fitted, constant)
 
 
 class _Refitter:
@@ -92,9 +115,9 @@ class _Refitter:
 
 
 def impute(
-    source: Source, wanted: Wanted, memory: int | None, refitter: _Refitter
+    source: Source, wanted: Wanted | None, memory: int | None, refitter: _Refitter
 ) -> Imputed | None:
-    """A completed copy of the data, or None if it has no gaps."""
+    """A completed copy of the data, or None if it has no gaps. Without `wanted`, by means."""
     if not source.element.is_float:
         return None
     if source.n_rows is None or source.density is not None or not source.is_local:
@@ -107,9 +130,7 @@ def impute(
     allowed = memory or HOST.available_memory()
     if not any(batch.rows_with("isnan").any() for batch in _batches(source, allowed)):
         return None
-    working = max(
-        BYTES_PER_COLUMN_CELL * source.n_rows, 2 * _gaps.BYTES_PER_ENTRY * source.n_features
-    )
+    working = max(BYTES_PER_COLUMN_CELL * source.n_rows, 2 * BYTES_PER_ENTRY * source.n_features)
     spare = allowed - _held_bytes(source)
     if spare < working:
         raise MemoryLimitError(
@@ -125,7 +146,7 @@ def impute(
     gaps = np.isnan(values)
     spreads = _fill_with_means(source, values, gaps)
     cells = int(np.count_nonzero(gaps))
-    if not cells:
+    if not cells or wanted is None:
         return Imputed(values, 1, True, 0)
     counted_cells = cells
     if source.weights is not None:
@@ -133,9 +154,9 @@ def impute(
 
     rank = _rank(refitter.fit(values, wanted).fitted, values.shape)
     # Half of what is spare is for the model and its float64 directions.
-    block_entries = int(min(_gaps.BLOCK_ENTRIES, spare / 2 / _gaps.BYTES_PER_ENTRY))
+    block_entries = int(min(BLOCK_ENTRIES, spare / 2 / BYTES_PER_ENTRY))
     for iteration in range(1, MOST_ROUNDS + 1):
-        filler = _gaps.GapFiller(refitter.fit(values, Wanted(rank)).fitted)
+        filler = GapFiller(refitter.fit(values, Wanted(rank)).fitted)
         change = filler.fill(values, gaps, spreads, block_entries)
         del filler  # the next fit may need its memory
         if math.sqrt(change / cells) <= SETTLED:
@@ -158,7 +179,7 @@ def _held_bytes(source: Source) -> int:
 
 def _batches(source: Source, memory: float) -> Iterator[Batch]:
     """One pass, in batches of which a few fit in this memory."""
-    entries = min(_gaps.BLOCK_ENTRIES, memory / _gaps.BYTES_PER_ENTRY)
+    entries = min(BLOCK_ENTRIES, memory / BYTES_PER_ENTRY)
     return Scan(source, source.backend, max(1, int(entries // source.n_features))).batches()
 
 

@@ -120,11 +120,11 @@ def _in_order_of(X: Any, columns: Any) -> Any:
 
 
 def _dense_values(matrix: Matrix, locate: Callable[[int], str]) -> Array:
+    if matrix.values.shape[0] == 0:
+        return np.zeros(matrix.values.shape)
     backend = matrix.backend.float64_backend
     with backend.active():
         Batch(backend, matrix.values, locate=locate, names=matrix.names).refuse_nonfinite(None)
-        if matrix.values.shape[0] == 0:
-            return np.zeros(matrix.values.shape)
         return to_host(backend.kernels.dense(ShiftedRows(matrix.values)))
 
 

@@ -31,12 +31,6 @@ SCORE_TOLERANCE = 1e-3  # chosen
 TOTAL_TOLERANCE = 0.02  # derived: the dropped variance is known to 1%
 
 
-def judged(self) -> Array:
-    """False for a row with no values at all. Its distances are NaN."""
-    with own_device(self.q):
-        return self.q >= 0
-
-
 def judge(
     projector: Projector, result_backend: Backend, X: Any, alpha: float, names: Any
 ) -> Outliers:
@@ -62,7 +56,7 @@ def judge(
         used = limits.for_fitted_rows(fitted, n, alpha)
         if fitted.missing == "impute" and table[:, UNSEEN_Q].any():
             # The model saw no residual in the filled cells, and Q is about to count one.
-            unseen_share = float(table[:, UNSEEN_Q].mean()) / noise.variance(fitted)
+            unseen_share = float(table[:, UNSEEN_Q].mean()) / noise.residual_variance(fitted)
             used = used._replace(q=used.q * (1 + unseen_share))
     with own_device(distances):
         t_squared = distances[..., T_SQUARED]
@@ -109,7 +103,7 @@ def _count_if_fitted(fitted: Fitted, distances: HostArray) -> float | None:
         means = distances.mean(axis=0)
         first_square = float(np.mean(distances[:, FIRST_SCORE] ** 2))
     mean_square = 1 - fitted.center / fitted.n_samples
-    residual = mean_square * noise.variance(fitted)
+    residual = mean_square * noise.residual_variance(fitted)
     slack = 0.0
     if count == fitted.n_samples:
         # `tol` may have been loose, and gaps filled from another number of components.

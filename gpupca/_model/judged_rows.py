@@ -9,11 +9,12 @@ import numpy as np
 
 from gpupca._backends import Array, HostArray, take, to_host
 from gpupca._errors import InputError
+from gpupca._io import FileBatch
 from gpupca._model.operations import T_SQUARED, Blame, Distances, Operation, Q
 from gpupca._model.transform import Projector
 from gpupca._sources import labels
 from gpupca._sources.dask import is_dask
-from gpupca._sources.files import is_files
+from gpupca._sources.files import is_files, open_as_files
 from gpupca._sources.inputs import map_rows
 from gpupca._sources.matrix import Matrix
 
@@ -40,9 +41,9 @@ class JudgedRows:
             return self.data.index.to_numpy()
         if labels.is_instance(self.data, "xarray", "DataArray") and self.data.ndim == 2:
             return self.data.indexes.get(self.data.dims[0])
-        files = as_files(self.data, self.projector.table_defaults)
-        if files is None:
+        if not is_files(self.data) or isinstance(self.data, FileBatch):
             return None
+        files = open_as_files(self.data, self.projector.table_defaults)
         if (features := self.projector.fitted.feature_names) is not None:
             files = files.select(features)
         if not files.label_names or not files.n_rows:

@@ -11,16 +11,23 @@ import numpy as np
 
 from gpupca._backends import HostArray
 from gpupca._errors import InputError, require
-from gpupca._model import noise as _noise
-from gpupca._model.noise import Shape
+from gpupca._model.noise import (
+    KNOWN_COVARIANCE_ROWS,
+    Shape,
+    population_shape,
+    residual_column_variances,
+    residual_variance,
+    rounding_floor,
+    sample_shape,
+)
 from gpupca._model.state import Fitted
 
 SHAPE_COST = 1.0  # measured: degrees of freedom lost to an uneven residual, for each one kept
-LEAST_OBSERVED_SHARE = 0.05
-NODES = 200
-LEAKAGE_ROUNDS = 8
-SETTLED_SPECTRUM = 50  # this many sample eigenvalues spread nearly as they do on average
-TINY = 1e-12  # keeps the parameters of a nearly degenerate distribution positive
+LEAST_OBSERVED_SHARE = 0.05  # chosen
+NODES = 200  # chosen, for the numerical integral
+LEAKAGE_ROUNDS = 8  # chosen
+SETTLED_SPECTRUM = 50  # chosen: this many sample eigenvalues spread nearly as they do on average
+TINY = 1e-12  # chosen: keeps the parameters of a nearly degenerate distribution positive
 
 
 class Limits(NamedTuple):
@@ -45,7 +52,7 @@ def check(fitted: Fitted, alpha: float) -> None:
 
 def for_new_rows(fitted: Fitted, alpha: float) -> Limits:
     """For rows that had no part in the fit."""
-    n = fitted.n_samples or _noise.KNOWN_COVARIANCE_ROWS
+    n = fitted.n_samples or KNOWN_COVARIANCE_ROWS
     k, p = int(fitted.resolved.sum()), len(fitted.mean)
     dof = n - fitted.center
     spare = dof - k
@@ -55,8 +62,8 @@ def for_new_rows(fitted: Fitted, alpha: float) -> Limits:
         t_squared = for_the_mean * k * dof / (spare + 1) * _f_quantile(k, spare + 1, alpha)
 
     q = 0.0
-    if k < p and (residual := _noise.variance(fitted)):
-        shape = _noise.population_shape(fitted)
+    if k < p and (residual := residual_variance(fitted)):
+        shape = population_shape(fitted)
         if _has_estimated_scales(fitted):
             inflation, shape = _allow_for_scales(fitted, shape, dof, spare)
             residual *= inflation
@@ -67,7 +74,7 @@ def for_new_rows(fitted: Fitted, alpha: float) -> Limits:
         certainty = spare / (1 + SHAPE_COST * unevenness)
         q = for_the_mean * residual * noise * _new_quantile(shape, *leaks, dof, certainty, alpha)
         q *= imputation_factor(fitted)
-    return Limits(float(t_squared), float(q) + _noise.rounding_floor(fitted))
+    return Limits(float(t_squared), float(q) + rounding_floor(fitted))
 
 
 def for_fitted_rows(fitted: Fitted, n: float, alpha: float) -> Limits:
@@ -81,12 +88,12 @@ def for_fitted_rows(fitted: Fitted, n: float, alpha: float) -> Limits:
     if k:
         t_squared = mean_square * dof * _special().betaincinv(k / 2, spare / 2, 1 - alpha)
     q = 0.0
-    if k < p and (residual := _noise.variance(fitted)):
-        shape = _noise.sample_shape(fitted)
+    if k < p and (residual := residual_variance(fitted)):
+        shape = sample_shape(fitted)
         if min(spare, p - k) >= SETTLED_SPECTRUM:
             shape = _at_least_as_spread_as_noise(shape, spare, p - k)
         q = mean_square * residual * _fitted_quantile(shape, k, spare, alpha)
-    return Limits(float(t_squared), float(q) + _noise.rounding_floor(fitted))
+    return Limits(float(t_squared), float(q) + rounding_floor(fitted))
 
 
 def imputation_factor(fitted: Fitted) -> float:
@@ -130,7 +137,7 @@ def _allow_for_scales(
 
     A column of pure noise then follows Student's t. One that the components explain is unchanged.
     """
-    unique = np.minimum(_noise.column_variances(fitted), 1.0)
+    unique = np.minimum(residual_column_variances(fitted), 1.0)
     if not unique.any():
         return 1.0, shape
     inflated = unique / np.maximum(1 - 2 * unique / spare, 0.5)

@@ -14,10 +14,10 @@ from gpupca._core.projection import perpendicular
 from gpupca._errors import GpupcaWarning
 from gpupca._model.state import Fitted
 
-NEARLY_SPANNED = 1e-4  # below this, one minus a sum of float32 squares has few digits
-BLOCK_ENTRIES = 1 << 20
-MOST_NAMED = 10
-KNOWN_COVARIANCE_ROWS = 1e9  # stands for the rows behind a covariance that came without a count
+NEARLY_SPANNED = 1e-4  # derived: below this, one minus a sum of float32 squares has few digits
+BLOCK_ENTRIES = 1 << 20  # chosen
+MOST_NAMED = 10  # chosen
+KNOWN_COVARIANCE_ROWS = 1e9  # chosen, for a covariance that came without a count
 
 
 class Shape(NamedTuple):
@@ -33,7 +33,7 @@ def moments(fitted: Fitted) -> HostArray:
     return fitted.residual_moments + np.array([(unresolved**n).sum() for n in (1, 2, 3)])
 
 
-def variance(fitted: Fitted) -> float:
+def residual_variance(fitted: Fitted) -> float:
     return fitted.total_variance * float(moments(fitted)[0])
 
 
@@ -87,11 +87,11 @@ def axis_residuals(fitted: Fitted) -> HostArray:
     return squares
 
 
-def column_variances(fitted: Fitted) -> HostArray:
+def residual_column_variances(fitted: Fitted) -> HostArray:
     """Each column's part of the residual variance."""
     outside = axis_residuals(fitted)
     if fitted.column_variances is None:
-        return variance(fitted) * outside / (outside.sum() or 1.0)
+        return residual_variance(fitted) * outside / (outside.sum() or 1.0)
     explained = fitted.explained_variance[fitted.resolved] @ _resolved_components(fitted) ** 2
     # The difference is mere rounding in a dominant column, so bound it by the largest eigenvalue.
     largest = fitted.total_variance * math.sqrt(moments(fitted)[1])

@@ -46,6 +46,11 @@ class Outliers:
             return (self.t_squared > self.t_squared_limit) | (self.q > self.q_limit)
 
     @property
+    def judged(self) -> Array:
+        """False for a row with no values at all. Its distances are NaN."""
+        with own_device(self.q):
+            return self.q >= 0
+
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
         """The name of each row: as given, or from a frame's index or a file's first label column.

@@ -210,7 +210,7 @@ class Projector:
 
     @functools.cached_property
     def _residual_variances(self) -> HostArray:
-        return noise.column_variances(self.fitted)
+        return noise.residual_column_variances(self.fitted)
 
 
 def _cancels_in_float32(fitted: Fitted, whiten: bool, residuals: bool) -> bool:

@@ -33,12 +33,12 @@ def is_files(data: Any) -> bool:
     return isinstance(data, Files | FileBatch) or _is_paths(data) or is_open_array(data)
 
 
-def _open(data: Any, defaults: TableDefaults) -> Files:
+def open_as_files(data: Any, defaults: TableDefaults) -> Files:
     return open_files(data) if is_open_array(data) else open_with_defaults(data, defaults)
 
 
 def open_file_source(data: Any, opening: Opening) -> Source:
-    files = _open(data, TableDefaults())
+    files = open_as_files(data, TableDefaults())
     return FileSource(
         n_rows=files.n_rows,
         n_features=files.n_features,
@@ -80,7 +80,7 @@ def map_files(function: RowFunction, data: Any) -> Array:
     """One NumPy array of the results for all the files' rows."""
     if isinstance(data, FileBatch):
         return _map_batch(function, data)
-    files = _open(data, function.table_defaults)
+    files = open_as_files(data, function.table_defaults)
     names = function.names_among(files.feature_names)
     if names is not None:
         files = files.select(names)

@@ -21,6 +21,7 @@ from scipy.sparse import issparse
 from sklearn import decomposition
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 __all__ = ["PCA"]
@@ -37,9 +38,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     Parameters
     ----------
-    n_components : int, float, "mle" or None
+    n_components : int, float, "mle", "parallel" or None
         A count from 0 to min(N, p); a share of the variance in (0, 1) to exceed; "mle" for
-        Minka's estimate; or None for min(N, p).
+        Minka's estimate; "parallel" for Horn's parallel analysis; or None for min(N, p).
     whiten : bool
         Give the scores unit variance.
     scale : bool or array of shape (p,)
@@ -66,6 +67,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **decomposition.PCA._parameter_constraints,
+        "n_components": [
+            *decomposition.PCA._parameter_constraints["n_components"],
+            StrOptions({"parallel"}),
+        ],
         "scale": ["boolean", "array-like"],
         "device": [str],
     }

@@ -78,7 +78,7 @@ class Normal:
             return True
         if self.k == self.model.n_features:
             return False
-        return not self.noise or noise.variance(fitted) <= noise.rounding_floor(fitted)
+        return not self.noise or noise.residual_variance(fitted) <= noise.rounding_floor(fitted)
 
     def _power(self, exponent: int) -> Any:
         """The covariance or its inverse, which have the same eigenvectors."""
