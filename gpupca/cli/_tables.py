@@ -12,6 +12,7 @@ from gpupca.cli import _text
 from gpupca.cli._judging import Findings
 from gpupca.cli._outputs import Outputs
 from gpupca.cli._scoring import read_batches
+from gpupca.cli._terminal import tell
 from gpupca.plot._text import counted
 
 
@@ -28,10 +29,18 @@ def save_completed(
 ) -> str:
     """Write the labels and the variables, with gaps filled. Returns the line that reports it."""
     model = model.to("cpu")
+    variables = model.labelled_loadings().rows
+    if files.origin is not None:
+        too_long = _text.listed([variables[j] for j in np.flatnonzero(files.origin)])
+        tell(
+            "warning",
+            f"{name} holds float64, which may round the long numbers in {too_long}. Take those "
+            "from the input, whose rows are in the same order.",
+        )
     batches = read_batches(model, files, memory, labels=True, exact=False)
     completed = ((model.complete(batch.values), batch.labels) for batch in batches)
     with outputs.new(name) as path:
-        write_scores(path, completed, model.labelled_loadings().rows, files.label_names)
+        write_scores(path, completed, variables, files.label_names)
     return f"Wrote the table to {name}, with {counted(model.report.imputed_cells, 'cell')} filled."
 
 

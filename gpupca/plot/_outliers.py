@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # All chosen by eye.
 _MOST_NAMED = 10
+_SAMPLES_ALONG_A_LIMIT = 60
 _WILD = 8  # times the limit
 _LINEAR_HEADROOM = 1.12
 _LOGARITHMIC_HEADROOM = 1.5
@@ -83,7 +84,7 @@ def draw_outliers(ax: Any, model: Model, found: Outliers, names: NDArray[Any] | 
     worst = np.argsort(-excess)[: min(_MOST_NAMED, is_over.sum())]
     texts = as_texts(rows[worst] if names is None else names[rows[worst]])
     named = [Name(text, points[i], _NAME_STYLE) for i, text in zip(worst, texts, strict=True)]
-    write_names(ax, named, points[drawn])
+    write_names(ax, named, np.vstack([points[drawn], _points_along_limits(ax, limits)]))
 
     kept = float(model.explained_variance_ratio.sum())
     components = counted(model.n_components, "component")
@@ -92,6 +93,15 @@ def draw_outliers(ax: Any, model: Model, found: Outliers, names: NDArray[Any] | 
     confidence = f"{100 * (1 - found.alpha):.10g}%"
     ax.set_title(f"{is_over.sum():,} of {len(rows):,} rows over a {confidence} limit")
     _points.note_hidden_rows(ax, len(distances), len(rows), len(drawn))
+
+
+def _points_along_limits(ax: Any, limits: NDArray[Any]) -> NDArray[Any]:
+    """Samples of the two dashed lines, which would strike through a name."""
+    diagonal = np.linspace([0, 0], [1, 1], _SAMPLES_ALONG_A_LIMIT)
+    x, y = (ax.transAxes - ax.transData).transform(diagonal).T
+    upright = np.column_stack([np.full_like(y, limits[0]), y])
+    level = np.column_stack([x, np.full_like(x, limits[1])])
+    return np.vstack([upright, level])
 
 
 def _fit_axis(set_scale: Any, set_limits: Any, largest: float, limit: float) -> None:

@@ -95,6 +95,15 @@ def test_the_completed_table_changes_only_the_gaps(run):
     np.testing.assert_allclose(completed, gpupca.fit(holed, 1, missing="impute").complete(holed))
 
 
+def test_the_completed_table_says_when_it_rounds(run):
+    pa = pytest.importorskip("pyarrow")
+    parquet = pytest.importorskip("pyarrow.parquet")
+    times = 1_700_000_000_000_000_000 + np.random.default_rng(1).integers(0, 100, 40)
+    parquet.write_table(pa.table({"a": X[:, 0], "b": X[:, 1], "t": times}), "t.parquet")
+    _, err = run("fit t.parquet -k 1 --missing impute --completed c.csv")
+    assert "round the long numbers in t." in err
+
+
 def test_outliers_have_their_labels_place_and_blame(run):
     pytest.importorskip("scipy")
     write_table(line9="60")
