@@ -15,7 +15,7 @@ LARGEST_ANGLE = 1e-7  # derived: its square, by which the vectors lose orthogona
 
 
 def rotation_angles(couplings: HostArray, large: HostArray, small: HostArray) -> HostArray:
-    """The angle that cancels each coupling ``u'Cv``, to first order; zero where that is too rough."""
+    """The angle that cancels each coupling ``u'Cv``, to first order; zero if that is too rough."""
     large = large[:, None]
     angles = couplings / np.where(large > LEAST_RATIO * small, large - small, np.inf)
     return np.where(np.abs(angles) <= LARGEST_ANGLE, angles, 0.0)
