@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from typing import Protocol
 
+import numpy as np
+
 from gpupca._backends import Array, Backend, HostArray, ShiftedRows, copied
 from gpupca._core.projection import perpendicular
+from gpupca._model.noise import axis_residuals
 from gpupca._model.state import Fitted
 
 # The columns of `Distances`. UNSEEN_Q is what a row's gaps would be expected to add to its Q.
@@ -178,10 +181,10 @@ class Completion(Operation):
 
 
 class Blame(Operation):
-    """Each column's term in T-squared over its limit, plus its term in Q over its limit.
+    """How far a row's index would fall if one column alone were given its best value.
 
-    With z the scaled row, V the components and s their deviations, T-squared is the squared
-    length of V' diag(1/s) V z, and Q that of z - V'V z. No term is negative.
+    The index, T-squared over its limit plus Q over its limit, is z'Mz for the scaled row z. The
+    fall is (Mz)_j^2 / M_jj, which is largest in the faulty column. A column's own term is not.
     """
 
     whitens = True
@@ -199,14 +202,18 @@ class Blame(Operation):
     def compute(self, formulas: Formulas, values: Array) -> Array:
         backend = formulas.backend
         fitted = self.fitted
-        directions = backend.put(fitted.components * fitted.resolved[:, None], "float64")
-        scaled = backend.kernels.dense(ShiftedRows(values, fitted.mean)) / backend.put(fitted.scale)
-        terms = self.t_squared_weight * (formulas.scores(values) @ directions) ** 2
-        if int(fitted.resolved.sum()) == len(fitted.mean):
-            return terms
-        # The second projection removes what rounding left of a dominant column.
-        residuals = perpendicular(perpendicular(scaled, directions), directions)
-        return terms + self.q_weight * residuals**2
+        directions = fitted.components * fitted.resolved[:, None].astype(np.float64)
+        whitening = directions * fitted.subspace(whiten=True).gains[:, None]
+        diagonal = self.t_squared_weight * (whitening**2).sum(axis=0)
+        product = self.t_squared_weight * (formulas.scores(values) @ backend.put(whitening))
+        if int(fitted.resolved.sum()) < len(fitted.mean):
+            centered = backend.kernels.dense(ShiftedRows(values, fitted.mean))
+            basis = backend.put(directions)
+            residuals = perpendicular(centered / backend.put(fitted.scale), basis)
+            # The second projection removes what rounding left of a dominant column.
+            product = product + self.q_weight * perpendicular(residuals, basis)
+            diagonal = diagonal + self.q_weight * axis_residuals(fitted)
+        return (product / backend.put(np.sqrt(np.where(diagonal > 0, diagonal, 1.0)))) ** 2
 
     def row_shape(self) -> tuple[int, ...]:
         return self.fitted.mean.shape

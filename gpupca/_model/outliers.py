@@ -70,7 +70,8 @@ class Outliers:
         Returns
         -------
         numpy.ndarray of shape (rows, p)
-            Shares of ``t_squared / t_squared_limit + q / q_limit``. Each row adds up to one.
+            In proportion to how far ``t_squared / t_squared_limit + q / q_limit`` would fall if
+            that column alone were corrected. Each row adds up to one.
         """
         if self._rows is None or not self._rows.can_be_read_again:
             raise InputError(

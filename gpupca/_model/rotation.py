@@ -20,6 +20,7 @@ from gpupca._model.table import Table
 from gpupca._model.transform import Projector
 
 METHODS = {"varimax": varimax, "promax": promax}
+LEAST_CORRELATION = 1e-8  # chosen: the rounding of a large mean can give a constant less
 
 
 class Rotation:
@@ -123,7 +124,8 @@ def _has_loadings(fitted: Fitted) -> HostArray:
     if fitted.column_variances is None:
         return lengths > FLOOR_EPS * EPS["float64"] * lengths.max()
     deviations = np.sqrt(fitted.column_variances)
-    return (deviations > 0) & (lengths > FLOOR_EPS * EPS[fitted.precision] * deviations)
+    least = max(LEAST_CORRELATION, FLOOR_EPS * EPS[fitted.precision])
+    return (deviations > 0) & (lengths > least * deviations)
 
 
 def _correlations(matrix: HostArray) -> HostArray:

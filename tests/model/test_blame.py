@@ -33,10 +33,14 @@ def test_the_worst_rows_come_first_with_the_column_to_blame(place, model):
     assert len(table.rows) == host(found.flagged).sum()
     assert table.values[:2, 2:].argmax(axis=1).tolist() == [5, 2]
     scaled = (FAULTY - model.mean) / model.scale
-    scores = scaled @ model.components.T
-    within = scores / np.sqrt(model.explained_variance) @ model.components
-    across = scaled - scores @ model.components
-    terms = within**2 / found.t_squared_limit + across**2 / found.q_limit
+    V = model.components
+    M = V.T / model.explained_variance @ V / found.t_squared_limit
+    M += (np.eye(8) - V.T @ V) / found.q_limit
+    terms = np.empty((40, 8))
+    for column in range(8):
+        corrected = scaled.copy()
+        corrected[:, column] -= scaled @ M[column] / M[column, column]
+        terms[:, column] = (scaled @ M * scaled - corrected @ M * corrected).sum(axis=1)
     assert_allclose(found.blame(range(40)), terms / terms.sum(axis=1, keepdims=True), 0, 1e-4)
     assert found.table(all_rows=True).values.shape == (40, 10)
 
@@ -80,7 +84,7 @@ def test_names_come_from_the_index_the_file_or_the_caller(model, tmp_path):
         named.outliers(FAULTY, names=names),
     ):
         assert found.names == names
-        assert found.table()["s30", "f"] > 0.5
+        assert found.table()["s30", "f"] == pytest.approx(found.blame([30]).max())
         saved = pickle.dumps(found)
         assert b"gpupca._" not in saved
         assert pickle.loads(saved).table().rows == found.table().rows

@@ -81,7 +81,7 @@ def test_figures_equal_those_of_prince(place, scale, whiten):
 def test_a_constant_column_and_a_central_row_give_zeros():
     data = np.column_stack([ARRESTS, np.full(50, 0.1)])
     model = gpupca.fit(data, 3)
-    assert not model.correlations[4].any()
+    assert_allclose(model.correlations[4], 0, 0, 1e-14)
     assert not model.supplementary_correlations(data, data[:, 4]).any()
     assert_allclose(model.rotate().loadings[:4], gpupca.fit(ARRESTS, 3).rotate().loadings, 1e-7)
     assert not gpupca.fit([[-1, -2], [1, 3], [0, -1]]).row_cos2([0, 0]).any()
