@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 
-from gpupca._backends import Array, namespace
+from gpupca._core.arrays import Array, namespace
 from gpupca._errors import AccuracyError
 
 SETTLED = 1e-12  # chosen: a little above the rounding of a mean of fourth powers

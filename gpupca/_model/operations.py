@@ -173,6 +173,7 @@ class Completion(Operation):
     """The rows themselves, which `Projector` completes when it finds gaps in them."""
 
     gives_rows = True
+    needs_float64 = True  # as `dense` gives it
     fills_gaps = True
     answers_frames_in_kind = False
 

@@ -156,7 +156,8 @@ def test_partial_fit_solves_only_when_asked(monkeypatch):
     with pytest.raises(NotFittedError, match="n_samples=2"):
         pca.transform(data())
     monkeypatch.setattr(
-        "gpupca.sklearn._ppca.fit", lambda *args, **kw: solves.append(1) or gpupca.fit(*args, **kw)
+        "gpupca.sklearn._deferred.fit",
+        lambda *args, **kw: solves.append(1) or gpupca.fit(*args, **kw),
     )
     for row in data():
         pca.partial_fit(row[None])
