@@ -118,7 +118,7 @@ class Findings:
             excess = np.fmax(found.t_squared / found.t_squared_limit, found.q / found.q_limit)
         over = np.flatnonzero(found.flagged)
         self.n_flagged += len(over)
-        self.n_judged += int(np.count_nonzero(~np.isnan(found.q)))
+        self.n_judged += int(found.judged.sum())
 
         worst = over[np.argsort(-excess[over], kind="stable")][: self._most_kept]
         texts = {name: as_texts(column[worst]) for name, column in batch.labels.items()}

@@ -16,6 +16,8 @@ _LEADER_DEGREES = (60, 120, 300, 240, 90, 270, 40, 140, 320, 220)
 _MARGIN = np.array([1.5, 0.3])  # kept clear around a name
 _MARKER_RADIUS = 1.5
 _CLEARANCE = 4  # a name any closer to another point could be taken for that one's
+_LEADER_CLEARANCE = np.array([2.0, 2.0])  # a line that touches another point seems to end there
+_CHECKED_LENGTH = 35  # beyond which a leader line is plainly just passing
 # Costs, as the length of leader line that is as bad.
 _COST_OF_COVERING = 35
 _COST_OF_NEARNESS = 6
@@ -80,6 +82,8 @@ def place_names(
         is_ambiguous = _are_within(centres, near, half + _CLEARANCE).any(axis=1)
         leaders = point + _LEADER_SAMPLES * _OFFSETS[:, np.newaxis]
         crosses = _are_within(leaders, taken_centres, taken_halves).any(axis=(1, 2))
+        is_close = (abs(near - point) < _CHECKED_LENGTH).all(axis=1)
+        crosses |= _are_within(leaders[:, 1:], near[is_close], _LEADER_CLEARANCE).any(axis=(1, 2))
         costs = _BASE_COSTS + _COST_OF_COVERING * np.minimum(covered, _MOST_COUNTED_COVERED)
         costs += _COST_OF_NEARNESS * (is_ambiguous & ~_HAS_LEADER)
         costs += _COST_OF_CROSSING * (crosses & _HAS_LEADER)
