@@ -146,9 +146,12 @@ def test_outliers_of_many_rows_are_judged_by_batches(run, monkeypatch):
     rows[[2900, 40], [1, 6]] += [9, 6]
     np.save("f.npy", rows)
     run("fit f.npy -k 2 --outliers o.csv --memory 200kB")
-    expected = gpupca.fit(rows, 2).outliers(rows[1:]).table()
+    model = gpupca.fit(rows, 2)
+    is_flagged = np.concatenate([model.outliers(third).flagged for third in np.split(rows, 3)])
+    expected = model.outliers(rows[is_flagged])
+    assert expected.limits_for == "new rows"
     assert [row[0] for row in read_table("o.csv")[1:3]] == ["row 2900 of f.npy", "row 40 of f.npy"]
-    np.testing.assert_allclose(figures("o.csv", 2)[:20], expected.values[:20], atol=1e-4)
+    np.testing.assert_allclose(figures("o.csv", 2), expected.table().values, atol=1e-9)
 
 
 def test_a_late_failure_leaves_none_of_the_outputs(run, monkeypatch):
