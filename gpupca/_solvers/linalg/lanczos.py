@@ -107,12 +107,15 @@ def _converge(basis: Basis) -> Found:
     k = task.wanted.among(np.zeros(0), task.rank)
     due = expected_steps(k, width, task.contract)
     steps = 0
+    solving_seconds = 0.0
     while True:
         basis.step()
         steps += 1
         if not _is_worth_checking(basis, k, steps_to_go=due - steps):
             continue
         ritz = basis.ritz()
+        if task.backend.is_gpu:  # BACKSTOP was measured on a CPU with these left out
+            solving_seconds += task.backend.tuning.eigh_seconds(basis.dimension)
         k = task.wanted.among(ritz.values, task.rank)
         if basis.is_exhausted:
             k = min(k, basis.dimension)
@@ -137,7 +140,8 @@ def _converge(basis: Basis) -> Found:
                 due = max(due, min(steps + steps_left, MOST_POSTPONEMENT * due))
 
         # Steps already taken are spent either way, so they count only as a backstop.
-        if max(steps / BACKSTOP, steps_left) * task.step_seconds > task.patience:
+        spent = steps * task.step_seconds + solving_seconds
+        if max(spent / BACKSTOP, steps_left * task.step_seconds) > task.patience:
             raise TooSlow("the spectrum is too flat for it to converge in good time")
         if basis.is_exhausted:
             raise RouteFailed("it did not converge on the whole space")
