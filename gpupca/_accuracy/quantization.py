@@ -6,14 +6,33 @@ the data. docs/kernels.md derives the formulas.
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from gpupca._accuracy.contract import TINY, Eigen, Errors, outside_weights
+from gpupca._accuracy.contract import TINY, Contract, Eigen, Errors, outside_weights
 from gpupca._backends import HOST, HostArray
 
 DEVIATIONS = 6  # chosen: Hoeffding's inequality puts a larger error at 3e-8
 SPREAD = 2  # derived: a symmetric random matrix's norm over the length of one of its rows
 SECULAR_STEPS = 4  # chosen: any number gives an upper bound, and more tighten it little
+# Derived: half the step of a block of 256 rows, over the column's deviation; and a quarter more,
+# since the widest step of any block counts.
+TYPICAL_NOISE = 1.25 * 8 / 32_700
+
+
+def forecast(width: int, count: int, k: int, contract: Contract) -> float:
+    """The kth component's likely error over its allowance, before any row has been seen.
+
+    The columns are taken to be alike, and the eigenvalue to be the lower of two guesses: the top
+    of pure noise, and the kth of a spectrum that falls as 1 / i.
+    """
+    of_noise = (1 + math.sqrt(width / count)) ** 2 / width
+    value = min(of_noise, 1 / (k * (math.log(width) + np.euler_gamma)))
+    deviation = DEVIATIONS * TYPICAL_NOISE / math.sqrt(width * count)
+    eigenvalue = 2 * deviation / math.sqrt(value)
+    residual = deviation * math.sqrt(1 + value * width) / value
+    return max(eigenvalue / contract.eigenvalue, residual / contract.residual)
 
 
 def quantization_errors(

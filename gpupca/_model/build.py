@@ -62,6 +62,7 @@ def build(
         covered=estimate.covered,
         dropped_rows=dropped_rows,
         notes=outcome.notes,
+        kernels=outcome.backend.kernels.description,
     )
     with solution.backend.active():
         fitted = from_solution(solution, problem, element, n_rows, report)

@@ -19,7 +19,7 @@ class Report:
     why: str
     """Why that solver, and what was tried before it."""
     precision: str
-    """The arithmetic of the large products: "float32", "float64" or "mixed"."""
+    """The arithmetic of the large products: "float32", "float64", "int16" or "mixed"."""
     backend: str
     """The array library that did the work."""
     device: str
@@ -43,6 +43,8 @@ class Report:
 
     None for a model from format 1, whose estimate left out all those far below the first.
     """
+    kernels: str = ""
+    """Which kernels the device uses, such as "compiled, avx2". Empty if that was not saved."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {"format_version": PICKLE_VERSION, **asdict(self)}
@@ -54,9 +56,10 @@ class Report:
         vars(self).pop("format_version", None)
 
     def __str__(self) -> str:
+        kernels = f", kernels {self.kernels}" if self.kernels else ""
         lines = [
             f"solver: {self.solver} in {self.precision} ({self.why})",
-            f"device: {self.device} ({self.backend})",
+            f"device: {self.device} ({self.backend}){kernels}",
             f"passes over the data: {self.passes}",
             self._estimate_line(),
         ]

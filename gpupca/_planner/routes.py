@@ -8,8 +8,8 @@ from gpupca._accuracy.contract import TooLarge, TooSlow
 from gpupca._backends import Precision
 from gpupca._planner.request import Request
 from gpupca._solvers.base import Solver
-from gpupca._solvers.covariance import CovarianceSolver
-from gpupca._solvers.gram import GramSolver
+from gpupca._solvers.covariance import CovarianceSolver, IntegerCovarianceSolver
+from gpupca._solvers.gram import GramSolver, IntegerGramSolver
 from gpupca._solvers.krylov import KrylovSolver
 from gpupca._solvers.mixed import MixedSolver
 from gpupca._solvers.svd import SvdSolver
@@ -20,6 +20,8 @@ SVD = SvdSolver()
 MIXED = MixedSolver()
 SOLVERS = {solver.name: solver for solver in (COVARIANCE, GramSolver(), SVD, KrylovSolver())}
 """Those that ``solver=`` can name."""
+QUANTIZED = {solver.name: solver for solver in (IntegerCovarianceSolver(), IntegerGramSolver())}
+"""The forms that two of them take in 16-bit integers."""
 
 
 class Route(NamedTuple):
@@ -44,7 +46,7 @@ class Route(NamedTuple):
 
     def rules_out(self, failure: Exception, other: Route) -> bool:
         """Whether this route's failure shows that the other one would fail too."""
-        if self.solver is MIXED or other.solver.is_stable:
+        if self.solver is MIXED or self.solver.is_quantized or other.solver.is_stable:
             return False
         if isinstance(failure, TooSlow | TooLarge):
             return other.solver is self.solver
@@ -71,6 +73,8 @@ def routes(work: Workload, request: Request) -> list[Route]:
         found.append(Route.of(solver, work, "float64"))
         if allows_float32 and solver.gains_from_float32(work):
             found.append(Route.of(solver, work, "float32"))
+        if allows_float32 and request.precision == "auto":
+            found.extend(_quantized_routes(solver, work, found))
     found.sort(key=lambda route: (route.solver.is_stable, route.cost.seconds, route.precision))
 
     if COVARIANCE in solvers and request.precision != "full":
@@ -78,6 +82,18 @@ def routes(work: Workload, request: Request) -> list[Route]:
         if mixed is not None:
             found.insert(0, mixed)
     return found
+
+
+def _quantized_routes(solver: Solver, work: Workload, found: list[Route]) -> list[Route]:
+    """The solver in 16-bit integers, if that should pass and saves enough to risk a second read."""
+    quantized = QUANTIZED.get(solver.name)
+    if quantized is None or not quantized.applies(work):
+        return []
+    route = Route.of(quantized, work, "float32")
+    seconds = [other.cost.seconds for other in found if other.solver is solver]
+    is_cheapest = route.cost.seconds < min(seconds)
+    is_worth_risk = max(seconds) - route.cost.seconds > work.fetch_seconds / 2
+    return [route] if is_cheapest and is_worth_risk else []
 
 
 def _mixed_route(

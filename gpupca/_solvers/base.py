@@ -31,6 +31,8 @@ class Solver:
     """What users pass as ``solver``, and what the report says."""
     is_stable: ClassVar[bool] = False
     """Whether it is accurate on any data, so that it is the last resort and needs no check."""
+    is_quantized: ClassVar[bool] = False
+    """Whether it rounds the data to 16-bit integers, which only ``precision="auto"`` allows."""
 
     def applies(self, work: Workload) -> bool:
         """Whether ``solver="auto"`` should consider it."""
@@ -49,7 +51,7 @@ class Solver:
 
     def arithmetic(self, precision: Precision) -> str:
         """What the report calls its precision."""
-        return precision
+        return "int16" if self.is_quantized else precision
 
     def cost(self, work: Workload, precision: Precision) -> Cost:
         """Its rough cost in time and memory."""

@@ -13,6 +13,7 @@ from gpupca._backends import HostArray, Precision, take
 from gpupca._core.moments import Summary, add_outer
 from gpupca._solvers.base import Attempt, Solver
 from gpupca._solvers.linalg import eigen as eigensolver
+from gpupca._solvers.linalg import quantized
 from gpupca._solvers.linalg.passes import describe_columns, summarise
 from gpupca._solvers.problem import Problem, Solution, check_null_space, with_zero_columns
 from gpupca._solvers.workload import Cost, Workload
@@ -32,7 +33,8 @@ class CovarianceSolver(Solver):
         return not work.is_wide
 
     def cost(self, work: Workload, precision: Precision) -> Cost:
-        seconds = work.first_read_seconds + work.square_seconds(work.p, work.n, precision)
+        seconds = work.first_read_seconds
+        seconds += work.square_seconds(work.p, work.n, precision, is_quantized=self.is_quantized)
         return work.square_cost(work.p, work.n, seconds, BATCH_ROWS_PER_COLUMN * work.p)
 
     def solve(self, problem: Problem, scan: Scan, attempt: Attempt) -> Solution:
@@ -40,12 +42,30 @@ class CovarianceSolver(Solver):
         return solve_scatter(problem, summary, attempt.precision, scan)
 
 
+class IntegerCovarianceSolver(CovarianceSolver):
+    """The same from rows that are rounded to 16-bit integers, which multiply twice as fast."""
+
+    is_quantized = True
+
+    def applies(self, work: Workload) -> bool:
+        return work.problem.center and work.may_quantize(work.p, work.n)
+
+    def solve(self, problem: Problem, scan: Scan, attempt: Attempt) -> Solution:
+        summary, rounded = quantized.summarise(scan, problem.seed)
+        return solve_scatter(problem, summary, "float32", scan, rounded)
+
+
 def solve_scatter(
-    problem: Problem, summary: Summary, precision: Precision, scan: Scan | None = None
+    problem: Problem,
+    summary: Summary,
+    precision: Precision,
+    scan: Scan | None = None,
+    rounded: quantized.Quantized | None = None,
 ) -> Solution:
     """From a scatter matrix that was multiplied in this precision. The matrix is used up."""
     backend = summary.backend
-    columns = describe_columns(problem, summary, precision, scan)
+    unrounded = summary if rounded is None else rounded.unrounded
+    columns = describe_columns(problem, unrounded, precision, scan)
     if not columns.spread:
         return Solution(backend, columns, None)
     units = columns.units
@@ -71,14 +91,19 @@ def solve_scatter(
         matrix = take(take(matrix, live, 0), live, 1)
     shares = columns.shares[live]
     rank = min(summary.n_rows - problem.center, len(live))
-    eigen = eigensolver.leading(backend, matrix, shares, rank, problem)
-
-    multiplier = backend if scan is None else scan.backend.at(precision)
-    drift = Drift.worst(multiplier.kernels.chains(p, precision), summary.n_rows, precision)
     measure_drift = None
-    is_worth_measuring = multiplier.is_gpu or p >= LEAST_MEASURED_COLUMNS
-    if scan is not None and precision == "float32" and is_worth_measuring:
-        measure_drift = functools.partial(_measure_drift, scan, summary, diagonal)
+    if rounded is None:
+        eigen = eigensolver.leading(backend, matrix, shares, rank, problem)
+        multiplier = backend if scan is None else scan.backend.at(precision)
+        drift = Drift.worst(multiplier.kernels.chains(p, precision), summary.n_rows, precision)
+        is_worth_measuring = multiplier.is_gpu or p >= LEAST_MEASURED_COLUMNS
+        if scan is not None and precision == "float32" and is_worth_measuring:
+            measure_drift = functools.partial(_measure_drift, scan, summary, diagonal)
+    else:
+        steps = (rounded.steps / units)[live]
+        terms = summary.n_rows
+        eigen = quantized.leading(matrix, shares, rank, problem, steps, terms, shifted_mean[live])
+        drift = quantized.drift_over(terms)
     rounding = Rounding(backend, eigen, magnitudes[live], shifted_mean[live], near_duplicates[live])
     eigen = certify(eigen, rounding, problem.contract, drift, measure_drift)
     check_null_space(problem, backend, eigen, shares, rank)

@@ -13,14 +13,16 @@ import numpy as np
 from gpupca._accuracy.contract import TINY, Eigen, leaned_on
 from gpupca._accuracy.rounding import Drift, Rounding, certify, count_near_duplicates, in_float64
 from gpupca._backends import Array, Backend, HostArray, Precision, ShiftedRows, Sums, spans, to_host
+from gpupca._backends.cpu import native
 from gpupca._core.moments import Summary, add_outer
 from gpupca._core.scaling import Columns
 from gpupca._core.spectrum import orthonormalized
 from gpupca._errors import InputError, Option
 from gpupca._solvers.base import Attempt, Solver
 from gpupca._solvers.linalg import eigen as eigensolver
+from gpupca._solvers.linalg import quantized
 from gpupca._solvers.linalg.basis import row_lengths
-from gpupca._solvers.linalg.operator import shift_for
+from gpupca._solvers.linalg.operator import rounded_mean, shift_for
 from gpupca._solvers.linalg.passes import refuse_dominant_columns, survey
 from gpupca._solvers.problem import Draws, Problem, Solution, require_finite
 from gpupca._solvers.workload import Cost, Workload
@@ -54,7 +56,8 @@ class GramSolver(Solver):
     def cost(self, work: Workload, precision: Precision) -> Cost:
         imaging = 2 * work.k * work.p * work.n / work.rate(precision)
         orthonormalizing = 8 * work.k**2 * work.p / work.rate("float64")
-        seconds = 2 * work.reread_seconds + work.square_seconds(work.n, work.p, precision)
+        seconds = 2 * work.reread_seconds
+        seconds += work.square_seconds(work.n, work.p, precision, is_quantized=self.is_quantized)
         cost = work.square_cost(work.n, work.p, seconds + imaging + orthonormalizing)
         shared_bytes = cost.shared_bytes + work.result_bytes
         if work.is_sparse:  # for its transpose
@@ -68,12 +71,11 @@ class GramSolver(Solver):
         if not columns.spread:
             return Solution(backend, columns, None)
         refuse_dominant_columns(problem, columns, precision, summary.n_rows)
-        data = _Transpose(problem, scan, summary, columns, precision)
+        data = _Transpose(problem, scan, summary, columns, precision, self.is_quantized)
         eigen, rounding, diagonal = _solve_rows(problem, data, columns)
 
         # Before the pass for the directions, give up if not even the highest floor would do.
-        chains = data.multiplier.kernels.chains(data.n, precision)
-        drift = Drift.worst(chains, data.p, precision)
+        drift = data.worst_drift()
         at_best = eigen._replace(leaned_on=np.full(eigen.kept, columns.shares.max()))
         least_drift = min(drift, Drift.measured(0.0))
         problem.contract.enforce(rounding.add_to(at_best, least_drift, problem.contract))
@@ -86,21 +88,37 @@ class GramSolver(Solver):
         directions = _right_vectors(backend, data.images(left), problem.seed)
         eigen = eigen._replace(leaned_on=leaned_on(backend, directions, columns.shares))
         measure_drift = None
-        if precision == "float32":
+        if precision == "float32" and not self.is_quantized:
             measure_drift = functools.partial(data.measure_drift, diagonal)
         eigen = certify(eigen, rounding, problem.contract, drift, measure_drift)
         return Solution(backend, columns, eigen._replace(vectors=directions))
+
+
+class IntegerGramSolver(GramSolver):
+    """The same with G from values that are rounded to 16-bit integers."""
+
+    is_quantized = True
+
+    def applies(self, work: Workload) -> bool:
+        return work.may_quantize(work.n, work.p)
 
 
 class _Transpose:
     """The shifted and scaled data, with its columns as the rows of batches."""
 
     def __init__(
-        self, problem: Problem, scan: Scan, summary: Summary, columns: Columns, precision: Precision
+        self,
+        problem: Problem,
+        scan: Scan,
+        summary: Summary,
+        columns: Columns,
+        precision: Precision,
+        is_quantized: bool,
     ) -> None:
         source = scan.source
         self._scan = scan
         self.precision = precision
+        self.is_quantized = is_quantized
         self.backend = summary.backend
         self.multiplier = scan.backend.at(precision)
         values = transposed(source.resident)
@@ -119,8 +137,12 @@ class _Transpose:
             self.row_factors = roots
 
         shift = None
-        if problem.center:
+        if problem.center and is_quantized:  # subtracting is free there, and makes the grid finer
+            shift = rounded_mean(summary, precision)
+        elif problem.center:
             shift = shift_for(summary, precision, sparse=source.density is not None)
+        if shift is not None and not source.element.is_float and source.element.size == 1:
+            shift = np.rint(shift)  # within a deviation of the mean, and the products are exact
         self._whole = ShiftedRows(values, None if shift is None else shift[:, None], column_factors)
 
     def _batch(self, span: slice) -> ShiftedRows:
@@ -132,12 +154,15 @@ class _Transpose:
         )
 
     def _fold(self, summarise: Callable[[ShiftedRows], S], merge: Callable[[S, S], S]) -> S:
+        return self._fold_spans(lambda span: summarise(self._batch(span)), merge)
+
+    def _fold_spans(self, summarise: Callable[[slice], S], merge: Callable[[S, S], S]) -> S:
         scan = self._scan
         scan.tally.passes += 1
 
         def visit(span: slice) -> S:
             with self.multiplier.active():
-                return summarise(self._batch(span))
+                return summarise(span)
 
         longest = max(BATCH_COLUMNS_PER_ROW * self.n, scan.batch_rows * self.p // self.n)
         batches = spans(self.p, even_length(self.p, longest, scan.workers))
@@ -147,6 +172,20 @@ class _Transpose:
         """The N x N matrix, before `row_factors`."""
         scatter = functools.partial(self.multiplier.kernels.scatter, precision=self.precision)
         return self.backend.put(self._fold(scatter, Sums.plus).second)
+
+    def integer_products(self, seed: int) -> native.Gram:
+        """The same from rounded values."""
+
+        def multiply(span: slice) -> native.Gram:
+            return quantized.products(self._batch(span), seed, span.start)
+
+        return self._fold_spans(multiply, native.Gram.plus)
+
+    def worst_drift(self) -> Drift:
+        if self.is_quantized:
+            return quantized.drift_over(self.p)
+        chains = self.multiplier.kernels.chains(self.n, self.precision)
+        return Drift.worst(chains, self.p, self.precision)
 
     def measure_drift(self, diagonal: HostArray) -> float:
         """The worst relative error on the diagonal of `products`, against a float64 pass."""
@@ -171,7 +210,8 @@ def _solve_rows(
 ) -> tuple[Eigen, Rounding, HostArray]:
     """The eigenpairs of the Gram matrix, the model of its rounding, and its raw diagonal."""
     backend = data.backend
-    matrix = data.products()
+    totals = data.integer_products(problem.seed) if data.is_quantized else None
+    matrix = data.products() if totals is None else totals.product
     diagonal = to_host(backend.xp.linalg.diagonal(matrix)).copy()
     require_finite(diagonal)
     matrix *= backend.put(data.row_factors)
@@ -183,10 +223,15 @@ def _solve_rows(
     # The floors follow from the directions, which come last; until then the lowest must do.
     least_share = columns.shares[~columns.null].min()
     shares = np.full(data.n, least_share)
-    eigen = eigensolver.leading(backend, matrix, shares, columns.rank, problem)
+    no_mean = np.zeros(data.n)  # the projection removes it from the errors too
+    if totals is None:
+        eigen = eigensolver.leading(backend, matrix, shares, columns.rank, problem)
+    else:
+        steps = totals.steps * data.row_factors
+        eigen = quantized.leading(matrix, shares, columns.rank, problem, steps, data.p, no_mean)
     centered = np.abs(to_host(backend.xp.linalg.diagonal(matrix)))
     magnitudes = diagonal * data.row_factors**2 + centered * in_float64(data.precision)
-    return eigen, Rounding(backend, eigen, magnitudes, np.zeros(data.n), near_duplicates), diagonal
+    return eigen, Rounding(backend, eigen, magnitudes, no_mean, near_duplicates), diagonal
 
 
 def _project_out(matrix: Array, unit_vector: Array) -> None:

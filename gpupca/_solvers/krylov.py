@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from gpupca._backends import Array, HostArray, Precision, take
+from gpupca._backends.cpu import native
 from gpupca._solvers.base import Attempt, Solver
 from gpupca._solvers.linalg import deflation, eigen, lanczos
 from gpupca._solvers.linalg.basis import VECTOR_BYTES, Task
@@ -46,7 +47,8 @@ class KrylovSolver(Solver):
         work.refuse_one_pass()
 
     def gains_from_float32(self, work: Workload) -> bool:
-        return not work.is_sparse  # sparse products add too many terms in a row for float32
+        # A library's sparse products add too many terms in a row for float32.
+        return not work.is_sparse or work.has_compiled_pass("float32")
 
     def cost(self, work: Workload, precision: Precision) -> Cost:
         p = work.p
@@ -69,6 +71,8 @@ class KrylovSolver(Solver):
             is_all_passes=True,
             step_seconds=step,
         )
+        if work.has_compiled_pass(precision):
+            cost = cost._replace(worker_bytes=cost.worker_bytes + native.pass_bytes(p))
         if work.is_sparse:
             cost = cost._replace(row_bytes=cost.row_bytes + SPARSE_SCORE_BYTES * width)
         return work.with_first_pass(cost)

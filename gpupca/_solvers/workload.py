@@ -8,7 +8,10 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from gpupca._accuracy.quantization import forecast
 from gpupca._backends import Backend, Precision
+from gpupca._backends.cpu import native
+from gpupca._backends.cpu.compiled import is_compiled
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import InputError
 from gpupca._solvers.linalg import eigen
@@ -31,6 +34,13 @@ WIDENING_BYTES = 8  # moved for each entry that is cast to the working precision
 PRODUCT_OVERHEAD_COLUMNS = 64  # a narrow square product takes as long as one this much wider
 PASS_OVERHEAD_VECTORS = 10  # the same for a pass with a block of vectors
 FULL_START_BYTES = 1e7  # a pass over less data is cheaper to start
+# The same for the compiled kernels.
+INTEGER_SPEEDUP = 1.9  # of a product in 16-bit integers, over float32
+INTEGER_OVERHEAD_COLUMNS = 48
+COMPILED_OVERHEAD_VECTORS = 4
+COMPILED_SPARSE_SPEEDUP = 2
+QUANTIZED_SECONDS = 3e-4  # of estimating the error of the rounding
+MOST_FORECAST = 0.7  # chosen: of the contract, for a product in integers to be worth trying
 
 # Threads, all measured.
 WORKER_ROWS_PER_COLUMN = 4  # with fewer, a worker's square total is most of its work
@@ -124,6 +134,27 @@ class Workload:
         """Floating-point operations per second."""
         return self.speeds.float32 if precision == "float32" else self.speeds.float64
 
+    def is_compiled(self, kernel: native.Kernel) -> bool:
+        """Whether this compiled kernel would read the rows."""
+        source = self.source
+        return source.backend.is_host and is_compiled(self.backend, kernel, source.element.name)
+
+    def has_compiled_pass(self, precision: Precision) -> bool:
+        if self.is_sparse:
+            return self.is_compiled("csr_apply")
+        return precision == "float32" and self.is_compiled("apply")
+
+    @property
+    def has_exact_product(self) -> bool:
+        """Whether the rows are 8-bit values, which are multiplied as integers with no rounding."""
+        return not self.is_sparse and self.source.weights is None and self.is_compiled("exact_gram")
+
+    def may_quantize(self, size: int, length: int) -> bool:
+        """Whether a size x size product over that many rows can be made in int16, and may pass."""
+        if self.is_sparse or not self.is_compiled("gram"):
+            return False
+        return forecast(size, length, self.k, self.problem.contract) <= MOST_FORECAST
+
     def refuse_one_pass(self) -> None:
         if not self.source.repeatable:
             raise InputError(f"That solver or precision needs several passes. {MAKE_REPEATABLE}")
@@ -145,6 +176,9 @@ class Workload:
         """For a solver that adds up a size x size matrix over that many rows, and solves it."""
         shared_bytes = SQUARE_SHARED_BYTES * size**2 + self.result_bytes
         cost = self.streaming_cost(seconds, shared_bytes, SQUARE_WORKER_BYTES * size**2, least_rows)
+        if self.is_compiled("gram"):  # its buffers take the place of one product
+            compiled_bytes = 8 * size**2 + native.gram_bytes(size)
+            cost = cost._replace(worker_bytes=max(cost.worker_bytes, compiled_bytes))
         return cost._replace(
             most_workers=self.square_workers(size, length),
             is_all_passes=self.is_small_square(size),
@@ -167,23 +201,35 @@ class Workload:
             return cost._replace(shared_bytes=cost.shared_bytes + self.data_bytes, is_staged=True)
         return cost
 
-    def square_seconds(self, size: int, length: int, precision: Precision) -> float:
+    def square_seconds(
+        self, size: int, length: int, precision: Precision, *, is_quantized: bool = False
+    ) -> float:
         """Forming a size x size matrix of products over that many rows, and solving it."""
         traffic = SQUARE_TRAFFIC_BYTES * size**2
         if self.is_sparse:
             traffic += DENSIFYING_BYTES * size * length
-        products = length * size * (size + PRODUCT_OVERHEAD_COLUMNS) / self.rate(precision)
+        if is_quantized or self.has_exact_product:
+            rate = INTEGER_SPEEDUP * self.speeds.float32
+            products = length * size * (size + INTEGER_OVERHEAD_COLUMNS) / rate
+        else:
+            products = length * size * (size + PRODUCT_OVERHEAD_COLUMNS) / self.rate(precision)
         solving = eigen.seconds(self.backend, size, self.problem)
+        if is_quantized:
+            solving += QUANTIZED_SECONDS
         return products + traffic / self.speeds.memory + solving
 
     def pass_seconds(self, width: int, precision: Precision) -> float:
         """Both products with a block of that many vectors: four operations an entry for each."""
         entries = self.n * self.p
         density = self.source.density
+        is_compiled = self.has_compiled_pass(precision)
         if density is not None:
             sparse_rate = self.rate(precision) * self.speeds.sparse
+            if is_compiled:
+                sparse_rate *= COMPILED_SPARSE_SPEEDUP
             return self.reread_seconds + 4 * width * entries * density / sparse_rate
-        seconds = 4 * (width + PASS_OVERHEAD_VECTORS) * entries / self.rate(precision)
-        if self.source.element.name != precision:
+        overhead = COMPILED_OVERHEAD_VECTORS if is_compiled else PASS_OVERHEAD_VECTORS
+        seconds = 4 * (width + overhead) * entries / self.rate(precision)
+        if self.source.element.name != precision and not is_compiled:
             seconds += WIDENING_BYTES * entries / self.speeds.memory
         return self.reread_seconds + seconds

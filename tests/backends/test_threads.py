@@ -19,6 +19,7 @@ import gpupca
 from gpupca._backends import HOST
 from gpupca._backends.cpu import resources, threads
 from gpupca._backends.cpu.kernels import NumpyKernels
+from gpupca._backends.cpu.native import Variant
 from gpupca._backends.cpu.threads import blas_threads
 from tests.support import assert_same_model, decaying
 
@@ -41,15 +42,20 @@ def left_as_found():
 @pytest.fixture
 def kernel_calls(monkeypatch):
     """The thread and the BLAS limit at each call; append a function to run it there too."""
-    calls, hooks, scatter = [], [], NumpyKernels.scatter
+    calls = []
+    hooks = []
 
-    def spy(*args, **options):
-        calls.append((threading.current_thread().name, blas_threads()))
-        for hook in hooks:
-            hook()
-        return scatter(*args, **options)
+    def spy_on(kernel):
+        def spy(*args, **options):
+            calls.append((threading.current_thread().name, blas_threads()))
+            for hook in hooks:
+                hook()
+            return kernel(*args, **options)
 
-    monkeypatch.setattr(NumpyKernels, "scatter", spy)
+        return spy
+
+    monkeypatch.setattr(NumpyKernels, "scatter", spy_on(NumpyKernels.scatter))
+    monkeypatch.setattr(Variant, "gram", spy_on(Variant.gram))
     return calls, hooks
 
 

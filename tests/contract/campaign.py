@@ -1,8 +1,10 @@
 """Random fits, each scored against the contract.
 
-Run it as ``python -m tests.contract.campaign [COUNT [FIRST]]``.
+Run it as ``python -m tests.contract.campaign [COUNT [FIRST]] [--compiled]``. With that flag every
+trial suits the compiled kernels; without it, one in four does.
 """
 
+import contextlib
 import functools
 import sys
 import tempfile
@@ -10,10 +12,13 @@ import warnings
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
 import gpupca
+from gpupca._accuracy import quantization
+from gpupca._solvers import textbook, workload
 from tests.contract import hard_cases
 
 SPECTRA = {
@@ -124,6 +129,38 @@ def draw(seed):
         weights = rng.lognormal(0, rng.choice([0.3, 3]), len(X))
         options["weights"] = weights * rng.uniform(2, max(3, len(X))) / weights.sum()
     return Trial(X, kind, options, traits)
+
+
+def draw_compiled(seed):
+    """A trial of `draw`, in a type and for a solver that the compiled kernels serve."""
+    X, kind, options, traits = draw(seed)
+    rng = np.random.default_rng([seed, 2])
+    if X.dtype.itemsize > 4 or X.dtype == np.int32:
+        X = _typed(rng, X.astype(float), rng.choice(["float32"] * 6 + ["float16", "uint8", "int8"]))
+    if rng.random() < 0.25 and X.size < 100_000:  # batches that repeat must not round alike
+        X = np.tile(X, (3, 1))
+        if "weights" in options:
+            options["weights"] = np.tile(options["weights"], 3)
+    if kind in ("iterator", "moments"):
+        kind = str(rng.choice(["array", "dask", "sparse"]))
+    options.pop("precision", None)
+    if kind == "sparse" and options["n_components"] is not None:
+        options["solver"] = "krylov"
+        X = X * (rng.random(X.shape) < rng.choice([0.05, 0.3, 1]))
+    elif options["solver"] == "svd":
+        options["solver"] = "auto"
+    return Trial(X, kind, options, [*traits, "forced"])
+
+
+@contextlib.contextmanager
+def integers_first():
+    """Make the planner try 16-bit integers on any shape, however little it expects of them."""
+    with (
+        mock.patch.object(textbook, "MOST_COLUMNS", 0),
+        mock.patch.object(quantization, "TYPICAL_NOISE", 0),
+        mock.patch.object(workload, "QUANTIZED_SECONDS", -1e3),
+    ):
+        yield
 
 
 def draw_spectrum(seed):
@@ -252,9 +289,13 @@ def _has_right_noise(model, truth, dtype):
     return abs(np.sqrt(model.noise_variance * others) - dropped) <= 0.005 * dropped + floor
 
 
-def run(trial):
-    """The trial's outcome; anything but "ok" or "named solver refused" is a fault."""
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+def run(trial, routes=None):
+    """The trial's outcome; anything but "ok" or "named solver refused" is a fault.
+
+    `routes` is a Counter of those that gave the results.
+    """
+    planning = integers_first() if "forced" in trial.traits else contextlib.nullcontext()
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), planning:
         warnings.simplefilter("ignore", gpupca.GpupcaWarning)
         data, options = _as_kind(trial, folder)
         try:
@@ -263,6 +304,9 @@ def run(trial):
             if options["solver"] not in ("auto", "svd"):
                 return "named solver refused", None
             return "refused", error
+    if routes is not None:
+        rows = "sparse" if trial.kind == "sparse" else "8-bit" if trial.X.itemsize == 1 else "dense"
+        routes[f"{rows} {model.report.solver} in {model.report.precision}"] += 1
     outcome = _judge(trial, model, hard_cases.reference)
     return outcome if outcome[0] == "ok" else _judge(trial, model, _sharper_reference)
 
@@ -290,19 +334,22 @@ def _judge(trial, model, reference):
 FINE = ("ok", "named solver refused")
 
 
-def main(count=2000, first=0):
+def main(count=2000, first=0, compiled_only=False):
     outcomes = Counter()
+    routes = Counter()
     for seed in range(first, first + count):
-        trial = draw(seed)
-        outcome, detail = run(trial)
+        trial = draw_compiled(seed) if compiled_only or seed % 4 == 3 else draw(seed)
+        outcome, detail = run(trial, routes)
         outcomes[outcome] += 1
         if outcome not in FINE:
             X, kind, options, traits = trial
             shown = {name: "..." if name == "weights" else value for name, value in options.items()}
             print(seed, outcome, X.shape, X.dtype, kind, shown, traits, detail, flush=True)
+    print(dict(sorted(routes.items())))
     print(dict(outcomes))
     return int(any(outcome not in FINE for outcome in outcomes))
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    numbers = [int(word) for word in sys.argv[1:] if word != "--compiled"]
+    sys.exit(main(*numbers, compiled_only="--compiled" in sys.argv))

@@ -11,7 +11,7 @@ import numpy as np
 from gpupca._backends.arrays import is_sparse, to_host
 from gpupca._backends.base import BLOCKS_IN_MEMORY, Backend
 from gpupca._backends.cpu import resources, threads
-from gpupca._backends.cpu.kernels import NumpyKernels
+from gpupca._backends.cpu.compiled import CompiledKernels
 from gpupca._backends.cpu.tuning import HOST_TUNING, MEMORY_SHARE
 from gpupca._core.arrays import Array, Precision
 
@@ -24,7 +24,7 @@ class HostBackend(Backend):
 
     is_host = True
     has_float64 = True
-    kernel_overrides = NumpyKernels
+    kernel_overrides = CompiledKernels
 
     def __init__(self, block_bytes: int = HOST_TUNING.block_bytes) -> None:
         super().__init__(np, "cpu", HOST_TUNING._replace(block_bytes=block_bytes))

@@ -104,8 +104,8 @@ class NumpyKernels(SparseKernels):
         return Sums(first, second)
 
     def apply(self, rows: ShiftedRows, vectors: Array, centre: Array, precision: Precision) -> Sums:
-        if stays_sparse(rows):
-            return self._sparse_apply(rows, vectors, centre, precision)
+        if stays_sparse(rows):  # SciPy's running sums are too long for float32
+            return self._sparse_apply(rows, vectors, centre, "float64")
         if _needs_subtotals(rows, precision):
             batches = split_rows(rows, SUBTOTAL_ROWS)
             return added_up(self.apply(each, vectors, centre, precision) for each in batches)

@@ -78,8 +78,10 @@ class Covariance:
         magnitudes = (squares / self.columns.units**2)[live]
         leaning = leaned_on(self.backend, eigen.vectors[: eigen.kept, :], magnitudes)
         is_sparse = self.scan.source.density is not None
-        # A sparse batch is one running sum, and may be up to twice the planned length.
-        drift = worst_drift(2 * self.scan.batch_rows if is_sparse else CHAIN, self.precision)
+        # A sparse batch may be one running sum, up to twice the planned length. On the host it is
+        # then a float64 one, whatever precision was asked for.
+        is_long = is_sparse and not (self.scan.backend.is_host and self.precision == "float32")
+        drift = worst_drift(2 * self.scan.batch_rows if is_long else CHAIN, self.precision)
         noise = INPUT_EPS * EPS[self.precision] * np.sqrt(leaning)
         errors = drift * values + noise * (2 * np.sqrt(values) + noise)
         if self.restored_mean is not None:

@@ -1,8 +1,23 @@
 """Compiled single-threaded kernels for the CPU. They are optional: see docs/kernels.md."""
 
-from gpupca._backends.cpu.native.choice import SWITCH, VARIANTS, available, chosen, is_faster
-from gpupca._backends.cpu.native.kernels import GRAM_CHAINS, PASS_CHAIN, Gram, Variant
-from gpupca._backends.cpu.native.operands import has_exact_gram, reads
+from gpupca._backends.cpu.native.choice import (
+    SWITCH,
+    VARIANTS,
+    Kernel,
+    available,
+    chosen,
+    faster_at,
+    is_faster,
+)
+from gpupca._backends.cpu.native.kernels import (
+    GRAM_CHAINS,
+    PASS_CHAIN,
+    Gram,
+    Variant,
+    gram_bytes,
+    pass_bytes,
+)
+from gpupca._backends.cpu.native.operands import has_exact_gram, reads, takes
 
 __all__ = [
     "GRAM_CHAINS",
@@ -10,10 +25,15 @@ __all__ = [
     "SWITCH",
     "VARIANTS",
     "Gram",
+    "Kernel",
     "Variant",
     "available",
     "chosen",
+    "faster_at",
+    "gram_bytes",
     "has_exact_gram",
     "is_faster",
+    "pass_bytes",
     "reads",
+    "takes",
 ]

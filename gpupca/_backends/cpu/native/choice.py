@@ -105,3 +105,9 @@ def is_faster(variant: Variant, kernel: Kernel) -> bool:
     kernel : {"gram", "exact_gram", "apply", "squares", "csr_apply", "csr_squares"}
     """
     return variant.name != "plain" or kernel in FASTER_IN_PLAIN_C
+
+
+def faster_at(kernel: Kernel) -> Variant | None:
+    """The chosen variant, if it `is_faster` at this kernel."""
+    variant = chosen()
+    return variant if variant is not None and is_faster(variant, kernel) else None

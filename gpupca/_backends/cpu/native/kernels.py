@@ -20,12 +20,16 @@ GROUP = 16  # derived: as in kernels.h, the vectors that one pass takes
 # Derived from the C sources: the most terms in one float32 running sum.
 GRAM_CHAINS = (64, 66)  # of products, and of a column
 PASS_CHAIN = 256
+# Derived from the C sources: their buffers, and the most columns by which they round a width up.
+GRAM_COLUMN_BYTES = 560
+GRAM_STRIP_BYTES = 1 << 15
+GRAM_PADDING = 32
+PASS_COLUMN_BYTES = 270
+PASS_PADDING = 256
 
 
 class Gram(NamedTuple):
     """The float64 totals of an integer Gram product.
-
-    Over several batches the first three add up, and `steps` takes the maximum.
 
     Attributes
     ----------
@@ -44,6 +48,27 @@ class Gram(NamedTuple):
     product: HostArray
     squares: HostArray
     steps: HostArray
+
+    def plus(self, other: Gram) -> Gram:
+        """The totals of two batches, which are both used up."""
+        np.add(self.product, other.product, out=self.product)
+        return Gram(
+            self.sums + other.sums,
+            self.product,
+            self.squares + other.squares,
+            np.maximum(self.steps, other.steps),
+        )
+
+
+def gram_bytes(width: int) -> int:
+    """What a Gram product allocates beside its result."""
+    padded = width + GRAM_PADDING
+    return 2 * padded**2 + GRAM_COLUMN_BYTES * padded + GRAM_STRIP_BYTES
+
+
+def pass_bytes(width: int) -> int:
+    """The most that a dense or sparse pass allocates in C."""
+    return PASS_COLUMN_BYTES * (width + PASS_PADDING)
 
 
 @dataclass(frozen=True)

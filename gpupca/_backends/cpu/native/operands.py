@@ -39,6 +39,13 @@ def reads(values: Array) -> bool:
     return is_csr(values) and _element_name(values.data.dtype) in ELEMENTS
 
 
+def takes(kernel: str, element: str) -> bool:
+    """Whether the kernel of this name reads values of that type."""
+    if kernel == "exact_gram":
+        return element in EXACT_RANGES
+    return element in (ELEMENTS if kernel.startswith("csr") else DENSE_ELEMENTS)
+
+
 def has_exact_gram(values: Array, shift: HostArray | None) -> bool:
     """Whether `Variant.exact_gram` applies.
 
@@ -49,7 +56,7 @@ def has_exact_gram(values: Array, shift: HostArray | None) -> bool:
     shift : ndarray or None
         It must hold whole numbers within the range of that type.
     """
-    if not isinstance(values, np.ndarray) or values.dtype.name not in EXACT_RANGES:
+    if not isinstance(values, np.ndarray) or _element_name(values.dtype) not in EXACT_RANGES:
         return False
     if shift is None:
         return True

@@ -1,0 +1,72 @@
+"""The compiled kernels as overrides of NumPy's, which do whatever those cannot."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpupca._backends.arrays import is_sparse, to_host
+from gpupca._backends.base import Backend
+from gpupca._backends.cpu import native
+from gpupca._backends.cpu.kernels import SUBTOTAL_ROWS, NumpyKernels
+from gpupca._backends.sparse_kernels import split_rows, stays_sparse
+from gpupca._core.arrays import Array, Precision
+from gpupca._core.sums import ShiftedRows, Sums, added_up
+
+
+class CompiledKernels(NumpyKernels):
+    """`Kernels` documents each method. Their running sums are no longer than NumPy's."""
+
+    @property
+    def description(self) -> str:
+        variant = native.chosen()
+        return super().description if variant is None else f"compiled, {variant.name}"
+
+    def scatter(self, rows: ShiftedRows, precision: Precision) -> Sums:
+        if rows.factors is None and native.has_exact_gram(rows.values, rows.shift):
+            variant = _variant_for("exact_gram", rows)
+            if variant is not None:
+                totals = variant.exact_gram(rows.values, rows.shift)
+                return Sums(totals.sums, totals.product)
+        return super().scatter(rows, precision)
+
+    def squares(self, rows: ShiftedRows, precision: Precision) -> Sums:
+        variant = _variant_for("csr_squares" if is_sparse(rows.values) else "squares", rows)
+        if variant is None:
+            return super().squares(rows, precision)
+        # The dense kernel adds every block to one running total.
+        batches = [rows] if is_sparse(rows.values) else split_rows(rows, SUBTOTAL_ROWS)
+        totals = added_up(Sums(*variant.squares(*batch)) for batch in batches)
+        # It adds in float64, but callers learn from these totals that the precision is too narrow.
+        totals.second[totals.second > np.finfo(precision).max] = np.inf
+        return totals
+
+    def apply(self, rows: ShiftedRows, vectors: Array, centre: Array, precision: Precision) -> Sums:
+        variant = None
+        if is_sparse(rows.values):
+            variant = _variant_for("csr_apply", rows)
+        elif precision == "float32":
+            variant = _variant_for("apply", rows)
+        if variant is None:
+            return super().apply(rows, vectors, centre, precision)
+        return Sums(*variant.apply(*rows, to_host(vectors), to_host(centre), precision))
+
+
+def _variant_for(kernel: native.Kernel, rows: ShiftedRows) -> native.Variant | None:
+    if not native.reads(rows.values):
+        return None
+    if is_sparse(rows.values) and not stays_sparse(rows):
+        return None
+    return native.faster_at(kernel)
+
+
+def is_compiled(backend: Backend, kernel: native.Kernel, element: str) -> bool:
+    """Whether the backend would run this compiled kernel on values of that type."""
+    if not (backend.is_host and native.takes(kernel, element)):
+        return False
+    return isinstance(backend.kernels, CompiledKernels) and native.faster_at(kernel) is not None
+
+
+def integer_gram(rows: ShiftedRows, seed: int) -> native.Gram | None:
+    """B'B in 16-bit integers. None if this process has no such kernel for these rows."""
+    variant = None if is_sparse(rows.values) else _variant_for("gram", rows)
+    return None if variant is None else variant.gram(*rows, seed)

@@ -1,0 +1,129 @@
+"""Fits that go through the compiled kernels, and the routes in 16-bit integers."""
+
+import numpy as np
+import pytest
+
+import gpupca
+from gpupca._backends import overrides
+from gpupca._backends.cpu import native
+from tests.contract import campaign
+
+pytestmark = pytest.mark.skipif(
+    native.faster_at("gram") is None, reason="needs the compiled kernels, with vector instructions"
+)
+
+
+def embeddings(n, p, dtype=np.float32):
+    rng = np.random.default_rng(0)
+    rank = min(n, p)
+    directions = np.linalg.qr(rng.normal(size=(p, rank)))[0].T
+    scores = rng.normal(size=(n, rank)) / np.sqrt(1 + np.arange(rank))
+    return (scores @ directions + rng.normal(size=p)).astype(dtype)
+
+
+TALL = embeddings(30_000, 96)
+WIDE = embeddings(120, 20_000)
+
+
+def error_of(model, X):
+    X = X - X.mean(axis=0, dtype=float)
+    truth = np.linalg.eigvalsh(X.T @ X if len(X) > X.shape[1] else X @ X.T)[::-1] / (len(X) - 1)
+    return np.abs(model.explained_variance / truth[: model.n_components] - 1).max()
+
+
+@pytest.mark.parametrize("X", [TALL, TALL.astype(np.float16), np.asfortranarray(TALL), WIDE])
+def test_ordinary_data_takes_integers_within_its_estimate(X):
+    model = gpupca.fit(X, 8, device="cpu")
+    assert (model.report.precision, model.report.kernels[:8]) == ("int16", "compiled")
+    assert error_of(model, X) <= model.report.error_estimate <= 1e-4
+    assert np.array_equal(model.components, gpupca.fit(X, 8, device="cpu").components)
+
+
+def test_the_columns_figures_come_from_unrounded_values():
+    X = TALL.copy()
+    X[:, 5] = 0.1
+    with pytest.warns(gpupca.GpupcaWarning, match="column 5"):
+        model = gpupca.fit(X, 8, scale=True, device="cpu")
+    assert model.report.precision == "int16"
+    assert not model.components[:, 5].any()
+    deviations = X.std(axis=0, ddof=1, dtype=float)
+    np.testing.assert_allclose(np.delete(model.scale, 5), np.delete(deviations, 5), rtol=3e-7)
+
+
+@pytest.mark.parametrize("kind", ["list", "dask"])
+def test_batches_that_repeat_are_not_rounded_alike(kind, monkeypatch):
+    batch = TALL[:5000]
+    data = [batch] * 6
+    if kind == "dask":
+        data = pytest.importorskip("dask.array").from_array(np.vstack(data), chunks=(5000, -1))
+    seeds = []
+    gram = native.Variant.gram
+    monkeypatch.setattr(native.Variant, "gram", lambda *args: seeds.append(args[-1]) or gram(*args))
+    with campaign.integers_first():
+        model = gpupca.fit(data, 8, memory="20MB", device="cpu")
+    assert model.report.precision == "int16"
+    assert len(set(seeds)) == len(seeds) > 1
+    assert error_of(model, np.vstack([batch] * 6)) <= model.report.error_estimate
+
+
+def test_a_miss_escalates():
+    X = TALL[:, :1] + np.float32(3e-3) * TALL
+    with campaign.integers_first():
+        model = gpupca.fit(X, 8, solver="covariance", device="cpu")
+    assert "covariance in int16 was given up" in model.report.why
+    assert error_of(model, X) <= 1e-4
+
+
+@pytest.mark.parametrize("options", [{"precision": "full"}, {"tol": 1e-6}, {"solver": "krylov"}])
+def test_integers_are_not_tried_where_they_are_unwanted(options):
+    report = gpupca.fit(TALL, 8, device="cpu", **options).report
+    assert "int16" not in report.precision + report.why
+
+
+@pytest.mark.parametrize("X", [TALL, WIDE])
+def test_8_bit_data_is_multiplied_exactly(X, monkeypatch):
+    X = np.clip(40 * X + 128, 0, 255).astype(np.uint8)
+    calls = []
+    exact = native.Variant.exact_gram
+    monkeypatch.setattr(native.Variant, "exact_gram", lambda *args: calls.append(1) or exact(*args))
+    assert error_of(gpupca.fit(X, 8, device="cpu"), X) <= 1e-9
+    assert calls
+
+
+def test_sparse_float32_rows_are_multiplied_in_float32():
+    sparse = pytest.importorskip("scipy.sparse")
+    X = np.maximum(embeddings(2000, 300) - 1, 0)
+    model = gpupca.fit(sparse.csr_array(X), 4, solver="krylov", device="cpu")
+    assert model.report.precision == "float32"
+    assert error_of(model, X) <= model.report.error_estimate
+
+
+def test_a_nan_is_named():
+    X = TALL.copy()
+    X[20_000, 7] = np.nan
+    with pytest.raises(gpupca.InputError, match="row 20000, column 7"):
+        gpupca.fit(X, 8, device="cpu")
+
+
+@pytest.mark.parametrize("kernels", ["tuned for NumPy", "portable"])
+def test_the_switches_turn_them_off(kernels, monkeypatch):
+    if kernels == "portable":
+        monkeypatch.setattr(overrides, "enabled", False)
+    else:
+        monkeypatch.setenv(native.SWITCH, "numpy")
+    report = gpupca.fit(TALL, 8, device="cpu").report
+    assert (report.precision, report.kernels) == ("float32", kernels)
+
+
+def test_the_kernels_are_listed_and_saved(tmp_path):
+    model = gpupca.fit(TALL, 8, device="cpu")
+    model.save(tmp_path / "model.npz")
+    assert gpupca.load(tmp_path / "model.npz").report.kernels == model.report.kernels
+    assert model.report.kernels in gpupca.devices()[0].description
+    assert model.report.kernels in str(model.report)
+
+
+def test_a_slice_of_the_campaign():
+    trials = map(campaign.draw_compiled, range(40))
+    outcomes = [campaign.run(trial) for trial in trials if trial.X.size < 100_000]
+    assert [outcome for outcome in outcomes if outcome[0] not in campaign.FINE] == []
