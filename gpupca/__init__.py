@@ -59,6 +59,6 @@ register_old_names()
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("plot", "sklearn"):  # imported on use, with their optional dependencies
+    if name in ("plot", "scanpy", "sklearn"):  # imported on use, with their optional dependencies
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterable, Sized
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from gpupca._backends import HostArray, element_of, to_host
+from gpupca._backends import HostArray, element_of, is_array, to_host
 from gpupca._core.scaling import LEAST_WEIGHT
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import InputError, Option
 from gpupca._sources.labels import aligned_weights, in_order, index_of
 from gpupca._sources.matrix import as_array
+from gpupca._sources.preparation import Preparation
 from gpupca._sources.source import Source
 
 SIZE_PATTERN = r"\s*(?P<number>\d+\.?\d*(?:e\d+)?)\s*(?:(?P<prefix>[kmgt])(?P<binary>i?))?b?\s*"
@@ -137,9 +139,54 @@ def require_enough_weight(values: HostArray) -> None:
         )
 
 
-def scale(given: Any, n_features: int, names: tuple[str, ...] | None) -> bool | HostArray:
+def na(given: Any) -> tuple[tuple[float, ...], tuple[str, ...]]:
+    """The numbers, and the texts, that mean missing."""
+    if given is None:
+        return (), ()
+    if is_array(given):
+        given = to_host(given).tolist()
+    codes = [given] if isinstance(given, str) or not isinstance(given, Iterable) else [*given]
+    if not all(isinstance(code, str | Real) and not isinstance(code, bool) for code in codes):
+        raise InputError(Option("na", given), " is not valid. Give a number, or a list of them.")
+    numbers = [float(code) for code in codes if not isinstance(code, str)]
+    texts = [code.strip() for code in codes if isinstance(code, str)]
+    return tuple(sorted({code for code in numbers if not math.isnan(code)})), tuple(texts)
+
+
+def clip(given: Any, standardizes: bool, missing: str) -> float | None:
+    if given is None:
+        return None
+    if isinstance(given, bool) or not (isinstance(given, Real) and float(given) > 0):
+        raise InputError(
+            Option("clip", given), " is not valid. Give a positive number of standard deviations."
+        )
+    if not standardizes:
+        raise InputError(
+            Option("clip"), " counts standard deviations. Pass ", Option("scale", True), " too."
+        )
+    if missing == "impute":
+        raise InputError(
+            Option("clip"),
+            " needs the deviations before the fit, and imputing changes them. Pass ",
+            Option("missing", "mean"),
+            ".",
+        )
+    return None if math.isinf(given) else float(given)
+
+
+def scale(
+    given: Any,
+    n_features: int,
+    names: tuple[str, ...] | None,
+    preparation: Preparation | None = None,
+) -> bool | HostArray:
+    """Numbers may also be given for the columns that the preparation leaves out."""
     if isinstance(given, bool | np.bool_):
         return bool(given)
-    values = vector("scale", in_order(given, names, "scale"), n_features, "column")
+    ordered = in_order(given, names, "scale")
+    if preparation is not None and ordered is given and isinstance(given, Sized):
+        positions = preparation.positions(len(given))
+        ordered = given if positions is None else to_host(as_array(given))[positions]
+    values = vector("scale", ordered, n_features, "column")
     _refuse("scale", values, values <= 0, "positive")
     return values

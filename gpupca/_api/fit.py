@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-import math
 import warnings
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from gpupca import _arguments
-from gpupca._accuracy.contract import Contract
+from gpupca._api.analysis import Analysis
+from gpupca._api.fit_moments import fit_moments
+from gpupca._api.fit_rows import RowFit
 from gpupca._api.moments import Moments
-from gpupca._backends import HOST, Backend, Element, HostArray, backend_named
+from gpupca._api.prepare import Recipe
+from gpupca._backends import HOST, Backend, HostArray, backend_named
 from gpupca._errors import GpupcaWarning, InputError, Option
-from gpupca._model.build import Built, build, fit_source
-from gpupca._model.impute import fit_imputed, fit_imputed_above_chance
 from gpupca._model.model import Model
 from gpupca._model.noise import warn_of_unwhitened
 from gpupca._model.parallel import keep_above_chance
-from gpupca._planner.memory import too_little_memory
+from gpupca._model.state import Fitted
 from gpupca._planner.request import Request
 from gpupca._planner.routes import COVARIANCE, SOLVERS
-from gpupca._planner.summaries import solve_moments
-from gpupca._solvers.problem import Problem
+from gpupca._sources.files import is_files
 from gpupca._sources.inputs import open_source
-from gpupca._sources.progress import Progress
-from gpupca._sources.source import Opening, Source, refuse_too_few
+from gpupca._sources.selection import ColumnChoice, names_at
+from gpupca._sources.source import Opening
 
-WEIGHT_COPIES = 2  # derived: our own, and its running sum or its roots
 MOST_NAMED_COLUMNS = 20  # chosen: in a warning
 
 
@@ -35,8 +34,10 @@ def fit(
     data: Any,
     n_components: int | float | str | None = None,
     *,
+    columns: Any = None,
     center: bool = True,
     scale: bool | Any = False,
+    clip: float | None = None,
     whiten: bool = False,
     weights: Any = None,
     solver: str = "auto",
@@ -46,22 +47,28 @@ def fit(
     memory: int | str | None = None,
     seed: int = 0,
     missing: str = "error",
+    na: Any = None,
     progress: bool | None = None,
 ) -> Model:
     """Fit a principal component analysis. The result is within the contract, or this raises.
 
     Parameters
     ----------
-    data : array, sparse matrix, dataframe, Dask array, paths, stream or Moments
+    data : array, sparse matrix, dataframe, AnnData, Dask array, paths, stream or Moments
         Rows are observations. A stream is an iterator of row blocks, a list of them, or a
         function that returns a new iterator. The data is never modified.
     n_components : int, float, "parallel" or None
         A count from 1 to p; a share of the variance in (0, 1) to exceed; "parallel" for Horn's
         parallel analysis; or None for min(N, p).
+    columns : names, indices, a mask or a slice, optional
+        The features, in this order. The model takes the same full-width rows, or these alone.
     center : bool
         Subtract the mean. Without it, ``X'X / N`` takes the place of the covariance.
     scale : bool or array of shape (p,)
         Divide each column by its standard deviation, or by these numbers.
+    clip : float, optional
+        With ``scale=True``, limit standardized values to this size, and then center them again.
+        Without centering, only the upper side is limited. New rows are clipped too.
     whiten : bool
         Give the scores unit variance. A component at the rounding floor scores zero.
     weights : array of shape (N,), optional
@@ -79,8 +86,11 @@ def fit(
         The most that the fit may allocate, in bytes or as text such as "2GB".
     seed : int
         Seeds the iterative solvers and parallel analysis.
-    missing : {"error", "drop", "impute"}
-        What to do about NaN and masked entries.
+    missing : {"error", "drop", "mean", "impute"}
+        What to do about NaN and masked entries. With any but "error", columns that are always
+        missing are left out, with a warning.
+    na : number or list, optional
+        Values that also mean missing, such as -1. Texts are for tables on disk.
     progress : bool, optional
         Show a bar. By default, only for long work on a terminal or in a notebook.
 
@@ -93,9 +103,9 @@ def fit(
     InputError, DeviceError, MemoryLimitError, AccuracyError
     """
     request = _checked_request(solver, precision, memory, device)
-    _arguments.choice("missing", missing, ("error", "drop", "impute"))
+    _arguments.choice("missing", missing, ("error", "drop", "mean", "impute"))
     whiten = _arguments.flag("whiten", whiten)
-    analysis = _Analysis(
+    analysis = Analysis(
         n_components=n_components,
         center=_arguments.flag("center", center),
         scale=scale,
@@ -103,55 +113,53 @@ def fit(
         seed=_arguments.seed(seed),
     )
 
+    numbers, texts = _arguments.na(na)
+    recipe = Recipe(
+        columns=None if columns is None else ColumnChoice.of(columns),
+        na=numbers,
+        missing=missing,
+        clip=_arguments.clip(clip, analysis.standardizes, missing),
+    )
+    if texts and not is_files(data):
+        raise InputError(
+            Option("na", na), " has text, which only tables on disk hold. Give numbers."
+        )
+
     if isinstance(data, Moments):
         if weights is not None:
             raise InputError("Moments are already weighted. Pass weights to Moments.of instead.")
-        names = data.feature_names
         result_backend = data._result_backend
-        fitted, constant = _fit_moments(data, analysis, request)
+        fitted, constant = fit_moments(data, analysis, recipe, request)
     else:
-        use_origin = analysis.center or analysis.standardizes
-        source = open_source(data, Opening(request.memory, use_origin))
-        names = source.names
-        result_backend = source.result_backend
-        fitted, constant = _fit_rows(source, analysis, request, weights, missing, progress)
+        opening = Opening(
+            memory=request.memory,
+            use_origin=analysis.center or analysis.standardizes,
+            columns=recipe.columns,
+            missing_codes=texts,
+            needs_index=weights is not None,
+        )
+        # The source has no name here, so that a prepared copy can take its place in memory.
+        rows = RowFit(open_source(data, opening), weights, analysis, recipe, request, progress)
+        result_backend = rows.result_backend
+        fitted, constant = rows.run()
+        if rows.left_out:
+            _warn_of_columns("A column that is always missing is left out", rows.left_out)
 
-    if (
-        _arguments.is_parallel(n_components) and fitted.parallel_thresholds is None
-    ):  # else imputation did it
+    # Imputation does its own parallel analysis.
+    if _arguments.is_parallel(n_components) and fitted.parallel_thresholds is None:
         fitted = keep_above_chance(fitted, analysis.seed)
     if analysis.standardizes and constant.any():
-        _warn_of_constant_columns(constant, names)
+        _warn_of_columns(
+            "A constant column cannot be standardized, and is left unscaled",
+            _identify(fitted, np.flatnonzero(constant)),
+        )
     if whiten:
         warn_of_unwhitened(fitted)
     engine: Backend = HOST
     if device != "auto":
         engine = backend_named(device, result_backend).within(request.memory)
-    fitted = fitted._replace(whiten=whiten, missing=missing, feature_names=names)
+    fitted = fitted._replace(whiten=whiten, missing=missing)
     return Model(fitted, result_backend, engine)
-
-
-class _Analysis(NamedTuple):
-    """The arguments that say what to compute. Two can be checked only against the data."""
-
-    n_components: Any
-    center: bool
-    scale: Any
-    tol: float | None
-    seed: int
-
-    @property
-    def standardizes(self) -> bool:
-        return self.scale is True or self.scale is np.True_
-
-    def problem_for(self, p: int, element: Element, names: tuple[str, ...] | None) -> Problem:
-        return Problem(
-            wanted=_arguments.wanted_of_fit(self.n_components, p),
-            center=self.center,
-            scale=_arguments.scale(self.scale, p, names),
-            contract=Contract.of(element.precision, self.tol),
-            seed=self.seed,
-        )
 
 
 def _checked_request(solver: str, precision: str, memory: Any, device: str) -> Request:
@@ -169,90 +177,16 @@ def _checked_request(solver: str, precision: str, memory: Any, device: str) -> R
     return Request(solver, precision, _arguments.memory(memory), device)
 
 
-def _fit_rows(
-    source: Source,
-    analysis: _Analysis,
-    request: Request,
-    weights: Any,
-    missing: str,
-    progress: bool | None,
-) -> Built:
-    if source.n_rows is not None:
-        refuse_too_few(source.n_rows)
-    problem = analysis.problem_for(source.n_features, source.element, source.names)
-    source = _arguments.weighted(source, weights)
-    if source.weights is not None and (analysis.center or analysis.standardizes):
-        _arguments.require_enough_weight(source.weights)
-    if missing == "drop":
-        source = source.without_gaps(_memory_left(source, request.memory))
-    if request.memory is not None:
-        request = request._replace(memory=_memory_left(source, request.memory))
-
-    bar = Progress(progress)
-    try:
-        if missing == "impute" and _arguments.is_parallel(analysis.n_components):
-            fitted, constant = fit_imputed_above_chance(source, problem, request, bar)
-        elif missing == "impute":
-            fitted, constant = fit_imputed(source, problem, request, bar)
-        else:
-            fitted, constant = fit_source(source, problem, request, bar)
-    finally:
-        bar.close()
-
-    # The origin comes last, so that its coarseness is not taken for the data's.
-    if source.origin is not None:
-        if not analysis.center:
-            raise InputError(
-                "A column has more digits than float64, as nanosecond timestamps do, and cannot "
-                "be standardized without centering. Subtract an offset from it, or pass ",
-                Option("center", True),
-                ".",
-            )
-        fitted = fitted._replace(mean=fitted.mean + source.origin)
-    provenance = source.provenance
-    if provenance.missing_codes or provenance.decimal:
-        fitted = fitted._replace(missing_codes=provenance.missing_codes, decimal=provenance.decimal)
-    return Built(fitted, constant)
+def _identify(fitted: Fitted, features: HostArray) -> Sequence[int | str]:
+    """These features' names, or else their places in the input."""
+    preparation = fitted.preparation
+    positions = preparation.positions(preparation.input_width)
+    places = features if positions is None else positions[features]
+    return names_at(fitted.feature_names, features) or places.tolist()
 
 
-def _memory_left(source: Source, memory: int | None) -> int | None:
-    """The limit, less the copies that the rows and their weights hold."""
-    if memory is None:
-        return None
-    held = source.held_bytes
-    if source.weights is not None:
-        held += WEIGHT_COPIES * source.weights.nbytes
-    if held >= memory:
-        raise too_little_memory("Holding the weights and copies of these rows", held, memory, ".")
-    return max(1, int(memory - held))
-
-
-def _fit_moments(moments: Moments, analysis: _Analysis, request: Request) -> Built:
-    problem = analysis.problem_for(moments.n_features, moments._element, moments.feature_names)
-    refuse_too_few(math.ceil(moments.n_samples))
-    summary = moments._nonempty()
-    origin = moments._origin if problem.center else None
-    if origin is not None:
-        summary = summary._replace(shift=summary.shift - origin)
-    backend = summary.backend
-    if request.device != "auto":
-        backend = backend_named(request.device, backend)
-    with backend.active():
-        outcome = solve_moments(problem, summary.on(backend), request)
-        fitted, constant = build(outcome, problem, moments._element, summary.n_rows)
-    if origin is not None:
-        fitted = fitted._replace(mean=fitted.mean + origin)
-    return Built(fitted, constant)
-
-
-def _warn_of_constant_columns(constant: HostArray, names: tuple[str, ...] | None) -> None:
-    indices = np.flatnonzero(constant).tolist()
-    shown = indices[:MOST_NAMED_COLUMNS]
-    listed = ", ".join(str(index) if names is None else repr(names[index]) for index in shown)
-    if len(indices) > len(shown):
-        listed += f" and {len(indices) - len(shown):,} more"
-    warnings.warn(
-        f"A constant column cannot be standardized, and is left unscaled: column {listed}.",
-        GpupcaWarning,
-        stacklevel=3,
-    )
+def _warn_of_columns(message: str, columns: Sequence[int | str]) -> None:
+    listed = ", ".join(map(repr, columns[:MOST_NAMED_COLUMNS]))
+    if len(columns) > MOST_NAMED_COLUMNS:
+        listed += f" and {len(columns) - MOST_NAMED_COLUMNS:,} more"
+    warnings.warn(f"{message}: column {listed}.", GpupcaWarning, stacklevel=3)

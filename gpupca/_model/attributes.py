@@ -121,6 +121,29 @@ class ModelAttributes:
         return self._fitted.feature_names
 
     @property
+    def columns(self) -> tuple[int, ...] | None:
+        """Where the features are in a full-width row. None if that is the features alone."""
+        preparation = self._fitted.preparation
+        positions = preparation.positions(preparation.input_width)
+        return None if positions is None else tuple(positions.tolist())
+
+    @property
+    def na(self) -> tuple[float, ...]:
+        """The numbers that mean a missing value."""
+        return self._fitted.preparation.na
+
+    @property
+    def bounds(self) -> Array | None:
+        """(2, p): the values at which each feature is clipped, below and above. None if none is."""
+        lower = self._fitted.preparation.lower
+        upper = self._fitted.preparation.upper
+        if upper is None:
+            return None
+        if lower is None:
+            lower = np.full_like(upper, -np.inf)
+        return copy_for_user(np.stack([lower, upper]), self._result_backend)
+
+    @property
     def missing_codes(self) -> tuple[str, ...]:
         """The texts that were declared to mean a missing value in the fitted tables."""
         return self._fitted.missing_codes

@@ -31,7 +31,9 @@ def _complete_frame(projector: Projector, data: Any) -> Any:
     """Only the columns that have gaps are replaced, so the others keep their types and digits."""
     filled = to_host(projector.map(Completion(projector.fitted), data))
     given = table_of(data, projector.fitted.feature_names).matrix()
-    has_gaps = np.isnan(to_host(given.values)).any(axis=0)
+    has_gaps = np.isnan(projector.fitted.preparation.mark_missing(to_host(given.values))).any(
+        axis=0
+    )
 
     nw = require("narwhals", "frames", "A dataframe")
     is_record_batch = type(data).__name__ == "RecordBatch"

@@ -5,6 +5,7 @@ The work is in float64 where the device has it, which no autocast or TF32 settin
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from gpupca._model.gaps import GapFiller
 from gpupca._model.operations import Operation
 from gpupca._model.state import Fitted
 from gpupca._model.transform import Projector
+from gpupca._sources.preparation import Preparation, codes_in
 
 
 def apply(projector: Projector, operation: Operation, X: Any) -> Any:
@@ -38,13 +40,17 @@ def _apply_recorded(projector: Projector, operation: Operation, X: Array) -> Arr
     known = tracing.concrete(X)
     backend = Backend(namespace(X), tracing.device_of(X))
     with tracing.constants_allowed(), backend.active():
-        if X.ndim not in (1, 2) or X.shape[-1] != operation.input_width:
+        preparation = operation.preparation
+        positions = preparation.positions(X.shape[-1]) if X.ndim else None
+        if X.ndim not in (1, 2) or (X.shape[-1] != operation.input_width and positions is None):
             projector.map(operation, np.broadcast_to(0.0, tuple(map(int, X.shape))))  # raises
         xp = backend.xp
-        fills_gaps = fitted.missing == "impute" and (known is None or bool(xp.any(xp.isnan(known))))
+        fills_gaps = fitted.missing == "impute"
+        if fills_gaps and known is not None and not preparation.na:
+            fills_gaps = bool(xp.any(xp.isnan(known)))
         formulas = DifferentiableFormulas(fitted, backend, operation.whitens, fills_gaps)
         output = formulas.precision if operation.gives_float64 else element_of(X.dtype).precision
-        rows = xp.astype(X[None, :] if X.ndim == 1 else X, backend.dtype(formulas.precision))
+        rows = formulas.prepared(X[None, :] if X.ndim == 1 else X, preparation)
         result = operation.compute(formulas, rows)
         if backend.has_float64:
             result = xp.astype(result, backend.dtype(output))
@@ -75,6 +81,29 @@ class DifferentiableFormulas:
 
     def constant(self, values: HostArray) -> Array:
         return self.backend.xp.asarray(values.astype(self.precision), device=self.backend.device)
+
+    def prepared(self, rows: Array, preparation: Preparation) -> Array:
+        """In the working precision. No gradient reaches a value that is filled or clipped."""
+        xp = self.backend.xp
+        positions = preparation.positions(rows.shape[1])
+        if positions is not None:
+            indices = xp.asarray(positions.tolist(), device=self.backend.device)
+            rows = xp.take(rows, indices, axis=1)
+        codes = codes_in(element_of(rows.dtype), preparation.na)
+        given = rows
+        rows = xp.astype(rows, self.backend.dtype(self.precision))
+        for code in codes:
+            rows = xp.where(given == code, math.nan, rows)
+        if preparation.fill is not None:
+            rows = xp.where(xp.isnan(rows), self.constant(preparation.fill), rows)
+        # An infinity stays, so that it is reported.
+        if preparation.lower is not None:
+            lower = self.constant(preparation.lower)
+            rows = xp.where((rows < lower) & xp.isfinite(rows), lower, rows)
+        if preparation.upper is not None:
+            upper = self.constant(preparation.upper)
+            rows = xp.where((rows > upper) & xp.isfinite(rows), upper, rows)
+        return rows
 
     def standardized(self, rows: Array) -> Array:
         return (rows - self.shift - self.rest) / self.scale

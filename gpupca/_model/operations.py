@@ -10,6 +10,7 @@ from gpupca._backends import Array, Backend, HostArray, ShiftedRows, copied
 from gpupca._core.projection import perpendicular
 from gpupca._model.noise import axis_residuals
 from gpupca._model.state import Fitted
+from gpupca._sources.preparation import NO_PREPARATION, Preparation
 
 # The columns of `Distances`. UNSEEN_Q is what a row's gaps would be expected to add to its Q.
 DISTANCE_COLUMNS = T_SQUARED, Q, FIRST_SCORE, HAS_GAPS, GAP_SHARE, UNSEEN_Q = range(6)
@@ -39,6 +40,8 @@ class Operation:
     """Whether float32 rows are widened before the arithmetic."""
     fills_gaps = False
     """Whether it takes rows with gaps whatever the model was fitted with."""
+    clips = True
+    """Whether a model that was fitted to clipped values clips these too."""
     answers_frames_in_kind = True
     """If not, a dataframe is answered with an array."""
 
@@ -55,6 +58,15 @@ class Operation:
 
     def output_names(self) -> tuple[str, ...]:
         return self.fitted.column_names if self.gives_rows else self.fitted.score_names
+
+    @property
+    def preparation(self) -> Preparation:
+        """What is done to its input first."""
+        if self.takes_scores:
+            return NO_PREPARATION
+        if self.clips:
+            return self.fitted.preparation
+        return self.fitted.preparation._replace(lower=None, upper=None)
 
     @property
     def input_width(self) -> int:
@@ -175,6 +187,7 @@ class Completion(Operation):
     gives_rows = True
     needs_float64 = True  # as `dense` gives it
     fills_gaps = True
+    clips = False
     answers_frames_in_kind = False
 
     def compute(self, formulas: Formulas, values: Array) -> Array:

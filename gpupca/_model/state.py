@@ -12,6 +12,7 @@ from gpupca._accuracy.contract import EPS, FLOOR_EPS
 from gpupca._backends import HostArray, Precision
 from gpupca._core.projection import Subspace
 from gpupca._model.report import Report
+from gpupca._sources.preparation import NO_PREPARATION, Preparation
 
 # Chosen: entries this close, relatively, tie for the largest, whatever the rounding.
 SIGN_TIES = {"float32": 1e-4, "float64": 1e-6}
@@ -41,6 +42,8 @@ class Fitted(NamedTuple):
     """The decimal mark of the fitted tables, if they were text."""
     parallel_thresholds: HostArray | None = None
     parallel_eigenvalues: HostArray | None = None
+    preparation: Preparation = NO_PREPARATION
+    """What is done to each row first. The other figures describe the prepared rows."""
 
     @property
     def score_names(self) -> tuple[str, ...]:

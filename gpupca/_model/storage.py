@@ -13,6 +13,7 @@ import numpy as np
 from gpupca._backends import HostArray
 from gpupca._errors import GpupcaError, InputError, MemoryLimitError
 from gpupca._io import atomic_output
+from gpupca._model import saved_preparation
 from gpupca._model.report import Report
 from gpupca._model.state import Fitted
 
@@ -58,10 +59,13 @@ def _zipped(entries: dict[str, Any]) -> bytes:
 
 def _entries(fitted: Fitted) -> dict[str, Any]:
     count = fitted.n_samples or 0
+    fields = fitted._asdict()
+    del fields["preparation"]
     return {
         "format": FORMAT,
         "format_version": VERSION,
-        **fitted._asdict(),
+        **fields,
+        **saved_preparation.entries_of(fitted.preparation),
         # Every entry is always there, so that losing one cannot pass for its absence.
         "n_samples": count if count < 2**63 else float(count),
         "feature_names": np.array(fitted.feature_names or (), str),
@@ -167,7 +171,7 @@ def _parse(archive: Archive, version: int) -> Fitted:
             raise ValueError(f"{name} is not finite")
         return value if shapes else value.item()
 
-    for name in ("report", "missing_codes"):
+    for name in ("report", "missing_codes", "na"):
         if name in archive and archive.size_of(name) > MOST_TEXT_BYTES:
             raise ValueError(f"{name} is longer than {MOST_TEXT_BYTES // 10**6} MB")
     k = archive.read("explained_variance").size
@@ -198,6 +202,7 @@ def _parse(archive: Archive, version: int) -> Fitted:
             column_variances=variances if variances.size else None,
             missing_codes=tuple(codes.tolist()),
             decimal=entry("decimal", "U"),
+            preparation=saved_preparation.parse(archive.read, entry, p),
         )
     if not (1 <= k <= p and fitted.scale.min() > 0 and fitted.explained_variance.min() >= 0):
         raise ValueError("its figures are not those of a PCA")

@@ -41,6 +41,7 @@ from gpupca._sources.batch import Batch, offset_by
 from gpupca._sources.inputs import map_rows
 from gpupca._sources.mapping import RowFunction
 from gpupca._sources.matrix import Matrix, rows_of
+from gpupca._sources.preparation import NO_PREPARATION
 from gpupca._sources.resident import even_length
 
 FLOAT32_RESIDUAL = 1e-4  # derived: the least share of the variance that float32 gets to 4 digits
@@ -75,14 +76,18 @@ class Projector:
     def row_function(self, operation: Operation) -> RowFunction:
         fitted = self.fitted
         takes_rows = not operation.takes_scores
+        preparation = operation.preparation
+        # Values that mean missing would not be recognized once an origin was subtracted.
+        takes_origin = fitted.center and takes_rows and not preparation.na
         return RowFunction(
             functools.partial(self.apply, operation),
             fitted.feature_names if takes_rows else fitted.score_names,
             operation.output_names if operation.answers_frames_in_kind else None,
             needs_names=takes_rows,
-            mean=fitted.mean if fitted.center and takes_rows else None,
+            mean=fitted.mean if takes_origin else None,
             apply_about=functools.partial(self.apply_about, operation),
             table_defaults=self.table_defaults,
+            input_positions=preparation.positions(preparation.input_width),
         )
 
     def _projection(
@@ -90,7 +95,7 @@ class Projector:
     ) -> Projection:
         whiten = operation.whitens
         residuals = operation.has_residuals
-        if operation.needs_float64:
+        if operation.needs_float64 or operation.preparation.needs_float64:
             precision = "float64"
         key = (backend.identity, precision, whiten, residuals)
         if key not in self._projections:
@@ -118,7 +123,9 @@ class Projector:
         if origin is None:
             return self.apply(operation, matrix, locate)
         operation = copy.copy(operation)
-        operation.fitted = self.fitted._replace(mean=self.fitted.mean - origin)
+        operation.fitted = self.fitted._replace(
+            mean=self.fitted.mean - origin, preparation=self.fitted.preparation.moved(-origin)
+        )
         result = Projector(operation.fitted, self.engine).apply(operation, matrix, locate)
         return result + origin if operation.gives_rows else result
 
@@ -126,13 +133,9 @@ class Projector:
         """For one matrix. `locate` names a row of it in a message."""
         values, backend, result_backend, names = matrix
         n, width = values.shape
-        expected = operation.input_width
-        if width != expected:
-            what = "components" if operation.takes_scores else "features"
-            raise InputError(
-                f"The data has {width} columns, and the model has {expected} {what}. "
-                "Pass rows with those columns, in the same order."
-            )
+        preparation = operation.preparation
+        if width != operation.input_width and preparation.positions(width) is None:
+            raise _wrong_width(operation, width)
         precision = element_of(values.dtype).precision
         names = names if operation.takes_scores else self.fitted.feature_names
         on_host = backend.is_host
@@ -146,7 +149,9 @@ class Projector:
                 backend, rows_of(values, span), None, 0, offset_by(locate, span.start), names
             )
             with projection.backend.active():
-                return self._compute_and_check(operation, projection, batch, output)
+                if preparation is NO_PREPARATION:
+                    return self._compute_and_check(operation, projection, batch, output)
+                return self._prepare_and_compute(operation, projection, batch, output)
 
         if n * width <= SMALL_ENTRIES or not on_host:
             return deliver(run(slice(0, n)), result_backend)
@@ -162,6 +167,25 @@ class Projector:
         for _ in backend.map(store, spans(n, even_length(n, longest, workers)), workers):
             pass
         return deliver(result, result_backend)
+
+    def _prepare_and_compute(
+        self, operation: Operation, projection: Projection, batch: Batch, output: Precision
+    ) -> Array:
+        preparation = operation.preparation
+        marked = batch._replace(values=preparation.mark_missing(preparation.select(batch.values)))
+        if preparation.upper is not None:
+            marked.refuse_infinite()  # which clipping would hide
+        batch = marked._replace(values=preparation.fill_and_clip(marked.values))
+        result = self._compute_and_check(operation, projection, batch, output)
+        if preparation.fill is None or not isinstance(operation, Distances):
+            return result
+        is_empty = marked.rows_without_values()
+        if not is_empty.any():
+            return result
+        result = np.array(to_host(result))
+        result[is_empty, T_SQUARED] = np.nan
+        result[is_empty, Q] = np.nan
+        return result
 
     def _compute_and_check(
         self, operation: Operation, projection: Projection, batch: Batch, output: Precision
@@ -211,6 +235,16 @@ class Projector:
     @functools.cached_property
     def _residual_variances(self) -> HostArray:
         return noise.residual_column_variances(self.fitted)
+
+
+def _wrong_width(operation: Operation, width: int) -> InputError:
+    what = "components" if operation.takes_scores else "features"
+    full_width = operation.preparation.input_width
+    among = "" if full_width is None else f", taken from {full_width} columns"
+    return InputError(
+        f"The data has {width} columns, and the model has {operation.input_width} {what}{among}. "
+        "Pass rows with those columns, in the same order."
+    )
 
 
 def _cancels_in_float32(fitted: Fitted, whiten: bool, residuals: bool) -> bool:

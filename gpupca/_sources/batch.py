@@ -15,6 +15,8 @@ from gpupca._backends import (
     ShiftedRows,
     element_of,
     is_sparse,
+    namespace,
+    own_device,
     result_backend_of,
     sample,
     sparse,
@@ -125,6 +127,24 @@ class Batch(NamedTuple):
             weights=None if self.weights is None else self.weights[kept],
             locate=lambda row: self.locate(int(kept[row])),
         )
+
+    def rows_without_values(self) -> HostArray:
+        """Which rows are all NaN."""
+        values = to_host(self.values)
+        if not is_sparse(values):
+            return np.isnan(values).all(axis=1)
+        counts = sparse.with_data(values, np.isnan(values.data).astype(np.int64)).sum(axis=1)
+        return counts == values.shape[1]
+
+    def refuse_infinite(self) -> None:
+        """Name the first infinity. It is quick if there is none."""
+        stored = self.values.data if is_sparse(self.values) else self.values
+        if element_of(stored.dtype).is_float:
+            xp = namespace(stored)
+            with own_device(stored):
+                has_infinity = bool(xp.any(xp.isinf(stored)))
+            if has_infinity:
+                self.refuse_nonfinite(None)
 
     def refuse_nonfinite(self, remedy: Remedy | None = FIT_REMEDY) -> None:
         """Name the first NaN or infinity, if there is one. With no remedy, NaN is allowed."""

@@ -8,6 +8,9 @@ from gpupca._errors import MemoryLimitError, Option
 COPY_SHARE = 1 / 3  # measured: making a copy can take three times its size
 SCAN_SHARE = 1 / 32  # chosen: of the memory limit, for the rows that are looked over at once
 SMALL_BYTES = 1 << 24  # chosen: not worth asking the system what is free
+MOST_LOADED_BYTES = 400e6  # chosen: with no memory limit, larger files are left on disk
+MOST_LOOKED_AHEAD_BYTES = 1 << 27  # chosen
+LOOK_AHEAD_SHARE = 1 / 8  # chosen: of the memory limit
 
 
 def allowed_bytes(memory: int | None, backend: Backend = HOST) -> float:
@@ -18,6 +21,23 @@ def has_room(memory: int | None, size: float, backend: Backend = HOST) -> bool:
     if memory is None and size <= SMALL_BYTES:
         return True
     return size <= COPY_SHARE * allowed_bytes(memory, backend)
+
+
+def has_room_to_load(memory: int | None, size: float) -> bool:
+    """For data that could stay on disk."""
+    if memory is None and size > MOST_LOADED_BYTES:
+        return False
+    return has_room(memory, size)
+
+
+def scan_bytes(memory: int | None) -> float:
+    """How much of the data is looked over at once, outside a solver."""
+    return SMALL_BYTES if memory is None else min(SMALL_BYTES, SCAN_SHARE * memory)
+
+
+def look_ahead_bytes(memory: int | None) -> float:
+    """How much of an iterator may be read and kept before its one pass begins."""
+    return MOST_LOOKED_AHEAD_BYTES if memory is None else LOOK_AHEAD_SHARE * memory
 
 
 def no_room_for_csr(memory: int | None, size: float) -> MemoryLimitError:

@@ -113,6 +113,12 @@ class DaskSource(Source):
     def seconds_per_byte(self) -> float:
         return CHUNK_SECONDS_PER_BYTE
 
+    def head(self) -> Source:
+        array = self.array.blocks[0]
+        n_rows = None if self.n_rows is None else array.shape[0]
+        weights = None if self.weights is None else self.weights[:n_rows]
+        return dataclasses.replace(self, array=array, n_rows=n_rows, weights=weights)
+
     def with_weights(self, weights: HostArray, labels: Any) -> Source:
         array = _with_known_chunks(self.array) if self.n_rows is None else self.array
         if array.shape[0] != len(weights):

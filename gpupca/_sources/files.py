@@ -16,6 +16,7 @@ from gpupca._io.formats import is_open_array
 from gpupca._sources.batch import Locate, numbered
 from gpupca._sources.mapping import RowFunction, map_table
 from gpupca._sources.matrix import as_matrix
+from gpupca._sources.selection import ColumnChoice, Selection, names_at
 from gpupca._sources.source import Opening, Provenance, Source
 
 READ_SECONDS_PER_BYTE = 5e-10  # measured: from the page cache
@@ -37,8 +38,21 @@ def open_as_files(data: Any, defaults: TableDefaults) -> Files:
     return open_files(data) if is_open_array(data) else open_with_defaults(data, defaults)
 
 
+def _choose(files: Files, columns: ColumnChoice) -> tuple[Files, Selection | None]:
+    """Only the chosen columns are read. A name may also be that of a label, such as an id."""
+    features = files.feature_names or ()
+    if columns.names is not None and not {*columns.names}.isdisjoint(files.label_names):
+        files = files.select(columns.names)
+        return files, Selection(np.arange(files.n_features), files.n_features)
+    selection = columns.among(files.feature_names, files.n_features)
+    return files.select(names_at(features, selection.positions) or ()), selection
+
+
 def open_file_source(data: Any, opening: Opening) -> Source:
-    files = open_as_files(data, TableDefaults())
+    files = open_as_files(data, TableDefaults(opening.missing_codes))
+    selection = None
+    if opening.columns is not None and (files.feature_names or opening.columns.names):
+        files, selection = _choose(files, opening.columns)
     return FileSource(
         n_rows=files.n_rows,
         n_features=files.n_features,
@@ -46,6 +60,7 @@ def open_file_source(data: Any, opening: Opening) -> Source:
         backend=HOST,
         result_backend=HOST,
         names=files.feature_names,
+        selection=selection,
         held_bytes=files.buffer_bytes,
         provenance=Provenance(files.notes, files.missing_codes, files.decimal),
         files=files,

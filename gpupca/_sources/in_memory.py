@@ -11,6 +11,8 @@ from gpupca._backends import is_array, is_sharded, is_sparse, result_backend_of,
 from gpupca._errors import require
 from gpupca._sources import frames, labels, named
 from gpupca._sources.matrix import as_matrix
+from gpupca._sources.preparation import take_columns
+from gpupca._sources.selection import ColumnChoice, names_at
 from gpupca._sources.sparse import SparseTable
 from gpupca._sources.tables import ArrayTable, MemoryTable, SlicedTable
 
@@ -24,12 +26,14 @@ def is_table(data: Any) -> bool:
     """Whether this holds many rows, and is not one."""
     if named.is_structured(data):
         return bool(data.ndim)
-    return frames.is_frame(data) or getattr(data, "ndim", None) == 2
+    return frames.is_frame(data) or named.is_anndata(data) or getattr(data, "ndim", None) == 2
 
 
 def names_in(data: Any) -> Sequence[str] | None:
     if frames.is_frame(data):
         return frames.names_of(data)
+    if named.is_anndata(data):
+        return [str(name) for name in data.var_names]
     if isinstance(data, list | tuple) and data:  # of rows, which may have names
         index = labels.index_of(data[0])
         return names_in(data[0]) if index is None else [str(label) for label in index]
@@ -46,6 +50,8 @@ def table_of(data: Any, names: Sequence[str] | None = None) -> MemoryTable:
         return named.StructuredTable(data, names)
     if labels.is_instance(data, "xarray", "DataArray"):
         return named.DataArrayTable(data, names)
+    if named.is_anndata(data):
+        return _from_anndata(data, names)
     if isinstance(data, list | tuple) and data:
         return _from_rows(data, names)
     if (
@@ -62,8 +68,34 @@ def table_of(data: Any, names: Sequence[str] | None = None) -> MemoryTable:
     return ArrayTable(as_matrix(data))
 
 
+def chosen_table(data: Any, columns: ColumnChoice | None) -> MemoryTable:
+    """Named columns are chosen here, since the others need not be numbers. Unnamed ones stay."""
+    present = None if columns is None else names_in(data)
+    if columns is None or present is None:
+        return table_of(data)
+    selection = columns.among(present, len(present))
+    table = table_of(data, names_at(present, selection.positions))
+    if table.names is not None:
+        table.selection = selection
+    return table
+
+
 def _needs_copy(array: Any) -> bool:
     return hasattr(array, "mask") or getattr(array, "dtype", None) == frames.OBJECT
+
+
+def _from_anndata(batch: Any, names: Sequence[str] | None) -> MemoryTable:
+    """One batch of a stream. A whole AnnData need not be in memory, and is a kind of its own."""
+    present = tuple(names_in(batch) or ())
+    names = present if names is None else tuple(names)
+    matrix = batch.X.to_memory() if hasattr(batch.X, "to_memory") else batch.X
+    if names != present:
+        positions = np.array(labels.positions(present, names, "The AnnData"))
+        matrix = take_columns(table_of(matrix).matrix().values, positions)
+    table = table_of(matrix)
+    table.names = names
+    table.index = batch.obs_names
+    return table
 
 
 def _from_rows(rows: Sequence[Any], names: Sequence[str] | None) -> MemoryTable:

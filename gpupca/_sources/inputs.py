@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from gpupca._sources import dask, files, frames, lazy_frames, streams
+from gpupca._sources import annotated, dask, files, frames, lazy_frames, scipy_npz, streams
 from gpupca._sources.in_memory import is_plain
 from gpupca._sources.mapping import RowFunction, map_table
 from gpupca._sources.resident import open_in_memory
@@ -29,6 +29,8 @@ KINDS = (
     IN_MEMORY,
     Kind(dask.is_dask, dask.open_dask, dask.map_dask),
     Kind(frames.is_lazy, lazy_frames.open_lazy_frame, lazy_frames.map_lazy_frame),
+    Kind(annotated.is_annotated, annotated.open_annotated, annotated.map_annotated),
+    Kind(scipy_npz.is_npz, scipy_npz.open_npz, scipy_npz.map_npz),
     Kind(files.is_files, files.open_file_source, files.map_files),
     Kind(streams.is_stream, streams.open_stream, streams.map_stream),
 )

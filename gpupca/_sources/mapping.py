@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from gpupca._sources import frames, labels, named
 from gpupca._sources.batch import Locate, numbered
 from gpupca._sources.in_memory import is_plain, is_table, names_in, table_of
 from gpupca._sources.matrix import Matrix, as_array, as_matrix
+from gpupca._sources.selection import names_at
 from gpupca._sources.tables import ArrayTable
 
 
@@ -29,10 +30,25 @@ class RowFunction(NamedTuple):
     apply_about: Callable[[HostArray, Matrix, Locate], Array] | None = None
     """`apply`, for rows from which an origin has been subtracted. It takes that first."""
     table_defaults: TableDefaults = TableDefaults()
+    input_positions: HostArray | None = None
+    """Where the input names were in the fitted data, if some of its columns were left out."""
 
     def names_among(self, present: Collection[str] | None) -> tuple[str, ...] | None:
         names = self.input_names
         return names if self.needs_names or {*(present or ())} >= {*(names or ())} else None
+
+    def positions_among(self, present: Sequence[str], owner: str) -> HostArray | None:
+        """Where the input names are. None if the columns are to be taken as they come."""
+        names = self.names_among(present)
+        if names is None or names == tuple(present):
+            return None
+        # Repeated names cannot be matched, but may well lie where they did.
+        former = self.input_positions
+        if former is not None and former.max() < len(present):
+            is_unmoved = names_at(present, former) == names
+            if is_unmoved:
+                return former
+        return np.array(labels.positions(present, names, owner))
 
     def origin_for(self, own: HostArray | None) -> HostArray | None:
         """The mean, in the columns for which the data would need an origin of its own."""

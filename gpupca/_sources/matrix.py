@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from gpupca._backends import (
     element_of,
     is_array,
     is_sparse,
+    namespace,
+    own_device,
     refuse_unsupported,
     result_backend_of,
     sparse,
@@ -129,3 +132,25 @@ def density_of(values: Array) -> float | None:
 def transposed(values: Array) -> Array:
     """The columns as rows: a view of a dense matrix, and a copy of a sparse one."""
     return sparse.canonical(values.T) if is_sparse(values) else values.T
+
+
+def bytes_of(values: Array) -> int:
+    size = element_of(values.dtype).size
+    if is_sparse(values):
+        return int(values.nnz) * (size + sparse.INDEX_BYTES)
+    return math.prod(values.shape) * size
+
+
+def are_alike(a: Array, b: Array) -> bool:
+    return type(a) is type(b) and bool(a.dtype == b.dtype)
+
+
+def take_joined(waiting: list[Array]) -> Array:
+    """One array of the waiting arrays, which are let go."""
+    arrays = waiting.copy()
+    waiting.clear()
+    first = arrays[0]
+    if len(arrays) == 1:
+        return first
+    with own_device(first):
+        return sparse.stack(arrays) if is_sparse(first) else namespace(first).concat(arrays, axis=0)

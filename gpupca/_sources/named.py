@@ -18,6 +18,12 @@ def is_structured(data: object) -> bool:
     return isinstance(data, np.ndarray | np.void) and data.dtype.names is not None
 
 
+def is_anndata(data: object) -> bool:
+    # `adata.raw` is of a class that anndata does not export in every release.
+    is_raw = type(data).__name__ == "Raw" and type(data).__module__.startswith("anndata")
+    return is_raw or labels.is_instance(data, "anndata", "AnnData")
+
+
 def coordinates_of(data: Any) -> list[str] | None:
     """The names of a 2-D DataArray's columns, if each has its own."""
     if not labels.is_instance(data, "xarray", "DataArray") or data.ndim != 2:

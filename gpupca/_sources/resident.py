@@ -13,7 +13,7 @@ import numpy as np
 from gpupca._backends import Array, Backend, HostArray, element_of, spans
 from gpupca._sources import budget
 from gpupca._sources.batch import Batch, Locate, numbered, offset_by
-from gpupca._sources.in_memory import is_plain, table_of
+from gpupca._sources.in_memory import chosen_table, is_plain
 from gpupca._sources.matrix import Matrix, as_matrix, density_of, rows_of
 from gpupca._sources.source import ROW_START_BYTES, Opening, Provenance, Source, refuse_too_few
 from gpupca._sources.tables import ArrayTable, MemoryTable
@@ -27,7 +27,7 @@ def open_in_memory(data: Any, opening: Opening) -> Source:
     """Convert the data whole if there is room, and otherwise batch by batch on each pass."""
     if is_plain(data):
         return ResidentSource.of(as_matrix(data))
-    table = table_of(data)
+    table = chosen_table(data, opening.columns)
     if isinstance(table, ArrayTable):
         return ResidentSource.of(table.matrix())
     origin = table.origin() if opening.use_origin else None
@@ -41,6 +41,7 @@ def open_in_memory(data: Any, opening: Opening) -> Source:
             table.matrix(origin),
             subtracted=origin,
             held_bytes=copy_bytes,
+            selection=table.selection,
             index=table.index,
             provenance=provenance,
         )
@@ -54,6 +55,7 @@ def open_in_memory(data: Any, opening: Opening) -> Source:
         backend=table.backend,
         result_backend=table.result_backend,
         names=table.names,
+        selection=table.selection,
         index=table.index,
         density=None if entries is None else entries / math.prod(table.shape),
         held_bytes=0 if entries is None else ROW_START_BYTES * table.shape[0],
@@ -112,7 +114,7 @@ class ResidentSource(Source):
         """Copy the complete rows if there is room. Otherwise every pass leaves out the rest."""
         whole = Batch(self.backend, self.values, self.weights, 0, self.locate, self.names)
         n = self.values.shape[0]
-        scan_bytes = budget.SMALL_BYTES if memory is None else budget.SCAN_SHARE * memory
+        scan_bytes = budget.scan_bytes(memory)
         length = max(1, int(scan_bytes / max(self.row_bytes, ROW_START_BYTES)))
         with self.backend.active():
             batches = map(whole.rows, self._spans(length, scan_bytes))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -64,7 +64,7 @@ class Scan:
         batch = Batch(self.backend, source.resident, source.weights)
         return batch if batch.n_rows else None
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Generator[Batch, None, None]:
         """One pass over local rows."""
         source = self.source
         weights = source.weights

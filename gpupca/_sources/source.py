@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 from gpupca._backends import Array, Backend, Element, HostArray, sparse
 from gpupca._errors import InputError, Option
 from gpupca._sources.batch import Batch, Locate
+from gpupca._sources.selection import ColumnChoice, Selection
 
 ROW_START_BYTES = 8  # derived: a sparse row takes room even when it is empty
 
@@ -20,6 +21,12 @@ class Opening(NamedTuple):
     memory: int | None = None
     use_origin: bool = False
     """If so, the caller must add `Source.origin` to any mean that it takes."""
+    columns: ColumnChoice | None = None
+    """A source that reads only these says so in `Source.selection`. The others give all."""
+    missing_codes: tuple[str, ...] = ()
+    """The texts that mean missing in a table on disk."""
+    needs_index: bool = True
+    """Whether the labels of the rows are worth reading from a file."""
 
 
 class Provenance(NamedTuple):
@@ -60,6 +67,8 @@ class Source:
     result_backend: Backend
     """Where the user wants the results."""
     names: tuple[str, ...] | None = None
+    selection: Selection | None = None
+    """Which columns of the input these are, if they were chosen as it was opened."""
     index: Any = None
     """The labels of the rows, as a pandas Index."""
     density: float | None = None
@@ -121,6 +130,10 @@ class Source:
         """In place of `read`, for rows that are not local."""
         raise NotImplementedError
 
+    def head(self) -> Source:
+        """The first rows, for a source whose passes cannot be stopped early."""
+        return self
+
     def with_weights(self, weights: HostArray, labels: Any) -> Source:
         """These rows with a weight each. `labels` is the pandas Index that came with them."""
         return dataclasses.replace(self, weights=weights)
@@ -148,3 +161,8 @@ def refuse_too_few(n_rows: int, *, dropped: bool = False) -> None:
 
 def wrong_weight_count(n_rows: int, n_weights: int) -> InputError:
     return InputError(f"There are {n_rows} rows and {n_weights} weights. Give one each.")
+
+
+def shared_fields(source: Source) -> dict[str, Any]:
+    """What every kind of source has, for one that wraps this one."""
+    return {field.name: getattr(source, field.name) for field in dataclasses.fields(Source)}

@@ -13,20 +13,19 @@ from gpupca._backends import (
     Array,
     HostArray,
     copied,
-    element_of,
     is_array,
     is_sparse,
-    namespace,
     own_device,
-    sparse,
     to_host,
 )
 from gpupca._errors import InputError
 from gpupca._sources import budget, frames, labels
 from gpupca._sources import origin as origins
 from gpupca._sources.batch import SAMPLE_ROWS, Batch, Locate, numbered, offset_by
-from gpupca._sources.in_memory import is_table, table_of
+from gpupca._sources.in_memory import chosen_table, is_table, table_of
 from gpupca._sources.mapping import RowFunction, map_table
+from gpupca._sources.matrix import are_alike, bytes_of, take_joined
+from gpupca._sources.selection import ColumnChoice
 from gpupca._sources.source import Opening, Provenance, Source
 from gpupca._sources.tables import FLOAT64, MemoryTable
 
@@ -66,12 +65,15 @@ def _batches_of(stream: Stream) -> Iterable[Any]:
 
 
 def _tables(
-    stream: Stream, names: tuple[str, ...] | None, width: int | None
+    stream: Stream,
+    names: tuple[str, ...] | None,
+    width: int | None,
+    columns: ColumnChoice | None = None,
 ) -> Iterator[MemoryTable]:
     """The batches that have rows, with these columns or else those of the first."""
     for index, batch in enumerate(_batches_of(stream)):
         try:
-            table = table_of(batch, names)
+            table = table_of(batch, names) if width else chosen_table(batch, columns)
         except InputError as error:
             raise InputError(f"Batch {index} of the stream: ", *error.args) from error
         if not table.shape[0]:
@@ -89,10 +91,10 @@ def _tables(
 class _FirstPass:
     """The pass that opening a stream had to begin. Like the user's iterator, it is used up."""
 
-    def __init__(self, stream: Stream, use_origin: bool) -> None:
+    def __init__(self, stream: Stream, opening: Opening) -> None:
         self.origin: HostArray | None = None
-        self._seeks_origin = use_origin
-        rest = _tables(stream, None, None)
+        self._seeks_origin = opening.use_origin
+        rest = _tables(stream, None, None, opening.columns)
         # A list can be looked over; of anything else, only the first batch is known.
         self.known = list(rest if _is_stored(stream) else islice(rest, 1))
         self._rest: Iterator[MemoryTable] | None = rest
@@ -122,7 +124,7 @@ class _FirstPass:
 
 
 def open_stream(stream: Stream, opening: Opening) -> Source:
-    first_pass = _FirstPass(stream, opening.use_origin)
+    first_pass = _FirstPass(stream, opening)
     known = first_pass.known
     if not known:
         raise InputError(
@@ -151,6 +153,7 @@ def open_stream(stream: Stream, opening: Opening) -> Source:
         backend=first.backend,
         result_backend=first.result_backend,
         names=first.names,
+        selection=first.selection,
         index=index,
         density=density,
         provenance=Provenance(notes=getattr(first, "notes", ())),
@@ -209,19 +212,19 @@ class StreamSource(Source):
         waiting: list[Array] = []
         count = size = 0
         for values in self._arrays(batch_rows, most_bytes):
-            is_full = count + values.shape[0] > batch_rows or size + _size(values) > most_bytes
-            if waiting and (is_full or not _alike(waiting[0], values)):
-                yield _take_joined(waiting), None
+            is_full = count + values.shape[0] > batch_rows or size + bytes_of(values) > most_bytes
+            if waiting and (is_full or not are_alike(waiting[0], values)):
+                yield take_joined(waiting), None
                 count = size = 0
             waiting.append(values)
             count += values.shape[0]
-            size += _size(values)
+            size += bytes_of(values)
             is_large = size >= ENOUGH_BYTES and count >= ENOUGH_ROWS_PER_COLUMN * self.n_features
             if is_large or len(waiting) >= MOST_JOINED:
-                yield _take_joined(waiting), None
+                yield take_joined(waiting), None
                 count = size = 0
         if waiting:
-            yield _take_joined(waiting), None
+            yield take_joined(waiting), None
 
     def _arrays(self, most_rows: int, most_bytes: float) -> Iterator[Array]:
         start = 0
@@ -272,25 +275,3 @@ def _map_batches(function: RowFunction, batches: Iterable[Any]) -> Iterator[Any]
 
 def _entries(table: MemoryTable) -> int:
     return math.prod(table.shape) if table.stored_entries is None else table.stored_entries
-
-
-def _size(values: Array) -> int:
-    size = element_of(values.dtype).size
-    if is_sparse(values):
-        return int(values.nnz) * (size + sparse.INDEX_BYTES)
-    return math.prod(values.shape) * size
-
-
-def _alike(a: Array, b: Array) -> bool:
-    return type(a) is type(b) and bool(a.dtype == b.dtype)
-
-
-def _take_joined(waiting: list[Array]) -> Array:
-    """One array of the waiting arrays, which are let go."""
-    arrays = waiting.copy()
-    waiting.clear()
-    first = arrays[0]
-    if len(arrays) == 1:
-        return first
-    with own_device(first):
-        return sparse.stack(arrays) if is_sparse(first) else namespace(first).concat(arrays, axis=0)

@@ -23,6 +23,7 @@ from gpupca._backends import (
 from gpupca._errors import InputError
 from gpupca._sources import origin as origins
 from gpupca._sources.matrix import Matrix, as_array, require_2d, rows_of
+from gpupca._sources.selection import Selection
 
 HEAD_ROWS = 32  # chosen: from which the type of the rest is guessed
 SCAN_ENTRIES = 1 << 15  # chosen: few enough for any memory limit
@@ -38,6 +39,8 @@ class MemoryTable:
     names: tuple[str, ...] | None = None
     index: Any = None
     """The labels of the rows, as a pandas Index."""
+    selection: Selection | None = None
+    """Which columns of the data these are, if they were chosen."""
     stored_entries: int | None = None
     """For a sparse matrix."""
     may_lose_digits = True

@@ -81,10 +81,11 @@ def test_not_converging_is_reported(monkeypatch):
 def test_what_cannot_be_imputed():
     X = decaying(20, 3)
     X[:, 1] = np.nan
-    with pytest.raises(gpupca.InputError, match="Column 1 has no values"):
-        gpupca.fit(X, missing="impute")
+    with pytest.warns(gpupca.GpupcaWarning, match="always missing.*column 1"):
+        assert gpupca.fit(X, missing="impute").columns == (0, 2)
     with pytest.raises(gpupca.InputError, match="fits in memory"):
         gpupca.fit(iter([X]), missing="impute")
+    X[0, :2] = np.nan, 1
     with pytest.raises(gpupca.InputError, match="0 complete rows"):
         gpupca.fit(X, missing="drop")
 

@@ -89,7 +89,9 @@ def test_every_field_survives():
     )
     buffer = io.BytesIO()
     gpupca.Model(fitted).save(buffer)
-    for name, value in gpupca.load(buffer)._fitted._asdict().items():
+    fields = gpupca.load(buffer)._fitted._asdict()
+    assert fields.pop("preparation") == fitted.preparation
+    for name, value in fields.items():
         assert_array_equal(value, 1e30 if name == "n_samples" else getattr(fitted, name))
 
 

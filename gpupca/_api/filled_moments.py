@@ -1,0 +1,72 @@
+"""The exact moments of mean-filled rows, from one pass that does not yet know the means."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpupca._backends import HostArray, backend_named, take
+from gpupca._core.moments import Summary
+from gpupca._planner.memory import too_little_memory
+from gpupca._planner.request import Request
+from gpupca._planner.summaries import take_moments
+from gpupca._solvers.linalg.one_pass import QR_ENTRY_BYTES, QR_SQUARE_BYTES
+from gpupca._solvers.workload import MAKE_REPEATABLE
+from gpupca._sources.one_pass import WithGapIndicators
+from gpupca._sources.scan import Tally
+from gpupca._sources.source import Source
+
+BATCH_BYTES = 16 << 20  # chosen: of the rows with their indicators
+SQUARES_SHARE = 1 / 2  # chosen: of the memory limit; the batches get the rest
+
+
+class FilledMoments(NamedTuple):
+    summary: Summary
+    """Of the columns that have values."""
+    has_values: HostArray
+
+
+def take_filled_moments(source: Source, request: Request, tally: Tally) -> FilledMoments:
+    """One pass over twice the columns: the values, and indicators of their gaps."""
+    p = source.n_features
+    width = 2 * p
+    backend = source.backend.float64_backend
+    if request.device != "auto":
+        backend = backend_named(request.device, backend)
+    backend = backend.within(request.memory)
+    allowed = request.memory_on(backend)
+    at_once = backend.workers() + 1
+    needed = at_once * QR_SQUARE_BYTES * width**2 / SQUARES_SHARE
+    if needed > allowed:
+        job = f"Filling the gaps of {p:,} columns in one pass"
+        remedy = f", or let gpupca take several passes in less. {MAKE_REPEATABLE}"
+        raise too_little_memory(job, needed, allowed, remedy)
+    affordable = (1 - SQUARES_SHARE) * allowed / (2 * at_once * QR_ENTRY_BYTES * width)
+    most_rows = int(min(affordable, max(width, BATCH_BYTES / (8 * width))))
+
+    doubled = WithGapIndicators.of(source, backend, max(1, most_rows))
+    with doubled.backend.active():
+        both = take_moments(doubled, tally)
+        has_values = ~np.isnan(doubled.shift)
+        kept = np.flatnonzero(has_values)
+        return FilledMoments(_filled(both, kept, kept + p, doubled.shift[kept]), has_values)
+
+
+def _filled(both: Summary, left: HostArray, right: HostArray, shift: HostArray) -> Summary:
+    """The moments of ``shift + left + right * offset``, where `offset` is the observed mean."""
+    offset = both.mean[left] / (1 - both.mean[right])
+    factors = both.backend.put(offset)
+    matrix = take(both.matrix, left, 1) + take(both.matrix, right, 1) * factors
+    if both.form == "scatter":
+        matrix = take(matrix, left, 0) + take(matrix, right, 0) * factors[:, None]
+    elif matrix.shape[0] > len(left) > 0:
+        matrix = both.backend.kernels.qr_r(matrix)
+    roots = np.sqrt(both.magnitudes)
+    return both._replace(
+        shift=shift,
+        offset=offset,
+        matrix=matrix,
+        magnitudes=(roots[left] + roots[right] * np.abs(offset)) ** 2,
+        shifted_mean=both.shifted_mean[left] + both.shifted_mean[right] * offset,
+    )

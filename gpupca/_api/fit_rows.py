@@ -1,0 +1,162 @@
+"""Fitting a source: prepare its rows, solve, and note in the model how they were read."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from gpupca import _arguments
+from gpupca._api.analysis import Analysis
+from gpupca._api.filled_moments import take_filled_moments
+from gpupca._api.prepare import Preparer, Recipe
+from gpupca._errors import InputError, Option
+from gpupca._model.build import Built, build, fit_source
+from gpupca._model.impute import fit_imputed, fit_imputed_above_chance
+from gpupca._planner.memory import too_little_memory
+from gpupca._planner.request import Request
+from gpupca._planner.routes import COVARIANCE, SVD
+from gpupca._planner.summaries import solve_moments
+from gpupca._solvers.problem import Problem
+from gpupca._solvers.workload import MAKE_REPEATABLE
+from gpupca._sources.preparation import NO_PREPARATION
+from gpupca._sources.progress import Progress
+from gpupca._sources.scan import Tally
+from gpupca._sources.source import Source, refuse_too_few
+
+WEIGHT_COPIES = 2  # derived: our own, and its running sum or its roots
+FEW_COMPONENTS_SHARE = 1 / 4  # chosen: of the rows; more are found faster from the whole matrix
+
+
+class RowFit:
+    """One fit of rows. It is the source's only holder, and lets it go once it has a better one."""
+
+    def __init__(
+        self,
+        source: Source,
+        weights: Any,
+        analysis: Analysis,
+        recipe: Recipe,
+        request: Request,
+        progress: bool | None,
+    ) -> None:
+        if source.n_rows is not None:
+            refuse_too_few(source.n_rows)
+        source = _arguments.weighted(source, weights)
+        if source.weights is not None and (analysis.center or analysis.standardizes):
+            _arguments.require_enough_weight(source.weights)
+        self.result_backend = source.result_backend
+        self.left_out: list[int | str] = []
+        """The columns that were always missing."""
+        self._analysis = analysis
+        self._recipe = recipe
+        self._request = request
+        self._progress = Progress(progress)
+        self._rows = source if recipe.is_plain else Preparer(source, recipe, request.memory)
+
+    def run(self) -> Built:
+        try:
+            if isinstance(self._rows, Preparer):
+                return self._prepare_and_fit(self._rows)
+            source = self._rows
+            problem = self._analysis.problem_for(source.n_features, source.element, source.names)
+            return self._finish(self._solve(source, problem), source)
+        finally:
+            self._progress.close()
+
+    def _prepare_and_fit(self, preparer: Preparer) -> Built:
+        tally = Tally(self._progress)
+        preparer.run(self._analysis.center, self._needs_matrix(preparer.source), tally)
+        if self._recipe.missing == "mean" and not preparer.source.repeatable:
+            built = self._solve_filled_once(preparer)
+        else:
+            built = self._solve(preparer.source, self._problem_for(preparer))
+        source = preparer.source
+        fitted, constant = self._finish(built, source)
+        self.left_out = preparer.left_out
+
+        preparation = preparer.preparation
+        if preparation.is_empty:
+            preparation = NO_PREPARATION
+        elif source.origin is not None:
+            preparation = preparation.moved(source.origin)
+        report = dataclasses.replace(fitted.report, passes=fitted.report.passes + tally.passes)
+        return Built(fitted._replace(preparation=preparation, report=report), constant)
+
+    def _needs_matrix(self, source: Source) -> bool:
+        """Whether only the solver for wide data in memory will do. A bad count is refused now."""
+        number = self._analysis.wanted(source.n_features).number
+        if source.n_rows is None or source.n_rows >= source.n_features:
+            return self._request.solver == "gram"
+        has_few = number is not None and number <= FEW_COMPONENTS_SHARE * source.n_rows
+        return self._request.solver == "gram" or not has_few
+
+    def _problem_for(self, preparer: Preparer) -> Problem:
+        source = preparer.source
+        problem = self._analysis.problem_for(
+            source.n_features, source.element, source.names, preparer.preparation
+        )
+        return problem if preparer.scale is None else problem._replace(scale=preparer.scale)
+
+    def _solve(self, source: Source, problem: Problem) -> Built:
+        request = self._request
+        if self._recipe.missing == "drop":
+            source = source.without_gaps(_memory_left(source, request.memory))
+        if request.memory is not None:
+            request = request._replace(memory=_memory_left(source, request.memory))
+        if self._recipe.missing == "impute":
+            if _arguments.is_parallel(self._analysis.n_components):
+                return fit_imputed_above_chance(source, problem, request, self._progress)
+            return fit_imputed(source, problem, request, self._progress)
+        return fit_source(source, problem, request, self._progress)
+
+    def _solve_filled_once(self, preparer: Preparer) -> Built:
+        request = self._request
+        if (
+            request.solver not in ("auto", COVARIANCE.name, SVD.name)
+            or request.precision == "mixed"
+        ):
+            raise InputError(f"That solver or precision needs several passes. {MAKE_REPEATABLE}")
+        source = preparer.source
+        request = request._replace(memory=_memory_left(source, request.memory))
+        tally = Tally(self._progress)
+        summary, has_values = take_filled_moments(source, request, tally)
+        preparer.leave_out(has_values)
+        preparer.remember_means(summary.mean, summary.norms() / summary.weight**0.5)
+        problem = self._problem_for(preparer)
+        with summary.backend.active():
+            outcome = solve_moments(problem, summary, request)
+            why = "an iterator allows one pass, which also finds the means for its gaps"
+            outcome = outcome._replace(why=why, notes=source.provenance.notes)
+            return build(outcome, problem, source.element, tally.rows_used, tally.passes)
+
+    def _finish(self, built: Built, source: Source) -> Built:
+        provenance = source.provenance
+        fitted = built.fitted._replace(
+            feature_names=source.names,
+            missing_codes=provenance.missing_codes,
+            decimal=provenance.decimal,
+        )
+        # The origin comes last, so that its coarseness is not taken for the data's.
+        if source.origin is not None:
+            if not self._analysis.center:
+                raise InputError(
+                    "A column has more digits than float64, as nanosecond timestamps do, and "
+                    "cannot be standardized without centering. Subtract an offset from it, or "
+                    "pass ",
+                    Option("center", True),
+                    ".",
+                )
+            fitted = fitted._replace(mean=fitted.mean + source.origin)
+        return Built(fitted, built.constant)
+
+
+def _memory_left(source: Source, memory: int | None) -> int | None:
+    """The limit, less the copies that the rows and their weights hold."""
+    if memory is None:
+        return None
+    held = source.held_bytes
+    if source.weights is not None:
+        held += WEIGHT_COPIES * source.weights.nbytes
+    if held >= memory:
+        raise too_little_memory("Holding the weights and copies of these rows", held, memory, ".")
+    return max(1, int(memory - held))

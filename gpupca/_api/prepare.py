@@ -1,0 +1,184 @@
+"""Learning from the rows how they are to be prepared: columns, gaps and bounds."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from gpupca._accuracy.contract import Contract, RouteFailed
+from gpupca._backends import HostArray
+from gpupca._core.scaling import Columns
+from gpupca._core.spectrum import Wanted
+from gpupca._errors import AccuracyError, InputError, Option
+from gpupca._solvers.linalg import passes
+from gpupca._solvers.problem import RESCALE, Problem
+from gpupca._solvers.workload import MAKE_REPEATABLE
+from gpupca._sources import budget, gaps, one_pass
+from gpupca._sources.preparation import Preparation, too_many_digits
+from gpupca._sources.prepared import held_if_room, prepared
+from gpupca._sources.scan import Scan, Tally
+from gpupca._sources.selection import ColumnChoice, Selection, names_at, remembered
+from gpupca._sources.source import Source
+
+# Derived: float32 rounds a value so many spreads from zero by a tenth of the contract's tolerance.
+FLOAT32_SPREADS = 100
+RANGE_IN_DEVIATIONS = 8  # chosen: about that of many rows of normal data
+LOOK_BYTES = 1 << 20  # chosen: a batch in which to look for a value in every column
+
+
+class Recipe(NamedTuple):
+    """The arguments of `fit` that say how rows are prepared."""
+
+    columns: ColumnChoice | None
+    na: tuple[float, ...]
+    missing: str
+    clip: float | None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the rows are fitted as they are."""
+        has_steps = self.columns is not None or bool(self.na) or self.clip is not None
+        return self.missing == "error" and not has_steps
+
+
+class Preparer:
+    """Takes the steps in order. After each, `source` gives the rows as they are so far."""
+
+    def __init__(self, raw: Source, recipe: Recipe, memory: int | None) -> None:
+        if recipe.clip is not None and not raw.repeatable:
+            raise InputError(Option("clip"), f" needs two passes. {MAKE_REPEATABLE}")
+        self._recipe = recipe
+        self._memory = memory
+        self._tally = Tally()
+        self._chosen = raw.selection
+        pending = None
+        if recipe.columns is not None and raw.selection is None:
+            pending = recipe.columns.among(raw.names, raw.n_features)
+            self._chosen = pending
+        self._raw = raw
+        self._steps = Preparation(chosen=pending, na=recipe.na)
+        """Those that have yet to be applied to `_raw`."""
+        self._learned = Preparation()
+        self.scale: HostArray | None = None
+        """The deviations before clipping, by which the clipped columns are divided."""
+        self.left_out: list[int | str] = []
+        """The columns that are always missing, by name or by place in the input."""
+
+    @property
+    def source(self) -> Source:
+        return self._raw if self._steps.is_empty else prepared(self._raw, self._steps)
+
+    @property
+    def preparation(self) -> Preparation:
+        """For rows as the user gives them."""
+        chosen = remembered(self._chosen, is_named=self._raw.names is not None)
+        return self._learned._replace(chosen=chosen, na=self._recipe.na)
+
+    def run(self, center: bool, needs_matrix: bool, tally: Tally) -> None:
+        """Every step. With `needs_matrix`, the rows are held even if that widens them."""
+        recipe = self._recipe
+        self._tally = tally
+        if recipe.na and self.source.origin is not None:
+            raise too_many_digits()
+        if not self._raw.repeatable:
+            if recipe.missing == "drop":
+                self._look_ahead()
+            return
+        self._hold(needs_matrix)
+        if recipe.missing == "mean":
+            self._fill_with_means()
+        elif recipe.missing != "error" and self.source.element.is_float:
+            scan = self._scan(self.source, LOOK_BYTES)
+            self.leave_out(gaps.columns_with_values(scan))
+        if recipe.clip is not None:
+            self._clip(recipe.clip, center)
+        self._hold(needs_matrix)
+
+    def leave_out(self, has_values: HostArray) -> None:
+        """Keep only these of the chosen columns."""
+        if has_values.all():
+            return
+        if not has_values.any():
+            raise InputError("Every value is missing. Check the data, and ", Option("na"), ".")
+        empty = np.flatnonzero(~has_values)
+        places = empty if self._chosen is None else self._chosen.positions[empty]
+        self.left_out = [*(names_at(self.source.names, empty) or places.tolist())]
+        observed = Selection(np.flatnonzero(has_values), len(has_values))
+        self._steps = self._steps._replace(observed=observed)
+        self._learned = self._learned._replace(observed=observed)
+
+    def remember_means(self, means: HostArray, spreads: HostArray) -> None:
+        """For the gaps in new rows."""
+        needs_float64 = _is_too_coarse(means, spreads)
+        self._learned = self._learned._replace(fill=means, needs_float64=needs_float64)
+
+    def _hold(self, may_widen: bool) -> None:
+        source = self.source
+        held = held_if_room(source, self._memory, may_widen)
+        if held is not source:
+            self._raw = held
+            self._steps = Preparation()
+
+    def _scan(self, source: Source, most_bytes: float = budget.SMALL_BYTES) -> Scan:
+        backend = source.backend.within(self._memory)
+        workers = backend.workers() if self._memory is None and backend.is_host else 1
+        float64_row_bytes = source.row_bytes * 8 / min(8, source.element.size)
+        size = min(most_bytes, budget.scan_bytes(self._memory))
+        return Scan(source, backend, max(1, int(size / float64_row_bytes)), workers, self._tally)
+
+    def _look_ahead(self) -> None:
+        scan = dataclasses.replace(self._scan(self.source), tally=Tally())
+        ahead = one_pass.look_ahead(scan, budget.look_ahead_bytes(self._memory))
+        self._raw = prepared(ahead, Preparation())  # which joins the short batches again
+        self._steps = Preparation()
+        self.leave_out(ahead.seen)
+
+    def _fill_with_means(self) -> None:
+        observed = gaps.observe(self._scan(self.source))
+        has_values = observed.weight > 0
+        self.leave_out(has_values)
+        means = observed.mean[has_values]
+        ranges = (observed.highest - observed.lowest)[has_values]
+        self.remember_means(means, ranges / RANGE_IN_DEVIATIONS)
+        if observed.has_gaps[has_values].any():
+            self._steps = self._steps._replace(
+                fill=means, needs_float64=self._learned.needs_float64
+            )
+
+    def _clip(self, clip: float, center: bool) -> None:
+        """As scanpy does: both sides of the mean, or without centering, only from above."""
+        columns = self._describe(center)
+        with np.errstate(over="ignore"):
+            reach = np.minimum(clip * columns.scale, np.finfo(np.float64).max / 2)
+        lower = columns.mean - reach if center else None
+        upper = columns.mean + reach
+        spreads = np.where(columns.constant, 0.0, reach)
+        needs_float64 = self._learned.needs_float64 or _is_too_coarse(columns.mean, spreads)
+        self.scale = columns.scale
+        self._steps = self._steps._replace(lower=lower, upper=upper, needs_float64=needs_float64)
+        self._learned = self._learned._replace(
+            lower=lower, upper=upper, needs_float64=needs_float64
+        )
+
+    def _describe(self, center: bool) -> Columns:
+        source = self.source
+        if self._recipe.missing == "drop":
+            source = dataclasses.replace(source, drops_gaps=True)
+        contract = Contract.of(source.element.precision, None)
+        problem = Problem(Wanted(), center, scale=True, contract=contract, seed=0)
+        # Other columns, or other values, give another fingerprint.
+        self._tally.probe = None
+        self._tally.fingerprint = None
+        try:
+            with source.backend.active():
+                _, columns = passes.survey(problem, self._scan(source), "float64")
+        except RouteFailed as failure:
+            raise AccuracyError(f"The data cannot be clipped, as {failure}. {RESCALE}") from None
+        return columns
+
+
+def _is_too_coarse(values: HostArray, spreads: HostArray) -> bool:
+    """Whether rounding these values to float32 would show beside their columns' spreads."""
+    return bool(((spreads > 0) & (np.abs(values) > FLOAT32_SPREADS * spreads)).any())

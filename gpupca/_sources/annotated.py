@@ -1,0 +1,121 @@
+"""AnnData: in memory, backed, or as the path of an .h5ad file or a Zarr store."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gpupca._errors import InputError, require
+from gpupca._io.changes import Watch
+from gpupca._io.formats import is_open_array
+from gpupca._sources import dask, named
+from gpupca._sources.mapping import RowFunction, map_table
+from gpupca._sources.prepared import map_source
+from gpupca._sources.resident import open_in_memory
+from gpupca._sources.source import Opening, Source
+from gpupca._sources.stored import open_stored, reading
+
+OWNER = "The AnnData"
+
+
+class Annotated(NamedTuple):
+    """A matrix of cells by genes, with their names."""
+
+    matrix: Any
+    genes: tuple[str, ...] | None
+    cells: Any = None
+    """A pandas Index."""
+    path: Path | None = None
+    """The file or store in which the matrix lies, if it is known."""
+
+
+def is_annotated(data: Any) -> bool:
+    if isinstance(data, str | os.PathLike):
+        path = Path(data).expanduser()
+        return path.suffix.lower() == ".h5ad" or _is_anndata_store(path)
+    return isinstance(data, Annotated) or named.is_anndata(data)
+
+
+def _is_anndata_store(path: Path) -> bool:
+    """Told from the attributes of Zarr's root group, in format 3 or 2, with no import."""
+    for name in ("zarr.json", ".zattrs"):
+        try:
+            metadata = json.loads((path / name).read_bytes())
+            return bool(metadata.get("attributes", metadata).get("encoding-type") == "anndata")
+        except (OSError, ValueError, AttributeError):
+            continue
+    return False
+
+
+def parts_of(data: Any, needs_cells: bool) -> Annotated:
+    if isinstance(data, Annotated):
+        return data
+    if isinstance(data, str | os.PathLike):
+        return _open_path(Path(data).expanduser(), needs_cells)
+    matrix = data.X
+    if matrix is None:
+        raise _no_matrix(OWNER)
+    path = getattr(data, "filename", None)
+    return Annotated(matrix, tuple(map(str, data.var_names)), data.obs_names, path)
+
+
+def _no_matrix(name: str) -> InputError:
+    return InputError(f"{name} has no matrix X. Pass one of its layers, as adata.layers[name].")
+
+
+def _open_path(path: Path, needs_cells: bool) -> Annotated:
+    """Only X and the names are read. anndata's own backed mode would load every layer."""
+    if not path.exists():
+        raise InputError(f"There is no file {path}. Check the path.")
+    io = require("anndata.io", "anndata", "An AnnData file")
+    with reading(str(path)):
+        if path.is_dir():
+            root = require("zarr", "zarr", "A Zarr store").open_group(path, mode="r")
+        else:
+            root = require("h5py", "anndata", "An .h5ad file").File(path, "r")
+        if "X" not in root:
+            raise _no_matrix(str(path))
+        matrix = root["X"] if is_open_array(root["X"]) else io.sparse_dataset(root["X"])
+        genes = tuple(map(str, io.read_elem(root["var"]).index))
+        cells = io.read_elem(root["obs"]).index if needs_cells else None
+        if len(genes) != matrix.shape[1]:
+            raise ValueError(f"it names {len(genes)} genes, and X has {matrix.shape[1]}")
+    return Annotated(matrix, genes, cells, path)
+
+
+def _is_on_disk(matrix: Any) -> bool:
+    return is_open_array(matrix) or hasattr(matrix, "to_memory")
+
+
+def _open_matrix(parts: Annotated, opening: Opening) -> Source:
+    matrix = parts.matrix
+    if dask.is_dask(matrix):
+        return dask.open_dask(matrix, opening)
+    if not _is_on_disk(matrix):
+        return open_in_memory(matrix, opening._replace(columns=None))
+    if parts.path is None:
+        return open_stored(matrix, OWNER, Watch(()), opening)
+    watched = parts.path / "X" if parts.path.is_dir() else parts.path
+    return open_stored(matrix, str(parts.path), Watch([watched]), opening)
+
+
+def open_annotated(data: Any, opening: Opening) -> Source:
+    parts = parts_of(data, opening.needs_index)
+    if opening.columns is not None:  # a missing gene is reported before anything is loaded
+        opening.columns.among(parts.genes, parts.matrix.shape[1])
+    return dataclasses.replace(_open_matrix(parts, opening), names=parts.genes, index=parts.cells)
+
+
+def map_annotated(function: RowFunction, data: Any) -> Any:
+    """An array of the results, as for `obsm`. It is lazy if X is a Dask array."""
+    parts = parts_of(data, needs_cells=False)
+    matrix = parts.matrix
+    positions = None if parts.genes is None else function.positions_among(parts.genes, OWNER)
+    if dask.is_dask(matrix):
+        return dask.map_dask(function, matrix if positions is None else matrix[:, positions])
+    if positions is None and not _is_on_disk(matrix):
+        return map_table(function, matrix)
+    return map_source(function, _open_matrix(parts, Opening()), positions)

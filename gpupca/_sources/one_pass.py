@@ -1,0 +1,126 @@
+"""Gaps in rows that can be read only once."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpupca._backends import Array, Backend, HostArray
+from gpupca._errors import InputError, Option
+from gpupca._sources import gaps
+from gpupca._sources.batch import Batch, Locate
+from gpupca._sources.matrix import bytes_of
+from gpupca._sources.preparation import like
+from gpupca._sources.scan import Scan
+from gpupca._sources.source import Source, shared_fields
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Derived(Source):
+    """Rows that come from a pass over another source, whose length is not yet known."""
+
+    raw: Source
+
+    @property
+    def repeatable(self) -> bool:
+        return False
+
+    @property
+    def origin(self) -> HostArray | None:
+        return self.raw.origin
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LookedAhead(_Derived):
+    """A pass whose first batches have been read, to see which columns have values."""
+
+    seen: HostArray
+    first: deque[Batch]
+    rest: Iterator[Batch]
+
+    def read(self, batch_rows: int, workers: int) -> Iterator[tuple[Array, Locate | None]]:
+        while self.first:
+            batch = self.first.popleft()
+            yield batch.values, batch.locate
+        for batch in self.rest:
+            if not self.seen.all():
+                self._refuse_late_values(batch)
+            yield batch.values, batch.locate
+
+    def _refuse_late_values(self, batch: Batch) -> None:
+        late = np.flatnonzero(gaps.has_values(batch) & ~self.seen).tolist()
+        if late:
+            column = repr(self.names[late[0]]) if self.names else late[0]
+            raise InputError(
+                f"Column {column} was taken to be always missing, and has a value after row "
+                f"{batch.start:,}. Leave it out with ",
+                Option("columns"),
+                ", or pass a list or a function that returns a new iterator, to be read twice.",
+            )
+
+
+def look_ahead(scan: Scan, most_bytes: float) -> LookedAhead:
+    """Read until every column has had a value, or for so many bytes."""
+    source = scan.source
+    rest = scan.batches()
+    first: deque[Batch] = deque()
+    seen = np.zeros(source.n_features, bool)
+    size = 0
+    for batch in rest:
+        first.append(batch)
+        seen |= gaps.has_values(batch)
+        size += bytes_of(batch.values)
+        if seen.all() or size >= most_bytes:
+            break
+    fields = shared_fields(source)
+    fields["held_bytes"] += size
+    return LookedAhead(**fields, raw=source, seen=seen, first=first, rest=rest)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class WithGapIndicators(_Derived):
+    """Rows ``[X - shift, G]``, where G is 1 at a gap and the left half is 0 there.
+
+    Filling the gaps with ``shift + d`` gives ``left + G * d``. That is linear, so the moments of
+    the filled rows follow from the moments of these, once the means are known.
+    """
+
+    shift: HostArray
+    """Near the values of each column. It is NaN until the pass has met one."""
+    most_rows: int
+
+    @classmethod
+    def of(cls, source: Source, backend: Backend, most_rows: int) -> WithGapIndicators:
+        fields = shared_fields(source)
+        fields.update(n_features=2 * source.n_features, names=None, density=None)
+        fields.update(backend=backend)
+        shift = np.full(source.n_features, np.nan)
+        return cls(**fields, raw=source, shift=shift, most_rows=most_rows)
+
+    @property
+    def row_bytes(self) -> float:
+        return 8 * self.n_features
+
+    def read(self, batch_rows: int, workers: int) -> Iterator[tuple[Array, Locate | None]]:
+        backend = self.backend
+        xp = backend.xp
+        for batch in Scan(self.raw, self.raw.backend, min(batch_rows, self.most_rows)).batches():
+            with batch.backend.active():
+                batch.refuse_nonfinite(None)
+            with backend.active():
+                values = backend.kernels.dense(batch._replace(weights=None).shifted(None))
+                self._settle_shift(batch._replace(backend=backend, values=values))
+                holes = xp.isnan(values)
+                left = xp.where(holes, 0.0, values - like(values, np.nan_to_num(self.shift)))
+                both = xp.concat([left, xp.astype(holes, left.dtype)], axis=1)
+            yield both, batch.locate
+
+    def _settle_shift(self, batch: Batch) -> None:
+        unseen = np.isnan(self.shift)
+        if unseen.any():
+            observed = gaps.observe_batch(batch)
+            is_new = unseen & (observed.weight > 0)
+            self.shift[is_new] = observed.mean[is_new]
