@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping
-from enum import Enum
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum, IntEnum
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -55,14 +54,18 @@ EXPECTED = (Role.EXCLUDED, Role.TEXT, Role.IDENTIFIER)
 """Labels that surprise nobody."""
 
 
-class Contents(NamedTuple):
-    """Counts of the cells of a column of text."""
+class Kind(IntEnum):
+    """What a cell of text is. The numbers come first, and the words last."""
 
-    numbers: int
-    fractions: int
-    padded: int
-    words: int
-    distinct_words: int
+    WHOLE = 0  # also TRUE and FALSE
+    PADDED = 1  # 007
+    EITHER = 2  # 1,234 or 1.234: the value depends on the decimal mark
+    POINT = 3
+    COMMA = 4
+    ALMOST = 5  # <0.5 or 12 kg: a measurement that cannot be read
+    BLANK = 6
+    MISSING = 7
+    TEXT = 8
 
 
 def role_of_numbers(name: str, is_first: bool, read_head: Callable[[], ArrayLike]) -> Role:
@@ -92,18 +95,23 @@ def role_of_numbers(name: str, is_first: bool, read_head: Callable[[], ArrayLike
     return Role.NAMED_LIKE_ID if name.endswith("ID") and is_distinct else Role.VARIABLE
 
 
-def role_of_cells(name: str, cells: Contents, as_numbers: Role) -> Role:
-    """A variable with words in it is an error, which the reader reports with their line."""
-    if not cells.numbers:
-        return Role.TEXT if cells.words else Role.EMPTY
-    if cells.words and not cells.fractions and _is_named_like_id(name):
+def role_of_cells(name: str, counts: Sequence[int], distinct_words: int, as_numbers: Role) -> Role:
+    """``counts`` is by `Kind`. A variable with words in it is an error that the reader reports."""
+    words = counts[Kind.TEXT]
+    numbers = sum(counts[: Kind.BLANK])
+    are_whole = not sum(counts[Kind.EITHER : Kind.ALMOST])
+    if words and numbers == counts[Kind.ALMOST]:  # also categories, as in "<18" and "18-25"
+        return Role.TEXT
+    if not numbers:
+        return Role.EMPTY
+    if words and are_whole and _is_named_like_id(name):
         return Role.IDENTIFIER
     # Names may include a "911". A few words over and over, such as "ND", are not names.
-    is_varied = cells.distinct_words >= 2 * cells.numbers and not cells.fractions
-    if cells.words > cells.numbers and (is_varied or cells.distinct_words >= MANY_WORDS):
+    is_varied = distinct_words >= MANY_WORDS or (are_whole and distinct_words >= 2 * numbers)
+    if words > numbers and is_varied:
         return Role.MOSTLY_TEXT
     # A lone 05 among many numbers is a slip of the hand, not a code.
-    if not cells.fractions and cells.padded >= min(2, cells.numbers / 4):
+    if are_whole and counts[Kind.PADDED] >= min(2, numbers / 4):
         return Role.IDENTIFIER if _is_named_like_id(name) else Role.PADDED
     return as_numbers
 
@@ -112,9 +120,10 @@ def role_of_objects(name: str, head: Iterable[object]) -> Role:
     """For a column whose type is not numeric. A variable here is numbers stored as text."""
     texts = [str(value) for value in head if isinstance(value, str | float | int)]
     words = [text for text in texts if not _FRACTION.fullmatch(text)]
-    fractions = len(texts) - len(words)
-    cells = Contents(fractions, fractions, 0, len(words), len(set(words)))
-    return role_of_cells(name, cells, Role.VARIABLE) if fractions else Role.TEXT
+    counts = [0] * len(Kind)
+    counts[Kind.TEXT] = len(words)
+    counts[Kind.POINT] = len(texts) - len(words)
+    return role_of_cells(name, counts, len(set(words)), Role.VARIABLE) if texts else Role.TEXT
 
 
 def is_variable(role: Role) -> bool:

@@ -10,7 +10,7 @@ import csv
 import re
 import zipfile
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from functools import partial
 from io import TextIOWrapper
 from itertools import islice
@@ -20,7 +20,8 @@ from typing import Any
 from gpupca._errors import InputError, require
 from gpupca._io.common import option, quoted, reading
 from gpupca._io.reader import Reader
-from gpupca._io.tables.source import BLOCK_CELLS, Options, Row, Source, take
+from gpupca._io.roles import Kind
+from gpupca._io.tables.source import SAMPLE_CELLS, Options, Row, Source, take
 from gpupca._io.writing import PLAIN_NUMBER, ScoreTable, as_text
 
 OPTIONS = Options._fields
@@ -67,63 +68,58 @@ class _Text:
             if len(names) > 1:
                 raise InputError(f"{path.name} holds {quoted(names)}, not one table. Unpack it.")
 
-    def _too_long(self, line: int) -> InputError:
-        return InputError(
-            f"The row on line {line} of {self._path.name} is past the limit of {MOST_CHARACTERS:,} "
-            f"characters or {MOST_COLUMNS:,} cells. Check its line ends and quotes, or use Parquet."
-        )
-
-    def _lines(self, separator: str) -> Iterator[str]:
+    @contextmanager
+    def _decoded(self) -> Iterator[TextIOWrapper]:
         with reading(self._path, "text"), self._open() as file:
             try:
-                text = TextIOWrapper(file, self.encoding, newline="")
-                for number, line in enumerate(
-                    iter(partial(text.readline, MOST_CHARACTERS + 1), ""), 1
-                ):
-                    if len(line) > MOST_COLUMNS and _is_past_limits(line):
-                        raise self._too_long(number)
-                    # Skipped before splitting, as its quotes need not be balanced.
-                    if number in self._skip or line.strip() == _CODE_FENCE:
-                        yield "\n"
-                    elif separator == " ":  # numpy.savetxt puts "# " before the names.
-                        yield " ".join(line.lstrip("\ufeff").removeprefix("# ").split()) + "\n"
-                    else:
-                        yield line.lstrip("\ufeff")
+                yield TextIOWrapper(file, self.encoding, newline="")
             except (UnicodeError, LookupError) as error:
                 problem = f"Cannot decode {self._path.name} ({error}). Save it as UTF-8, or pass "
                 raise InputError(problem, option("encoding"), ", such as cp1252.") from error
 
-    def rows(self, separator: str) -> Iterator[Row]:
+    def _lines(self, separator: str, record: list[str]) -> Iterator[str]:
+        """Each is also added to ``record``, which the caller empties when a row is complete."""
+        length = 0
+        with self._decoded() as text:
+            for number, line in enumerate(iter(partial(text.readline, MOST_CHARACTERS + 1), ""), 1):
+                length = length + len(line) if record else len(line)
+                if length > MOST_CHARACTERS or (length > MOST_COLUMNS and _is_too_wide(line)):
+                    raise InputError(
+                        f"The row on line {number - len(record)} of {self._path.name} is past the "
+                        f"limit of {MOST_CHARACTERS:,} characters or {MOST_COLUMNS:,} cells. Check "
+                        "its line ends and quotes, or use Parquet."
+                    )
+                line = line.lstrip("\ufeff")
+                # Skipped before splitting, as its quotes need not be balanced.
+                if number in self._skip or line.strip() == _CODE_FENCE:
+                    line = "\n"
+                elif separator == " ":  # numpy.savetxt puts "# " before the names.
+                    line = " ".join(line.removeprefix("# ").split()) + "\n"
+                record.append(line)
+                yield line
+
+    def rows(self, separator: str, strict: bool = True) -> Iterator[Row]:
+        """Unless ``strict``, faults are passed over, as a wrong separator causes them too."""
         line = 1
-        record: list[str] = []  # the lines of the row being read
-
-        def recorded() -> Iterator[str]:
-            length = 0
-            for text in self._lines(separator):
-                length = length + len(text) if record else len(text)
-                if length > MOST_CHARACTERS:
-                    raise self._too_long(line)
-                record.append(text)
-                yield text
-
+        record: list[str] = []
+        lines = self._lines(separator, record)
         try:
-            for cells in csv.reader(
-                recorded(), delimiter=separator, skipinitialspace=True, strict=True
-            ):
-                if len(record) > 1 and _joins_rows(record, separator, len(cells)):
+            for row in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict):
+                if strict and len(record) > 1 and _joins_rows(record, separator, len(row)):
                     raise InputError(
                         f"A quote on line {line} of {self._path.name} closes on line "
                         f"{line + len(record) - 1}, and joins lines that look like rows. Remove "
                         'the stray quotes or line breaks, or write such a cell as "6""".'
                     )
-                if any(map(str.strip, cells)):
-                    yield line, cells
+                if any(map(str.strip, row)):
+                    yield line, row
                 line += len(record)
                 record.clear()
         except csv.Error as error:
             problem = f"Cannot split line {line} of {self._path.name} ({error}). Check its quotes"
             remedy = (", or pass ", option("delimiter"), " or ", option("skip_lines", [line]), ".")
-            raise InputError(problem, *remedy) from error
+            if strict:
+                raise InputError(problem, *remedy) from error
 
     def find_separator(self) -> str:
         scores = {separator: self._score(separator) for separator in "\t;|,"}
@@ -134,23 +130,20 @@ class _Text:
 
     def _score(self, separator: str) -> int:
         """How much of the text this separator turns into numbers; -1 if it splits few lines."""
-        from gpupca._io.tables.cells import Cells, Kind
+        from gpupca._io.tables.cells import Cells
 
-        sample: list[Row] = []
-        with suppress(csv.Error):  # A wrong separator can make a quote swallow the file.
-            reader = csv.reader(self._lines(separator), delimiter=separator, skipinitialspace=True)
-            sample = take(enumerate(filter(None, islice(reader, _SAMPLE_LINES))), BLOCK_CELLS, 5)
+        sample = take(islice(self.rows(separator, strict=False), _SAMPLE_LINES), SAMPLE_CELLS, 5)
         rows = [row for _, row in sample[len(sample) // 2 :]]
         if not rows or 2 * sum(len(row) > 1 for row in rows) < len(rows):
             return -1
         cells = Cells.of([[cell] for row in rows for cell in row], 1)
-        return sum(map(len, cells.strings()[cells.kinds() < Kind.ALMOST]))
+        return sum(map(len, cells.strings()[cells.parse()[0] < Kind.ALMOST]))
 
 
-def _is_past_limits(line: str) -> bool:
+def _is_too_wide(line: str) -> bool:
     """Counts the cells that the commonest separator would give, without making them."""
     gaps = line.count(" ") - line.count("  ")  # A pair of spaces is one gap, at most.
-    return len(line) > MOST_CHARACTERS or max(gaps, *map(line.count, "\t;|,")) >= MOST_COLUMNS
+    return max(gaps, *map(line.count, "\t;|,")) >= MOST_COLUMNS
 
 
 def _joins_rows(lines: list[str], separator: str, n_cells: int) -> bool:

@@ -5,20 +5,18 @@ from __future__ import annotations
 import datetime
 import re
 import zipfile
-from functools import partial
-from itertools import islice
+from functools import cache, partial
+from itertools import chain, islice
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import Any
 from xml.etree import ElementTree
 
 from gpupca._errors import InputError, require
 from gpupca._io.common import option, quoted, reading
 from gpupca._io.origin import EXACT_INTEGERS
 from gpupca._io.reader import Reader
-from gpupca._io.tables.source import Options, Source
+from gpupca._io.tables.source import EITHER, Options, Source
 from gpupca._io.writing import PLAIN_NUMBER, ScoreTable, as_text
-
-Grid = list[list[object]]
 
 OPTIONS = Options._fields
 # All chosen. A small file may be as repetitive, and a small sheet as empty, as it likes.
@@ -28,6 +26,11 @@ MOST_EXPANSION = 200
 MOST_CELLS_PER_VALUE = 20
 _FEW_BYTES = 10 << 20
 _FEW_CELLS = 1_000_000
+# Patterns measure a sheet several times faster than an XML parser. Addresses are optional.
+_TAG_PREFIX = re.compile(rb"<\w+:")
+_ROW = re.compile(rb"<row\b(?:[^<>]*\sr=.(\d+))?")
+_FILLED_CELL = re.compile(rb"<c\b(?:[^<>]*?\sr=.([A-Za-z]+)(\d+))?[^<>]*(?<!/)>\s*<[^/]")
+_SHARED_TEXT = re.compile(rb"t=.s\b[^<>]*>\s*(?:<f[^<]*(?:</f>)?\s*)?<v>\s*(\d+)")
 
 
 def open_file(path: Path, usual_decimal: str, **keywords: Any) -> Reader:
@@ -40,20 +43,20 @@ def open_file(path: Path, usual_decimal: str, **keywords: Any) -> Reader:
     tables = [name for name, grid in grids.items() if _holds_numbers(grid)]
     tables = tables or [name for name, grid in grids.items() if grid] or list(grids)[:1]
     if len(tables) != 1:
-        raise InputError(
-            f"{path.name} has the tables {quoted(tables)}. Pass ", option("sheet"), "."
-        )
+        problem = f"{path.name} has the tables {quoted(tables)}."
+        raise InputError(problem, " Pass ", option("sheet"), ".")
     name = f"sheet {tables[0]!r} in {path.name}"
-    rows = [row for row in enumerate(grids[tables[0]], 1) if row[0] not in options.skip_lines]
+    rows = {n: row for n, row in enumerate(grids[tables[0]], 1) if n not in options.skip_lines}
     notes = (f"Read {name}, one of {len(grids)}.",) if len(grids) > 1 else ()
     return TableReader(partial(_as_source, name, rows, notes), options, usual_decimal)
 
 
-def _load_sheets(path: Path, sheet: str | None) -> dict[str, Grid]:
+def _load_sheets(path: Path, sheet: str | None) -> dict[str, list[list[Any]]]:
     import python_calamine as calamine
 
+    most_bytes = min(MOST_BYTES, max(_FEW_BYTES, MOST_EXPANSION * path.stat().st_size))
     if zipfile.is_zipfile(path):
-        _check_packing(path)
+        _check_packing(path, most_bytes)
     with calamine.CalamineWorkbook.from_path(path) as book:
         if sheet is not None and sheet not in book.sheet_names:
             problem = f"{path.name} has no sheet {sheet!r}. "
@@ -62,8 +65,8 @@ def _load_sheets(path: Path, sheet: str | None) -> dict[str, Grid]:
         visible = [each.name for each in book.sheets_metadata if each.visible == shown]
         wanted = visible if sheet is None else [sheet]
         if path.suffix.lower() in (".xlsx", ".xlsm"):
-            _check_sheets(path, wanted)
-        grids: dict[str, Any] = {}
+            _check_sheets(path, wanted, most_bytes)
+        grids = {}
         for name in wanted:
             cells = book.get_sheet_by_name(name, load_merged_cells=False)
             last_row, last_column = cells.end or (0, 0)
@@ -72,103 +75,93 @@ def _load_sheets(path: Path, sheet: str | None) -> dict[str, Grid]:
         return grids
 
 
-def _as_source(
-    name: str, rows: list[tuple[int, list[object]]], notes: tuple[str, ...], decimal: str
-) -> Source:
-    from gpupca._io.tables.cells import EITHER
+def _holds_numbers(grid: list[list[Any]]) -> bool:
+    """Whether a sheet is more than notes, which may have a number or two."""
+    numbers = (cell for cell in chain(*grid) if re.fullmatch(r"[-+]?\d[\d.,]*", str(cell)))
+    return len(list(islice(numbers, 3))) == 3
 
-    texts = [(line, [_shown(cell, decimal) for cell in row]) for line, row in rows]
-    texts = [(line, row) for line, row in texts if any(map(str.strip, row))]
-    is_unsure = re.compile(rf"\D*{EITHER}\D*").fullmatch
-    implies_point = not any(isinstance(c, str) and is_unsure(c) for _, row in rows for c in row)
-    rounded = frozenset(j for _, row in rows for j, cell in enumerate(row) if _is_long(cell))
-    number_lines = (line for line, row in rows if any(type(c) in (float, int) for c in row))
+
+def _as_source(name: str, rows: dict[int, list[Any]], notes: tuple[str, ...], mark: str) -> Source:
+    texts = ((line, [_shown(cell, mark) for cell in row]) for line, row in rows.items())
+    filled = [(line, row) for line, row in texts if any(map(str.strip, row))]
+    words = {cell for cell in chain(*rows.values()) if type(cell) is str}
+    implies_point = not any(map(re.compile(rf"\D*{EITHER}\D*").fullmatch, words))
+    rounded = {
+        j
+        for row in rows.values()
+        for j, cell in enumerate(row)
+        if type(cell) is float and abs(cell) > EXACT_INTEGERS
+    }
+    number_lines = (line for line, row in rows.items() if {float, int} & set(map(type, row)))
     last_text_line = next(number_lines, 1) - 1
-    return Source(name, "row", partial(iter, texts), implies_point, notes, rounded, last_text_line)
+    return Source(name, "row", partial(iter, filled), implies_point, notes, rounded, last_text_line)
 
 
-def _most_bytes(path: Path) -> int:
-    return min(MOST_BYTES, max(_FEW_BYTES, MOST_EXPANSION * path.stat().st_size))
+def _shown(cell: object, mark: str) -> str:
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0").replace(".", mark)
+    if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
+        return str(cell.date())
+    return str(cell).upper() if isinstance(cell, bool) else str(cell)
 
 
-def _check_packing(path: Path) -> None:
+def _check_packing(path: Path, most_bytes: int) -> None:
     with zipfile.ZipFile(path) as archive:
         size = sum(entry.file_size for entry in archive.infolist())
-        if size > _most_bytes(path):
+        if size > most_bytes:
             raise InputError(f"{path.name} unpacks to {size:,} bytes, past the limit. Save as CSV.")
         if damaged := archive.testzip():  # It also finds an entry that is longer than it says.
             raise zipfile.BadZipFile(f"{damaged} fails its checksum")
 
 
-def _check_sheets(path: Path, wanted: list[str]) -> None:
+def _check_sheets(path: Path, wanted: list[str], most_bytes: int) -> None:
     """Calamine loads a sheet as a full rectangle, with a copy of its text in each cell."""
     with zipfile.ZipFile(path) as archive:
-        entries = {PurePosixPath(name).name.lower(): name for name in archive.namelist()}
-        links = ElementTree.fromstring(archive.read(entries["workbook.xml.rels"]))
+
+        def read(ending: str) -> bytes:
+            names = (name for name in archive.namelist() if name.lower().endswith(ending.lower()))
+            return b"".join(map(archive.read, names))
+
+        links = ElementTree.fromstring(read("/workbook.xml.rels"))
         targets = {link.get("Id"): PurePosixPath(link.get("Target", "")).name for link in links}
-        shared = (
-            archive.read(entries["sharedstrings.xml"]) if "sharedstrings.xml" in entries else b""
-        )
-        text_sizes = [len(text) for text in re.split(rb"</(?:\w+:)?si>", shared)]
-        for sheet in ElementTree.fromstring(archive.read(entries["workbook.xml"])).findall(
-            ".//{*}sheet"
-        ):
+        text_sizes = [len(text) for text in re.split(rb"</(?:\w+:)?si>", read("sharedStrings.xml"))]
+        for sheet in ElementTree.fromstring(read("/workbook.xml")).findall(".//{*}sheet"):
             fields = {key.rpartition("}")[2]: value for key, value in sheet.items()}
-            # Chart sheets are numbered apart, and may share a worksheet's file name.
-            ending = f"/{targets[fields['id']]}".lower()
-            for entry in archive.namelist():
-                if fields["name"] in wanted and entry.lower().endswith(ending):
-                    _check_sheet(fields["name"], archive.open(entry), text_sizes, _most_bytes(path))
+            if (name := fields["name"]) in wanted:
+                xml = _TAG_PREFIX.sub(b"<", read(f"/{targets[fields['id']]}"))
+                _check_extent(name, *_measure(xml))
+                if sum(text_sizes[int(i)] for i in _SHARED_TEXT.findall(xml)) > most_bytes:
+                    problem = f"Sheet {name!r} has over {most_bytes:,} bytes of text."
+                    raise InputError(problem, " Save as CSV.")
 
 
-def _check_sheet(name: str, xml: IO[bytes], text_sizes: list[int], most_bytes: int) -> None:
-    coordinates = require("openpyxl.utils", "tables", "Reading a workbook").coordinate_to_tuple
-    n_values = n_rows = n_columns = text_bytes = row = 0
-    for _, element in ElementTree.iterparse(xml):
-        if element.tag.rpartition("}")[2] == "row":
-            # A row or a cell may leave out its address, and is then the next.
-            row = int(element.get("r", row + 1))
-            place = (row, 0)
-            for cell in element:
-                place = coordinates(cell.get("r")) if cell.get("r") else (row, place[1] + 1)
-                if len(cell):
-                    n_values += 1
-                    n_rows = max(n_rows, place[0])
-                    n_columns = max(n_columns, place[1])
-                    if cell.get("t") == "s":
-                        text_bytes += text_sizes[int(cell.findtext("{*}v") or 0)]
-            element.clear()
-    _check_extent(name, n_rows, n_columns, max(_FEW_CELLS, MOST_CELLS_PER_VALUE * n_values))
-    if text_bytes > most_bytes:
-        raise InputError(f"Sheet {name!r} has {text_bytes:,} bytes of text, too many. Save as CSV.")
+def _measure(xml: bytes) -> tuple[int, int, int]:
+    """The last filled row and column of a sheet, and the cells that its values may spread over."""
+    n_values = n_rows = n_columns = row = 0
+    parts = _ROW.split(xml)
+    for number, cells in zip(parts[1::2], parts[2::2], strict=True):
+        row = int(number or row + 1)
+        if filled := _FILLED_CELL.findall(cells):
+            letters, digits = zip(*filled, strict=True)
+            n_values += len(filled)
+            n_rows = max(n_rows, *(int(each or row) for each in set(digits)))
+            n_columns = max(n_columns, *map(_column_number, letters))
+            if b"" in letters:
+                n_columns = max(n_columns, cells.count(b"<c"))
+    return n_rows, n_columns, min(MOST_CELLS, max(_FEW_CELLS, MOST_CELLS_PER_VALUE * n_values))
+
+
+@cache
+def _column_number(letters: bytes) -> int:
+    return sum(26**i * (code - ord("A") + 1) for i, code in enumerate(reversed(letters.upper())))
 
 
 def _check_extent(name: str, n_rows: int, n_columns: int, most_cells: int) -> None:
-    if n_rows * n_columns > min(most_cells, MOST_CELLS):
+    if n_rows * n_columns > most_cells:
         raise InputError(
             f"Sheet {name!r} reaches row {n_rows} and column {n_columns}, past the limit of "
-            f"{min(most_cells, MOST_CELLS):,} cells. Delete any stray cells, or save it as CSV."
+            f"{most_cells:,} cells. Delete any stray cells, or save it as CSV."
         )
-
-
-def _holds_numbers(grid: Grid) -> bool:
-    """Whether a sheet is more than notes, which may have a number or two."""
-    number = re.compile(r"[-+]?\d[\d.,]*").fullmatch
-    found = (cell for row in grid for cell in row if number(str(cell)))
-    return len(list(islice(found, 3))) == 3
-
-
-def _is_long(cell: object) -> bool:
-    """Whether a number cell may have been a 64-bit integer, which it cannot hold."""
-    return isinstance(cell, float) and abs(cell) > EXACT_INTEGERS
-
-
-def _shown(cell: object, decimal: str) -> str:
-    if isinstance(cell, float):
-        return repr(cell).removesuffix(".0").replace(".", decimal)
-    if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
-        return str(cell.date())
-    return str(cell).upper() if isinstance(cell, bool) else str(cell)
 
 
 # Derived: Excel's own limits.

@@ -11,7 +11,6 @@ import pytest
 
 from gpupca._errors import InputError
 from gpupca._io import TableDefaults, open_files, open_with_defaults
-from gpupca._io.tables import survey
 from gpupca._io.text import MOST_COLUMNS
 from gpupca.cli._arguments import as_flag
 
@@ -233,7 +232,7 @@ def test_last_line_is_checked_like_the_first(table):
 
 
 def test_memory_does_not_grow_with_the_rows(table, tmp_path, monkeypatch):
-    monkeypatch.setattr(survey, "BLOCK_CELLS", 2000)
+    monkeypatch.setattr("gpupca._io.tables.table.BLOCK_CELLS", 2000)
 
     def peak(n_rows):
         table(long_table(n_rows))
@@ -366,6 +365,26 @@ def test_stray_cell_far_from_the_table(tmp_path, stray):
     with pytest.raises(InputError, match=r"Sheet 'Other'.*stray cells"):
         open_table(tmp_path / "t.xlsx")
     assert values(open_table(tmp_path / "t.xlsx", sheet="Sheet")) == VALUES
+
+
+@pytest.mark.parametrize(
+    "stray",
+    [
+        b'<row r="9"><c t="n" r="T1000000"><v>1</v></c><c r="A9"><v>1</v></c></row>',
+        b"<x:row xmlns:x='x' r='1000000'>\n <x:c r='T1000000'>\n <x:v>1</x:v></x:c></x:row>",
+        b'<row r="999999"/><row>' + b"<c/>" * 19 + b"<c><v>1</v></c></row>",
+    ],
+)
+def test_stray_cell_however_its_xml_is_written(workbook, tmp_path, stray):
+    workbook({"Data": ROWS})
+    with (
+        zipfile.ZipFile(tmp_path / "t.xlsx") as old,
+        zipfile.ZipFile(tmp_path / "u.xlsx", "w") as new,
+    ):
+        for part in old.namelist():
+            new.writestr(part, old.read(part).replace(b"</sheetData>", stray + b"</sheetData>"))
+    with pytest.raises(InputError, match="row 1000000 and column 20"):
+        open_table(tmp_path / "u.xlsx")
 
 
 def test_stray_cells_without_addresses(workbook, tmp_path):

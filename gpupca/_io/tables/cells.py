@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from decimal import Decimal
-from enum import IntEnum
 from itertools import chain
 from typing import Any
 
@@ -15,23 +14,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpupca._io.origin import EXACT_INTEGERS, Origin
+from gpupca._io.roles import Kind
+from gpupca._io.tables.source import EITHER
 
-
-class Kind(IntEnum):
-    """The numbers come first, and the words last."""
-
-    WHOLE = 0  # also TRUE and FALSE
-    PADDED = 1  # 007
-    EITHER = 2  # 1,234 or 1.234: the value depends on the decimal mark
-    POINT = 3
-    COMMA = 4
-    ALMOST = 5  # <0.5 or 12 kg: a measurement that cannot be read
-    BLANK = 6
-    MISSING = 7
-    TEXT = 8
-
-
-EITHER = r"[1-9]\d{0,2}[.,]\d{3}"
 _SPACER = "[ '\u2019\u00a0\u2009\u202f]"
 _UNIT = "[ \u00a0\u202f]?[$€£¥₹%]"
 _MISSING = (
@@ -57,6 +42,7 @@ _DIGITS = r"[-+]?[.,]?\d[\d.,]*"
 _MEASURE = r"[^-/:\d\s][^\d\s]{0,5}[23]?"
 # The first pattern that matches decides, so the common ones come early.
 _PATTERNS = (
+    (Kind.POINT, r"-?\d+\.(\d\d?|\d{4,})"),  # a short cut for most cells
     (Kind.EITHER, _signed(EITHER)),
     (Kind.PADDED, r"0\d+"),
     (Kind.WHOLE, f"{_WHOLE}|true|false"),
@@ -103,29 +89,33 @@ class Cells:
     def contain(self, pattern: str) -> NDArray[np.bool_]:
         return np.asarray(pc.match_substring_regex(self.text, pattern)).reshape(-1, self.width)
 
-    def kinds(self, na: Sequence[str] = (), decimal: str = ".") -> NDArray[np.int8]:
-        """The codes in ``na`` are missing; those that are numbers, however they are written."""
+    def have_percent_sign(self) -> NDArray[np.bool_]:
+        return np.asarray(pc.match_substring(self.text, "%")).reshape(-1, self.width)
+
+    def parse(self, na: Sequence[str] = (), decimal: str = ".") -> tuple[NDArray[Any], ...]:
+        """Each cell's kind, and its value or NaN. ``decimal`` decides only what is ambiguous."""
         kinds = np.full(len(self.text), Kind.TEXT, np.int8)
         for kind, pattern in _PATTERNS:
             left = kinds == Kind.TEXT
             hit = pc.match_substring_regex(self.text.filter(left), f"(?i)^({pattern})$")
             kinds[left] = np.where(np.asarray(hit), kind, Kind.TEXT)
-        if na:
+        values = self._values(kinds, decimal)
+        if na:  # A code that is a number matches however it is written.
             codes = Cells.of([list(na)], len(na))
-            kinds[np.asarray(pc.is_in(self.text, codes.text))] = Kind.MISSING
-            code_values = codes.values(codes.kinds(), decimal)
-            kinds[np.isin(self.values(kinds, decimal), code_values)] = Kind.MISSING
-        return kinds.reshape(-1, self.width)
+            is_missing = np.isin(values, codes.parse((), decimal)[1])
+            is_missing |= np.asarray(pc.is_in(self.text, codes.text))
+            kinds[is_missing] = Kind.MISSING
+            values[is_missing] = np.nan
+        return kinds.reshape(-1, self.width), values.reshape(-1, self.width)
 
-    def values(self, kinds: NDArray[np.int8], decimal: str) -> NDArray[np.float64]:
-        """NaN wherever there is no number. ``decimal`` decides only what is ambiguous."""
+    def _values(self, kinds: NDArray[np.int8], decimal: str) -> NDArray[np.float64]:
         readable = kinds < Kind.ALMOST
         has_comma = (kinds == Kind.COMMA) | ((kinds == Kind.EITHER) & (decimal == ","))
-        text = self.text.filter(readable.ravel())
+        text = self.text.filter(readable)
         if has_comma.any():
             with_point = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
             text = pc.if_else(has_comma[readable], with_point, text)
-        values = np.full(kinds.shape, np.nan)
+        values = np.full(len(kinds), np.nan)
         try:
             values[readable] = text.cast("float64").to_numpy()
         except ValueError:  # Some carry a currency, a percent sign or thousands separators.

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from gpupca._errors import InputError
 from gpupca._io.common import option, quoted
-from gpupca._io.tables.cells import Cells, Kind
-from gpupca._io.tables.source import BLOCK_CELLS, Options, Row, Source, take
+from gpupca._io.roles import Kind
+from gpupca._io.tables.cells import Cells
+from gpupca._io.tables.source import SAMPLE_CELLS, Options, Row, Source, take
 
 _HEAD_ROWS = 20  # chosen: more than titles take
-_MOST_PADDED_CELLS = 1_000_000  # chosen
 _YEARS = (1800, 2200)  # chosen
 
 
@@ -34,12 +34,11 @@ def clean_name(name: str) -> str:
 
 def find_header(source: Source, options: Options) -> Header:
     line = options.header if isinstance(options.header, int) else 0
-    head = take(dropwhile(lambda row: row[0] < line, source.rows()), BLOCK_CELLS, _HEAD_ROWS)
+    head = take(dropwhile(lambda row: row[0] < line, source.rows()), SAMPLE_CELLS, _HEAD_ROWS)
     if line and (not head or head[0][0] != line):
         raise InputError(option("header", line), " is a line that is blank or past the end.")
     if not head:
         raise InputError(f"{source.name} is empty. Export the table again.")
-    head = head[: max(_HEAD_ROWS, _MOST_PADDED_CELLS // max(len(cells) for _, cells in head))]
     top, has_names = (0, line > 0) if options.header else _search(source, head, options)
     body = head[top + 1 :] if has_names else head[top:]
     if not body:
@@ -74,7 +73,7 @@ def find_header(source: Source, options: Options) -> Header:
 def _search(source: Source, head: list[Row], options: Options) -> tuple[int, bool]:
     """The index of the table's first row, and whether it holds names."""
     cells = Cells.of([row for _, row in head], max(len(row) for _, row in head))
-    kinds = cells.kinds(options.na)
+    kinds, values = cells.parse(options.na)
     is_word = kinds == Kind.TEXT
     filled = kinds != Kind.BLANK
     n_filled = filled.sum(1)
@@ -84,8 +83,8 @@ def _search(source: Source, head: list[Row], options: Options) -> tuple[int, boo
     if not numeric.any():
         return int(n_filled.argmax()), True
     n_used = filled[later].any(0).sum()
-    values = cells.values(kinds, ".")[:, numeric]
-    has_number = np.count_nonzero(~np.isnan(values), axis=1) > 0
+    values = values[:, numeric]
+    has_number = (kinds[:, numeric] < Kind.ALMOST).sum(1) > 0
     has_word = np.isin(kinds[:, numeric], (Kind.TEXT, Kind.ALMOST)).sum(1) > 0
     is_title = (n_filled == 1) & is_word[:, 0] & (n_used > 1)
 
@@ -100,7 +99,7 @@ def _search(source: Source, head: list[Row], options: Options) -> tuple[int, boo
             are_dashes = any(under) and not "".join(under).strip("-\u2013\u2014")
             are_units = is_word[top + 1, numeric].any() and not has_number[top + 1]
             if are_dashes or (are_units and numeric.sum() > 1) or _are_years(values[top + 1 :]):
-                raise _two_headers(source, head[top][0], head[top + 1])
+                raise _in_doubt(source, head[top + 1], head[top][0])
         return top, True
 
     # The first row has numbers. They are names if they are an axis, such as wavelengths.
@@ -116,21 +115,19 @@ def _search(source: Source, head: list[Row], options: Options) -> tuple[int, boo
     if is_asked_for or is_short or is_sure or line == source.last_text_line:
         return top, True
     if is_possible or has_corner or is_word[top, numeric].any():
-        problem = f"Cannot tell whether {source.locate(line)} ({quoted(row, 4)}) is names or data."
-        names = option("header", line)
-        raise InputError(problem, " Pass ", names, " or, for data, ", option("header", "none"), ".")
+        raise _in_doubt(source, head[top], "none")
     return top, False
 
 
-def _two_headers(source: Source, line: int, below: Row) -> InputError:
+def _in_doubt(source: Source, row: Row, header_if_data: int | str) -> InputError:
+    line, cells = row
     return InputError(
-        f"Both {source.unit} {line} and {source.locate(below[0])} look like headers "
-        f"({quoted(below[1], 4)}). If the second holds units, pass ",
-        option("skip_lines", [below[0]]),
-        "; if it holds the names, ",
-        option("header", below[0]),
-        "; if data, ",
+        f"Cannot tell what {source.locate(line)} ({quoted(cells, 4)}) holds. For names, pass ",
         option("header", line),
+        "; for data, ",
+        option("header", header_if_data),
+        "; for units, ",
+        option("skip_lines", [line]),
         ".",
     )
 
@@ -175,6 +172,6 @@ def _lacks_corner(n_names: int, body: list[Row]) -> bool:
     if n_names < 2 or any(len(row) != n_names + 1 or not row[-1].strip() for _, row in body):
         return False
     first = [row[0] for _, row in body]
-    kinds = Cells.of([first], len(first)).kinds()
+    kinds, _ = Cells.of([first], len(first)).parse()
     are_names = (kinds == Kind.TEXT).all() or len(set(first)) == len(first)
     return bool(are_names and np.isin(kinds, (Kind.WHOLE, Kind.PADDED, Kind.TEXT)).all())

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 Row = tuple[int, list[str]]
 """The number of the line or sheet row, from 1, and the cells."""
 
-BLOCK_CELLS = 20_000  # chosen: a few megabytes of Python strings
+EITHER = r"[1-9]\d{0,2}[.,]\d{3}"  # a number whose value depends on the decimal mark
+SAMPLE_CELLS = 20_000  # chosen: enough to find the separator and the header
 _CHARACTERS_PER_CELL = 50  # derived: they take about as much memory as a short cell
 
 
@@ -35,7 +36,7 @@ class Source(NamedTuple):
     implies_point: bool
     """Whether 1.234 has a decimal point when no other number settles it."""
     notes: tuple[str, ...] = ()
-    rounded: frozenset[int] = frozenset()
+    rounded: Collection[int] = ()
     """The columns with numbers too long for the format to hold exactly."""
     last_text_line: int = 0
     """The line above the first number cell, in a format whose cells have types."""
@@ -45,11 +46,12 @@ class Source(NamedTuple):
 
 
 def take(rows: Iterator[Row], n_cells: int, at_least: int = 1, width: int = 0) -> list[Row]:
-    """The next rows, up to about ``n_cells`` cells when each is padded to ``width``."""
+    """The next rows, up to about ``n_cells`` cells when all are padded to the same width."""
     taken = []
     for row in rows:
         taken.append(row)
-        n_cells -= max(len(row[1]), width) + len("".join(row[1])) // _CHARACTERS_PER_CELL
-        if n_cells <= 0 and len(taken) >= at_least:
+        width = max(width, len(row[1]))
+        n_cells -= len("".join(row[1])) // _CHARACTERS_PER_CELL
+        if len(taken) * width >= n_cells and len(taken) >= at_least:
             break
     return taken

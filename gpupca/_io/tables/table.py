@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import dropwhile, islice
+from itertools import dropwhile, islice, product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,16 +14,66 @@ from gpupca._errors import InputError
 from gpupca._io import roles
 from gpupca._io.changes import changed
 from gpupca._io.common import option, quoted, unknown_columns
-from gpupca._io.origin import Origin, integer_origin
+from gpupca._io.origin import Origin, integer_origin, is_blurred
 from gpupca._io.reader import FileBatch
-from gpupca._io.roles import Role
-from gpupca._io.tables.cells import Cells, Kind
+from gpupca._io.roles import Kind, Role
+from gpupca._io.tables.cells import Cells
 from gpupca._io.tables.header import clean_name, find_header
-from gpupca._io.tables.source import BLOCK_CELLS, Options, Row, Source, take
-from gpupca._io.tables.survey import Survey
+from gpupca._io.tables.source import Options, Row, Source, take
+from gpupca._io.tables.totals import Totals
 
+BLOCK_CELLS = 40_000  # chosen: a few megabytes of Python strings
 _NUMBERS_PER_CELL = 16  # measured: a cell being parsed takes the room of this many float64
 _FEWEST_BLOCK_CELLS = 2000  # chosen
+
+
+class _Survey:
+    """What each column holds, from one pass in memory that does not grow with the rows."""
+
+    def __init__(self, rows: Iterator[Row], width: int, na: Sequence[str], decimal: str) -> None:
+        self.n_rows = 0
+        self.counts = np.zeros((len(Kind), width), np.int64)
+        self.head = np.empty((0, width))
+        self.words: dict[int, set[str]] = {}
+        self.lengths: dict[int, int] = {}  # the first line with each number of cells
+        self.lowest, self.highest = np.full((2, width), np.nan)
+        self.has_percent, self.has_plain = np.zeros((2, width), bool)
+        self.totals = Totals(width)
+        self._examples: dict[tuple[int, int], tuple[int, str, int]] = {}  # by kind and column
+        while block := take(rows, BLOCK_CELLS, width=width):
+            for line, row in block:
+                if len(row) < width or "".join(row[width:]).strip():
+                    self.lengths.setdefault(len(row), line)
+            lines, texts = zip(*block, strict=True)
+            self._add(lines, Cells.of(texts, width), na, decimal)
+
+    def _add(self, lines: Sequence[int], cells: Cells, na: Sequence[str], decimal: str) -> None:
+        kinds, values = cells.parse(na, decimal)
+        for kind in Kind:
+            count = (kinds == kind).sum(0)
+            for j in np.flatnonzero((count > 0) & (self.counts[kind] == 0)).tolist():
+                i = int((kinds[:, j] == kind).argmax())
+                self._examples[kind, j] = lines[i], cells.text[i * cells.width + j].as_py(), j
+            self.counts[kind] += count
+        word_columns = np.flatnonzero((kinds == Kind.TEXT).any(0)).tolist()
+        for j in word_columns:
+            if len(words := self.words.setdefault(j, set())) < roles.MANY_WORDS:
+                found = cells.select([j]).text.filter(kinds[:, j] == Kind.TEXT).unique()
+                words.update(found[: roles.MANY_WORDS].to_pylist())
+        if self.n_rows < roles.MANY_WORDS:
+            self.head = np.vstack([self.head, values])[: roles.HEAD_ROWS]
+        self.lowest = np.fmin(self.lowest, np.fmin.reduce(values))
+        self.highest = np.fmax(self.highest, np.fmax.reduce(values))
+        is_percent = cells.have_percent_sign()
+        self.has_percent |= (is_percent & (np.abs(values) > 0)).any(0)
+        self.has_plain |= (~is_percent & (np.abs(values) > 0)).any(0)
+        self.totals.add(lines, cells.select(word_columns or [0]), values)
+        self.n_rows += len(lines)
+
+    def first(self, kinds: Sequence[Kind], columns: Sequence[int]) -> tuple[int, str, int] | None:
+        """The line, text and column of the earliest such cell."""
+        keys = self._examples.keys() & product(kinds, columns)
+        return min((self._examples[key] for key in keys), default=None)
 
 
 class TableReader:
@@ -32,27 +82,28 @@ class TableReader:
     dtype = np.dtype(np.float64)
     buffer_bytes = 0
 
+    @np.errstate(all="ignore")  # Any number may be in a table, and its square may overflow.
     def __init__(self, load: Callable[[str], Source], options: Options, usual_decimal: str) -> None:
         self._na = options.na
         self._mark = options.decimal or usual_decimal or "."
         self._source = load(self._mark)
         self._header = find_header(self._source, options)
-        names = self._header.names
-        survey = Survey(self._source, self._rows(), len(names), self._na, self._mark)
+        self._width = len(self._header.names)
+        survey = _Survey(self._rows(), self._width, self._na, self._mark)
+        if (longest := max(survey.lengths, default=0)) > self._width:
+            raise self._ragged(longest, survey.lengths[longest])
         self._choose_columns(survey, options)
-        self.decimal = survey.find_decimal(self._features, options.decimal, usual_decimal)
+        self.decimal = self._find_decimal(survey, options.decimal, usual_decimal)
         if self.decimal not in ("", self._mark):  # Sums, and number cells, had the wrong mark.
             self._mark = self.decimal
             self._source = load(self._mark)
-            survey = Survey(self._source, self._rows(), len(names), self._na, self._mark)
-        with np.errstate(all="ignore"):
-            totals = survey.totals.find(self._features)
-        if totals and not options.keep_totals:
+            survey = _Survey(self._rows(), self._width, self._na, self._mark)
+        if not options.keep_totals and (totals := survey.totals.find(self._features)):
             problem = f"There seem to be totals on {self._source.locate(totals[0])}: sums or other "
             problem += "statistics of the rest. Pass "
             skip = option("skip_lines", sorted({*options.skip_lines, *totals}))
             raise InputError(problem, skip, " or, for data, ", option("keep_totals", True), ".")
-        survey.check_cells(names, self._features)
+        self._check_cells(survey)
         self.n_rows = survey.n_rows
         self.origin = integer_origin(survey.lowest[self._features])
         self.notes = (*self._source.notes, *self._header.notes, *self._describe(survey, options))
@@ -68,14 +119,12 @@ class TableReader:
             raise unknown_columns(self._source.name, unknown, self._header.names, keyword)
         return [index[clean_name(name)] for name in names]
 
-    def _choose_columns(self, survey: Survey, options: Options) -> None:
+    def _choose_columns(self, survey: _Survey, options: Options) -> None:
         names = self._header.names
         chosen = self._positions(options.columns or (), "columns")
         wanted = set(chosen)
         excluded = set(self._positions(options.exclude, "exclude"))
-        rows = take(islice(self._rows(), roles.HEAD_ROWS), BLOCK_CELLS, roles.MANY_WORDS)
-        cells = Cells.of([row for _, row in rows], len(names))
-        head = cells.values(cells.kinds(self._na, self._mark), self._mark)
+        counts = survey.counts.T.tolist()
         is_used = survey.counts[Kind.BLANK] < survey.n_rows
         first = int(is_used.argmax())
         self.roles: dict[str, Role] = {}
@@ -89,8 +138,9 @@ class TableReader:
             elif j == first and j in self._header.unnamed:
                 self.roles[name] = Role.IDENTIFIER
             else:
-                as_numbers = roles.role_of_numbers(name, j == first, partial(head.take, j, axis=1))
-                self.roles[name] = roles.role_of_cells(name, survey.contents(j), as_numbers)
+                role = roles.role_of_numbers(name, j == first, partial(survey.head.take, j, axis=1))
+                n_words = len(survey.words.get(j, ()))
+                self.roles[name] = roles.role_of_cells(name, counts[j], n_words, role)
         order = [names[j] for j in chosen] or self.roles
         self.feature_names = tuple(name for name in order if roles.is_variable(self.roles[name]))
         self.label_names = tuple(n for n, role in self.roles.items() if not roles.is_variable(role))
@@ -102,7 +152,76 @@ class TableReader:
             problem += " ".join(roles.explain_labels(self.roles))
             raise InputError(problem, " See ", option("columns"), " and ", option("delimiter"), ".")
 
-    def _describe(self, survey: Survey, options: Options) -> Iterator[str]:
+    def _find_decimal(self, survey: _Survey, given: str | None, usual: str) -> str:
+        """The decimal mark, or "" if no number has one. ``usual`` decides what is ambiguous."""
+        source = self._source
+        point = survey.first([Kind.POINT], self._features)
+        comma = survey.first([Kind.COMMA], self._features)
+        either = survey.first([Kind.EITHER], self._features)
+        if given and (wrong := comma if given == "." else point):
+            problem = f"{wrong[1]!r} on {source.locate(wrong[0])} is not a number with "
+            raise InputError(problem, option("decimal", given), ". Correct one or the other.")
+        if point and comma:
+            problem = (
+                f"{point[1]!r} on {source.locate(point[0])} has a decimal point, but {comma[1]!r} "
+                f"on {source.unit} {comma[0]} has a decimal comma. Write them alike."
+            )
+            if source.unit == "row":
+                raise InputError(problem, " Or give the mark of text cells: ", option("decimal"))
+            raise InputError(problem)
+        if given or point or comma:
+            return given or ("." if point else ",")
+        if not either:
+            return ""
+        # Between commas, 1.234 speaks against a model's decimal comma.
+        is_disputed = source.implies_point and usual == "," and "." in either[1]
+        if is_disputed or not (usual or source.implies_point):
+            problem = f"{either[1]!r} on {source.locate(either[0])} may have a thousands separator."
+            remedy = (" Pass ", option("decimal", "."), " or ", option("decimal", ","), ".")
+            raise InputError(problem, *remedy)
+        return usual or "."
+
+    def _ragged(self, n_cells: int, line: int) -> InputError:
+        return InputError(
+            f"The table has {self._width} columns, but {self._source.locate(line)} has {n_cells}. "
+            "Correct it (a cell that holds the separator needs quotes), or leave it out with ",
+            option("skip_lines", [line]),
+            ". If the table was misjudged, pass ",
+            option("header"),
+            " or ",
+            option("delimiter"),
+            ".",
+        )
+
+    def _check_cells(self, survey: _Survey) -> None:
+        names = self._header.names
+        if (shortest := min(survey.lengths, default=self._width)) <= max(self._features):
+            raise self._ragged(shortest, survey.lengths[shortest])
+        if stray := survey.first([Kind.ALMOST, Kind.TEXT], self._features):
+            line, text, j = stray
+            raise InputError(
+                f"{text[:60]!r} in column {names[j]!r} on {self._source.locate(line)} is not a "
+                "number. Correct it, treat it as missing with ",
+                option("na", text[:60]),
+                f", leave the {self._source.unit} out with ",
+                option("skip_lines", [line]),
+                ", or keep the column as a label with ",
+                option("exclude", [names[j]]),
+                ". If it is a column's name, pass ",
+                option("header", line),
+                ".",
+            )
+        for j in self._features:
+            if survey.has_percent[j] and survey.has_plain[j]:
+                problem = "has numbers both with and without a percent sign. Write them alike"
+            elif j in self._source.rounded and is_blurred(survey.lowest[j], survey.highest[j]):
+                problem = "differs only in last digits, which a workbook rounds. Export it as text"
+            else:
+                continue
+            problem = f"The column {names[j]!r} of {self._source.name} {problem}"
+            raise InputError(problem, ", or leave it out with ", option("exclude", [names[j]]), ".")
+
+    def _describe(self, survey: _Survey, options: Options) -> Iterator[str]:
         yield from roles.explain_labels(self.roles)
         if options.na:
             yield f"Read as missing: {quoted(options.na)}."
@@ -121,8 +240,6 @@ class TableReader:
         for start in range(0, self.n_rows, max_rows):
             size = min(max_rows, self.n_rows - start)
             yield self._batch(islice(rows, size), size, labels and bool(self._labels), origin)
-        if next(rows, None):
-            raise changed(self._source.name)
 
     def _batch(
         self, rows: Iterator[Row], size: int, labels: bool, origin: Origin | None
@@ -133,10 +250,10 @@ class TableReader:
         # Text takes far more room than numbers, so even a large batch is parsed in blocks.
         n_cells = min(BLOCK_CELLS, max(_FEWEST_BLOCK_CELLS, values.size // _NUMBERS_PER_CELL))
         span = slice(0, 0)
-        while block := take(rows, n_cells, width=len(self._header.names)):
+        while block := take(rows, n_cells, width=self._width):
             span = slice(span.stop, span.stop + len(block))
             lines[span] = [line for line, _ in block]
-            cells = Cells.of([row for _, row in block], len(self._header.names))
+            cells = Cells.of([row for _, row in block], self._width)
             features = cells.select(self._features)
             values[span] = self._numbers(features)
             if origin is not None:
@@ -152,7 +269,4 @@ class TableReader:
         if self._mark == "." and not self._na:
             with suppress(ValueError):  # Most blocks are plain numbers and need no sorting out.
                 return cells.text.cast("float64").to_numpy().reshape(-1, cells.width)
-        kinds = cells.kinds(self._na, self._mark)
-        if np.isin(kinds, (Kind.ALMOST, Kind.TEXT)).any():
-            raise changed(self._source.name)
-        return cells.values(kinds, self._mark)
+        return cells.parse(self._na, self._mark)[1]

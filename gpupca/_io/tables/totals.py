@@ -88,8 +88,8 @@ class _Statistics:
         self._nonzero += (np.abs(rows) > 0).sum(0)
         self._sum += np.nansum(rows, 0)
         self._squares += np.nansum(rows**2, 0)
-        self._lowest = np.fmin.reduce([self._lowest, *rows])
-        self._highest = np.fmax.reduce([self._highest, *rows])
+        self._lowest = np.fmin.reduce(np.vstack([self._lowest, rows]))
+        self._highest = np.fmax.reduce(np.vstack([self._highest, rows]))
 
     def are_summed_by(self, row: Values, features: list[int]) -> bool:
         telling = np.where(self._nonzero > 2, row, np.nan)
