@@ -6,6 +6,7 @@ from gpupca._io.formats import TableDefaults
 from gpupca._io.reader import FileBatch, Reader
 from gpupca._io.scores import check_output, holds_labels, write_scores
 from gpupca._io.shards import Files, open_files, open_stored, open_with_defaults
+from gpupca._io.urls import open_binary
 
 __all__ = [
     "FileBatch",
@@ -17,6 +18,7 @@ __all__ = [
     "check_destination",
     "check_output",
     "holds_labels",
+    "open_binary",
     "open_files",
     "open_stored",
     "open_with_defaults",

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from pathlib import Path
 
 from gpupca._errors import InputError
 from gpupca._io.common import listed, option
 from gpupca._io.reader import Reader
 from gpupca._io.roles import DOUBTFUL, Role, is_variable
+from gpupca._io.urls import Location
 
 # Chosen: in fewer rows than this, a row number cannot be told from a measurement.
 _FEW_ROWS = 10
@@ -46,7 +46,7 @@ def should_follow(reader: Reader, features: tuple[str, ...], lead: Reader) -> bo
     )
 
 
-def check_alike(path: Path, reader: Reader, lead_path: Path, lead: Reader) -> None:
+def check_alike(path: Location, reader: Reader, lead_path: Location, lead: Reader) -> None:
     ours, theirs = reader.feature_names, lead.feature_names
     if (ours is None) != (theirs is None):
         named, unnamed = (lead_path, path) if ours is None else (path, lead_path)

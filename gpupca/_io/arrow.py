@@ -46,6 +46,11 @@ def storage(column: Any) -> Any:
     return getattr(column, "storage", column)
 
 
+def lengths(lists: Any) -> NDArray[Any]:
+    """A null has length 0."""
+    return storage(lists).value_lengths().fill_null(0).to_numpy()
+
+
 def numpy_type(kind: Any) -> np.dtype[Any]:
     return numbers(pa.array([], kind)).dtype if is_number(kind) else np.dtype(np.float64)
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpupca._errors import InputError
+from gpupca._io.urls import Location, Url
 
 _END_BYTES = 1 << 14  # chosen
 
@@ -23,8 +24,15 @@ def changed(source: object) -> InputError:
 class Watch:
     """Remembers the state of some files and folders."""
 
-    def __init__(self, paths: Iterable[Path]) -> None:
+    def __init__(self, paths: Iterable[Location]) -> None:
         self._stamps = {path: _stamp(path) for path in paths}
+
+    def only(self, path: Location) -> Watch:
+        """The same watch, over one of its files."""
+        watch = Watch(())
+        if path in self._stamps:
+            watch._stamps[path] = self._stamps[path]
+        return watch
 
     def check(self) -> None:
         for path, stamp in self._stamps.items():
@@ -43,7 +51,9 @@ class Watch:
         self.check()
 
 
-def _stamp(path: Path) -> tuple[int, ...] | None:
+def _stamp(path: Location) -> tuple[object, ...] | None:
+    if isinstance(path, Url):
+        return path.stamp()
     try:
         return _folder_stamp(path) if path.is_dir() else _file_stamp(path)
     except OSError:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from io import BufferedReader
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,25 +10,32 @@ from numpy.typing import NDArray
 
 from gpupca._errors import InputError
 from gpupca._io.common import ArrayReader, reading
+from gpupca._io.urls import Location
 
 
 class FlatReader(ArrayReader):
     """Uses plain reads: a memory map would keep every page that it touched resident."""
 
     def __init__(
-        self, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], offset: int, fortran: bool
+        self,
+        path: Location,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        offset: int,
+        fortran: bool,
     ) -> None:
         super().__init__(str(path), shape, dtype)
+        self._path = path
         self._offset = offset
         self._fortran = fortran
         self._swapped = not dtype.isnative
 
     def _stored_rows(self, max_rows: int) -> Iterator[NDArray[Any]]:
-        with reading(self.source, "readable"), open(self.source, "rb") as file:
+        with reading(self.source, "readable"), self._path.open("rb") as file:
             for start in range(0, self.n_rows, max_rows):
                 yield self._read(file, start, max_rows)
 
-    def _read(self, file: BufferedReader, start: int, max_rows: int) -> NDArray[Any]:
+    def _read(self, file: Any, start: int, max_rows: int) -> NDArray[Any]:
         shape = (min(max_rows, self.n_rows - start), self.n_features)
         values = np.empty(shape, self.dtype, order="F" if self._fortran else "C")
         if self._fortran and len(values) < self.n_rows:

@@ -21,6 +21,7 @@ from gpupca._errors import InputError, require
 from gpupca._io.common import option
 from gpupca._io.hdf5 import Hdf5Reader
 from gpupca._io.reader import Reader
+from gpupca._io.urls import Location, Url
 from gpupca._io.zarr import ZarrReader, is_zarr
 
 
@@ -37,6 +38,10 @@ class Format(NamedTuple):
     may_be_compressed: bool = False
     is_table: bool = False
     """Whether its cells may be text, so that missing codes and a decimal mark apply."""
+    is_columnar: bool = False
+    """Whether its reader is a `ColumnarReader`."""
+    reads_urls: bool = False
+    """If not, a URL is downloaded first."""
 
     def load(self, library: str, purpose: str) -> ModuleType:
         """The format's module, or an error that names the extra if ``library`` is absent."""
@@ -46,9 +51,10 @@ class Format(NamedTuple):
 
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".lzma", ".zip")
-ZARR = Format("zarr", (".zarr",), "zarr", "zarr")
+ZARR = Format("zarr", (".zarr",), "zarr", "zarr", reads_urls=True)
+HUGGING_FACE = Format("hugging_face", (), is_columnar=True)
 FORMATS = (
-    Format("npy", (".npy",), score_suffixes=(".npy",), holds_labels=False),
+    Format("npy", (".npy",), score_suffixes=(".npy",), holds_labels=False, reads_urls=True),
     Format(
         "text",
         (".csv", ".tsv", ".txt", ".tab", ".dat"),
@@ -65,6 +71,16 @@ FORMATS = (
         "pyarrow.parquet",
         score_suffixes=(".parquet",),
         writes_with="pyarrow.parquet",
+        is_columnar=True,
+        reads_urls=True,
+    ),
+    Format(
+        "ipc",
+        (".arrow", ".arrows", ".feather", ".ipc"),
+        "parquet",
+        "pyarrow",
+        is_columnar=True,
+        reads_urls=True,
     ),
     Format(
         "workbook",
@@ -76,7 +92,7 @@ FORMATS = (
         is_table=True,
     ),
     Format("safetensors", (".safetensors",), "safetensors", "safetensors"),
-    Format("hdf5", (".h5", ".hdf5", ".hdf"), "hdf5", "h5py"),
+    Format("hdf5", (".h5", ".hdf5", ".hdf"), "hdf5", "h5py", reads_urls=True),
     ZARR,
 )
 
@@ -86,9 +102,11 @@ class TableDefaults(NamedTuple):
 
     missing_codes: tuple[str, ...] = ()
     decimal: str = ""
+    columns: tuple[str, ...] = ()
+    """The features of Parquet and Arrow data that has them all: numeric, or one of vectors."""
 
 
-def format_of(path: Path) -> Format | None:
+def format_of(path: Location) -> Format | None:
     """None for a file that gpupca does not read, and for a folder of shards."""
     suffix = path.suffix.lower()
     if path.is_dir():
@@ -100,7 +118,7 @@ def format_of(path: Path) -> Format | None:
     return next((format for format in candidates if suffix in format.suffixes), None)
 
 
-def is_table(path: Path) -> bool:
+def is_table(path: Location) -> bool:
     format = format_of(path)
     return format is not None and format.is_table
 
@@ -113,12 +131,16 @@ def known_suffixes() -> str:
     )
 
 
-def open_path(path: Path, options: Mapping[str, Any], defaults: TableDefaults) -> Reader:
+def open_path(path: Location, options: Mapping[str, Any], defaults: TableDefaults) -> Reader:
     format = format_of(path)
     if format is None:
         raise InputError(f"Cannot tell the format of {path}. {known_suffixes()}")
     module = format.load(format.reads_with, f"Reading {path}")
     _check_options(path, options, module.OPTIONS)
+    if isinstance(path, Url) and not format.reads_urls:
+        path = path.local_copy
+    if format.is_columnar:
+        options = {"usual_columns": defaults.columns, **options}
     if format.is_table:
         if not path.is_file():
             raise InputError(f"{path} is not a file. Check the path.")
@@ -127,11 +149,24 @@ def open_path(path: Path, options: Mapping[str, Any], defaults: TableDefaults) -
 
 
 def is_open_array(data: object) -> bool:
-    return _is_instance(data, "h5py", "Dataset") or _is_instance(data, "zarr", "Array")
+    """Whether this is stored data that its library has opened, and that is read like a file."""
+    is_array = _is_instance(data, "h5py", "Dataset") or _is_instance(data, "zarr", "Array")
+    return is_array or is_hugging_face(data)
 
 
-def open_array(stored: Any, options: Mapping[str, Any]) -> Reader:
-    """The reader of an open h5py Dataset or Zarr array."""
+def is_hugging_face(data: object) -> bool:
+    """Whether this is a Dataset, or one of its columns."""
+    if _is_instance(data, "datasets.arrow_dataset", "Column"):
+        data = getattr(data, "source", None)
+    return _is_instance(data, "datasets.arrow_dataset", "Dataset")
+
+
+def open_array(stored: Any, options: Mapping[str, Any], defaults: TableDefaults) -> Reader:
+    """The reader of an open h5py Dataset, Zarr array or Hugging Face dataset."""
+    if is_hugging_face(stored):
+        module = HUGGING_FACE.load("", "")
+        _check_options("the dataset", options, module.OPTIONS)
+        return module.DatasetReader(stored, usual_columns=defaults.columns, **options)
     is_hdf5 = _is_instance(stored, "h5py", "Dataset")
     if is_hdf5 and not stored:
         raise InputError("The h5py dataset's file is closed. Keep it open, or give its path.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from gpupca._io.chunked import ChunkedReader
 from gpupca._io.common import choose_array, reading
 from gpupca._io.packing import ATTRIBUTES
 from gpupca._io.unwritten import Layout, between, runs_of
+from gpupca._io.urls import Location
 
 OPTIONS = ("array", "accept_unwritten")
 
@@ -118,12 +119,23 @@ def _is_lost(stored: Any, source: Any) -> bool:
 
 
 @contextmanager
-def _dataset(path: Path, name: str) -> Iterator[Any]:
-    with _h5py().File(path, "r") as file:
+def _file(path: Location) -> Iterator[Any]:
+    with (
+        nullcontext(path) if isinstance(path, Path) else path.open("rb") as source,
+        _h5py().File(source, "r") as file,
+    ):
+        yield file
+
+
+@contextmanager
+def _dataset(path: Location, name: str) -> Iterator[Any]:
+    with _file(path) as file:
         yield file[name]
 
 
-def open_file(path: Path, array: str | None = None, accept_unwritten: bool = False) -> Hdf5Reader:
+def open_file(
+    path: Location, array: str | None = None, accept_unwritten: bool = False
+) -> Hdf5Reader:
     h5py = require("h5py", "hdf5", f"Reading {path}")
     shapes = {}
 
@@ -131,7 +143,7 @@ def open_file(path: Path, array: str | None = None, accept_unwritten: bool = Fal
         if isinstance(node, h5py.Dataset):
             shapes[name] = node.shape
 
-    with reading(path, "an HDF5 file"), h5py.File(path, "r") as file:
+    with reading(path, "an HDF5 file"), _file(path) as file:
         if array:  # also finds links, which a walk skips
             record(array, file.get(array))
         if not shapes:

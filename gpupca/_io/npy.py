@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from gpupca._errors import InputError
 from gpupca._io.common import reading
 from gpupca._io.flat import FlatReader
+from gpupca._io.urls import Location
 from gpupca._io.writing import ScoreTable
 
 OPTIONS = ()
@@ -20,7 +22,7 @@ _SCORES_HEADER_BYTES = 438  # chosen
 _SCORES_PREFIX = b"\x93NUMPY\x01\x00" + _SCORES_HEADER_BYTES.to_bytes(2, "little")
 
 
-def open_file(path: Path) -> FlatReader:
+def open_file(path: Location) -> FlatReader:
     npy = np.lib.format
     with reading(path, "a .npy file"), path.open("rb") as file:
         major, _ = npy.read_magic(file)
@@ -29,7 +31,8 @@ def open_file(path: Path) -> FlatReader:
         if any(length < 0 for length in shape):
             raise ValueError(f"its shape is {shape}")
         reader = FlatReader(path, shape, dtype, file.tell(), fortran)
-        size = path.stat().st_size - file.tell()
+        start = file.tell()
+        size = file.seek(0, os.SEEK_END) - start
     row_bytes = reader.n_features * dtype.itemsize
     expected = reader.n_rows * row_bytes
     if size < expected:
@@ -67,7 +70,7 @@ def _scores_header(dtype: np.dtype[Any], shape: tuple[int, int]) -> bytes:
     return _SCORES_PREFIX + fields.encode().ljust(_SCORES_HEADER_BYTES - 1) + b"\n"
 
 
-def holds_scores(path: Path) -> bool:
+def holds_scores(path: Location) -> bool:
     """Whether this is a .npy file of scores that gpupca wrote."""
     if path.suffix.lower() != ".npy" or not path.is_file():
         return False

@@ -15,20 +15,19 @@ from gpupca._errors import InputError
 from gpupca._io.common import listed, reading
 from gpupca._io.formats import format_of, known_suffixes
 from gpupca._io.npy import holds_scores
-
-PathName = str | os.PathLike[str]
+from gpupca._io.urls import Location, PathName, Url, locate
 
 # What Spark, Delta Lake and macOS leave among shards. The folders hold copies of rows.
 _LITTER = {"_temporary", "_delta_log", "_change_data", "_spark_metadata", "_SUCCESS", "__MACOSX"}
 
 
-def find_files(paths: PathName | Iterable[PathName]) -> tuple[tuple[Path, ...], list[str]]:
+def find_files(paths: PathName | Iterable[PathName]) -> tuple[tuple[Location, ...], list[str]]:
     """The files that ``paths`` names, in order and each once, and notes on those left out."""
-    found: dict[object, Path] = {}
+    found: dict[object, Location] = {}
     notes: list[str] = []
-    scores: list[Path] = []
-    for name in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        if not isinstance(name, str | os.PathLike) or not os.fspath(name):
+    scores: list[Location] = []
+    for name in [paths] if isinstance(paths, str | os.PathLike | Url) else paths:
+        if not isinstance(name, str | os.PathLike | Url) or name == "":
             raise InputError(f"{name!r:.60} is not a path. Give files, folders or globs.")
         with reading(name, "a path"):
             files = _each_once(
@@ -55,13 +54,24 @@ def find_files(paths: PathName | Iterable[PathName]) -> tuple[tuple[Path, ...], 
     return tuple(found.values()), notes
 
 
-def _each_once(files: list[Path], notes: list[str]) -> dict[object, Path]:
+def identity(file: Location) -> object:
+    """The same for a file that exists, under each of its names."""
+    if isinstance(file, Url):
+        return file
+    status = file.stat()
+    # Some network drives number no files.
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(file)
+
+
+def _is_linked(file: Location) -> bool:
+    return isinstance(file, Path) and any(map(Path.is_symlink, [file, *file.parents]))
+
+
+def _each_once(files: list[Location], notes: list[str]) -> dict[object, Location]:
     """By identity, whatever links lead to them. A file keeps the place of its real name."""
-    kept: dict[object, Path] = {}
-    for file in sorted(files, key=lambda file: any(map(Path.is_symlink, [file, *file.parents]))):
-        status = file.stat()
-        # Some network drives number no files.
-        key = (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(file)
+    kept: dict[object, Location] = {}
+    for file in sorted(files, key=_is_linked):
+        key = identity(file)
         if kept.setdefault(key, file) != file:
             notes.append(f"Skipped {file}, which is the same file as {kept[key]}.")
     keys = {file: key for key, file in kept.items()}
@@ -80,10 +90,12 @@ def _copy_standard_input() -> Path:
     return path
 
 
-def _matches(name: PathName) -> list[Path]:
+def _matches(name: PathName) -> list[Location]:
     if name == "-":
         return [_copy_standard_input()]
-    path = Path(name)
+    path = locate(name)
+    if isinstance(path, Url):
+        return _url_matches(path)
     if not path.exists():
         path = Path(os.path.expanduser(path))
     if path.exists():
@@ -104,10 +116,31 @@ def _matches(name: PathName) -> list[Path]:
     return matches
 
 
-def _files_at(path: Path) -> list[Path]:
+def _url_matches(pattern: Url) -> list[Location]:
+    urls = pattern.matches()
+    if urls == [pattern]:
+        return [pattern]
+    litter = _LITTER.difference(pattern.parts)
+
+    def is_wanted(url: Url) -> bool:
+        # Unlike Python's glob, fsspec's enters hidden folders.
+        is_hidden = any(name.startswith(".") for name in set(url.parts).difference(pattern.parts))
+        return litter.isdisjoint(url.parts) and not is_hidden
+
+    matches = _shards(filter(is_wanted, urls))
+    if not matches:
+        raise InputError(f"No file matches {pattern}. Check the address, and your access to it.")
+    return matches
+
+
+def _files_at(path: Location) -> list[Location]:
     if not path.is_dir() or format_of(path):
         return [path]
-    formats = {file: kind for file in _shards(path.iterdir()) if (kind := format_of(file))}
+    files = _shards(path.iterdir())
+    if any(file.name == "dataset_info.json" for file in files):
+        # Hugging Face keeps the results of map and shuffle beside the dataset's own rows.
+        files = [file for file in files if not file.name.startswith("cache-")]
+    formats = {file: kind for file in files if (kind := format_of(file))}
     if not formats:
         raise InputError(
             f"The folder {path} holds no data file. {known_suffixes()} For files in its "
@@ -124,11 +157,11 @@ def _files_at(path: Path) -> list[Path]:
     return list(formats)
 
 
-def _shards(paths: Iterable[Path]) -> list[Path]:
+def _shards(paths: Iterable[Location]) -> list[Location]:
     """In natural order (2 before 10), without hidden files and Excel's lock files."""
 
-    def natural(path: Path) -> tuple[list[str | int], Path]:
+    def natural(path: Location) -> tuple[list[str | int], tuple[str, ...]]:
         pieces = re.split(r"(\d+)", str(path).casefold())
-        return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], path
+        return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], path.parts
 
     return sorted((path for path in paths if not path.name.startswith((".", "~$"))), key=natural)

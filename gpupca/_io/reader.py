@@ -24,6 +24,8 @@ class FileBatch:
     """The columns that identify rows, by name."""
     origin: Origin | None = None
     """What `Files.batches` has already subtracted from each row."""
+    record: Any = None
+    """The same rows as an Arrow record batch with every column, for a shard that is rewritten."""
 
 
 class Reader(Protocol):

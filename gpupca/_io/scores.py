@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gpupca._errors import InputError
 from gpupca._io.destination import check_destination
 from gpupca._io.formats import FORMATS
-from gpupca._io.paths import PathName
+from gpupca._io.urls import PathName, locate
 from gpupca._io.writing import ScoreTable
 
 _WRITABLE = {suffix: format for format in FORMATS for suffix in format.score_suffixes}
@@ -20,7 +20,7 @@ _WRITABLE = {suffix: format for format in FORMATS for suffix in format.score_suf
 
 def check_output(path: PathName, inputs: Iterable[PathName], *, n_rows: int = 0) -> str:
     """Refuse, before any work, a path that scores cannot go to. Returns its format, as ".csv"."""
-    suffix = Path(path).suffix.lower()
+    suffix = locate(path).suffix.lower()
     writer = _load_writer(suffix, path)
     check_destination(path, inputs)
     if hasattr(writer, "check_size"):
@@ -30,12 +30,12 @@ def check_output(path: PathName, inputs: Iterable[PathName], *, n_rows: int = 0)
 
 def holds_labels(path: PathName) -> bool:
     """Whether scores written to ``path`` keep the labels of their rows."""
-    format = _WRITABLE.get(Path(path).suffix.lower())
+    format = _WRITABLE.get(locate(path).suffix.lower())
     return format is None or format.holds_labels
 
 
 def write_scores(
-    path: PathName,
+    path: str | Path,
     batches: Iterable[tuple[NDArray[Any], Mapping[str, NDArray[Any]]]],
     names: Sequence[str],
     label_names: Sequence[str] = (),
@@ -47,7 +47,7 @@ def write_scores(
     ``format`` is a suffix, by default that of ``path``. Returns the label columns as written:
     none for .npy, and with "_label" appended to one that is named like a score.
     """
-    suffix = (format or Path(path).suffix).lower()
+    suffix = (format or locate(path).suffix).lower()
     writer = _load_writer(suffix, path)
     if not _WRITABLE[suffix].holds_labels:
         label_names = ()

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,10 @@ from gpupca._io.common import convert, listed, option, promote
 from gpupca._io.formats import TableDefaults, is_open_array, is_table, open_array, open_path
 from gpupca._io.options import check_options
 from gpupca._io.origin import Origin
-from gpupca._io.paths import PathName, find_files
+from gpupca._io.paths import find_files
 from gpupca._io.reader import FileBatch, Reader
 from gpupca._io.transposed import TransposedReader
+from gpupca._io.urls import Location, PathName
 
 
 class Files:
@@ -29,10 +29,13 @@ class Files:
     Attributes
     ----------
     paths : tuple of pathlib.Path
+        A URL is an object whose ``str`` is its address.
     n_rows, n_features : int
     dtype : numpy.dtype
         The narrowest type for the values of every file.
     feature_names : tuple of str or None
+    vector_column : str
+        The list column that holds the features. Empty if they are not in one.
     label_names : tuple of str
         The columns that identify rows and are not analysed.
     notes : tuple of str
@@ -45,14 +48,17 @@ class Files:
 
     def __init__(
         self,
-        paths: tuple[Path, ...],
+        paths: tuple[Location, ...],
         readers: Sequence[Reader],
         options: Mapping[str, Any],
         defaults: TableDefaults,
         watch: Watch,
         notes: Sequence[str] = (),
+        stored: Any = None,
     ) -> None:
         self.paths = paths
+        self._opened_from = paths if stored is None else stored
+        self._shards = dict(zip(paths, readers, strict=False))
         self._options = options
         self._defaults = defaults
         self._watch = watch
@@ -62,6 +68,7 @@ class Files:
         self.n_features = first.n_features
         self.dtype = promote(reader.dtype for reader in self._readers)
         self.feature_names = first.feature_names
+        self.vector_column: str = getattr(first, "vector_column", "")
         self.label_names = tuple(dict.fromkeys(n for r in self._readers for n in r.label_names))
         read_notes = [note for reader in self._readers for note in reader.notes]
         self.notes = tuple(dict.fromkeys([*notes, *read_notes]))
@@ -74,6 +81,12 @@ class Files:
     def __repr__(self) -> str:
         where = listed(self.paths, 3) or "an open array"
         return f"<Files: {self.n_rows:,} x {self.n_features:,} {self.dtype} in {where}>"
+
+    @property
+    def other_names(self) -> tuple[str, ...]:
+        """The columns that `select` takes besides the named features: labels and lists."""
+        lists = getattr(self._readers[0], "list_names", ())
+        return (*self.label_names, *lists)
 
     def _confirm_columns(self) -> None:
         """Stop at a doubtful column, and warn of surprising labels.
@@ -150,23 +163,29 @@ class Files:
                 raise InputError(f"origin must be {self.n_features} finite numbers, one a feature.")
         with self._watch.unchanged():
             for reader in self._readers:
-                yield from self._batches_of(reader, max_rows, labels, origin)
+                read = partial(reader.batches, max_rows, labels=labels)
+                yield from self._align(reader, read, self.label_names if labels else (), origin)
 
-    def _batches_of(
-        self, reader: Reader, max_rows: int, labels: bool, origin: Origin | None
+    def _align(
+        self,
+        reader: Reader,
+        read: Callable[..., Iterator[FileBatch]],
+        label_names: Sequence[str],
+        origin: Origin | None,
     ) -> Iterator[FileBatch]:
+        """What ``read(origin=...)`` gives of one shard, in the order and type of them all."""
         order = self._order(reader)
         own_origin = None
         if origin is not None:
             own_origin = np.empty_like(origin)
             own_origin[order] = origin
-        for batch in reader.batches(max_rows, labels=labels, origin=own_origin):
+        for batch in read(origin=own_origin):
             values = convert(batch, self.dtype) if origin is None else batch.values
             row_labels = {
                 name: batch.labels[name] if name in batch.labels else np.full(len(values), None)
-                for name in (self.label_names if labels else ())
+                for name in label_names
             }
-            yield FileBatch(values[:, order], batch.locate, row_labels, origin)
+            yield FileBatch(values[:, order], batch.locate, row_labels, origin, batch.record)
 
     def _order(self, reader: Reader) -> list[int] | slice:
         """Where each feature is among the reader's."""
@@ -181,10 +200,10 @@ class Files:
         Files whose columns have no names are returned unchanged.
         """
         names = tuple(names)
-        is_unnamed = self.feature_names is None and not set(names) <= set(self.label_names)
+        is_unnamed = self.feature_names is None and not set(names) <= set(self.other_names)
         if is_unnamed:
             return self
-        if names == self.feature_names and not self._doubts():
+        if names in (self.feature_names, (self.vector_column,)) and not self._doubts():
             self._is_confirmed = True
             return self
         if self._options.get("transpose"):  # `columns` and `exclude` are about the file's own.
@@ -193,7 +212,7 @@ class Files:
             exclude = [name for name in self._options.get("exclude", ()) if name not in names]
             options = {**self._options, "columns": names, "exclude": exclude}
         with self._watch.unchanged():
-            return open_with_defaults(self.paths, self._defaults, **options)
+            return open_with_defaults(self._opened_from, self._defaults, **options)
 
     def _with_defaults(self, defaults: TableDefaults) -> Files:
         has_same_codes = _missing_codes(self._options, defaults) == self.missing_codes
@@ -201,7 +220,7 @@ class Files:
         if not self._has_tables or (has_same_codes and has_same_mark):
             return self
         with self._watch.unchanged():
-            return open_with_defaults(self.paths, defaults, **self._options)
+            return open_with_defaults(self._opened_from, defaults, **self._options)
 
 
 def open_files(
@@ -219,12 +238,13 @@ def open_files(
     Parameters
     ----------
     paths : path or iterable of paths
-        Files, globs or folders of shards. Matches are taken in natural order, 2 before 10.
-        ``"-"`` is a text table on standard input. An open h5py Dataset or Zarr array also works.
+        Files, globs or folders of shards, which may be fsspec URLs. Matches are taken in natural
+        order, 2 before 10. ``"-"`` is a text table on standard input. An open h5py Dataset, Zarr
+        array or Hugging Face dataset also works.
     array : str, optional
         Which array to read from a safetensors, HDF5 or Zarr file that holds several.
     columns : sequence of str, optional
-        The features of a Parquet file or a table, in order. Other columns become labels.
+        The numeric features, in order, or one column of vectors. Other columns become labels.
     exclude : sequence of str
         Columns to keep as labels and not analyse.
     transpose : bool
@@ -283,7 +303,8 @@ def open_with_defaults(
         return paths._with_defaults(defaults)
     options = check_options(options)
     if is_open_array(paths):
-        return Files((), [open_array(paths, options)], options, defaults, Watch(()))
+        reader = open_array(paths, options, defaults)
+        return Files((), [reader], options, defaults, Watch(()), stored=paths)
     found, notes = find_files(paths)
     # The reader of a Zarr store watches only its own array's folder.
     watch = Watch(path for path in found if not path.is_dir())
@@ -305,7 +326,7 @@ def open_with_defaults(
     return files
 
 
-def _open_shard(path: Path, options: Mapping[str, Any], defaults: TableDefaults) -> Reader:
+def _open_shard(path: Location, options: Mapping[str, Any], defaults: TableDefaults) -> Reader:
     options = dict(options)
     transpose = options.pop("transpose", False)
     variables = options.pop("variables", None)

@@ -17,6 +17,7 @@ from gpupca._errors import InputError, require
 from gpupca._io.chunked import ChunkedReader
 from gpupca._io.common import choose_array, option, reading
 from gpupca._io.unwritten import Layout, runs_of
+from gpupca._io.urls import Location
 
 OPTIONS = ("array", "accept_unwritten")
 
@@ -96,7 +97,9 @@ async def _shard_index(stored: Any, key: str, shape: tuple[int, int]) -> NDArray
     return (offsets != _NO_CHUNK).reshape(shape)
 
 
-def open_file(path: Path, array: str | None = None, accept_unwritten: bool = False) -> ZarrReader:
+def open_file(
+    path: Location, array: str | None = None, accept_unwritten: bool = False
+) -> ZarrReader:
     zarr = require("zarr", "zarr", f"Reading {path}")
     if not is_zarr(path):
         raise InputError(
@@ -104,7 +107,8 @@ def open_file(path: Path, array: str | None = None, accept_unwritten: bool = Fal
             "folder that has one, or copy the store again with its hidden files."
         )
     with reading(path, "a Zarr store"):
-        stored = zarr.open(path, mode="r")
+        store = path if isinstance(path, Path) else path.filesystem.get_mapper(path.key)
+        stored = zarr.open(store, mode="r")
         if isinstance(stored, zarr.Group):
             members = stored.members(max_depth=None)
             arrays = {name: node for name, node in members if isinstance(node, zarr.Array)}
@@ -115,5 +119,5 @@ def open_file(path: Path, array: str | None = None, accept_unwritten: bool = Fal
     return ZarrReader(str(path), partial(nullcontext, stored), accept_unwritten)
 
 
-def is_zarr(path: Path) -> bool:
+def is_zarr(path: Location) -> bool:
     return any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))

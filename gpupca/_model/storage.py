@@ -12,7 +12,7 @@ import numpy as np
 
 from gpupca._backends import HostArray
 from gpupca._errors import GpupcaError, InputError, MemoryLimitError
-from gpupca._io import atomic_output
+from gpupca._io import atomic_output, open_binary
 from gpupca._model import saved_preparation
 from gpupca._model.report import Report
 from gpupca._model.state import Fitted
@@ -105,7 +105,7 @@ def load(source: PathOrFile) -> Fitted:
         _require_binary(source, "read")
         return _read(source, str(getattr(source, "name", "The file")))
     try:
-        with open(os.path.expanduser(source), "rb") as file:
+        with open_binary(source) as file:
             return _read(file, str(source))
     except OSError as error:
         raise InputError(f"Cannot read {source}: {error.strerror}. Check the path.") from error

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpupca._backends import HOST, Array, HostArray, element_of, read_ahead
 from gpupca._errors import InputError
-from gpupca._io import FileBatch, Files, TableDefaults, open_files, open_with_defaults
+from gpupca._io import FileBatch, Files, TableDefaults, open_with_defaults
 from gpupca._io.formats import is_open_array
 from gpupca._sources.batch import Locate, numbered
 from gpupca._sources.mapping import RowFunction, map_table
@@ -35,13 +35,13 @@ def is_files(data: Any) -> bool:
 
 
 def open_as_files(data: Any, defaults: TableDefaults) -> Files:
-    return open_files(data) if is_open_array(data) else open_with_defaults(data, defaults)
+    return open_with_defaults(data, defaults)
 
 
 def _choose(files: Files, columns: ColumnChoice) -> tuple[Files, Selection | None]:
     """Only the chosen columns are read. A name may also be that of a label, such as an id."""
     features = files.feature_names or ()
-    if columns.names is not None and not {*columns.names}.isdisjoint(files.label_names):
+    if columns.names is not None and not {*columns.names}.isdisjoint(files.other_names):
         files = files.select(columns.names)
         return files, Selection(np.arange(files.n_features), files.n_features)
     selection = columns.among(files.feature_names, files.n_features)
@@ -49,7 +49,8 @@ def _choose(files: Files, columns: ColumnChoice) -> tuple[Files, Selection | Non
 
 
 def open_file_source(data: Any, opening: Opening) -> Source:
-    files = open_as_files(data, TableDefaults(opening.missing_codes))
+    names = opening.columns and opening.columns.names
+    files = open_as_files(data, TableDefaults(opening.missing_codes, columns=names or ()))
     selection = None
     if opening.columns is not None and (files.feature_names or opening.columns.names):
         files, selection = _choose(files, opening.columns)

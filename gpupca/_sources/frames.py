@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ import numpy as np
 from gpupca._backends import Array, Element, HostArray, element_of
 from gpupca._errors import GpupcaWarning, InputError, Option, require
 from gpupca._io import roles
-from gpupca._sources import labels
+from gpupca._sources import labels, vectors
+from gpupca._sources.selection import Selection, names_at
 from gpupca._sources.tables import FLOAT64, MemoryTable
 
 _FRAME_TYPES = {"DataFrame", "LazyFrame", "Table", "RecordBatch"}
@@ -60,10 +61,14 @@ def collected(data: Any) -> Any:
 
 
 def lazy_shape(data: Any) -> tuple[int, int]:
+    """The rows, and the cells in each. A vector counts for its length."""
     if is_dask_frame(data):
         return len(data), len(data.columns)
     nw, frame = _wrapped(data)
-    return int(frame.select(nw.len()).collect().item()), len(names_of(data))
+    width = len(names_of(data))
+    if any(kind.is_nested() for kind in data.collect_schema().dtypes()):
+        width += sum(map(vectors.width_of, vectors.columns_in(data.head(1).collect()).values()))
+    return int(frame.select(nw.len()).collect().item()), width
 
 
 def lazy_parts(data: Any, length: int) -> Iterator[Any]:
@@ -76,6 +81,77 @@ def lazy_parts(data: Any, length: int) -> Iterator[Any]:
     return (data.slice(start, length).collect() for start in starts)
 
 
+def table_of(data: Any, wanted: Sequence[str] | None) -> MemoryTable:
+    """The wanted columns or else the variables: numeric columns, or one column of vectors."""
+    data = collected(data) if is_lazy(data) else data
+    columns = vectors.columns_in(data)
+    if wanted is not None:
+        columns = {name: columns[name] for name in wanted if name in columns}
+    if not columns:
+        return FrameTable(data, wanted)
+    name = next(iter(columns))
+    if wanted is None:
+        name = vectors.choose(columns, _numeric_variables(data, columns))
+    elif len(columns) > 1 or list(wanted) not in ([name], names_of(data)):
+        # A model without names asks for every column, and a list column must then be the one.
+        raise vectors.ambiguous(name, wanted)
+    return vectors.table_of(columns[name], name)
+
+
+def chosen_table(data: Any, present: Sequence[str], selection: Selection) -> MemoryTable:
+    """The columns that ``columns=`` chose. Of a column of vectors, every entry is a feature."""
+    wanted = names_at(present, selection.positions) or ()
+    table = table_of(data, wanted)
+    if table.names is not None:
+        table.selection = selection
+    elif len(wanted) == 1:
+        table.selection = Selection(np.arange(table.shape[1]), table.shape[1])
+    else:
+        raise InputError(
+            Option("columns"), " mixes a list column with others. Name it alone, or only numbers."
+        )
+    return table
+
+
+def _numeric_variables(data: Any, lists: Collection[str]) -> dict[str, bool]:
+    """The variables beside the list columns, and whether each holds floats."""
+    nw, frame = _wrapped(data)
+    return {
+        str(name): kind.is_float()
+        for place, (name, kind) in enumerate(frame.schema.items())
+        if str(name) not in lists
+        and (kind.is_numeric() or kind == nw.Boolean)
+        and roles.is_variable(_role_of(nw, frame, str(name), place, kind))
+    }
+
+
+def _role_of(nw: Any, frame: Any, name: str, place: int, kind: Any) -> roles.Role:
+    def read_head() -> Any:
+        series = frame.get_column(frame.columns[place])
+        if kind.is_float():  # the usual case, and the quickest
+            return series.to_numpy()[: roles.HEAD_ROWS]
+        return series.head(roles.HEAD_ROWS).drop_nulls().to_list()
+
+    if kind.is_numeric() or kind == nw.Boolean or _holds_numbers(nw, frame, place):
+        return roles.role_of_numbers(name, place == 0, read_head)
+    if kind in (nw.String, nw.Object):
+        return roles.role_of_objects(name, read_head())
+    if kind.is_temporal() or kind in (nw.Categorical, nw.Enum):
+        return roles.Role.TEXT
+    if "period" in str(getattr(frame[:, place].to_native(), "dtype", "")):
+        return roles.Role.TEXT
+    return roles.Role.VARIABLE  # such as float16; or lists, which are then refused
+
+
+def _holds_numbers(nw: Any, frame: Any, place: int) -> bool:
+    """Whether this is a pandas column of Python numbers, which is how it holds decimals."""
+    if nw.maybe_get_index(frame) is None:
+        return False
+    series = frame[:, place].to_native()
+    pandas = require("pandas", "frames", "A pandas dataframe")
+    return series.dtype == OBJECT and pandas.api.types.infer_dtype(series) in _NUMERIC_OBJECTS
+
+
 class FrameTable(MemoryTable):
     """The wanted columns of a dataframe, or else its variables. A null becomes NaN."""
 
@@ -84,7 +160,7 @@ class FrameTable(MemoryTable):
     """Which columns were left out, and why."""
 
     def __init__(self, data: Any, wanted: Sequence[str] | None) -> None:
-        self._nw, frame = _wrapped(collected(data) if is_lazy(data) else data)
+        self._nw, frame = _wrapped(data)
         self._frame = frame
         schema = frame.schema
         present = [str(name) for name in schema]
@@ -115,7 +191,10 @@ class FrameTable(MemoryTable):
 
     def _choose_variables(self, present: list[str], kinds: list[Any]) -> list[str]:
         """By the rule for files, except that a doubt keeps the column, and stops nothing."""
-        found = {name: self._role_of(name, j, kinds[j]) for j, name in enumerate(present)}
+        found = {
+            name: _role_of(self._nw, self._frame, name, j, kinds[j])
+            for j, name in enumerate(present)
+        }
         if all(role is roles.Role.VARIABLE for role in found.values()):
             return present
         left_out = (*roles.IDENTIFYING, roles.Role.TEXT, roles.Role.MOSTLY_TEXT)
@@ -134,23 +213,6 @@ class FrameTable(MemoryTable):
             message = f"{' '.join(notes)} Pass {Option('columns')} to name the variables."
             warnings.warn(message, GpupcaWarning, stacklevel=2)
         return [name for name in present if name not in dropped]
-
-    def _role_of(self, name: str, place: int, kind: Any) -> roles.Role:
-        def read_head() -> Any:
-            series = self._frame.get_column(self._frame.columns[place])
-            if kind.is_float():  # the usual case, and the quickest
-                return series.to_numpy()[: roles.HEAD_ROWS]
-            return series.head(roles.HEAD_ROWS).drop_nulls().to_list()
-
-        if kind.is_numeric() or kind == self._nw.Boolean or self._holds_numbers(place):
-            return roles.role_of_numbers(name, place == 0, read_head)
-        if kind in (self._nw.String, self._nw.Object):
-            return roles.role_of_objects(name, read_head())
-        if kind.is_temporal() or kind in (self._nw.Categorical, self._nw.Enum):
-            return roles.Role.TEXT
-        if "period" in str(getattr(self._frame[:, place].to_native(), "dtype", "")):
-            return roles.Role.TEXT
-        return roles.Role.VARIABLE  # such as float16; or lists, which are then refused
 
     def _series(self, span: slice, column: int) -> Any:
         return self._frame[:, self._places[column]][span]
@@ -172,7 +234,7 @@ class FrameTable(MemoryTable):
             self.names[column]
             for column in sorted(doubtful)
             if not kinds[self._places[column]].is_numeric()
-            and not self._holds_numbers(self._places[column])
+            and not _holds_numbers(self._nw, self._frame, self._places[column])
         ]
         if other:
             raise InputError(
@@ -180,14 +242,6 @@ class FrameTable(MemoryTable):
                 f"them out, as with df.drop(columns={other}) in pandas or df.drop({other}) in "
                 "polars."
             )
-
-    def _holds_numbers(self, place: int) -> bool:
-        """Whether this is a pandas column of Python numbers, which is how it holds decimals."""
-        if self.index is None:
-            return False
-        series = self._frame[:, place].to_native()
-        pandas = require("pandas", "frames", "A pandas dataframe")
-        return series.dtype == OBJECT and pandas.api.types.infer_dtype(series) in _NUMERIC_OBJECTS
 
     def _parts(self, span: slice) -> Iterator[tuple[list[int], HostArray]]:
         """Columns of one type, taken together where the library can do so without boxing them."""

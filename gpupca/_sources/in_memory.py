@@ -9,7 +9,7 @@ import numpy as np
 
 from gpupca._backends import is_array, is_sharded, is_sparse, result_backend_of, sparse
 from gpupca._errors import require
-from gpupca._sources import frames, labels, named
+from gpupca._sources import frames, labels, named, vectors
 from gpupca._sources.matrix import as_matrix
 from gpupca._sources.preparation import take_columns
 from gpupca._sources.selection import ColumnChoice, names_at
@@ -26,6 +26,8 @@ def is_table(data: Any) -> bool:
     """Whether this holds many rows, and is not one."""
     if named.is_structured(data):
         return bool(data.ndim)
+    if vectors.is_column(data):
+        return True
     return frames.is_frame(data) or named.is_anndata(data) or getattr(data, "ndim", None) == 2
 
 
@@ -45,7 +47,9 @@ def table_of(data: Any, names: Sequence[str] | None = None) -> MemoryTable:
     if is_plain(data):
         return ArrayTable(as_matrix(data))
     if frames.is_frame(data):
-        return frames.FrameTable(data, names)
+        return frames.table_of(data, names)
+    if vectors.is_column(data):
+        return vectors.table_of(data)
     if named.is_structured(data):
         return named.StructuredTable(data, names)
     if labels.is_instance(data, "xarray", "DataArray"):
@@ -74,6 +78,8 @@ def chosen_table(data: Any, columns: ColumnChoice | None) -> MemoryTable:
     if columns is None or present is None:
         return table_of(data)
     selection = columns.among(present, len(present))
+    if frames.is_frame(data):
+        return frames.chosen_table(data, present, selection)
     table = table_of(data, names_at(present, selection.positions))
     if table.names is not None:
         table.selection = selection
