@@ -3,6 +3,7 @@
 import importlib
 from types import ModuleType
 
+from gpupca._api.compress import compress
 from gpupca._api.fit import fit
 from gpupca._api.from_covariance import from_covariance
 from gpupca._api.moments import Moments
@@ -44,6 +45,7 @@ __all__ = [
     "Report",
     "Rotation",
     "Table",
+    "compress",
     "devices",
     "fit",
     "from_covariance",

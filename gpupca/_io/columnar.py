@@ -56,9 +56,9 @@ class ColumnarReader(ABC):
         self.roles = dict.fromkeys(self._types, Role.EXCLUDED)
         self._columns = offered if columns else self._choose(file, offered)
         self._check_choice()
-        self._embedding = any(arrow.is_vector(self._types[name]) for name in self._columns)
         self.list_names = [name for name, kind in self._types.items() if arrow.is_vector(kind)]
-        self.vector_column = self._columns[0] if self._embedding else ""
+        self.vector_column = next((name for name in self._columns if name in self.list_names), "")
+        self._embedding = bool(self.vector_column)
         self.n_features = self._list_width(file) if self._embedding else len(self._columns)
         self.dtype = self._common_dtype(file)
         self.feature_names = None if self._embedding else tuple(self._columns)
