@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._backends import Array, Backend, HostArray, Precision, to_host
+from gpupca._backends import HOST, Array, Backend, HostArray, Precision, to_host
 
 EPS = {"float32": 2.0**-23, "float64": 2.0**-52}
 TINY = 1e-300  # chosen: added to a divisor that may be zero
@@ -18,6 +18,8 @@ FLOOR_EPS = 20  # the contract's floor, in units of eps
 MARGIN = 0.9  # chosen: leaves room to round the result to its output type
 RESCALING_EPS = 16  # derived: the roundings that turn a share back into a variance
 SPARE_VECTORS = 8  # chosen: eigenvectors kept past the kth, to judge what was dropped
+# Chosen: the host works through so many entries of vectors in about the time of a few waits.
+MOST_HOST_ENTRIES = 1 << 20
 
 
 class RouteFailed(Exception):
@@ -78,6 +80,8 @@ class Eigen(NamedTuple):
     """The sum of their squares; an estimate, unless the whole spectrum was computed."""
     is_rest_known: bool = True
     """False if the `values` past the kept ones are mere rounding errors of those."""
+    host_copy: tuple[Array, HostArray] | None = None
+    """Some vectors, and a copy of them that came to the host at no cost."""
 
     @property
     def leading(self) -> HostArray:
@@ -148,6 +152,22 @@ class Contract(NamedTuple):
         return Estimate(float(relative[covered].max()) + output_rounding, tuple(covered.tolist()))
 
 
+def suits_host(backend: Backend, vectors: Array) -> bool:
+    """Whether the host would finish with these vectors about as soon as their GPU."""
+    return backend.is_gpu and math.prod(vectors.shape) <= MOST_HOST_ENTRIES
+
+
+def moved_to_host(backend: Backend, eigen: Eigen) -> tuple[Backend, Eigen]:
+    """The eigenpairs, on the host if that suits them, and the backend that now holds them."""
+    if not suits_host(backend, eigen.vectors):
+        return backend, eigen
+    if eigen.host_copy is not None and eigen.host_copy[0] is eigen.vectors:
+        vectors = eigen.host_copy[1]
+    else:
+        vectors = to_host(eigen.vectors)
+    return HOST, eigen._replace(vectors=vectors, host_copy=None)
+
+
 def leaned_on(backend: Backend, vectors: Array, shares: HostArray) -> HostArray:
     """For each row v, ``sum_j v_j^2 var_j``: the variance of the columns that it leans on."""
     return to_host(vectors**2 @ backend.put(shares))
@@ -165,13 +185,17 @@ def whole_spectrum(
     """From every eigenvalue. As many components are kept as have errors."""
     kept = len(errors.eigenvalue)
     rest = values[kept:]
-    known = min(kept + SPARE_VECTORS, vectors.shape[0])
+    known = vectors[: min(kept + SPARE_VECTORS, vectors.shape[0]), :]
+    host_copy = None
+    if suits_host(backend, known):  # `leaned_on` waits for it
+        host_copy = known, backend.kernels.start_download(known)
     return Eigen(
         values=values,
-        vectors=vectors[:known, :],
+        vectors=known,
         kept=kept,
         errors=errors,
         leaned_on=leaned_on(backend, vectors[:kept, :], shares),
         dropped=float(rest.sum()),
         dropped_squares=float(rest @ rest),
+        host_copy=host_copy,
     )

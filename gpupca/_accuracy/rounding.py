@@ -71,22 +71,37 @@ def count_near_duplicates(backend: Backend, matrix: Array) -> HostArray:
     A correlation counts by its eighth power. Below 0.9 or so, the contrast between two columns
     has too much variance for such errors to matter.
     """
-    size = matrix.shape[0]
     diagonal = to_host(backend.xp.linalg.diagonal(matrix))
+    return near_duplicates_from(to_host(correlation_powers(backend, matrix, diagonal)))
+
+
+def correlation_powers(backend: Backend, matrix: Array, diagonal: HostArray) -> Array:
+    """The part of `count_near_duplicates` that the device does: a sum for each column."""
+    size = matrix.shape[0]
     inverse = backend.put(np.where(diagonal > 0, 1 / diagonal, 0.0))
     stride = math.ceil(size / SAMPLED_COLUMNS)
     sampled = matrix[::stride, :]
+    if backend.is_gpu:  # each layout of an operand is one more kernel to compile
+        sampled = backend.copied(sampled)
     sampled_inverse = inverse[::stride]
     block_rows = SAMPLED_COLUMNS if backend.is_gpu else max(1, CACHED_ENTRIES // size)
-    total = backend.zeros((size,))
+    total = None
     for span in spans(sampled.shape[0], block_rows):
         powers = sampled[span, :] ** 2 * inverse
         powers *= sampled_inverse[span][:, None]
         powers *= powers
         powers *= powers
-        total += backend.xp.sum(powers, axis=0)
+        sums = backend.xp.sum(powers, axis=0)
+        total = sums if total is None else total + sums
+    return total
+
+
+def near_duplicates_from(powers: HostArray) -> HostArray:
+    """The rest of `count_near_duplicates`."""
+    size = len(powers)
+    stride = math.ceil(size / SAMPLED_COLUMNS)
     is_sampled = np.arange(size) % stride == 0
-    others = to_host(total) - is_sampled
+    others = powers - is_sampled
     return np.clip(np.nan_to_num(1 + stride * others, nan=size), 1, size)
 
 

@@ -50,9 +50,6 @@ class SparseKernels(Kernels):
 
     def _sparse_matrix(self, rows: ShiftedRows, precision: Precision) -> Array:
         """B as a sparse matrix on this device."""
-        matrix = self._put_sparse(rows.values)
+        matrix = to_host(rows.values)
         matrix = sparse.with_data(matrix, self.backend.put(matrix.data, precision))
         return sparse.shift_and_weight(matrix, rows.shift, rows.factors)
-
-    def _put_sparse(self, matrix: Array) -> Array:
-        return to_host(matrix)

@@ -30,6 +30,16 @@ class Kernels:
         """A few words on which kernels these are."""
         return "portable"
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a report should say about them."""
+        return ()
+
+    @property
+    def has_fast_float16(self) -> bool:
+        """Whether `rounded_scatter` really multiplies in float16, and so saves time."""
+        return False
+
     def scatter(self, rows: ShiftedRows, precision: Precision) -> Sums:
         """Column sums and B'B."""
         blocks = self._weighted_blocks(rows, precision)
@@ -43,18 +53,26 @@ class Kernels:
             Sums(factors @ block, xp.sum(block * block, axis=0)) for factors, block in blocks
         )
 
-    def rounded_scatter(self, rows: ShiftedRows, units: HostArray, precision: Precision) -> Array:
-        """Roughly Z'Z for ``Z = B / units``, from float16 operands as on tensor cores."""
-        float64_backend = self.backend.float64_backend
+    def rounded_scatter(self, rows: ShiftedRows, units: HostArray) -> tuple[Sums, Array]:
+        """The `squares` in float64, and from the same read roughly Z'Z for ``Z = B / units``.
+
+        Z is rounded to float16, as for tensor cores. The device must have float64.
+        """
+        backend = self.backend
         p = rows.values.shape[1]
-        total = float64_backend.zeros((p, p))
-        scaling = self.backend.put(1 / units, precision)
-        for _, block in self._weighted_blocks(rows, precision):
-            scaled = self.backend.put(block * scaling, "float32")
+        product = backend.zeros((p, p))
+        scaling = backend.put(1 / units)
+
+        def add_block(factors: Array, block: Array) -> Sums:
+            nonlocal product
+            scaled = backend.put(block * scaling, "float32")
             magnified = scaled * FLOAT16_SPLITTER
             rounded = magnified - (magnified - scaled)
-            total += float64_backend.put(pca.scatter(rounded), "float64")
-        return total
+            product += backend.put(pca.scatter(rounded), "float64")
+            return Sums(factors @ block, backend.xp.sum(block * block, axis=0))
+
+        sums = self._total(starmap(add_block, self._weighted_blocks(rows, "float64")))
+        return sums, product
 
     def apply(self, rows: ShiftedRows, vectors: Array, centre: Array, precision: Precision) -> Sums:
         """Column sums of the scores ``Y = B @ vectors.T - centre``, and Y'B.
@@ -95,6 +113,19 @@ class Kernels:
     def qr_r(self, matrix: Array) -> Array:
         """The R of a QR factorization."""
         return self.backend.xp.linalg.qr(matrix)[1]
+
+    def start_download(self, values: Array) -> HostArray:
+        """A host copy that may be read only after something later has been brought to the host.
+
+        A device can then make both copies with one wait.
+        """
+        return self.backend.to_host(values)
+
+    def fetch(self, *arrays: Array) -> list[HostArray]:
+        """Host copies of these arrays, with one wait for them all."""
+        started = [self.start_download(each) for each in arrays[:-1]]
+        last = self.backend.to_host(arrays[-1])
+        return [*(each.copy() for each in started), last]
 
     def chains(self, width: int, precision: Precision) -> tuple[int, int]:
         """The most terms in one running sum of `scatter`: of products, and of a column."""

@@ -108,8 +108,10 @@ def add_outer(matrix: Array, left: Array, weight: float, right: Array | None = N
     size = left.shape[0]
     if right is None:
         right = left
+    if weight != -1:  # a subtraction is the usual case, and then needs no product
+        left = -weight * left
     for span in spans(size, max(STRIP_ENTRIES // size, size // MOST_STRIPS, 1)):
-        matrix[span, :] += (weight * left[span])[:, None] * right
+        matrix[span, :] -= left[span][:, None] * right
 
 
 def from_sums(
@@ -117,18 +119,23 @@ def from_sums(
 ) -> Summary:
     """Center the totals of shifted rows. They are used up."""
     first, matrix = sums
-    mean = first / weight
-    offset = backend.to_host(mean)
+    is_diagonal = matrix.ndim == 1
+    squares = matrix if is_diagonal else _diagonal(backend, matrix)
+    totals, magnitudes = backend.kernels.fetch(first, squares)
+    offset = totals / weight
     shift = namespace(offset).zeros_like(offset) if shift is None else shift
-    if matrix.ndim == 1:
-        centered = matrix - first * mean
-        magnitudes = backend.to_host(matrix)
+    if is_diagonal:
+        centered = backend.put(magnitudes - totals * offset)
         return Summary(
             backend, "diagonal", n_rows, weight, shift, offset, centered, magnitudes, offset
         )
-    magnitudes = backend.to_host(_diagonal(backend, matrix))
-    add_outer(matrix, mean, -weight)
+    add_outer(matrix, backend.put(weight * offset), -1.0, backend.put(offset))
     return Summary(backend, "scatter", n_rows, weight, shift, offset, matrix, magnitudes, offset)
+
+
+def diagonal_from_sums(summary: Summary) -> HostArray:
+    """The diagonal of a scatter matrix as `from_sums` left it, without asking its device."""
+    return summary.magnitudes - summary.weight * summary.offset * summary.offset
 
 
 def from_rows(

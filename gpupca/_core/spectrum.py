@@ -66,7 +66,7 @@ def orthonormalized(
         if against.shape[0] and (attempt or not projected):
             overlap = rows @ against.T
             rows = rows - overlap @ against
-            removed = float(backend.xp.max(backend.xp.sum(overlap**2, axis=1)))
+            removed = float(backend.to_host(backend.xp.sum(overlap**2, axis=1)).max())
         gram = backend.to_host(rows @ rows.T)
         host = namespace(gram)
         sizes, axes = host.linalg.eigh(gram)

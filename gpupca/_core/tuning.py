@@ -43,8 +43,6 @@ class Tuning(NamedTuple):
     streamed_batch_bytes: float
     qr_batch_bytes: int
     has_slow_float64: bool = True
-    trusts_mixed: bool = False
-    """Whether ``precision="auto"`` may multiply in float16."""
     float64_chain: int | None = None
     """The most rows in one float64 running sum, for kernels that let it be set."""
     host_eigh_size: float = math.inf

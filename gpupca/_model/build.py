@@ -51,6 +51,7 @@ def build(
     estimate = Estimate(0.0, ())
     if solution.eigen is not None:
         estimate = problem.contract.estimate(solution.eigen)
+    kernels = outcome.backend.kernels
     report = Report(
         solver=outcome.solver,
         why=outcome.why,
@@ -61,8 +62,8 @@ def build(
         error_estimate=estimate.error,
         covered=estimate.covered,
         dropped_rows=dropped_rows,
-        notes=outcome.notes,
-        kernels=outcome.backend.kernels.description,
+        notes=outcome.notes + kernels.notes,
+        kernels=kernels.description,
     )
     with solution.backend.active():
         fitted = from_solution(solution, problem, element, n_rows, report)

@@ -7,10 +7,17 @@ import math
 
 import numpy as np
 
-from gpupca._accuracy.contract import TINY
-from gpupca._accuracy.rounding import Drift, Rounding, certify, count_near_duplicates, in_float64
-from gpupca._backends import HostArray, Precision, take
-from gpupca._core.moments import Summary, add_outer
+from gpupca._accuracy.contract import TINY, moved_to_host
+from gpupca._accuracy.rounding import (
+    Drift,
+    Rounding,
+    certify,
+    correlation_powers,
+    in_float64,
+    near_duplicates_from,
+)
+from gpupca._backends import HOST, HostArray, Precision, take
+from gpupca._core.moments import Summary, add_outer, diagonal_from_sums
 from gpupca._solvers.base import Attempt, Solver
 from gpupca._solvers.linalg import eigen as eigensolver
 from gpupca._solvers.linalg import quantized
@@ -39,7 +46,10 @@ class CovarianceSolver(Solver):
 
     def solve(self, problem: Problem, scan: Scan, attempt: Attempt) -> Solution:
         summary = summarise(scan, "scatter", attempt.precision)
-        return solve_scatter(problem, summary, attempt.precision, scan)
+        diagonal = None
+        if summary.backend.is_gpu and scan.source.resident is not None:  # nothing was merged
+            diagonal = diagonal_from_sums(summary)
+        return solve_scatter(problem, summary, attempt.precision, scan, diagonal=diagonal)
 
 
 class IntegerCovarianceSolver(CovarianceSolver):
@@ -61,16 +71,23 @@ def solve_scatter(
     precision: Precision,
     scan: Scan | None = None,
     rounded: quantized.Quantized | None = None,
+    diagonal: HostArray | None = None,
 ) -> Solution:
-    """From a scatter matrix that was multiplied in this precision. The matrix is used up."""
+    """From a scatter matrix that was multiplied in this precision. The matrix is used up.
+
+    Giving its `diagonal` saves a wait for the device.
+    """
     backend = summary.backend
-    unrounded = summary if rounded is None else rounded.unrounded
+    if diagonal is None:
+        diagonal = summary.diagonal()
+    unrounded = summary._replace(backend=HOST, form="diagonal", matrix=diagonal)
+    if rounded is not None:
+        unrounded = rounded.unrounded
     columns = describe_columns(problem, unrounded, precision, scan)
     if not columns.spread:
         return Solution(backend, columns, None)
     units = columns.units
     p = len(units)
-    diagonal = summary.diagonal()
     root_weight = math.sqrt(summary.weight)
     magnitudes = np.maximum(summary.magnitudes, diagonal) / units / units
     shifted_mean = summary.shifted_mean * root_weight / units
@@ -79,7 +96,10 @@ def solve_scatter(
     divisors = backend.put(units)
     matrix /= divisors
     matrix /= divisors[:, None]
-    near_duplicates = count_near_duplicates(backend, matrix)
+    # The eigensolve waits for this download.
+    powers = backend.kernels.start_download(
+        correlation_powers(backend, matrix, diagonal / units / units)
+    )
     if not problem.center:
         restored_mean = summary.mean * root_weight / units
         add_outer(matrix, backend.put(restored_mean), 1.0)
@@ -104,6 +124,8 @@ def solve_scatter(
         terms = summary.n_rows
         eigen = quantized.leading(matrix, shares, rank, problem, steps, terms, shifted_mean[live])
         drift = quantized.drift_over(terms)
+    backend, eigen = moved_to_host(backend, eigen)
+    near_duplicates = near_duplicates_from(powers)
     rounding = Rounding(backend, eigen, magnitudes[live], shifted_mean[live], near_duplicates[live])
     eigen = certify(eigen, rounding, problem.contract, drift, measure_drift)
     check_null_space(problem, backend, eigen, shares, rank)

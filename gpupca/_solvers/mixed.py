@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
+from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._accuracy.contract import Eigen, Errors, RouteFailed, leaned_on
+from gpupca._accuracy.contract import Eigen, Errors, RouteFailed, leaned_on, moved_to_host
 from gpupca._accuracy.rounding import product_noise
 from gpupca._backends import Array, HostArray, Precision, to_host
-from gpupca._core.moments import add_outer
+from gpupca._core import moments
+from gpupca._core.centering import median
+from gpupca._core.moments import Summary, add_outer
+from gpupca._core.scaling import Columns
 from gpupca._core.spectrum import Wanted
 from gpupca._solvers.base import Attempt, Solver
 from gpupca._solvers.linalg import eigen as eigensolver
 from gpupca._solvers.linalg.basis import outside, row_lengths
 from gpupca._solvers.linalg.direct import eigh_error
 from gpupca._solvers.linalg.operator import Covariance, rounded_mean
-from gpupca._solvers.linalg.passes import refuse_dominant_columns
+from gpupca._solvers.linalg.passes import describe_columns, refuse_dominant_columns
 from gpupca._solvers.problem import Draws, Problem, Solution, check_null_space, require_finite
 from gpupca._solvers.workload import Cost, Workload
 from gpupca._sources.batch import Batch
@@ -29,6 +32,9 @@ PROBES = 8  # chosen
 PROBE_FACTOR = 4
 ALIGNMENT = 8  # chosen: tensor cores like multiples of this
 BATCH_ROWS_PER_COLUMN = 16  # measured: shorter batches spend too much on adding up their totals
+ROUNDED_BYTES = 4  # derived: each entry is written in float16, and read again
+# Derived: float16 keeps its 11 bits down to this many times less than 1.
+FLOAT16_HEADROOM = 2.0**14
 
 
 class MixedSolver(Solver):
@@ -38,7 +44,7 @@ class MixedSolver(Solver):
 
     def applies(self, work: Workload) -> bool:
         is_narrow = work.source.element.precision == "float32"
-        return work.backend.tuning.trusts_mixed and is_narrow and work.source.repeatable
+        return work.backend.kernels.has_fast_float16 and is_narrow and work.source.repeatable
 
     def refuse_unsuitable(self, work: Workload) -> None:
         work.refuse_one_pass()
@@ -51,21 +57,32 @@ class MixedSolver(Solver):
 
     def cost(self, work: Workload, precision: Precision) -> Cost:
         p = work.p
-        seconds = 2 * work.reread_seconds + work.n * p * p / work.speeds.float16
+        seconds = work.n * p * (p / work.speeds.float16 + ROUNDED_BYTES / work.speeds.memory)
         seconds += work.square_seconds(p, 0, precision)
         seconds += work.pass_seconds(_subspace_size(work.k, p) + PROBES, precision)
         return work.with_first_pass(work.square_cost(p, work.n, seconds, BATCH_ROWS_PER_COLUMN * p))
 
     def solve(self, problem: Problem, scan: Scan, attempt: Attempt) -> Solution:
-        covariance = Covariance(problem, scan, attempt.precision)
-        backend = covariance.backend
-        columns = covariance.columns
+        first_pass = scan.fold(_round_by_sample, _Rounded.merge)
+        summary = first_pass.exact
+        backend = summary.backend
+        columns = describe_columns(problem, summary, "float64", scan)
         p = scan.source.n_features
         if not columns.spread:
             return Solution(backend, columns, None)
         refuse_dominant_columns(problem, columns, attempt.precision, p)
 
-        rounded = _rounded_matrix(covariance)
+        covariance = Covariance(problem, scan, attempt.precision, (summary, columns))
+        rounded = first_pass.rough.matrix if first_pass.suits(columns) else None
+        del first_pass
+        if rounded is None:
+            rounded = _round_by_deviations(scan, summary)
+        divisors = backend.put(columns.units)
+        rounded /= divisors
+        rounded /= divisors[:, None]
+        if covariance.restored_mean is not None:
+            add_outer(rounded, covariance.restored_mean, 1.0)
+
         k = problem.wanted.number
         if k is None:
             k = eigensolver.leading(backend, rounded, columns.shares, p, problem).kept
@@ -75,6 +92,7 @@ class MixedSolver(Solver):
         eigen = _polish(problem, covariance, rounded, rough)
         eigen = eigen.with_errors(covariance.unseen_errors(eigen))
         problem.contract.enforce(eigen)
+        backend, eigen = moved_to_host(backend, eigen)
         check_null_space(problem, backend, eigen, columns.shares, columns.rank)
         return Solution(backend, columns, eigen)
 
@@ -85,30 +103,65 @@ def _subspace_size(k: int, p: int) -> int:
     return min(p, ALIGNMENT * math.ceil((k + spare) / ALIGNMENT))
 
 
-def _rounded_scatter(
-    shift: HostArray, units: HostArray, precision: Precision, batch: Batch
-) -> Array:
-    kernels = batch.backend.at(precision).kernels
-    return kernels.rounded_scatter(batch.shifted(shift), units, precision)
+class _Rounded(NamedTuple):
+    """What the first pass finds."""
+
+    exact: Summary
+    """The means and variances, from float64 sums."""
+    rough: Summary
+    """The scatter matrix, from float16 operands."""
+    units: HostArray
+    """The largest in which each column was rounded."""
+
+    def merge(self, other: _Rounded) -> _Rounded:
+        return _Rounded(
+            moments.merge(self.exact, other.exact),
+            moments.merge(self.rough, other.rough),
+            np.maximum(self.units, other.units),
+        )
+
+    def suits(self, columns: Columns) -> bool:
+        """Whether no value overflowed float16, and none that matters underflowed."""
+        typical = columns.scale * columns.spread / math.sqrt(len(self.units))
+        is_fine_enough = (self.units <= FLOAT16_HEADROOM * typical) | columns.constant
+        return bool(is_fine_enough.all() and np.isfinite(self.rough.diagonal()).all())
 
 
-def _rounded_matrix(covariance: Covariance) -> Array:
-    """The covariance, scaled to trace 1, from float16 operands."""
-    summary = covariance.summary
-    backend = covariance.backend
+def _round(shift: HostArray, units: HostArray, batch: Batch) -> _Rounded:
+    backend = batch.backend.float64_backend
+    sums, matrix = backend.kernels.rounded_scatter(batch.shifted(shift), units)
+    exact = moments.from_sums(backend, sums, batch.n_rows, batch.weight, shift)
+    if not np.isfinite(exact.offset).all():
+        batch.refuse_nonfinite()
+    scaling = backend.put(1 / units)
+    matrix /= scaling
+    matrix /= scaling[:, None]
+    add_outer(matrix, backend.put(exact.weight * exact.offset), -1.0, backend.put(exact.offset))
+    return _Rounded(exact, exact._replace(form="scatter", matrix=matrix), units)
+
+
+def _round_by_sample(batch: Batch) -> _Rounded:
+    """Float16 spans nine orders of magnitude, so a few of the batch's rows can set its units."""
+    sample = batch.sample()
+    shift = median(sample)
+    reach = np.abs(sample - shift).max(axis=0)
+    varies = reach > 0
+    reach[~varies] = np.median(reach[varies]) if varies.any() else 1.0
+    if batch.weights is not None:
+        reach *= math.sqrt(batch.weight / batch.n_rows)
+    _, exponents = np.frexp(reach)
+    return _round(shift, np.ldexp(1.0, exponents), batch)  # powers of two add no rounding
+
+
+def _round_by_deviations(scan: Scan, summary: Summary) -> Array:
+    """The rough scatter matrix by another pass, for data whose samples were misleading."""
     norms = summary.norms()
     # At a mean square of 1, no value can exceed sqrt(N), so float16 cannot overflow.
     units = np.where(norms > 0, norms / math.sqrt(summary.n_rows), 1.0)
-    shift = rounded_mean(summary, covariance.precision)
-    scatter = functools.partial(_rounded_scatter, shift, units, covariance.precision)
-    matrix = covariance.scan.fold(scatter, operator.iadd)
-    factors = backend.put(units / covariance.columns.units)
-    matrix *= factors
-    matrix *= factors[:, None]
-    require_finite(float(backend.xp.sum(matrix)))
-    if covariance.restored_mean is not None:
-        add_outer(matrix, covariance.restored_mean, 1.0)
-    return matrix
+    shift = rounded_mean(summary, scan.source.element.precision)
+    rough = scan.fold(functools.partial(_round, shift, units), _Rounded.merge).rough
+    require_finite(rough.diagonal())
+    return rough.matrix
 
 
 def _polish(problem: Problem, covariance: Covariance, rounded: Array, rough: Eigen) -> Eigen:
@@ -119,7 +172,10 @@ def _polish(problem: Problem, covariance: Covariance, rounded: Array, rough: Eig
     p = rounded.shape[0]
     basis = rough.vectors[:m, :]
     probes = outside(Draws(backend, problem.seed + 1)((PROBES, p)), basis)
-    images = covariance.multiply(backend.join([basis, probes]))
+    both = backend.zeros((m + PROBES, p))  # joining them would compile one more kernel on a GPU
+    both[:m, :] = basis
+    both[m:, :] = probes
+    images = covariance.multiply(both)
 
     projected = to_host(images[:m, :] @ basis.T)
     require_finite(projected)

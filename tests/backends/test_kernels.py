@@ -71,7 +71,10 @@ def check_kernels(backend, values, X, extras, width=3):
 
         units = 2.0 ** (2 + np.arange(p) % 3)
         Z = (B / units).astype(np.float16).astype(float)
-        assert_close(backend.kernels.rounded_scatter(rows, units, precision), Z.T @ Z, 5e-5)
+        (sums, squares), product = backend.float64_backend.kernels.rounded_scatter(rows, units)
+        assert_close(sums, f @ B, TOLERANCE["float64"])
+        assert_close(squares, (B**2).sum(axis=0), TOLERANCE["float64"])
+        assert_close(product, Z.T @ Z, 5e-5)
 
 
 def uniform(shape, dtype, order="C"):
@@ -124,7 +127,7 @@ def test_strided_rows(tile_switch):
 def test_the_rounded_product_is_not_the_exact_one():
     X = uniform((400, 5), "float32")
     rounded = X.astype(np.float16).astype(float)
-    product = HOST.kernels.rounded_scatter(ShiftedRows(X), np.ones(5), "float32")
+    _, product = HOST.kernels.rounded_scatter(ShiftedRows(X), np.ones(5))
     assert np.abs(product - rounded.T @ rounded).max() < np.abs(product - X.T @ X).max() / 10
 
 

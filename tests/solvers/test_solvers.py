@@ -133,7 +133,12 @@ def test_a_damaged_low_precision_product_is_caught(monkeypatch, damage):
     X /= X.std(axis=0)  # so that the rounded matrix has the covariance's own eigenvectors
     honest = NumpyKernels.rounded_scatter
     monkeypatch.setattr(HostBackend, "workers", lambda self: 1)
-    monkeypatch.setattr(NumpyKernels, "rounded_scatter", lambda *args: damage(honest(*args)))
+
+    def damaged(*args):
+        sums, product = honest(*args)
+        return sums, damage(product)
+
+    monkeypatch.setattr(NumpyKernels, "rounded_scatter", damaged)
     model = gpupca.fit(X, 8, **MIXED)
     assert "mixed precision was given up" in model.report.why
     assert_within_contract(model, X)
@@ -142,7 +147,7 @@ def test_a_damaged_low_precision_product_is_caught(monkeypatch, damage):
 def test_the_portable_product_rounds_as_float16_does():
     X = decaying(400, 5, np.float32)
     rounded = X.astype(np.float16).astype(float)
-    product = HOST.kernels.rounded_scatter(ShiftedRows(X), np.ones(5), "float32")
+    _, product = HOST.kernels.rounded_scatter(ShiftedRows(X), np.ones(5))
     assert np.abs(product - rounded.T @ rounded).max() < np.abs(product - X.T @ X).max() / 10
 
 

@@ -11,13 +11,15 @@ import numpy as np
 
 from gpupca._backends import sparse
 from gpupca._backends.arrays import is_cupy, is_sparse, to_host
-from gpupca._backends.base import BLOCKS_IN_MEMORY, Backend
+from gpupca._backends.base import BLOCKS_IN_MEMORY, PROBE_ENTRY, PROBE_SIZE, Backend
 from gpupca._backends.cuda import casts, runtime
-from gpupca._backends.cuda.kernels import CudaKernels
+from gpupca._backends.cuda.self_check import CudaKernels
+from gpupca._backends.cuda.transfer import uploaded, uploaded_sparse
 from gpupca._backends.cuda.tuning import count, tuned, tuning_for
-from gpupca._backends.cuda.upload import uploaded, uploaded_sparse
 from gpupca._core.arrays import Array, Precision, spans
 from gpupca._core.tuning import Tuning
+
+_keeps_float32_digits: dict[tuple[int, int], bool] = {}  # by card and CuPy's compute type
 
 
 class CudaBackend(Backend):
@@ -37,7 +39,7 @@ class CudaBackend(Backend):
         super().__init__(
             importlib.import_module("array_api_compat.cupy"),
             self._cupy.cuda.Device(self._index),
-            tuning or tuning_for(card.multiprocessors, card.float64_ratio),
+            tuning or tuning_for(card.multiprocessors, card.float64_ratio, card.has_tensor_cores),
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -60,18 +62,30 @@ class CudaBackend(Backend):
     def device_name(self) -> str:
         return f"cuda:{self._index}"
 
+    def multiplies_in_float32(self) -> bool:
+        setting = self._index, self._cupy._core.get_compute_type(np.float32)
+        if setting not in _keeps_float32_digits:
+            # Made and judged on the host, so that nothing is compiled.
+            probe = np.full((PROBE_SIZE, PROBE_SIZE), PROBE_ENTRY, np.float32)
+            product = self.put(probe) @ self.put(np.eye(PROBE_SIZE), "float32")
+            _keeps_float32_digits[setting] = np.array_equal(to_host(product), probe)
+        return _keeps_float32_digits[setting]
+
     def with_short_sums(self) -> Backend:
         chain = min(count("float64_rows"), count("one_pass_rows"))
         return CudaBackend(self._index, self._stream, self.tuning._replace(float64_chain=chain))
 
     def within(self, memory: int | None) -> Backend:
         allowed = (memory or self.available_memory()) / BLOCKS_IN_MEMORY
-        block_bytes = int(min(self.tuning.block_bytes, allowed))
+        return self.with_block_bytes(int(min(self.tuning.block_bytes, allowed)))
+
+    def with_block_bytes(self, block_bytes: int) -> Backend:
+        """This backend with blocks of another size."""
         tuning = self.tuning._replace(block_bytes=block_bytes, qr_batch_bytes=block_bytes)
         return CudaBackend(self._index, self._stream, tuning)
 
     def available_memory(self) -> float:
-        with self.active():
+        with runtime.working_on(self._index, self._stream, waits=False):
             cached = self._cupy.get_default_memory_pool().free_bytes()
             return tuned("memory_share") * (self._cupy.cuda.runtime.memGetInfo()[0] + cached)
 
@@ -89,7 +103,7 @@ class CudaBackend(Backend):
 
     def staged(self, values: Array) -> Array:
         if self.holds(values):
-            return values
+            return _in_float64(values) if is_sparse(values) else values
         if is_sparse(values):
             return uploaded_sparse(values) if sparse.suits(values) else values
         whole = None
@@ -102,14 +116,20 @@ class CudaBackend(Backend):
 
     def raw_blocks(self, values: Array, length: int) -> Iterator[tuple[slice, Array]]:
         if sparse.suits(values):
+            from cupyx.cusparse import sparseToDense
+
             matrix = uploaded_sparse(values)
             starts = to_host(matrix.indptr)  # read once, not in the loop
             for span in spans(matrix.shape[0], length):
                 block = sparse.rows_of(matrix, span, starts)
-                if block.dtype == np.float32:  # `toarray` adds to zeros, which flushes denormals
-                    block = sparse.with_data(block, casts.cast(block.data, "float64"))
-                yield span, block.toarray()
+                # `toarray` would copy and sort the block, and wait for that.
+                yield span, sparseToDense(_in_float64(block))
         elif self.holds(values) or is_sparse(values):
             yield from super().raw_blocks(values, length)
         else:
             yield from uploaded(values, length)
+
+
+def _in_float64(matrix: Array) -> Array:
+    """A sparse matrix in the type of its products, in which no value is denormal."""
+    return sparse.with_data(matrix, casts.cast(matrix.data, "float64"))

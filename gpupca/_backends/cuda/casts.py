@@ -45,9 +45,9 @@ FLUSHED_TYPES = {
 def _widening_kernel(type_name: str) -> Any:
     integer, float32_bits = FLUSHED_TYPES[type_name]
     return runtime.load().ElementwiseKernel(
-        f"{integer} bits, float64 shift",
+        f"{integer} bits",
         "float64 wide",
-        f"wide = widen_bits({float32_bits}) - shift",
+        f"wide = widen_bits({float32_bits})",
         f"gpupca_widen_{type_name}",
         preamble=PREAMBLE,
     )
@@ -64,17 +64,12 @@ def _narrowing_kernel() -> Any:
     )
 
 
-def widen_into(out: Array, values: Array, shift: Array | float = 0.0) -> None:
-    """``out = values - shift`` in float64, for values of one of the FLUSHED_TYPES."""
-    integer, _ = FLUSHED_TYPES[values.dtype.name]
-    _widening_kernel(values.dtype.name)(values.view(integer), shift, out)
-
-
 def cast(values: Array, precision: Precision) -> Array:
     """The values in this precision, copied only if they are of another type."""
     if precision == "float64" and values.dtype.name in FLUSHED_TYPES:
         wide = runtime.load().empty_like(values, np.float64)
-        widen_into(wide, values)
+        integer, _ = FLUSHED_TYPES[values.dtype.name]
+        _widening_kernel(values.dtype.name)(values.view(integer), wide)
         return wide
     if precision == "float32" and values.dtype == np.float64:
         narrow = runtime.load().empty_like(values, np.float32)

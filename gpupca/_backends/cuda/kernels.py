@@ -3,205 +3,171 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._backends.arrays import HostArray, element_of, to_host
+from gpupca._backends import sparse
+from gpupca._backends.arrays import HostArray, is_sparse, to_host
 from gpupca._backends.cpu.backend import HOST
-from gpupca._backends.cuda import casts, fused, gram, linalg, runtime
-from gpupca._backends.cuda.tuning import count
-from gpupca._backends.cuda.upload import uploaded_sparse
+from gpupca._backends.cuda import fused, linalg, products, runtime, transfer
+from gpupca._backends.cuda.fused import ColumnSums, Shift
+from gpupca._backends.cuda.products import Products, Runs
+from gpupca._backends.cuda.tuning import RESIDENT_BLOCKS, count
 from gpupca._backends.sparse_kernels import SparseKernels, split_rows, stays_sparse
 from gpupca._core.arrays import Array, Precision
-from gpupca._core.sums import CHAIN, ShiftedRows, Sums, added_up
+from gpupca._core.kernels import Kernels
+from gpupca._core.sums import CHAIN, SUBTOTAL_TERMS, ShiftedRows, Sums, added_up
 
-SUBTOTAL_SHARE = 8  # chosen: a subtotal has this many times fewer terms than a block's sum
-
-
-class _Factors(NamedTuple):
-    """The rows' factors as a column on the card. One block's worth of ones serves every block."""
-
-    column: Array
-    are_ones: bool
-
-    def at(self, span: slice) -> Array:
-        return self.column[: span.stop - span.start] if self.are_ones else self.column[span]
+RUN_ROWS_PER_COLUMN = 4  # derived: float32 slots then add two bytes of traffic to each entry
 
 
-def _shift_into(out: Array, values: Array, shift: Array | None) -> None:
-    """``out = values - shift``, with one kernel that both casts and shifts where possible."""
-    if out.dtype == np.float64 and values.dtype.name in casts.FLUSHED_TYPES:
-        casts.widen_into(out, values, 0.0 if shift is None else shift)
-    elif shift is None:
-        out[...] = values
-    elif values.dtype.name == "bfloat16":  # it has few mixed loops
-        out[...] = values
-        out -= shift
-    else:
-        runtime.load().subtract(values, shift, out=out)
+def _whole_runs(length: int, run: int = CHAIN) -> int:
+    return length if length < run else length - length % run
 
 
-class CudaKernels(SparseKernels):
+class TunedKernels(SparseKernels):
     """`Kernels` documents each method."""
 
     @property
-    def description(self) -> str:
-        return "tuned for CUDA"
+    def _panel_width(self) -> int:
+        return count("panel_width")
 
     def chains(self, width: int, precision: Precision) -> tuple[int, int]:
-        length = self._scatter_rows(width, precision)
+        if precision == "float64":
+            longest = self.backend.tuning.float64_chain or count("float64_rows")
+        else:
+            longest = min(count("float32_rows"), _whole_runs(RUN_ROWS_PER_COLUMN * width))
+            longest = max(CHAIN, longest)
+        length = min(longest, max(CHAIN, self.block_rows(width, precision)))
         return length, length
 
     def block_rows(self, width: int, precision: Precision) -> int:
-        length = max(1, self.backend.tuning.block_bytes // (8 * width))
-        return length if length < CHAIN else length - length % CHAIN
+        return _whole_runs(max(1, self.backend.tuning.block_bytes // (8 * width)))
 
-    def _scatter_rows(self, width: int, precision: Precision) -> int:
-        chain = self._float64_chain if precision == "float64" else count("float32_rows")
-        return min(self.block_rows(width, precision), chain)
+    def _runs(self, rows: ShiftedRows, row_bytes: int, most_rows: int) -> Runs:
+        """The cuts for a kernel that buffers so many bytes for each row of a block."""
+        n, p = rows.values.shape
+        block_bytes = self.backend.tuning.block_bytes
+        if self._is_read_in_place(rows):  # the upload buffers' memory is free for a longer block
+            length = RESIDENT_BLOCKS * block_bytes // row_bytes
+        else:
+            length = block_bytes // max(row_bytes, 8 * p)
+        length = min(n, _whole_runs(_whole_runs(max(1, length)), most_rows))
+        return Runs(most_rows, length, n, min(block_bytes, 8 * n * p))
 
-    @property
-    def _float64_chain(self) -> int:
-        return self.backend.tuning.float64_chain or count("float64_rows")
+    def _is_read_in_place(self, rows: ShiftedRows) -> bool:
+        values = rows.values
+        is_resident = self.backend.holds(values) and not is_sparse(values)
+        return is_resident and not self.loses_digits(rows)
 
-    def _put_sparse(self, matrix: Array) -> Array:
-        return uploaded_sparse(matrix)
+    def _is_ready(self, rows: ShiftedRows, type_name: str) -> bool:
+        """Whether cuBLAS can take the values as they are."""
+        if rows.shift is not None or rows.factors is not None or not self._is_read_in_place(rows):
+            return False
+        return bool(rows.values.dtype.name == type_name and rows.values.flags.c_contiguous)
 
-    def _panels(
-        self, rows: ShiftedRows, precision: Precision, length: int, columns: list[slice]
-    ) -> Iterator[tuple[slice, list[Array]]]:
-        """The blocks of B, each as C-contiguous column panels in reused buffers."""
-        cupy = runtime.load()
+    def _vector(self, values: Array | None) -> Array | None:
+        return None if values is None else self.backend.put(values, "float64").ravel()
+
+    def _raw_blocks(self, rows: ShiftedRows, length: int) -> Iterator[tuple[slice, Array, Shift]]:
+        """Blocks on the card, each with what remains to be done to it."""
+        shift = Shift(factors=self._vector(rows.factors))
         if self.loses_digits(rows):
-            for span, block in super().blocks(rows, precision, length):
-                yield span, [cupy.ascontiguousarray(block[:, panel]) for panel in columns]
-            return
-        shift = None if rows.shift is None else self.backend.put(rows.shift, precision)
-        factors = None if rows.factors is None else self.backend.put(rows.factors, precision)
-        untouched = shift is None and factors is None and len(columns) == 1
-        buffers: list[Array] = []
-        for span, raw in self.backend.raw_blocks(rows.values, length):
-            if untouched and raw.dtype == precision and raw.flags.c_contiguous:
-                yield span, [raw]
-                continue
-            n = raw.shape[0]
-            if not buffers:
-                buffers = [cupy.empty((n, each.stop - each.start), precision) for each in columns]
-            panels = [buffer[:n] for buffer in buffers]
-            for panel_columns, panel in zip(columns, panels, strict=True):
-                if shift is None:
-                    panel_shift = None
-                else:
-                    panel_shift = shift[panel_columns] if shift.ndim == 1 else shift[span]
-                _shift_into(panel, raw[:, panel_columns], panel_shift)
-                if factors is not None:
-                    panel *= factors[span, None]
-            yield span, panels
+            blocks = Kernels.blocks(self, rows._replace(factors=None), "float64", length)
+        else:
+            blocks = self.backend.raw_blocks(rows.values, length)
+            if rows.shift is not None and rows.shift.ndim == 2:
+                shift = shift._replace(of_rows=self._vector(rows.shift))
+            else:
+                shift = shift._replace(of_columns=self._vector(rows.shift))
+        for span, raw in blocks:
+            yield span, raw, shift.at(span)
+
+    def _shifted_blocks(
+        self,
+        rows: ShiftedRows,
+        type_name: str,
+        length: int,
+        sums: ColumnSums | None = None,
+        scaling: Array | None = None,
+    ) -> Iterator[tuple[slice, Array]]:
+        """C-contiguous blocks of B in one reused buffer. Float16 ones are padded on the right."""
+        n, p = rows.values.shape
+        width = products.aligned(p) if type_name == "float16" else p
+        buffer = None
+        if scaling is not None or not self._is_ready(rows, type_name):
+            allocate = runtime.load().empty if width == p else runtime.load().zeros
+            buffer = allocate((min(n, length), width), type_name)
+        for span, raw, shift in self._raw_blocks(rows, length):
+            out = None if buffer is None else buffer[: len(raw)]
+            if out is not None or sums is not None:
+                fused.shift_rows(raw, shift._replace(scaling=scaling), type_name, out, sums)
+            yield span, raw if out is None else out
 
     def blocks(
         self, rows: ShiftedRows, precision: Precision, length: int
     ) -> Iterator[tuple[slice, Array]]:
-        whole = [slice(0, rows.values.shape[1])]
-        return ((span, block) for span, (block,) in self._panels(rows, precision, length, whole))
-
-    def _factor_column(self, rows: ShiftedRows, precision: Precision, length: int) -> _Factors:
-        if rows.factors is None:
-            ones = runtime.load().ones((min(length, rows.values.shape[0]), 1), precision)
-            return _Factors(ones, are_ones=True)
-        return _Factors(self.backend.put(rows.factors[:, None], precision), are_ones=False)
+        return self._shifted_blocks(rows, precision, length)
 
     def scatter(self, rows: ShiftedRows, precision: Precision) -> Sums:
         n, p = rows.values.shape
+        runs = self._runs(rows, p * np.dtype(precision).itemsize, self.chains(p, precision)[0])
         # Adding up the blocks' products is a running sum too.
-        subtotal_rows = self._float64_chain * max(1, self._float64_chain // SUBTOTAL_SHARE)
+        subtotal_rows = SUBTOTAL_TERMS * runs.block_rows
         if precision == "float64" and n > subtotal_rows:
-            return added_up(
-                self.scatter(each, precision) for each in split_rows(rows, subtotal_rows)
-            )
-        by_syrk = p >= count("syrk_width")
-        columns = [slice(0, p)] if by_syrk else gram.panels(p)
-        triangle = gram.SyrkTriangle(p) if by_syrk else gram.Triangle(columns)
-        length = self._scatter_rows(p, precision)
-        factors = self._factor_column(rows, precision, length)
-        first = self.backend.zeros((1, p))
-        for span, panels in self._panels(rows, precision, length, columns):
-            triangle.add(panels)
-            # CuPy's own sum over rows would leave most of the card idle.
-            for panel_columns, panel in zip(columns, panels, strict=True):
-                gram.add_product(first[:, panel_columns], factors.at(span), panel)
-        return Sums(first[0], triangle.matrix())
+            subtotals = split_rows(rows, subtotal_rows)
+            return added_up(self._scatter(each, precision, runs) for each in subtotals)
+        return self._scatter(rows, precision, runs)
 
-    def _kernel_input(
-        self, rows: ShiftedRows, precision: Precision, length: int
-    ) -> tuple[Array, Iterator[tuple[slice, Array]]]:
-        """The shift that a fused kernel should subtract, and the blocks it should read."""
-        values, shift, factors = rows
-        direct = element_of(values.dtype).name in fused.C_TYPES and factors is None
-        if not direct or (shift is not None and shift.ndim == 2):
-            return self.backend.zeros((values.shape[1],)), self.blocks(rows, precision, length)
-        centre = (
-            self.backend.zeros((values.shape[1],))
-            if shift is None
-            else self.backend.put(shift, "float64")
-        )
-        return centre, self.backend.raw_blocks(values, length)
+    def _scatter(self, rows: ShiftedRows, precision: Precision, runs: Runs) -> Sums:
+        p = rows.values.shape[1]
+        sums = ColumnSums(runs.block_rows, p)
+        triangle = Products((p, p), precision, runs, products.panels(p, self._panel_width))
+        for _, block in self._shifted_blocks(rows, precision, runs.block_rows, sums):
+            triangle.add(block, block)
+        return Sums(sums.totals()[0], triangle.total())
 
     def squares(self, rows: ShiftedRows, precision: Precision) -> Sums:
         if stays_sparse(rows):
             return self._sparse_squares(rows)
-        n, p = rows.values.shape
-        length = self.block_rows(p, "float64")
-        partial = self.backend.zeros((fused.lanes(min(n, length), p), 2 * p))
-        weighted = self.backend.zeros((1, p))
-        factors = self._factor_column(rows, "float64", length)
-        shift, raw_blocks = self._kernel_input(rows, "float64", length)
-        for span, raw in raw_blocks:
-            fused.add_column_sums(raw, shift, partial)
-            if rows.factors is not None:
-                gram.add_product(weighted, factors.at(span), raw)
-        totals = runtime.load().ones(partial.shape[0]) @ partial
-        return Sums(totals[:p] if rows.factors is None else weighted[0], totals[p:])
+        p = rows.values.shape[1]
+        length = self._runs(rows, p, CHAIN).block_rows  # only the sums are buffered
+        sums = ColumnSums(length, p, powers=2)
+        for _, raw, shift in self._raw_blocks(rows, length):
+            fused.shift_rows(raw, shift, "float64", None, sums)
+        return Sums(*sums.totals())
 
-    def rounded_scatter(self, rows: ShiftedRows, units: HostArray, precision: Precision) -> Array:
-        n, p = rows.values.shape
-        length = min(n, count("float16_rows"), 2 * self.block_rows(p, precision))
-        columns = gram.panels(p)
-        scaling = self.backend.put(1 / units)
-        triangle = gram.Triangle(columns, padded=True)
-        buffers = [runtime.load().zeros((length, width), np.float16) for width in triangle.widths]
-        shift, raw_blocks = self._kernel_input(rows, precision, length)
-        for _, raw in raw_blocks:
-            panels = [buffer[: raw.shape[0]] for buffer in buffers]
-            for panel, out in zip(columns, panels, strict=True):
-                fused.round_to_half(raw[:, panel], shift[panel], scaling[panel], out)
-            triangle.add(panels)
-        return triangle.matrix()
+    def rounded_scatter(self, rows: ShiftedRows, units: HostArray) -> tuple[Sums, Array]:
+        p = rows.values.shape[1]
+        runs = self._runs(rows, 2 * products.aligned(p), count("float16_rows"))
+        sums = ColumnSums(runs.block_rows, p, powers=2)
+        triangle = Products((p, p), "float16", runs, products.panels(p, self._panel_width))
+        scaling = self._vector(1 / units)
+        for _, block in self._shifted_blocks(rows, "float16", runs.block_rows, sums, scaling):
+            triangle.add(block, block)
+        return Sums(*sums.totals()), triangle.total()
 
     def apply(self, rows: ShiftedRows, vectors: Array, centre: Array, precision: Precision) -> Sums:
         if stays_sparse(rows):
             return self._sparse_apply(rows, vectors, centre, precision)
+        cupy = runtime.load()
         width, p = vectors.shape
         columns = self.backend.put(vectors, precision).T
-        centre = self.backend.put(centre, precision)
-        length = self.block_rows(max(p, width), precision)
-        first = self.backend.zeros((1, width))
-        second = self.backend.zeros((width, p))
-        factors = self._factor_column(rows, precision, length)
-        for span, block in self.blocks(rows, precision, length):
-            scores = block @ columns
-            scores -= centre if rows.factors is None else factors.at(span) * centre
-            gram.add_product(first, factors.at(span), scores)
-            # Short float32 sums, batched so that they still fill the card.
-            runs = block.shape[0] // CHAIN if precision == "float32" else 0
-            if whole := runs * CHAIN:
-                left = scores[:whole].reshape(runs, CHAIN, width).transpose(0, 2, 1)
-                second += (left @ block[:whole].reshape(runs, CHAIN, p)).sum(
-                    axis=0, dtype=np.float64
-                )
-            if whole < block.shape[0]:
-                gram.add_product(second, scores[whole:], block[whole:])
-        return Sums(first[0], second)
+        buffered = 2 * width if self._is_ready(rows, precision) else 2 * width + p
+        most_rows = CHAIN if precision == "float32" else self.chains(p, precision)[0]
+        runs = self._runs(rows, buffered * columns.itemsize, most_rows)
+        centering = Shift(
+            of_columns=self._vector(centre), factors=self._vector(rows.factors), is_weighted=True
+        )
+        sums = ColumnSums(runs.block_rows, width)
+        images = Products((width, p), precision, runs)
+        buffers = cupy.empty((2, runs.block_rows, width), precision)
+        for span, block in self._shifted_blocks(rows, precision, runs.block_rows):
+            scores, centered = buffers[:, : len(block)]
+            cupy.cublas.gemm("N", "N", block, columns, out=scores)
+            fused.shift_rows(scores, centering.at(span), precision, centered, sums)
+            images.add(centered, block)
+        return Sums(sums.totals()[0], images.total())
 
     def project(
         self, rows: ShiftedRows, matrix: Array, minus: Array, precision: Precision
@@ -210,17 +176,25 @@ class CudaKernels(SparseKernels):
             return self._sparse_project(rows, matrix, minus, precision)
         n, p = rows.values.shape
         scores = runtime.load().empty((n, matrix.shape[1]), precision)
-        for span, block in self.blocks(rows, precision, self.block_rows(p, precision)):
+        for span, block in self._shifted_blocks(rows, precision, self.block_rows(p, precision)):
             runtime.load().cublas.gemm("N", "N", block, matrix, out=scores[span])
         scores -= minus
         return scores
+
+    def _sparse_matrix(self, rows: ShiftedRows, precision: Precision) -> Array:
+        matrix = transfer.uploaded_sparse(rows.values)
+        matrix = sparse.with_data(matrix, self.backend.put(matrix.data, precision))
+        return _canonical(sparse.shift_and_weight(_canonical(matrix), rows.shift, rows.factors))
+
+    def start_download(self, values: Array) -> HostArray:
+        return transfer.start_download(values)
 
     def eigh(self, matrix: Array) -> tuple[HostArray, Array]:
         large = matrix.shape[0] > self.backend.tuning.host_eigh_size
         if large and (result := linalg.checked_eigh(self.backend.put(matrix))) is not None:
             return result
         values, vectors = HOST.kernels.eigh(to_host(matrix))
-        return values, self.backend.put(vectors)
+        return values, self.backend.put(np.ascontiguousarray(vectors))
 
     def svd(self, matrix: Array) -> tuple[HostArray, Array]:
         # cuSOLVER's is slower than LAPACK's on small matrices and has been wrong on large ones.
@@ -230,3 +204,9 @@ class CudaKernels(SparseKernels):
     def qr_r(self, matrix: Array) -> Array:
         result = linalg.checked_qr_r(matrix)
         return self.backend.put(HOST.kernels.qr_r(to_host(matrix))) if result is None else result
+
+
+def _canonical(matrix: Array) -> Array:
+    """Every source makes its rows canonical. Saying so saves CuPy a kernel and a wait to check."""
+    matrix.has_canonical_format = True
+    return matrix

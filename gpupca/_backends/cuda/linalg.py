@@ -6,8 +6,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from gpupca._backends.arrays import HostArray
+from gpupca._backends.arrays import HostArray, to_host
 from gpupca._backends.cuda import runtime
+from gpupca._backends.cuda.transfer import start_download
 from gpupca._core.arrays import TINY, Array
 
 # Chosen: far above rounding, and far below what a failure leaves.
@@ -17,21 +18,23 @@ QR_SLACK = 1e-9
 
 def checked_eigh(matrix: Array) -> tuple[HostArray, Array] | None:
     """Descending eigenvalues and eigenvectors as rows, or None if cuSOLVER failed."""
-    import cupyx
-
     cupy = runtime.load()
     size = matrix.shape[0]
     # It also refuses sizes beyond about 25,000, with a RuntimeError.
-    with suppress(np.linalg.LinAlgError, RuntimeError), cupyx.errstate(linalg="raise"):
-        values, vectors = cupy.linalg.eigh(matrix)
-        probe = cupy.asarray(np.random.default_rng(0).standard_normal(size))
-        turned = probe @ vectors
-        misses = [matrix @ probe - vectors @ (values * turned), probe - vectors @ turned]
-        rebuilt, orthogonal = cupy.max(cupy.abs(cupy.stack(misses)), axis=1).get()
-        found = values.get()[::-1].copy()
+    with suppress(np.linalg.LinAlgError, RuntimeError):
+        ascending, columns = cupy.linalg.eigh(matrix.T, "U")  # in the order that it wants
+        vectors = cupy.ascontiguousarray(columns.T[::-1])
+        del columns
+        # In the basis of its eigenvectors, the matrix must be diagonal and the identity itself.
+        probe = np.random.default_rng(0).standard_normal(size)
+        turned = cupy.asarray(probe) @ vectors
+        by_matrix = start_download(vectors @ (matrix @ turned))
+        by_identity = start_download(vectors @ turned)
+        values = to_host(ascending)[::-1].copy()
         slack = EIGH_SLACK * size**0.5
-        if rebuilt <= slack * np.abs(found).max() and orthogonal <= slack:
-            return found, cupy.ascontiguousarray(vectors.T[::-1])
+        is_diagonal = np.abs(by_matrix - values * probe).max() <= slack * np.abs(values).max()
+        if is_diagonal and np.abs(by_identity - probe).max() <= slack:
+            return values, vectors
     return None
 
 

@@ -21,9 +21,10 @@ from gpupca._backends.cuda.tuning import tuned
 from gpupca._core.arrays import Array
 from gpupca._errors import DeviceError, GpupcaError, MemoryLimitError, out_of_memory
 
-_USE_CPU = 'Or use device="cpu".'
+USE_CPU = 'Or use device="cpu".'
 _CUDA_PACKAGES = {"cupy", "cupyx", "cupy_backends", "cuda", "nvmath"}
 _PROBE_SOURCE = '#include <cuda_fp16.h>\nextern "C" __global__ void probe() {}'
+TENSOR_CORE_GENERATION = 7  # derived: the first compute capability that has them
 
 _this_thread = threading.local()
 
@@ -36,7 +37,7 @@ def load() -> Any:
     except ImportError as error:
         raise DeviceError(
             'CuPy could not be imported. Install the "cuda13" or "cuda12" extra, whichever '
-            f"matches the driver. {_USE_CPU}"
+            f"matches the driver. {USE_CPU}"
         ) from error
     try:
         if cupy.cuda.runtime.getDeviceCount() == 0:
@@ -44,14 +45,14 @@ def load() -> Any:
     except RuntimeError as error:
         raise DeviceError(
             f"CUDA has no usable driver or card ({error}). Check nvidia-smi and "
-            f"CUDA_VISIBLE_DEVICES. {_USE_CPU}"
+            f"CUDA_VISIBLE_DEVICES. {USE_CPU}"
         ) from error
     try:
         importlib.import_module("cupy.cublas")
     except ImportError as error:
         raise DeviceError(
             f'CuPy cannot load the CUDA libraries ({error}). Install the "cuda13" or "cuda12" '
-            f"extra, which brings them. {_USE_CPU}"
+            f"extra, which brings them. {USE_CPU}"
         ) from error
     return cupy
 
@@ -64,6 +65,7 @@ class Card(NamedTuple):
     memory: int
     float64_ratio: int
     """How many times slower float64 is than float32, tensor cores aside."""
+    has_tensor_cores: bool
 
 
 @functools.cache
@@ -75,16 +77,20 @@ def card(index: int) -> Card:
     facts = runtime.getDeviceProperties(index)
     ratio = runtime.deviceGetAttribute(runtime.cudaDevAttrSingleToDoublePrecisionPerfRatio, index)
     return Card(
-        facts["name"].decode(), facts["multiProcessorCount"], facts["totalGlobalMem"], ratio
+        name=facts["name"].decode(),
+        multiprocessors=facts["multiProcessorCount"],
+        memory=facts["totalGlobalMem"],
+        float64_ratio=ratio,
+        has_tensor_cores=facts["major"] >= TENSOR_CORE_GENERATION,
     )
 
 
 @contextmanager
-def working_on(index: int, stream: Any = None) -> Iterator[None]:
+def working_on(index: int, stream: Any = None, *, waits: bool = True) -> Iterator[None]:
     """Make a card and a stream current, and raise CUDA's failures as gpupca's errors.
 
     The outermost block waits for its work. What it leaves on the card may then be read, or
-    freed, on any stream and by any thread.
+    freed, on any stream and by any thread. A block that only asks questions need not wait.
     """
     cuda = load().cuda
     enclosing = getattr(_this_thread, "place", None)
@@ -93,7 +99,7 @@ def working_on(index: int, stream: Any = None) -> Iterator[None]:
             current = cuda.get_current_stream()
             _this_thread.place = (index, current.ptr)
             yield
-            if enclosing != (index, current.ptr):
+            if waits and enclosing != (index, current.ptr):
                 current.synchronize()
     except GpupcaError:
         raise
@@ -103,8 +109,8 @@ def working_on(index: int, stream: Any = None) -> Iterator[None]:
         if not _is_from_cuda(error):  # but from the user's generator, say
             raise
         raise DeviceError(
-            f"CUDA failed on cuda:{index} ({_gist(error)}). Check with nvidia-smi that the card is "
-            f'free, and that the "cuda13" or "cuda12" extra is installed. {_USE_CPU}'
+            f"CUDA failed on cuda:{index} ({gist(error)}). Check with nvidia-smi that the card is "
+            f'free, and that the "cuda13" or "cuda12" extra is installed. {USE_CPU}'
         ) from error
     finally:
         _this_thread.place = enclosing
@@ -116,7 +122,8 @@ def _is_from_cuda(error: Exception) -> bool:
     return any(module.partition(".")[0] in _CUDA_PACKAGES for module in modules)
 
 
-def _gist(error: Exception) -> str:
+def gist(error: Exception) -> str:
+    """The error in one line."""
     first_line = str(error).strip().partition("\n")[0]
     return f"{type(error).__name__}: {first_line}"
 

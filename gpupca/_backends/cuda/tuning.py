@@ -9,6 +9,7 @@ from gpupca._core.tuning import Speeds, Tuning
 
 MIB = 1 << 20
 BUFFERS = 6  # derived: two uploads, the shifted block, and the products' temporaries
+RESIDENT_BLOCKS = 4  # derived: of those, what one buffer may take if nothing is uploaded
 SPARSE_RATE = 0.02  # chosen: of a sparse product, as a share of the dense rate
 EIGH_FLOAT64_RATIO = 8  # chosen: an eigensolve slows only where float64 is slower than this
 
@@ -23,13 +24,14 @@ class Tunable(NamedTuple):
 
 # fmt: off
 TUNABLES = {
-    "block_bytes":     Tunable(128 * MIB, "estimated", "the reused buffer of shifted rows"),
+    "block_bytes":     Tunable(128 * MIB, "estimated", "one block of rows, counted in float64"),
     "float64_rows":    Tunable(65536,     "estimated", "most rows in one float64 sum of products"),
     "one_pass_rows":   Tunable(2048,      "estimated", "the same for rows that are seen only once"),
     "float32_rows":    Tunable(16384,     "estimated", "most rows in one float32 sum"),
     "float16_rows":    Tunable(32768,     "estimated", "the same on tensor cores, which truncate"),
     "panel_width":     Tunable(256,       "estimated", "narrowest column panel of a Gram triangle"),
     "most_panels":     Tunable(4,         "estimated", "panels; 4 do 10/16 of a full product"),
+    "product_entries": Tunable(1 << 20,   "estimated", "results of a product that fills a card"),
     "syrk_width":      Tunable(2**31,     "estimated", "columns from which syrk replaces panels"),
     "krylov_width":    Tunable(32,        "estimated", "vectors in a Krylov block"),
     "host_eigh_size":  Tunable(128,       "estimated", "largest eigensolve done on the host"),
@@ -47,8 +49,6 @@ TUNABLES = {
     "upload_rate":     Tunable(2e10,      "estimated", "bytes per second from host arrays"),
     "cold_start":      Tunable(1.5,       "estimated", "seconds to import CuPy and start CUDA"),
     "warm_start":      Tunable(0.01,      "estimated", "seconds of overhead after that"),
-    # Set to 1 only when ci/gpu has passed on a real card: it lets "auto" call gemmEx.
-    "mixed_verified":  Tunable(0,         "estimated", 'whether precision="auto" may be mixed'),
 }
 # fmt: on
 
@@ -63,7 +63,7 @@ def count(name: str) -> int:
     return int(TUNABLES[name].value)
 
 
-def tuning_for(multiprocessors: int, float64_ratio: int) -> Tuning:
+def tuning_for(multiprocessors: int, float64_ratio: int, has_tensor_cores: bool) -> Tuning:
     """The settings for a card whose float64 is so many times slower than its float32."""
     has_slow_float64 = float64_ratio > tuned("cheap_float64")
     # Data-center cards run float64 products on tensor cores, as fast as float32.
@@ -72,7 +72,7 @@ def tuning_for(multiprocessors: int, float64_ratio: int) -> Tuning:
     speeds = Speeds(
         float32=rate,
         float64=rate / slowdown,
-        float16=rate * tuned("tensor_speedup"),
+        float16=rate * tuned("tensor_speedup") if has_tensor_cores else rate,
         memory=multiprocessors * tuned("sm_bandwidth"),
         upload=tuned("upload_rate"),
         step=tuned("step_seconds"),
@@ -88,7 +88,6 @@ def tuning_for(multiprocessors: int, float64_ratio: int) -> Tuning:
         streamed_batch_bytes=tuned("stream_bytes"),
         qr_batch_bytes=count("block_bytes"),
         has_slow_float64=has_slow_float64,
-        trusts_mixed=bool(tuned("mixed_verified")),
         float64_chain=count("float64_rows"),
         host_eigh_size=count("host_eigh_size"),
         eigh_latency=tuned("eigh_latency"),

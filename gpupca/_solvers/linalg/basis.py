@@ -120,20 +120,23 @@ class Basis:
             self._first_image = image
         self._matrix[:stop, start:stop] = 0
         # First the blocks that the recurrence couples, then all, for what rounding left.
+        overlaps = []
         for first in (self._coupled, 0):
             known = self._rows[first:stop, :]
-            overlap = known @ image.T
-            image = image - overlap.T @ known
-            removed = to_host(overlap)
-            require_finite(removed)
-            self._matrix[first:stop, start:stop] += removed
+            overlaps.append(known @ image.T)
+            image = image - overlaps[-1].T @ known
+        coupled, removed, left = backend.kernels.fetch(*overlaps, backend.xp.sum(image**2))
+        require_finite(coupled)
+        require_finite(removed)
+        self._matrix[self._coupled : stop, start:stop] += coupled
+        self._matrix[:stop, start:stop] += removed
         self._multiplied = stop
         self._coupled = start
         if self.is_exhausted:
             return
 
         if task.size - stop >= self.width:
-            is_clean = (removed**2).sum() < CLEAN_SHARE * float(backend.xp.sum(image**2))
+            is_clean = (removed**2).sum() < CLEAN_SHARE * float(left)
             block = orthonormalized(backend, image, known, self._draw, projected=is_clean)
         else:
             last_rows = self._draw((task.size - stop, task.size))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 
@@ -12,6 +13,7 @@ from gpupca._accuracy.rounding import worst_drift
 from gpupca._backends import CHAIN, Array, HostArray, Precision, Sums
 from gpupca._core.centering import needed_shift
 from gpupca._core.moments import Summary
+from gpupca._core.scaling import Columns
 from gpupca._solvers.linalg.passes import survey
 from gpupca._solvers.problem import Problem
 from gpupca._sources.batch import Batch
@@ -38,14 +40,34 @@ def _products(
     return kernels.apply(batch.shifted(shift), vectors, centre, precision)
 
 
-class Covariance:
-    """The covariance of a scan's rows, scaled to trace 1. Making one takes a pass."""
+def _with_values_cast_once(scan: Scan) -> Scan:
+    """For a sparse matrix on a GPU that is one batch, so that the plan has room for the copy."""
+    source = scan.source
+    values = source.resident
+    if not scan.backend.is_gpu or values is None or source.density is None:
+        return scan
+    if values.shape[0] > scan.batch_rows or not scan.backend.holds(values):
+        return scan
+    return dataclasses.replace(scan, source=source.staged_on(scan.backend))
 
-    def __init__(self, problem: Problem, scan: Scan, precision: Precision) -> None:
-        self.scan = scan
+
+class Covariance:
+    """The covariance of a scan's rows, scaled to trace 1.
+
+    Making one takes a pass, unless the columns have been `surveyed` already.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        scan: Scan,
+        precision: Precision,
+        surveyed: tuple[Summary, Columns] | None = None,
+    ) -> None:
+        self.scan = _with_values_cast_once(scan)
         self.precision = precision
         self.backend = scan.backend.float64_backend
-        self.summary, self.columns = survey(problem, scan, precision)
+        self.summary, self.columns = surveyed or survey(problem, self.scan, precision)
         summary = self.summary
 
         self._shift = shift_for(summary, precision, sparse=scan.source.density is not None)

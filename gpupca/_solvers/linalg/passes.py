@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpupca._accuracy.contract import EPS, RouteFailed
-from gpupca._backends import HostArray, Precision, Sums, is_sparse, take, to_host
+from gpupca._backends import HOST, HostArray, Precision, Sums, is_sparse, take, to_host
 from gpupca._core import moments
 from gpupca._core.moments import Form, Summary
 from gpupca._core.scaling import Columns
@@ -44,7 +44,8 @@ def _totals_of(form: Form, precision: Precision, shift: HostArray | None, batch:
         sums = backend.kernels.scatter(batch.shifted(shift), precision)
     else:
         sums = backend.kernels.squares(batch.shifted(shift), precision)
-    if not backend.all_finite(sums.first):
+    # A GPU's totals are looked at once they are fetched, which saves a wait.
+    if not backend.is_gpu and not backend.all_finite(sums.first):
         batch.refuse_nonfinite()
     return _Totals(sums, batch.n_rows, batch.weight)
 
@@ -53,11 +54,17 @@ def summarise_batch(form: Form, precision: Precision, batch: Batch) -> Summary:
     """The summary of one batch, about a shift of its own."""
     shift = batch.shift()
     totals = _totals_of(form, precision, shift, batch)
-    return moments.from_sums(batch.backend.float64_backend, *totals, shift)
+    summary = moments.from_sums(batch.backend.float64_backend, *totals, shift)
+    if batch.backend.is_gpu and not np.isfinite(summary.offset).all():
+        batch.refuse_nonfinite()
+    return summary
 
 
 def summarise(scan: Scan, form: Form, precision: Precision) -> Summary:
-    """One pass of products: about one shift if rows from all over the data are at hand."""
+    """One pass of products: about one shift if rows from all over the data are at hand.
+
+    A scatter matrix that the host would solve anyway may be left there.
+    """
     whole = scan.whole()
     if whole is None:
         return scan.fold(functools.partial(summarise_batch, form, precision), moments.merge)
@@ -68,7 +75,16 @@ def _summarise_about(
     shift: HostArray | None, scan: Scan, form: Form, precision: Precision
 ) -> Summary:
     totals = scan.fold(functools.partial(_totals_of, form, precision, shift), _Totals.plus)
-    return moments.from_sums(scan.backend.float64_backend, *totals, shift)
+    backend = scan.backend.float64_backend
+    is_small = scan.source.n_features <= backend.tuning.host_eigh_size
+    if backend.is_gpu and form == "scatter" and is_small:
+        totals = totals._replace(sums=Sums(*backend.kernels.fetch(*totals.sums)))
+        backend = HOST
+    summary = moments.from_sums(backend, *totals, shift)
+    if scan.backend.is_gpu and not np.isfinite(summary.offset).all():
+        for batch in scan.batches():
+            batch.refuse_nonfinite()
+    return summary
 
 
 def describe_columns(

@@ -12,8 +12,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpupca
-from gpupca._backends import ShiftedRows, backend_named, dispatch
-from gpupca._backends.cuda.upload import uploaded
+from gpupca._backends import ShiftedRows, backend_named, dispatch, overrides
+from gpupca._backends.cuda import self_check
+from gpupca._backends.cuda.transfer import uploaded
 from gpupca._planner import plan
 from tests.support import SOLVERS, assert_same_model, assert_within_contract, decaying, host
 
@@ -30,7 +31,7 @@ def library_calls(calls, routine):
 
 def row_bytes_sent(calls):
     uploads = [call for call in calls if call.kind == "upload"]
-    return sum(call.amount for call in uploads if call.line.startswith("upload.py"))
+    return sum(call.amount for call in uploads if call.line.startswith("transfer.py"))
 
 
 def streams_used(calls):
@@ -70,7 +71,7 @@ def test_uploads_rotate_two_buffers_and_end_with_a_short_block(card, layout, n):
 
 WITHOUT_A_WAIT = """
 import cupy, numpy as np
-from gpupca._backends.cuda.upload import uploaded
+from gpupca._backends.cuda.transfer import uploaded
 
 {skip} = lambda *_: None
 [piece.copy() for _, piece in uploaded(np.arange(1200.0).reshape(300, 4), 64)]
@@ -115,9 +116,7 @@ def test_every_way_to_form_the_triangle(card, tune, method, order, precision):
     backend, shifted = backend_named("cuda"), X - shift
     for values in (X, card(X)):
         first, second = backend.kernels.scatter(ShiftedRows(values, shift), precision)
-        rounded = backend.kernels.rounded_scatter(
-            ShiftedRows(values, shift), np.full(77, 0.5), precision
-        )
+        _, rounded = backend.kernels.rounded_scatter(ShiftedRows(values, shift), np.full(77, 0.5))
         assert_allclose(host(first), shifted.sum(axis=0), atol=1e-2)
         assert_allclose(host(second), shifted.T @ shifted, atol=1e-2)
         assert_allclose(host(rounded) / 4, shifted.T @ shifted, atol=0.2)
@@ -138,8 +137,10 @@ def test_streams_and_files_on_a_card(card, tmp_path):
 
 def test_a_large_product_does_only_a_triangle(card, emulator, tune):
     tune(panel_width=16)
+    data = card(decaying(5000, 64))
+    gpupca.fit(data, 4)  # the self-check multiplies too
     with emulator.watch() as calls:
-        gpupca.fit(card(decaying(5000, 64)), 4)
+        gpupca.fit(data, 4)
     whole = 2 * 5000 * 64 * 64
     assert 0.5 * whole < sum(call.flops for call in library_calls(calls, "gemm")) < 0.65 * whole
 
@@ -149,7 +150,7 @@ def test_the_cards_float64_rate_picks_the_precision(card, emulator, fresh_cards,
     X = decaying(40_000, 30, np.float32)
     with emulator.float64_ratio(ratio), emulator.watch() as calls:
         model = gpupca.fit(card(X), 4)
-    over_rows = [call for call in calls if call.line.startswith("gram.py")]
+    over_rows = [call for call in calls if call.line.startswith("products.py")]
     assert {call.dtype for call in library_calls(over_rows, "gemm")} == {precision}
     assert_within_contract(model, X)
 
@@ -198,6 +199,7 @@ def test_waits_do_not_grow_with_the_blocks(card, emulator, tune, options, reside
     tune(cheap_float64=np.inf)  # in float32, the blocks' length could change the route
     X = decaying(20_000, 24, np.float32, offset=30)
     data = card(X) if resident else X
+    gpupca.fit(data, 4, device="cuda", **options).transform(data)  # the self-check waits too
     waits = []
     for block_bytes in (2_000_000, 100_000):
         tune(block_bytes=block_bytes)
@@ -212,7 +214,7 @@ def test_waits_do_not_grow_with_the_blocks(card, emulator, tune, options, reside
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("precision", ["full", "mixed"])
 def test_resident_data_is_not_copied(cupy, tune, order, precision):
-    tune(block_bytes=200_000, sum_threads=1024)
+    tune(block_bytes=100_000, sum_threads=1024)
     data = cupy.asarray(np.asarray(decaying(60_000, 32), np.float16, order))
     with device_memory(cupy) as memory:
         gpupca.fit(data, 4, precision=precision)
@@ -265,8 +267,8 @@ def test_auto_counts_start_up_and_transfer(emulator, fresh_cards, monkeypatch):
     assert chosen(1000, 50) == "cpu"
 
 
-def test_auto_uses_low_level_bindings_only_once_they_are_verified(
-    cupy, emulator, fresh_cards, tune, monkeypatch
+def test_auto_chooses_tensor_cores_unless_their_kernel_is_not_in_use(
+    cupy, emulator, fresh_cards, monkeypatch
 ):
     class Planned(BaseException):
         pass
@@ -281,10 +283,13 @@ def test_auto_uses_low_level_bindings_only_once_they_are_verified(
         return stopped.value.args[0].arithmetic == "mixed"
 
     monkeypatch.setattr(plan, "_try_routes", stop)
-    tune(mixed_verified=0)
-    assert [is_mixed(name) for name in ("auto", "full", "mixed")] == [False, False, True]
-    tune(mixed_verified=1)
     assert [is_mixed(name) for name in ("auto", "full", "mixed")] == [True, False, True]
+    with monkeypatch.context() as patch:
+        patch.setattr(overrides, "enabled", False)
+        assert [is_mixed(name) for name in ("auto", "full", "mixed")] == [False, False, True]
+    failed = self_check.Case("rounded_scatter", "cuda:0", "float32", False, "float64")
+    monkeypatch.setitem(self_check.verdicts, failed, "was off by 1")
+    assert [is_mixed(name) for name in ("auto", "full", "mixed")] == [False, False, True]
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

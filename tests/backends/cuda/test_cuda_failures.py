@@ -94,7 +94,7 @@ def test_a_card_that_is_nearly_full(leave_free):
 def test_a_failure_in_the_middle_of_a_file_loses_no_rows(emulator, monkeypatch, tmp_path):
     np.save(tmp_path / "x.npy", X)
     monkeypatch.setattr(runtime, "probe", lambda index: None)
-    with emulator.failing("cublasDgemm", status=13):
+    with emulator.failing("cublasGemmStridedBatchedEx", status=13):
         model = gpupca.fit(tmp_path / "x.npy", K, memory="5MB")
     assert "CUBLAS_STATUS_EXECUTION_FAILED" in str(model.report)
     assert (model.report.device, model.n_samples) == ("cpu", len(X))

@@ -1,10 +1,13 @@
 """Where a card rounds otherwise than the host: denormal numbers, and long running sums."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpupca
+from gpupca._accuracy.rounding import worst_drift
 from gpupca._backends import ShiftedRows, backend_named, overrides
 from tests.support import assert_within_contract, decaying, host
 
@@ -67,14 +70,37 @@ def test_denormal_numbers_count(card, kernels, kind, solver):
     assert_allclose(host(model.inverse_transform(scores)), rows, 1e-5, 16 * DENORMAL_STEP)
 
 
+def longest_run(calls):
+    """The most rows that one of cuBLAS's sums took."""
+    sizes = (re.match(r"gemm \w+ NT \d+x\d+x(\d+)", call.name) for call in calls)
+    return max(int(found[1]) for found in sizes if found)
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize("block_bytes", [30_000, 1 << 27])
+@pytest.mark.parametrize("shape", [(150_000, 1), (70_000, 5), (4000, 300)])
+def test_no_sum_is_longer_than_declared(card, emulator, tune, shape, block_bytes, precision):
+    tune(block_bytes=block_bytes, one_pass_rows=1024)
+    n, p = shape
+    entry = float(np.array(1.1, precision))
+    rows = ShiftedRows(card(np.full(shape, entry, precision)))
+    kernels = backend_named("cuda").with_short_sums().kernels
+    with emulator.watch() as calls:
+        sums, scatter = kernels.scatter(rows, precision)
+    of_products, of_sums = kernels.chains(p, precision)
+    assert longest_run(calls) <= of_products
+    assert_allclose(host(sums), n * entry, worst_drift(of_sums, precision))
+    assert_allclose(host(scatter), n * entry**2, worst_drift(of_products, precision))
+
+
 def test_short_sums_bound_every_product(card, emulator, tune):
     tune(one_pass_rows=32)
     X = decaying(300, 4)
     backend = backend_named("cuda").with_short_sums().within(1 << 30)
+    backend.kernels.scatter(ShiftedRows(card(X)), "float64")  # the self-check multiplies too
     with emulator.watch() as calls:
         sums, scatter = backend.kernels.scatter(ShiftedRows(card(X)), "float64")
-    flops = [call.amount for call in calls if call.name.startswith("gemm")]
-    assert max(flops) == 2 * 32 * 4 * 4
+    assert longest_run(calls) == 32
     assert backend.kernels.chains(4, "float64") == (32, 32)
     assert_allclose(host(sums), X.sum(axis=0))
     assert_allclose(host(scatter), X.T @ X)

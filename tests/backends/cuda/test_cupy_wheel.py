@@ -45,17 +45,24 @@ def test_without_a_card_auto_uses_the_cpu_and_cuda_raises():
     assert 'device="cpu"' in run.stdout, run.stderr
 
 
-@pytest.mark.parametrize("type_name", fused.C_TYPES)
-def test_the_kernels_compile(type_name):
+SOURCES = {
+    f"{given}-{written}": fused.shift_source(given, written)
+    for given in ("float16", "bfloat16", "float32", "float64", "bool", "uint64")
+    for written in ("float16", "float32", "float64")
+} | {"add": fused.ADD_SOURCE}
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_the_kernels_compile(name):
     pathfinder = needed("cuda.pathfinder")
     headers = pathfinder.find_nvidia_header_directory("cudart")
     if headers is None and not IN_CI:
         pytest.skip("needs the CUDA headers")
     nvrtc = needed("cupy").cuda.nvrtc
-    program = nvrtc.createProgram(fused.source(type_name), "kernels.cu", [], [])
+    program = nvrtc.createProgram(SOURCES[name], "kernels.cu", [], [])
     try:
         nvrtc.compileProgram(program, ["-arch=sm_90", "--std=c++17", f"-I{headers}"])
     except RuntimeError:
         pytest.fail(nvrtc.getProgramLog(program))
     assert nvrtc.getProgramLog(program).strip("\0") == ""  # no warnings
-    assert all(name in nvrtc.getCUBIN(program) for name in (b"add_column_sums", b"round_to_half"))
+    assert b"gpupca_" in nvrtc.getCUBIN(program)

@@ -1,8 +1,9 @@
-"""Host rows to the card through two pinned buffers, so that copies overlap the work on them."""
+"""Copies between host and card through pinned buffers, so that the card need not wait for them."""
 
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -16,6 +17,26 @@ from gpupca._core.arrays import Array, spans
 from gpupca._errors import DeviceError
 
 THREADED_BYTES = 4 << 20  # chosen: a smaller copy is over before threads would start
+MOST_PINNED_BYTES = 16 << 20  # chosen: pinning more for a download costs more than a wait
+
+_this_thread = threading.local()
+
+
+def start_download(values: Array) -> HostArray:
+    """A host array that holds the values once the current stream has next been waited for."""
+    import cupyx
+
+    if not 0 < values.nbytes <= MOST_PINNED_BYTES:
+        return to_host(values)
+    pinned: HostArray = cupyx.empty_pinned(values.shape, values.dtype)
+    values.get(out=pinned, blocking=False)
+    # If the caller gives up, the pool must not hand out this memory while it is being written.
+    unfinished = [each for each in getattr(_this_thread, "downloads", ()) if not each[0].done]
+    _this_thread.downloads = [
+        *unfinished,
+        (runtime.load().cuda.get_current_stream().record(), pinned),
+    ]
+    return pinned
 
 
 class _Slot:
