@@ -21,7 +21,7 @@ from gpupca._solvers.linalg import eigen as eigensolver
 from gpupca._solvers.linalg.basis import outside, row_lengths
 from gpupca._solvers.linalg.direct import eigh_error
 from gpupca._solvers.linalg.operator import Covariance, rounded_mean
-from gpupca._solvers.linalg.passes import describe_columns, refuse_dominant_columns
+from gpupca._solvers.linalg.passes import SMALLEST_SAFE, describe_columns, refuse_dominant_columns
 from gpupca._solvers.problem import Draws, Problem, Solution, check_null_space, require_finite
 from gpupca._solvers.workload import Cost, Workload
 from gpupca._sources.batch import Batch
@@ -72,7 +72,8 @@ class MixedSolver(Solver):
             return Solution(backend, columns, None)
         refuse_dominant_columns(problem, columns, attempt.precision, p)
 
-        covariance = Covariance(problem, scan, attempt.precision, (summary, columns))
+        precision = attempt.precision if _suits_float32(summary, columns) else "float64"
+        covariance = Covariance(problem, scan, precision, (summary, columns))
         rounded = first_pass.rough.matrix if first_pass.suits(columns) else None
         del first_pass
         if rounded is None:
@@ -101,6 +102,13 @@ def _subspace_size(k: int, p: int) -> int:
     """A quarter more than k, and at least 8 more, to open a gap below the kth eigenvalue."""
     spare = max(ALIGNMENT, k // 4)
     return min(p, ALIGNMENT * math.ceil((k + spare) / ALIGNMENT))
+
+
+def _suits_float32(summary: Summary, columns: Columns) -> bool:
+    """Whether the products with vectors stay far from both ends of float32's range."""
+    mean_squares = summary.magnitudes[~columns.constant] / summary.weight
+    smallest = SMALLEST_SAFE["float32"]
+    return bool(((smallest < mean_squares) & (mean_squares < 1 / smallest)).all())
 
 
 class _Rounded(NamedTuple):

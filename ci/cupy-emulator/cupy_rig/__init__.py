@@ -16,7 +16,8 @@ LIBRARIES = {name: f"lib{name}.so.{major}" for name, major in _MAJORS.items()}
 
 class Call(NamedTuple):
     kind: str
-    """kernel, library, wait, upload, download, copy, memset, malloc, pin, module, create, query."""
+    """kernel, library, wait, upload, download, copy, memset, malloc, pin, module, create, query,
+    or traffic: the bytes of the product just listed."""
     name: str
     amount: int
     """Bytes, or floating-point operations for a library call."""

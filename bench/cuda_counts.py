@@ -1,0 +1,178 @@
+"""Count what a fit asks of CUDA, on the emulator. This is not a GPU run, and it times nothing.
+
+    RIG_MEMORY_MB=81920 ci/cupy-emulator/run VENV -m bench.cuda_counts > bench/results/cuda-counts.md
+
+It takes some CPU minutes and 8 GB. Each row is the first fit of a new process.
+"""
+
+import json
+import subprocess
+import sys
+from collections import Counter
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+
+import gpupca
+from gpupca._backends.cuda import fused
+
+RANK = 512  # of the part of the data whose variances fall as 1 / i; the rest is noise
+ROWS_DRAWN = 1 << 24  # entries at a time
+FAR = 30  # means, in deviations, that need a shift
+NEAR = 0.5  # and those of `bench.data.synthetic`, which mostly need none
+
+
+class Case(NamedTuple):
+    n: int
+    p: int
+    k: int
+    options: dict
+    means: float = NEAR
+
+
+FULL = {"precision": "full"}
+KRYLOV = {"solver": "krylov"}
+CASES = [
+    Case(1000, 50, 2, {}),
+    Case(10_000_000, 128, 16, {}, FAR),
+    Case(100_000, 512, 512, FULL),
+    Case(1_000_000, 1024, 64, FULL),
+    Case(1_000_000, 1024, 64, {}),
+    Case(200_000, 4096, 64, KRYLOV),
+    Case(200_000, 4096, 64, {}),
+    Case(20_000, 20_000, 32, {}),
+    Case(20_000, 20_000, 32, {}, FAR),
+    Case(200_000, 4096, 64, KRYLOV, FAR),
+]
+
+HEAD = """\
+# CUDA counts (emulated)
+
+Counted on the real CuPy {version} with a CPU [emulating](../../ci/cupy-emulator/README.md) an 80 GB
+card with fast float64. **This is not a GPU run, and no time follows from it.**
+
+```sh
+RIG_MEMORY_MB=81920 ci/cupy-emulator/run VENV -m bench.cuda_counts > bench/results/cuda-counts.md
+```
+
+The data is float32, already on the card. Each row is the first fit of a new process. Figures in
+brackets are the part of it that a process does only once: the self-checks and the TF32 probe.
+
+- **Launches** are kernels plus calls of cuBLAS and cuSOLVER. Memsets and copies are **transfers**.
+- **Waits** are the times that the host waits for the card.
+- **Compiled** counts every kernel, CuPy's own included.
+- **Bytes** are read and written on the card, for each entry of the data, over the whole fit. Each
+  operand of a call counts once, and a total that is added to counts twice. cuSOLVER's are unknown.
+
+| Rows x columns | k | Means / deviations | Options | Route | Passes | Launches | Transfers | Waits \
+| Compiled | Bytes |
+|---|---|---|---|---|---|---|---|---|---|---|"""
+
+
+def rows_on_card(cupy, n, p, means):
+    """Variances that fall as 1 / i along random directions, as in `bench.data`, but cheaper."""
+    rng = np.random.default_rng(0)
+    rank = min(n, p, RANK)
+    directions = np.linalg.qr(rng.standard_normal((p, rank)))[0].T
+    mixing = (directions / np.sqrt(np.arange(1, rank + 1))[:, None]).astype(np.float32)
+    noise = np.float32(np.sqrt(12 * np.log(min(n, p) / rank) / p))  # the tail's total variance
+    mean = means * np.sqrt((mixing**2).sum(axis=0) + noise**2 / 12) * rng.standard_normal(p)
+    X = cupy.empty((n, p), np.float32)
+    step = max(1, ROWS_DRAWN // p)
+    for start in range(0, n, step):
+        rows = (rng.random((min(step, n - start), rank), np.float32) - 0.5) @ (12**0.5 * mixing)
+        rows += mean.astype(np.float32)
+        if noise:
+            rows += noise * (rng.random(rows.shape, np.float32) - 0.5)
+        X[start : start + step].set(rows)
+    return X
+
+
+def _tally(calls):
+    kinds = Counter(call.kind for call in calls)
+    return {
+        "launches": kinds["kernel"] + kinds["library"],
+        "transfers": sum(kinds[kind] for kind in ("memset", "copy", "upload", "download")),
+        "waits": kinds["wait"],
+        "compiled": kinds["module"],
+    }
+
+
+def counted_fit(X, k, **options):
+    """The model, the counts of its whole fit, and those of what is done only at first use."""
+    import cupy
+    import cupy_rig
+
+    from gpupca._backends.cuda import backend, self_check
+
+    once = []
+    raw_bytes = []  # the emulator cannot see how much lies behind a hand-written kernel's pointers
+
+    def noting_calls(function):
+        def call(*arguments):
+            before = len(calls)
+            result = function(*arguments)
+            once.extend(calls[before:])
+            return result
+
+        return call
+
+    def launch(kernel, grid, threads, *arguments, launch=fused.launch):
+        arrays = [each for each in arguments if isinstance(each, cupy.ndarray)]
+        is_adding = kernel.name == "gpupca_add_slots"
+        total = arrays[-1].nbytes if is_adding or arguments[-1] else 0
+        raw_bytes.append(sum(each.nbytes for each in arrays) + total)
+        launch(kernel, grid, threads, *arguments)
+
+    probe = noting_calls(backend.CudaBackend.multiplies_in_float32)
+    with (
+        mock.patch.object(fused, "launch", launch),
+        mock.patch.object(self_check, "_judge", noting_calls(self_check._judge)),
+        mock.patch.object(backend.CudaBackend, "multiplies_in_float32", probe),
+        cupy_rig.watch() as calls,
+    ):
+        model = gpupca.fit(X, k, **options)
+    moved = sum(raw_bytes)
+    for call in calls:
+        if call.name == "cupy_take":  # the emulator charges a sample of rows for the whole array
+            moved += call.amount - X.nbytes
+        elif call.kind in ("kernel", "traffic", "memset", "copy", "upload", "download"):
+            moved += call.amount
+    return model, _tally(calls) | {"bytes": moved / X.size}, _tally(once)
+
+
+def _row(case):
+    import cupy
+
+    X = rows_on_card(cupy, case.n, case.p, case.means)
+    model, whole, once = counted_fit(X, case.k, **case.options)
+    report = model.report
+    route = f"{report.solver} in {report.precision}"
+    cells = [
+        f"{case.n:,} x {case.p:,}",
+        case.k,
+        case.means,
+        ", ".join(f"`{name}={json.dumps(value)}`" for name, value in case.options.items()),
+        f"{route}, after another was given up" if "given up" in report.why else route,
+        report.passes,
+        *(f"{whole[name]} ({once[name]})" for name in ("launches", "transfers", "waits")),
+        whole["compiled"],
+        f"{whole['bytes']:.1f}",
+    ]
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def main(arguments):
+    if arguments:
+        print(_row(CASES[int(arguments[0])]))
+        return
+    import cupy
+
+    print(HEAD.format(version=cupy.__version__), flush=True)
+    for index in range(len(CASES)):
+        subprocess.run([sys.executable, "-m", "bench.cuda_counts", str(index)], check=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,102 @@
+"""What a fit asks of CUDA, on small shapes. `bench/cuda_counts.py` counts the full sizes."""
+
+import subprocess
+import sys
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import gpupca
+from bench.cuda_counts import counted_fit
+from tests.support import assert_within_contract, decaying
+
+
+@pytest.fixture(autouse=True)
+def _fast_float64(emulator, fresh_cards):
+    with emulator.float64_ratio(2):
+        yield
+
+
+def later_fit(X, k, **options):
+    gpupca.fit(X, k, **options)
+    model, counts, once = counted_fit(X, k, **options)
+    assert not any(once.values())
+    return model, counts
+
+
+@pytest.mark.parametrize(("p", "waits"), [(40, 3), (160, 5)])
+@pytest.mark.parametrize("options", [{}, {"scale": True}, {"center": False}], ids=list)
+def test_a_covariance_fit_seldom_waits(card, p, waits, options):
+    X = card(decaying(8000, p, np.float32, offset=3))
+    model, counts = later_fit(X, 5, precision="full", **options)
+    assert (model.report.solver, counts["waits"]) == ("covariance", waits)
+
+
+def test_the_tall_path_reads_each_value_once(card, tune):
+    tune(block_bytes=100_000, sum_threads=256, product_entries=1024)
+    _, counts = later_fit(card(decaying(100_000, 16, np.float32, offset=30)), 4)
+    assert 20 <= counts["bytes"] < 20.3  # 4 read, 8 written, 8 multiplied, and the totals
+
+
+@pytest.mark.parametrize(
+    ("options", "per_block"),
+    [({"precision": "full"}, 2), ({"solver": "krylov"}, 4)],
+    ids=["covariance", "krylov"],
+)
+def test_a_block_costs_few_launches(card, emulator, tune, options, per_block):
+    X = card(decaying(16_384, 64, np.float32, offset=30))
+    launches = []
+    for block_bytes in (1 << 22, 1 << 19):  # one block, and four
+        tune(block_bytes=block_bytes)
+        model, counts = later_fit(X, 4, **options)
+        launches.append(counts["launches"])
+    assert 0 < launches[1] - launches[0] <= 4 * per_block * model.report.passes
+
+
+FIRST_FIT = """
+import cupy, numpy as np
+from bench.cuda_counts import counted_fit
+
+X = np.random.default_rng(0).random((1500, 600), np.float32) / np.arange(1, 601, dtype="f4")
+from gpupca._backends.cuda.tuning import TUNABLES
+TUNABLES["step_seconds"] = TUNABLES["step_seconds"]._replace(value=1e-5)  # so that it iterates
+TUNABLES["host_eigh_size"] = TUNABLES["host_eigh_size"]._replace(value=32)
+print(counted_fit(cupy.asarray(X), 8, {options})[1]["compiled"])
+"""
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "solver='covariance', precision='full'",
+        "solver='covariance', precision='mixed'",
+        "solver='krylov'",
+    ],
+)
+def test_a_first_fit_compiles_few_kernels(options):
+    code = FIRST_FIT.format(options=options)
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert 0 < int(run.stdout) <= 15
+
+
+@pytest.mark.parametrize("solver", ["covariance", "krylov"])
+def test_sparse_rows_are_not_sorted_checked_or_cast_again(emulator, tune, solver):
+    tune(block_bytes=100_000)
+    X = decaying(3000, 100, np.float32)
+    X[np.abs(X) < X.std()] = 0
+    on_host = pytest.importorskip("scipy.sparse").csr_matrix(X)
+    data = pytest.importorskip("cupyx.scipy.sparse").csr_matrix(on_host)
+    gpupca.fit(data, 4, solver=solver)
+    with emulator.watch() as calls:
+        model = gpupca.fit(data, 4, solver=solver)
+    assert_within_contract(model, X)
+    names = Counter(call.name for call in calls)
+    assert not any("sort" in name for name in names)
+    assert names["cupyx_scipy_sparse_has_canonical_format"] <= 2  # as it is opened, and sampled
+    if solver == "krylov":
+        assert model.report.passes > 3
+        assert names["gpupca_widen_float32"] == 1
+    else:
+        assert sum(call.kind == "wait" for call in calls) < names["sparseToDense "]
