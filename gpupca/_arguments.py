@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
 
@@ -184,9 +184,11 @@ def scale(
     if isinstance(given, bool | np.bool_):
         return bool(given)
     ordered = in_order(given, names, "scale")
-    if preparation is not None and ordered is given and isinstance(given, Sized):
-        positions = preparation.positions(len(given))
-        ordered = given if positions is None else to_host(as_array(given))[positions]
+    if preparation is not None and ordered is given and preparation.input_width:
+        ordered = vector("scale", given, None, "column")
+        positions = preparation.positions(len(ordered))
+        if positions is not None:
+            ordered = ordered[positions]
     values = vector("scale", ordered, n_features, "column")
     _refuse("scale", values, values <= 0, "positive")
     return values

@@ -101,7 +101,9 @@ class Preparer:
         if has_values.all():
             return
         if not has_values.any():
-            raise InputError("Every value is missing. Check the data, and ", Option("na"), ".")
+            raise InputError(
+                "Every value is missing. Check the data, and any ", Option("na"), " too."
+            )
         empty = np.flatnonzero(~has_values)
         places = empty if self._chosen is None else self._chosen.positions[empty]
         self.left_out = [*(names_at(self.source.names, empty) or places.tolist())]

@@ -172,6 +172,9 @@ class Projector:
         self, operation: Operation, projection: Projection, batch: Batch, output: Precision
     ) -> Array:
         preparation = operation.preparation
+        positions = preparation.positions(batch.values.shape[1])
+        if batch.names is None and positions is not None:
+            batch = batch._replace(names=tuple(positions.tolist()))
         marked = batch._replace(values=preparation.mark_missing(preparation.select(batch.values)))
         if preparation.upper is not None:
             marked.refuse_infinite()  # which clipping would hide

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 from gpupca._errors import InputError, require
 from gpupca._io.changes import Watch
 from gpupca._io.formats import is_open_array
-from gpupca._sources import dask, named
+from gpupca._sources import dask, labels, named
 from gpupca._sources.mapping import RowFunction, map_table
 from gpupca._sources.prepared import map_source
 from gpupca._sources.resident import open_in_memory
 from gpupca._sources.source import Opening, Source
-from gpupca._sources.stored import open_stored, reading
+from gpupca._sources.stored import StoredSparse, open_stored, reading
 
 OWNER = "The AnnData"
 
@@ -36,7 +36,7 @@ def is_annotated(data: Any) -> bool:
     if isinstance(data, str | os.PathLike):
         path = Path(data).expanduser()
         return path.suffix.lower() == ".h5ad" or _is_anndata_store(path)
-    return isinstance(data, Annotated) or named.is_anndata(data)
+    return isinstance(data, Annotated) or named.is_anndata(data) or _is_sparse_dataset(data)
 
 
 def _is_anndata_store(path: Path) -> bool:
@@ -53,6 +53,8 @@ def _is_anndata_store(path: Path) -> bool:
 def parts_of(data: Any, needs_cells: bool) -> Annotated:
     if isinstance(data, Annotated):
         return data
+    if _is_sparse_dataset(data):
+        return Annotated(data, genes=None)
     if isinstance(data, str | os.PathLike):
         return _open_path(Path(data).expanduser(), needs_cells)
     matrix = data.X
@@ -87,7 +89,12 @@ def _open_path(path: Path, needs_cells: bool) -> Annotated:
 
 
 def _is_on_disk(matrix: Any) -> bool:
-    return is_open_array(matrix) or hasattr(matrix, "to_memory")
+    return is_open_array(matrix) or _is_sparse_dataset(matrix)
+
+
+def _is_sparse_dataset(data: Any) -> bool:
+    kinds = ("CSRDataset", "CSCDataset")
+    return any(labels.is_instance(data, "anndata.abc", kind) for kind in kinds)
 
 
 def _open_matrix(parts: Annotated, opening: Opening) -> Source:
@@ -96,10 +103,17 @@ def _open_matrix(parts: Annotated, opening: Opening) -> Source:
         return dask.open_dask(matrix, opening)
     if not _is_on_disk(matrix):
         return open_in_memory(matrix, opening._replace(columns=None))
-    if parts.path is None:
-        return open_stored(matrix, OWNER, Watch(()), opening)
-    watched = parts.path / "X" if parts.path.is_dir() else parts.path
-    return open_stored(matrix, str(parts.path), Watch([watched]), opening)
+    name = OWNER
+    watched = []
+    if parts.path is not None:
+        name = str(parts.path)
+        watched = [parts.path / "X" if parts.path.is_dir() else parts.path]
+    if _is_sparse_dataset(matrix):  # its own slicing is slow, and may copy the whole twice
+        with reading(name):
+            group = matrix.group
+            vectors = (group["data"], group["indices"], group["indptr"][...])
+            matrix = StoredSparse(matrix.format, matrix.shape, *vectors)
+    return open_stored(matrix, name, Watch(watched), opening)
 
 
 def open_annotated(data: Any, opening: Opening) -> Source:

@@ -65,7 +65,7 @@ class Batch(NamedTuple):
     start: int = 0
     locate: Locate = numbered
     """Names a row of this batch in a message."""
-    names: tuple[str, ...] | None = None
+    names: tuple[str | int, ...] | None = None
 
     @property
     def n_rows(self) -> int:

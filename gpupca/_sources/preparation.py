@@ -20,9 +20,11 @@ from gpupca._backends import (
     is_sparse,
     namespace,
     own_device,
+    result_backend_of,
     spans,
     sparse,
     take,
+    to_host,
 )
 from gpupca._errors import InputError
 from gpupca._io.origin import EXACT_INTEGERS
@@ -99,7 +101,7 @@ class Preparation(NamedTuple):
             return values
         with own_device(values):
             if not is_sparse(values):
-                return _marked(values, self.na)
+                return _marked(self._where_it_can_widen(values), self.na)
             if 0 in self.na:  # what is not stored is then missing too
                 return _marked(values.toarray(), self.na)
             return sparse.with_data(values, _marked(values.data, self.na))
@@ -111,7 +113,7 @@ class Preparation(NamedTuple):
         with own_device(values):
             if is_sparse(values):
                 return self._fill_and_clip_sparse(values)
-            values = _as_floats(values, self.needs_float64)
+            values = _as_floats(self._where_it_can_widen(values), self.needs_float64)
             xp = namespace(values)
             if self.fill is not None:
                 values = xp.where(xp.isnan(values), like(values, self.fill), values)
@@ -120,6 +122,12 @@ class Preparation(NamedTuple):
             if self.upper is not None:
                 values = xp.minimum(values, like(values, self.upper))
             return values
+
+    def _where_it_can_widen(self, values: Array) -> Array:
+        """On the host, if these values need float64 and their device has none."""
+        if self.element_for(element_of(values.dtype)).precision == "float32":
+            return values
+        return values if result_backend_of(values).has_float64 else to_host(values)
 
     def _fill_and_clip_sparse(self, matrix: Array) -> Array:
         data = _as_floats(matrix.data, self.needs_float64)

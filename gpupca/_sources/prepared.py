@@ -37,6 +37,8 @@ def prepared(source: Source, preparation: Preparation) -> Source:
     fields["names"] = names_at(source.names, positions)
     if positions is not None:
         fields["n_features"] = len(positions)
+        places = positions if source.places is None else np.take(source.places, positions)
+        fields["places"] = tuple(places.tolist())
     if 0 in preparation.na:
         fields["density"] = None
     kind = PreparedSource if source.is_local else RemotePreparedSource
@@ -116,12 +118,17 @@ class RemotePreparedSource(PreparedSource):
     is_local: ClassVar[bool] = False
 
     def run_remotely(self, task: RemotePass) -> Any:
-        visit = functools.partial(_visit_prepared, self.preparation, task.visit)
+        visit = functools.partial(_visit_prepared, self.preparation, self.places, task.visit)
         return self.raw.run_remotely(task._replace(visit=visit))
 
 
-def _visit_prepared(preparation: Preparation, visit: Callable[[Batch], Any], batch: Batch) -> Any:
-    return visit(batch._replace(values=preparation.apply(batch.values)))
+def _visit_prepared(
+    preparation: Preparation,
+    places: tuple[int, ...] | None,
+    visit: Callable[[Batch], Any],
+    batch: Batch,
+) -> Any:
+    return visit(batch._replace(values=preparation.apply(batch.values), names=places))
 
 
 class _Waiting:
@@ -180,6 +187,7 @@ def held_if_room(source: Source, memory: int | None, may_widen: bool) -> Source:
         Matrix(values, source.backend, source.result_backend, source.names),
         subtracted=source.origin,
         locate=locate,
+        places=source.places,
         index=source.index,
         weights=source.weights,
         rows_dropped=source.rows_dropped,

@@ -82,7 +82,7 @@ class Scan:
                 weights=None if weights is None else weights[start:stop],
                 start=start,
                 locate=locate or offset_by(numbered, start),
-                names=source.names,
+                names=source.names or source.places,
             )
             self.tally.progress.show(self.tally.passes, stop, expected)
             start = stop

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -17,10 +17,7 @@ from gpupca._sources.mapping import RowFunction
 from gpupca._sources.prepared import map_source
 from gpupca._sources.resident import open_in_memory
 from gpupca._sources.source import Opening, Source
-from gpupca._sources.stored import open_stored, reading
-
-if TYPE_CHECKING:
-    from zipfile import ZipFile
+from gpupca._sources.stored import StoredSparse, open_stored, reading
 
 
 def is_npz(data: Any) -> bool:
@@ -43,7 +40,11 @@ def open_npz(given: Any, opening: Opening) -> Source:
             )
         layout = archive["format"].astype(str).item()
         if layout in ("csr", "csc"):
-            return open_stored(_ZippedMatrix(archive, layout), str(path), watch, opening)
+            shape = tuple(archive["shape"].tolist())
+            data = _ZippedVector(archive, "data.npy")
+            indices = _ZippedVector(archive, "indices.npy")
+            matrix = StoredSparse(layout, shape, data, indices, archive["indptr"])
+            return open_stored(matrix, str(path), watch, opening)
 
         size = sum(entry.file_size for entry in archive.zip.infolist())
         if not budget.has_room(opening.memory, size):
@@ -61,43 +62,19 @@ def map_npz(function: RowFunction, path: Any) -> Array:
     return map_source(function, open_npz(path, Opening()), None)
 
 
-class _ZippedMatrix:
-    """A CSR matrix that gives runs of rows, or a CSC matrix that gives runs of columns."""
-
-    def __init__(self, archive: Any, layout: str) -> None:
-        self.format = layout
-        self.shape = tuple(archive["shape"].tolist())
-        self.group = {"indptr": archive["indptr"]}
-        self._archive = archive  # which closes the file when it is let go
-        self._data = _ZippedVector(archive.zip, "data.npy")
-        self._indices = _ZippedVector(archive.zip, "indices.npy")
-        self.dtype = self._data.dtype
-
-    def __getitem__(self, key: tuple[slice, slice]) -> Array:
-        import scipy.sparse
-
-        axis = 0 if self.format == "csr" else 1
-        start, stop, _ = key[axis].indices(self.shape[axis])
-        starts = self.group["indptr"][start : stop + 1]
-        entries = slice(int(starts[0]), int(starts[-1]))
-        arrays = (self._data.read(entries), self._indices.read(entries), starts - starts[0])
-        if self.format == "csr":
-            return scipy.sparse.csr_array(arrays, shape=(stop - start, self.shape[1]))
-        return scipy.sparse.csc_array(arrays, shape=(self.shape[0], stop - start))
-
-
 class _ZippedVector:
     """A vector in a zip file. Reading on from the last slice is quick, even if it is compressed."""
 
-    def __init__(self, archive: ZipFile, name: str) -> None:
-        self._file: IO[bytes] = archive.open(name)
+    def __init__(self, archive: Any, name: str) -> None:
+        self._archive = archive  # which closes the file when it is let go
+        self._file: IO[bytes] = archive.zip.open(name)
         if np.lib.format.read_magic(self._file) == (1, 0):
             _, _, self.dtype = np.lib.format.read_array_header_1_0(self._file)
         else:
             _, _, self.dtype = np.lib.format.read_array_header_2_0(self._file)
         self._first_byte = self._file.tell()
 
-    def read(self, span: slice) -> HostArray:
+    def __getitem__(self, span: slice) -> HostArray:
         size = self.dtype.itemsize
         self._file.seek(self._first_byte + span.start * size)
         count = span.stop - span.start

@@ -67,6 +67,8 @@ class Source:
     result_backend: Backend
     """Where the user wants the results."""
     names: tuple[str, ...] | None = None
+    places: tuple[int, ...] | None = None
+    """Where unnamed columns were in the input, for messages, if some have been left out."""
     selection: Selection | None = None
     """Which columns of the input these are, if they were chosen as it was opened."""
     index: Any = None

@@ -95,6 +95,11 @@ def test_weights_are_matched_to_cells_and_raw_is_taken(tmp_path):
         assert_same_model(gpupca.fit(data, 2, weights=adata.obs["weight"][::-1]), expected)
 
 
+def test_a_backed_matrix_alone(tmp_path):
+    backed = kept(annotated(counts()), "backed", tmp_path)
+    assert_same_model(gpupca.fit(backed.X, 2), gpupca.fit(counts(), 2))
+
+
 def test_bad_files_are_named(tmp_path):
     h5py = pytest.importorskip("h5py")
     path = kept(annotated(counts()), "h5ad", tmp_path)

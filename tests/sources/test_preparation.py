@@ -148,6 +148,23 @@ def test_bad_arguments(options, message):
         gpupca.fit(counts(), **options)
 
 
+@pytest.mark.parametrize("kind", ["array", "dask", "iterator"])
+def test_a_gap_is_reported_at_its_place_in_the_input(kind, tmp_path):
+    X = counts()
+    model = gpupca.fit(X, K, columns=CHOSEN)
+    X[140, 9] = np.nan
+    with pytest.raises(gpupca.NonFiniteError, match="row 140, column 9"):
+        gpupca.fit(as_kind(kind, X, tmp_path), K, columns=CHOSEN)
+    with pytest.raises(gpupca.NonFiniteError, match="row 140, column 9"):
+        model.transform(X)
+
+
+def test_a_scale_may_be_of_either_width():
+    units = np.arange(1.0, 13)
+    for scale in (units, units[CHOSEN]):
+        assert (gpupca.fit(counts(), K, columns=CHOSEN, scale=scale).scale == units[CHOSEN]).all()
+
+
 @pytest.mark.parametrize("kind", REPEATABLE)
 @pytest.mark.parametrize("clip", [0.5, 3])
 def test_clip_is_scale_then_clip_then_pca(kind, clip, tmp_path):
