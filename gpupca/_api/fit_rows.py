@@ -18,6 +18,7 @@ from gpupca._planner.routes import COVARIANCE, SVD
 from gpupca._planner.summaries import solve_moments
 from gpupca._solvers.problem import Problem
 from gpupca._solvers.workload import MAKE_REPEATABLE
+from gpupca._sources.one_pass import LateValues
 from gpupca._sources.preparation import NO_PREPARATION
 from gpupca._sources.progress import Progress
 from gpupca._sources.scan import Tally
@@ -69,7 +70,7 @@ class RowFit:
         if self._recipe.missing == "mean" and not preparer.source.repeatable:
             built = self._solve_filled_once(preparer)
         else:
-            built = self._solve(preparer.source, self._problem_for(preparer))
+            built = self._solve_prepared(preparer)
         source = preparer.source
         fitted, constant = self._finish(built, source)
         self.left_out = preparer.left_out
@@ -79,7 +80,11 @@ class RowFit:
             preparation = NO_PREPARATION
         elif source.origin is not None:
             preparation = preparation.moved(source.origin)
-        report = dataclasses.replace(fitted.report, passes=fitted.report.passes + tally.passes)
+        report = dataclasses.replace(
+            fitted.report,
+            passes=fitted.report.passes + tally.passes,
+            dropped_rows=fitted.report.dropped_rows + preparer.skipped_rows,
+        )
         return Built(fitted._replace(preparation=preparation, report=report), constant)
 
     def _needs_matrix(self, source: Source) -> bool:
@@ -109,6 +114,13 @@ class RowFit:
             return fit_imputed(source, problem, request, self._progress)
         return fit_source(source, problem, request, self._progress)
 
+    def _solve_prepared(self, preparer: Preparer) -> Built:
+        while True:
+            try:
+                return self._solve(preparer.source, self._problem_for(preparer))
+            except LateValues as late:  # at most once for each column
+                preparer.read_from(late.remainder)
+
     def _solve_filled_once(self, preparer: Preparer) -> Built:
         request = self._request
         if (
@@ -130,12 +142,14 @@ class RowFit:
             return build(outcome, problem, source.element, tally.rows_used, tally.passes)
 
     def _finish(self, built: Built, source: Source) -> Built:
+        fitted = built.fitted
         provenance = source.provenance
-        fitted = built.fitted._replace(
-            feature_names=source.names,
-            missing_codes=provenance.missing_codes,
-            decimal=provenance.decimal,
-        )
+        if source.names or provenance.missing_codes or provenance.decimal:
+            fitted = fitted._replace(
+                feature_names=source.names,
+                missing_codes=provenance.missing_codes,
+                decimal=provenance.decimal,
+            )
         # The origin comes last, so that its coarseness is not taken for the data's.
         if source.origin is not None:
             if not self._analysis.center:

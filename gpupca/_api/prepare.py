@@ -65,6 +65,8 @@ class Preparer:
         """The deviations before clipping, by which the clipped columns are divided."""
         self.left_out: list[int | str] = []
         """The columns that are always missing, by name or by place in the input."""
+        self.skipped_rows = 0
+        """Rows with gaps that `source` no longer gives."""
 
     @property
     def source(self) -> Source:
@@ -132,7 +134,13 @@ class Preparer:
 
     def _look_ahead(self) -> None:
         scan = dataclasses.replace(self._scan(self.source), tally=Tally())
-        ahead = one_pass.look_ahead(scan, budget.look_ahead_bytes(self._memory))
+        self.read_from(one_pass.look_ahead(scan, budget.look_ahead_bytes(self._memory)))
+
+    def read_from(self, ahead: one_pass.LookedAhead) -> None:
+        """Take what is left of an iterator, in the columns that have had values so far."""
+        self.skipped_rows = ahead.skipped_rows
+        self.left_out = []
+        self._learned = Preparation()
         self._raw = prepared(ahead, Preparation())  # which joins the short batches again
         self._steps = Preparation()
         self.leave_out(ahead.seen)

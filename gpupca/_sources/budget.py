@@ -9,7 +9,7 @@ COPY_SHARE = 1 / 3  # measured: making a copy can take three times its size
 SCAN_SHARE = 1 / 32  # chosen: of the memory limit, for the rows that are looked over at once
 SMALL_BYTES = 1 << 24  # chosen: not worth asking the system what is free
 MOST_LOADED_BYTES = 400e6  # chosen: with no memory limit, larger files are left on disk
-MOST_LOOKED_AHEAD_BYTES = 1 << 27  # chosen
+MOST_LOOKED_AHEAD_BYTES = 1 << 26  # chosen
 LOOK_AHEAD_SHARE = 1 / 8  # chosen: of the memory limit
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +10,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpupca._backends import Array, Backend, HostArray
-from gpupca._errors import InputError, Option
 from gpupca._sources import gaps
 from gpupca._sources.batch import Batch, Locate
 from gpupca._sources.matrix import bytes_of
@@ -40,6 +40,8 @@ class LookedAhead(_Derived):
     seen: HostArray
     first: deque[Batch]
     rest: Iterator[Batch]
+    skipped_rows: int = 0
+    """Those before `first`, all of which had a gap."""
 
     def read(self, batch_rows: int, workers: int) -> Iterator[tuple[Array, Locate | None]]:
         while self.first:
@@ -47,19 +49,29 @@ class LookedAhead(_Derived):
             yield batch.values, batch.locate
         for batch in self.rest:
             if not self.seen.all():
-                self._refuse_late_values(batch)
+                self._stop_at_late_values(batch)
             yield batch.values, batch.locate
 
-    def _refuse_late_values(self, batch: Batch) -> None:
-        late = np.flatnonzero(gaps.has_values(batch) & ~self.seen).tolist()
-        if late:
-            column = repr(self.names[late[0]]) if self.names else late[0]
-            raise InputError(
-                f"Column {column} was taken to be always missing, and has a value after row "
-                f"{batch.start:,}. Leave it out with ",
-                Option("columns"),
-                ", or pass a list or a function that returns a new iterator, to be read twice.",
-            )
+    def _stop_at_late_values(self, batch: Batch) -> None:
+        seen = self.seen | gaps.has_values(batch)
+        if (seen == self.seen).all():
+            return
+        weights = self.raw.weights
+        remainder = dataclasses.replace(
+            self,
+            seen=seen,
+            first=deque([batch]),
+            skipped_rows=batch.start,
+            weights=None if weights is None else weights[batch.start :],
+        )
+        raise LateValues(remainder)
+
+
+class LateValues(Exception):
+    """A column that seemed to be always missing has a value, so every row before it had a gap."""
+
+    def __init__(self, remainder: LookedAhead) -> None:
+        self.remainder = remainder
 
 
 def look_ahead(scan: Scan, most_bytes: float) -> LookedAhead:

@@ -262,6 +262,20 @@ def test_a_land_mask_is_left_out(kind, missing, tmp_path):
         np.testing.assert_allclose(model.transform(rows), expected.transform(X[:, sea]), atol=1e-8)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+def test_an_iterator_may_have_columns_that_begin_late(weighted):
+    X = decaying(30_000, 5)
+    X[:12_345, 1] = np.nan
+    X[:20_001, 2] = np.nan
+    X[:, 4] = np.nan
+    weights = 1 + np.arange(len(X)) % 3 if weighted else None
+    stream = iter(np.split(X, 30))
+    with pytest.warns(gpupca.GpupcaWarning, match=r"left out: column 4\."):
+        model = gpupca.fit(stream, 2, missing="drop", weights=weights, memory="2MB")
+    assert_same_model(model, gpupca.fit(X[:, :4], 2, missing="drop", weights=weights))
+    assert model.report.dropped_rows == 20_001
+
+
 def test_imputing_leaves_out_a_land_mask_and_takes_na():
     X = decaying(100, 8, power=3)
     X[::9, 1] = np.nan
