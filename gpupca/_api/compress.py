@@ -5,16 +5,23 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpupca import _arguments
 from gpupca._backends import HostArray, element_of
 from gpupca._errors import GpupcaWarning, InputError, Option, require
-from gpupca._io import FileBatch, Files, UnknownColumnsError, open_with_defaults
+from gpupca._io import (
+    FileBatch,
+    Files,
+    Transaction,
+    UnknownColumnsError,
+    explain_write_errors,
+    open_with_defaults,
+)
 from gpupca._io.common import listed, quoted
-from gpupca._io.urls import PathName
+from gpupca._io.urls import Location, PathName
 from gpupca._model.model import Model
 from gpupca._model.operations import Scores
 
@@ -65,40 +72,66 @@ def compress(
     list
         The outputs in the order of the shards: paths, or the texts of URLs.
     """
-    require("pyarrow.parquet", "parquet", "Compressing shards")
-    from gpupca._io.rewrite import ScoreColumn, rewrite
-
     if not isinstance(model, Model):
         raise InputError(
             f"The model comes first, and is no {type(model).__name__}. Use fit or load."
         )
-    if name is not None and not (isinstance(name, str) and name):
-        raise InputError(Option("name"), f" must be the text of a column's name, not {name!r}.")
-    if not folder:
-        raise InputError("The folder for the outputs has no name. Give one.")
     if isinstance(paths, Files) and reading:
         raise InputError(f"The files are already open. Give {quoted(reading)} to open_files.")
-    unit_length = _arguments.flag("unit_length", unit_length)
-    stored_type = None if dtype is None else _float_type(dtype)
+    encoding = Encoding.checked(dtype, unit_length, name)
     limit = _arguments.memory(memory)
     files = open_for(model, paths, reading)
+    with explain_write_errors(folder), Transaction() as transaction:
+        outputs = write_compressed(model, files, folder, encoding, limit, transaction)
+    return [path if isinstance(path, Path) else str(path) for path in outputs]
+
+
+class Encoding(NamedTuple):
+    """The arguments of `compress` that say how the scores are stored."""
+
+    dtype: np.dtype[Any] | None
+    unit_length: bool
+    name: str | None
+
+    @classmethod
+    def checked(cls, dtype: Any, unit_length: bool, name: str | None) -> Encoding:
+        if name is not None and not (isinstance(name, str) and name):
+            raise InputError(Option("name"), f" must be the text of a column's name, not {name!r}.")
+        stored_type = None if dtype is None else _float_type(dtype)
+        return cls(stored_type, _arguments.flag("unit_length", unit_length), name)
+
+
+def write_compressed(
+    model: Model,
+    files: Files,
+    folder: PathName,
+    encoding: Encoding,
+    memory: int | None,
+    transaction: Transaction,
+) -> list[Location]:
+    """Add the outputs to a transaction."""
+    require("pyarrow.parquet", "parquet", "Compressing shards")
+    from gpupca._io.rewrite import ScoreColumn, rewrite
+
+    if not folder:
+        raise InputError("The folder for the outputs has no name. Give one.")
     if not files.paths:
         raise InputError("Only files can be compressed. Save the data first, or use transform.")
-    if stored_type is None:
-        stored_type = np.dtype(element_of(files.dtype).precision)
-
-    encoder = _Encoder(model, stored_type, unit_length)
+    dtype = encoding.dtype
+    if dtype is None:
+        dtype = np.dtype(element_of(files.dtype).precision)
+    encoder = _Encoder(model, dtype, encoding.unit_length)
     column = ScoreColumn(
-        name=name or files.vector_column or DEFAULT_NAME,
+        name=encoding.name or files.vector_column or DEFAULT_NAME,
         width=model.n_components,
-        dtype=stored_type,
+        dtype=dtype,
         compute=encoder.encode,
         origin=origin_for(model, files),
         row_bytes=BYTES_PER_VALUE * (files.n_features + model.n_components),
     )
-    outputs = rewrite(files, folder, column, batch_bytes(model, files, limit))
+    outputs = rewrite(files, folder, column, batch_bytes(model, files, memory), transaction)
     encoder.warn()
-    return [path if isinstance(path, Path) else str(path) for path in outputs]
+    return outputs
 
 
 def _float_type(dtype: Any) -> np.dtype[Any]:
@@ -184,7 +217,7 @@ class _Encoder:
     def warn(self) -> None:
         for kind, (count, first) in self._noted.items():
             message = f"Rows that {kind}: {count:,}. The first is {first}."
-            warnings.warn(message, GpupcaWarning, stacklevel=3)
+            warnings.warn(message, GpupcaWarning, stacklevel=4)
 
 
 def _to_unit_length(scores: HostArray, largest: HostArray) -> HostArray:

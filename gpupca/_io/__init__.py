@@ -1,7 +1,12 @@
 """Files in and out. Each format's library is imported when a file of that format is met."""
 
 from gpupca._io.common import UnknownColumnsError
-from gpupca._io.destination import atomic_output, check_destination
+from gpupca._io.destination import (
+    Transaction,
+    atomic_output,
+    check_destination,
+    explain_write_errors,
+)
 from gpupca._io.formats import TableDefaults
 from gpupca._io.reader import FileBatch, Reader
 from gpupca._io.scores import check_output, holds_labels, write_scores
@@ -13,10 +18,12 @@ __all__ = [
     "Files",
     "Reader",
     "TableDefaults",
+    "Transaction",
     "UnknownColumnsError",
     "atomic_output",
     "check_destination",
     "check_output",
+    "explain_write_errors",
     "holds_labels",
     "open_binary",
     "open_files",

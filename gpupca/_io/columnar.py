@@ -15,7 +15,15 @@ from numpy.typing import NDArray
 
 from gpupca._errors import InputError
 from gpupca._io import arrow, roles
-from gpupca._io.common import convert, listed, numbered, option, promote, unknown_columns
+from gpupca._io.common import (
+    NESTED_NOTE,
+    convert,
+    listed,
+    numbered,
+    option,
+    promote,
+    unknown_columns,
+)
 from gpupca._io.origin import SAMPLE_ROWS, Origin, subtract
 from gpupca._io.reader import FileBatch
 from gpupca._io.roles import Role
@@ -72,7 +80,7 @@ class ColumnarReader(ABC):
         kind = "Features from the list column" if self._embedding else "Features"
         notes = [f"{kind}: {listed(self._columns)}.", *roles.explain_labels(self.roles)]
         if nested:
-            notes.append(f"Nested columns left out: {listed(nested)}.")
+            notes.append(f"{NESTED_NOTE}: {listed(nested)}.")
         self.notes = tuple(notes)
 
     @abstractmethod

@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
-from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
@@ -23,6 +22,8 @@ from gpupca._io.origin import (
     typical,
 )
 from gpupca._io.reader import FileBatch
+
+NESTED_NOTE = "Nested columns left out"
 
 
 def option(name: str, value: object = ...) -> Option:
@@ -141,7 +142,7 @@ def quoted(names: Iterable[object], limit: int = 30) -> str:
     return listed(map(repr, names), limit)
 
 
-def choose_array(path: Path, shapes: Mapping[str, Any], array: str | None) -> str:
+def choose_array(path: object, shapes: Mapping[str, Any], array: str | None) -> str:
     """The name of the array to read, among those that a file holds."""
     if not shapes:
         raise InputError(f"{path} holds no array. Give a file with a 2-D array of numbers.")

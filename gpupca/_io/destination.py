@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -115,6 +115,16 @@ class Transaction:
                 os.fsync(file.fileno())
         self._staged.append((staged, target))
 
+    def make_parents(self, target: Location) -> None:
+        """Create the folders of a destination. Local ones that stay empty are removed again."""
+        if isinstance(target, Url):
+            target.make_parents()
+            return
+        for folder in reversed(target.parents):
+            if not folder.exists():
+                folder.mkdir()
+                self._cleanup.callback(_remove_if_empty, folder)
+
     def _commit(self) -> None:
         """The old files are set aside until the last new one is in place."""
         backups = []
@@ -132,6 +142,11 @@ class Transaction:
             undo.pop_all()
         for backup in backups:
             backup.unlink()
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def _restore(backup: Any, target: Any) -> None:

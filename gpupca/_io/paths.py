@@ -122,7 +122,7 @@ def _url_matches(pattern: Url) -> list[Location]:
         return [pattern]
     litter = _LITTER.difference(pattern.parts)
 
-    def is_wanted(url: Url) -> bool:
+    def is_wanted(url: Location) -> bool:
         # Unlike Python's glob, fsspec's enters hidden folders.
         is_hidden = any(name.startswith(".") for name in set(url.parts).difference(pattern.parts))
         return litter.isdisjoint(url.parts) and not is_hidden

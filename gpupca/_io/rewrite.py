@@ -6,7 +6,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ from gpupca._io.origin import SAMPLE_ROWS, Origin
 from gpupca._io.paths import identity
 from gpupca._io.reader import FileBatch, Reader
 from gpupca._io.shards import Files
-from gpupca._io.urls import Location, PathName, Url, locate, reaching
+from gpupca._io.urls import Location, PathName, Url, locate
 
 _MOST_ROWS = 1 << 16  # chosen: larger batches are no faster
 _RECORD_COPIES = 4  # derived: as read, the batch before it, as encoded and as compressed
@@ -43,24 +43,23 @@ class ScoreColumn(NamedTuple):
     """The memory that computing takes for each row."""
 
 
-def rewrite(files: Files, folder: PathName, column: ScoreColumn, memory: int) -> list[Location]:
-    """Write an output for each shard, or none of them. Returns where they are."""
+def rewrite(
+    files: Files, folder: PathName, column: ScoreColumn, memory: int, transaction: Transaction
+) -> list[Location]:
+    """Add an output for each shard to the transaction. Returns where they will be."""
     files._confirm_columns()
     root = locate(folder)
     if isinstance(root, Path):
         root = root.expanduser()
     shards = [_Shard(files, path, column) for path in files.paths]
     targets = [root / name for name in _output_names(shards)]
-    with ExitStack() as undo:
-        for target in targets:
-            with explain_write_errors(target):
-                _make_parents(target, undo)
-        _check_targets(targets, files.paths)
-        with explain_write_errors(root), Transaction() as transaction:
-            for shard, target in zip(shards, targets, strict=True):
-                with explain_write_errors(target), transaction.new(target) as temporary:
-                    shard.write(temporary, memory)
-        undo.pop_all()
+    for target in targets:
+        with explain_write_errors(target):
+            transaction.make_parents(target)
+    _check_targets(targets, files.paths)
+    for shard, target in zip(shards, targets, strict=True):
+        with explain_write_errors(target), transaction.new(target) as temporary:
+            shard.write(temporary, memory)
     return targets
 
 
@@ -88,22 +87,6 @@ def _absolute(path: Location) -> PurePosixPath:
     return PurePosixPath(
         "/", *(part.strip("\\").removesuffix(":") for part in parts if part != "..")
     )
-
-
-def _make_parents(target: Location, undo: ExitStack) -> None:
-    if isinstance(target, Path):
-        for folder in reversed(target.parents):
-            if not folder.exists():
-                folder.mkdir()
-                undo.callback(_remove_if_empty, folder)
-    elif not target.is_web:
-        with reaching(target):
-            target.filesystem.makedirs(target.key.rpartition("/")[0], exist_ok=True)
-
-
-def _remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):
-        folder.rmdir()
 
 
 def _check_targets(targets: list[Location], inputs: tuple[Location, ...]) -> None:

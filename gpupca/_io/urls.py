@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from io import BytesIO
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -112,8 +113,6 @@ class Url:
         with reaching(self):
             # The memory file system hands every reader the same object, with one position.
             if "memory" in self.filesystem.protocol:
-                from io import BytesIO
-
                 return BytesIO(self.filesystem.cat_file(self.key))
             return self.filesystem.open(self.key, mode, block_size=_READ_AHEAD_BYTES)
 
@@ -141,6 +140,10 @@ class Url:
         with reaching(self):
             self.filesystem.get_file(self.key, str(path))
         return path
+
+    def make_parents(self) -> None:
+        with reaching(self):
+            self.filesystem.makedirs(self.key.rpartition("/")[0], exist_ok=True)
 
     def upload(self, source: Path) -> None:
         with reaching(self):

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import gpupca
 from gpupca import _arguments
+from gpupca._api.compress import DTYPES
 from gpupca._errors import Option
 
 _MODEL_HELP = "a model saved by fit -o"
@@ -79,7 +80,10 @@ def _parse_size(text: str) -> int | None:
 
 def _add_input(command: argparse.ArgumentParser) -> None:
     command.add_argument(
-        "files", metavar="FILE", nargs="+", help="files, globs, folders, or - for standard input"
+        "files",
+        metavar="FILE",
+        nargs="+",
+        help="files, globs, folders, URLs, or - for standard input",
     )
     command.add_argument("--device", metavar="D", default="auto", help="auto, cpu, cuda or cuda:N")
     command.add_argument(
@@ -117,6 +121,7 @@ def make_parser() -> argparse.ArgumentParser:
     commands = root.add_subparsers(dest="command", required=True)
     _add_fit(commands)
     _add_transform(commands)
+    _add_compress(commands)
     show = _add_command(commands, "show", "print a saved model", "MODEL [--json]")
     show.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     show.add_argument("--json", action="store_true", help=_JSON_HELP)
@@ -172,3 +177,15 @@ def _add_transform(commands: Any) -> None:
     scores = "the scores, as .csv, .tsv, .parquet, .xlsx or .npy"
     transform.add_argument("-o", "--output", metavar="FILE", required=True, help=scores)
     _add_input(transform)
+
+
+def _add_compress(commands: Any) -> None:
+    purpose = "write each shard again, with its scores as one list column"
+    compress = _add_command(commands, "compress", purpose, "MODEL FILE... -o FOLDER [options]")
+    add = compress.add_argument
+    add("model", metavar="MODEL", help=_MODEL_HELP)
+    add("-o", "--output", metavar="FOLDER", required=True, help="where to write the new shards")
+    add("--dtype", choices=DTYPES, help="the type of the stored scores")
+    add("--unit-length", action="store_true", help="divide each row of scores by its length")
+    add("--name", help="of the new column (default: that of the list column, or scores)")
+    _add_input(compress)

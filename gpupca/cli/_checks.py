@@ -10,6 +10,7 @@ from pathlib import Path
 from gpupca import InputError
 from gpupca._errors import require
 from gpupca._io import check_destination, check_output
+from gpupca._io.urls import PathName
 
 _TABLES = (".csv", ".tsv", ".parquet", ".xlsx")
 _PICTURES = (".png", ".svg", ".pdf")
@@ -30,7 +31,7 @@ def check_flags(args: Namespace) -> None:
         raise InputError("--completed writes the imputed table. Add --missing impute.")
 
 
-def check_outputs(args: Namespace, inputs: Sequence[str | Path], n_rows: int = 0) -> None:
+def check_outputs(args: Namespace, inputs: Sequence[PathName], n_rows: int = 0) -> None:
     """Refuse an output that could not be written, or would replace an input or another output."""
     if args.output is not None and Path(args.output).suffix.lower() in _NOT_MODELS:
         raise InputError(
@@ -58,7 +59,7 @@ def check_outputs(args: Namespace, inputs: Sequence[str | Path], n_rows: int = 0
     tables = _given(args.scores, args.loadings, args.outliers, args.completed)
     seen: dict[str, str] = {}
     for path in tables + _given(args.output, args.plot, args.report):
-        target = os.path.normcase(check_destination(path, inputs))
+        target = os.path.normcase(str(check_destination(path, inputs)))
         if target in seen:
             raise InputError(f"Two outputs are the same file ({seen[target]}, {path}). Rename one.")
         seen[target] = path

@@ -8,9 +8,15 @@ from gpupca.cli._arguments import make_parser
 from gpupca.cli._fit import fit
 from gpupca.cli._process import run
 from gpupca.cli._show import devices, show
-from gpupca.cli._transform import transform
+from gpupca.cli._transform import compress, transform
 
-_COMMANDS = {"fit": fit, "transform": transform, "show": show, "devices": devices}
+_COMMANDS = {
+    "fit": fit,
+    "transform": transform,
+    "compress": compress,
+    "show": show,
+    "devices": devices,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

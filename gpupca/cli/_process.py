@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from gpupca import GpupcaError
+from gpupca._io import Transaction
 from gpupca.cli._outputs import Outputs
 from gpupca.cli._terminal import tell
 
@@ -46,8 +47,8 @@ def run(command: Callable[[Namespace, Outputs], None], args: Namespace) -> int:
         warnings.showwarning = lambda message, *_, **__: tell("warning", message)
         try:
             cleanup.enter_context(_handle_signals(_stop))
-            with ExitStack() as pending:
-                command(args, Outputs(pending))
+            with Transaction() as transaction:
+                command(args, Outputs(transaction))
                 # From the first rename on, finishing is the only way to leave things whole.
                 cleanup.enter_context(_handle_signals(signal.SIG_IGN))
         except _Stopped as stopped:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupca import Files, Model, Rotation
+from gpupca._api.compress import BYTES_PER_VALUE, batch_bytes, origin_for
 from gpupca._io import FileBatch, holds_labels, write_scores
 from gpupca.cli._outputs import Outputs
 from gpupca.cli._terminal import tell
@@ -18,36 +19,20 @@ from gpupca.cli._text import listed
 
 Scored = tuple[NDArray[Any], Mapping[str, NDArray[Any]]]
 
-_DEFAULT_BYTES = 512 << 20  # chosen
 _MOST_ROWS = 1 << 16  # chosen: larger batches are no faster
-# Derived: the batch being read, the one before it and two working copies, each as float64.
-_BYTES_PER_VALUE = 32
 _LABEL_COPIES = 4  # derived: as for the values
 _PROBED_ROWS = 64  # chosen
-_LEAST_SHARE_OF_MEMORY = 1 / 8  # chosen: what batches get, however large the model is
 QUIET_SECONDS = 1.0  # chosen: a shorter run shows no progress bar
 
 
 def _batch_rows(model: Model, files: Files, memory: int | None, labels: bool) -> int:
     """How many rows may be read and projected at once."""
-    row_bytes = _BYTES_PER_VALUE * (model.n_features + model.n_components)
+    row_bytes = BYTES_PER_VALUE * (model.n_features + model.n_components)
     if labels and files.label_names and files.n_rows:
         # A label may be an id or a whole document.
         probe = next(files.batches(_PROBED_ROWS, labels=True)).labels.values()
         row_bytes += _LABEL_COPIES * sum(max(map(sys.getsizeof, column)) for column in probe)
-    budget = _DEFAULT_BYTES
-    if memory is not None:
-        model_bytes = _BYTES_PER_VALUE * model.n_features * model.n_components
-        spare = memory - model_bytes - files.buffer_bytes
-        budget = min(budget, max(spare, int(memory * _LEAST_SHARE_OF_MEMORY)))
-    return max(1, min(_MOST_ROWS, budget // row_bytes))
-
-
-def _origin(model: Model, files: Files) -> NDArray[np.float64] | None:
-    """The model's mean, in the columns that float64 would round."""
-    if files.origin is None:
-        return None
-    return np.where(files.origin != 0, model.to("cpu").mean, 0.0)
+    return max(1, min(_MOST_ROWS, batch_bytes(model, files, memory) // row_bytes))
 
 
 def read_batches(
@@ -58,7 +43,7 @@ def read_batches(
     With ``exact``, long integers keep their digits as differences from the model's mean, which
     only the model's methods understand. Without, the values are those in the files.
     """
-    origin = _origin(model, files) if exact else None
+    origin = origin_for(model, files) if exact else None
     return files.batches(_batch_rows(model, files, memory, labels), labels=labels, origin=origin)
 
 

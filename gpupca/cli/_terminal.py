@@ -9,11 +9,8 @@ from contextlib import suppress
 from typing import TextIO
 
 from gpupca import GpupcaError
-from gpupca._io import (
-    UnknownColumnsError,
-)
+from gpupca._io import UnknownColumnsError, explain_write_errors
 from gpupca.cli._arguments import as_flag
-from gpupca.cli._outputs import explain_write_errors
 
 
 def _send(text: str, stream: TextIO | None) -> None:

@@ -1,18 +1,14 @@
-"""`gpupca transform`."""
+"""`gpupca transform` and `gpupca compress`: a saved model applied to files."""
 
 from __future__ import annotations
 
 from argparse import Namespace
 
 import gpupca
-from gpupca import Files, InputError, Model
-from gpupca._io import (
-    TableDefaults,
-    UnknownColumnsError,
-    check_output,
-    holds_labels,
-    open_with_defaults,
-)
+from gpupca import Files, Model
+from gpupca._api.compress import Encoding, open_for, write_compressed
+from gpupca._io import check_destination, check_output, holds_labels
+from gpupca._io.common import NESTED_NOTE
 from gpupca.cli import _text
 from gpupca.cli._arguments import reading_options
 from gpupca.cli._outputs import Outputs
@@ -23,40 +19,40 @@ from gpupca.cli._terminal import say
 def transform(args: Namespace, outputs: Outputs) -> None:
     """Write the scores of files under a saved model."""
     check_output(args.output, [args.model, *args.files])
+    model, files = _open(args)
+    check_output(args.output, [args.model, *files.paths], n_rows=files.n_rows)
+    with score_batches(model, files, args.memory, labels=holds_labels(args.output)) as batches:
+        written = save_scores(outputs, args.output, batches, model.summary().rows, files)
+    say("\n".join([*files.notes, *_note_positions(model, files), *written]))
+
+
+def compress(args: Namespace, outputs: Outputs) -> None:
+    """Write each shard again, with its scores as one list column."""
+    encoding = Encoding.checked(args.dtype, args.unit_length, args.name)
+    model, files = _open(args)
+    shards = write_compressed(model, files, args.output, encoding, args.memory, outputs.transaction)
+    for shard in shards:
+        check_destination(shard, [args.model])
+    replaced = _text.listed(files.feature_names or [files.vector_column or "the features"])
+    noun = "shard" if len(shards) == 1 else "shards"
+    written = (
+        f"Wrote {len(shards):,} {noun} to {args.output}, with {files.n_rows:,} x "
+        f"{model.n_components:,} scores in place of {replaced}."
+    )
+    # Here nested columns are kept too.
+    notes = [note for note in files.notes if not note.startswith(NESTED_NOTE)]
+    say("\n".join([*notes, *_note_positions(model, files), written]))
+
+
+def _open(args: Namespace) -> tuple[Model, Files]:
     model = gpupca.load(args.model)
     if args.device != "auto":
         model = model.to(args.device)
-    defaults = TableDefaults(model.missing_codes, model.decimal)
-    files = open_with_defaults(args.files, defaults, **reading_options(args))
-    files = _match_columns(files, model)
-    check_output(args.output, [args.model, *files.paths], n_rows=files.n_rows)
-    notes = list(files.notes)
-    if (files.feature_names is None) != (model.feature_names is None):
-        names = _text.listed(files.feature_names or model.feature_names or ())
-        notes.append(f"Columns were matched by position, as only one side names them: {names}.")
-    with score_batches(model, files, args.memory, labels=holds_labels(args.output)) as batches:
-        say(
-            "\n".join(
-                [*notes, *save_scores(outputs, args.output, batches, model.summary().rows, files)]
-            )
-        )
+    return model, open_for(model, args.files, reading_options(args))
 
 
-def _match_columns(files: Files, model: Model) -> Files:
-    """The files, with the model's columns in the model's order."""
-    if model.feature_names:
-        try:
-            files = files.select(model.feature_names)
-        except UnknownColumnsError as error:
-            absent = _text.listed([repr(name) for name in error.names])
-            raise InputError(
-                f"{error.source} has no column {absent} that the model needs. Its columns are "
-                f"{_text.listed(error.present)}."
-            ) from error
-    if files.n_features != model.n_features:
-        remedy = "Pick them with --columns." if files.feature_names else "Check the file and model."
-        raise InputError(
-            f"{files.paths[0]} has {files.n_features:,} features, and the model was fitted to "
-            f"{model.n_features:,}. {remedy}"
-        )
-    return files
+def _note_positions(model: Model, files: Files) -> list[str]:
+    if (files.feature_names is None) == (model.feature_names is None):
+        return []
+    names = _text.listed(files.feature_names or model.feature_names or ())
+    return [f"Columns were matched by position, as only one side names them: {names}."]
