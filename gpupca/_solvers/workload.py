@@ -39,6 +39,7 @@ INTEGER_SPEEDUP = 1.9  # of a product in 16-bit integers, over float32
 INTEGER_OVERHEAD_COLUMNS = 48
 COMPILED_OVERHEAD_VECTORS = 4
 COMPILED_SPARSE_SPEEDUP = 2
+COMPILED_BATCH_MULTIPLE = 3  # spares them the start and end of each call
 QUANTIZED_SECONDS = 3e-4  # of estimating the error of the rounding
 MOST_FORECAST = 0.7  # chosen: of the contract, for a product in integers to be worth trying
 
@@ -172,6 +173,15 @@ class Workload:
             batch_rows = min(batch_rows, SPARSE_ROWS)
         return Cost(seconds, shared_bytes, worker_bytes, row_bytes, max(batch_rows, least_rows))
 
+    def with_compiled_batches(self, cost: Cost) -> Cost:
+        """A compiled kernel holds no batch, so rows that are in memory may come in longer ones."""
+        if self.source.resident is None:
+            return cost
+        batch_rows = COMPILED_BATCH_MULTIPLE * cost.batch_rows
+        if self.is_sparse:
+            batch_rows = min(batch_rows, SPARSE_ROWS)
+        return cost._replace(batch_rows=batch_rows)
+
     def square_cost(self, size: int, length: int, seconds: float, least_rows: int = 1) -> Cost:
         """For a solver that adds up a size x size matrix over that many rows, and solves it."""
         shared_bytes = SQUARE_SHARED_BYTES * size**2 + self.result_bytes
@@ -179,12 +189,15 @@ class Workload:
         if self.is_compiled("gram"):  # its buffers take the place of one product
             compiled_bytes = 8 * size**2 + native.gram_bytes(size)
             cost = cost._replace(worker_bytes=max(cost.worker_bytes, compiled_bytes))
+            cost = self.with_compiled_batches(cost)
         return cost._replace(
             most_workers=self.square_workers(size, length),
             is_all_passes=self.is_small_square(size),
         )
 
     def is_small_square(self, size: int) -> bool:
+        if eigen.refines(self.backend, size, self.problem):
+            return True
         if eigen.iterates(self.backend, size, self.problem):
             return size <= THREADED_ITERATION_SIZE
         return size <= THREADED_EIGH_SIZE

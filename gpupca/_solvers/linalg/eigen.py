@@ -1,4 +1,4 @@
-"""Leading eigenpairs of an explicit matrix: by iteration where a full solve would dominate."""
+"""Leading eigenpairs of an explicit matrix: by the cheapest method that is accurate enough."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import suppress
 from gpupca._accuracy.contract import Eigen, RouteFailed
 from gpupca._backends import Array, Backend, HostArray
 from gpupca._core.spectrum import Wanted
-from gpupca._solvers.linalg import deflation, direct, lanczos
+from gpupca._solvers.linalg import deflation, direct, lanczos, refined
 from gpupca._solvers.linalg.basis import Task
 from gpupca._solvers.problem import Problem
 
@@ -58,12 +58,21 @@ def _iteration_seconds(backend: Backend, size: int, problem: Problem) -> float:
 
 def seconds(backend: Backend, size: int, problem: Problem) -> float:
     """About how long `leading` takes."""
-    return min(backend.tuning.eigh_seconds(size), _iteration_seconds(backend, size, problem))
+    return min(
+        backend.tuning.eigh_seconds(size),
+        _iteration_seconds(backend, size, problem),
+        refined.seconds(backend, size, problem),
+    )
 
 
 def iterates(backend: Backend, size: int, problem: Problem) -> bool:
-    """Whether `leading` tries an iteration first."""
+    """Whether `leading` tries an iteration before a full solve."""
     return _iteration_seconds(backend, size, problem) < backend.tuning.eigh_seconds(size)
+
+
+def refines(backend: Backend, size: int, problem: Problem) -> bool:
+    """Whether `leading` tries the compiled solver before either."""
+    return refined.seconds(backend, size, problem) == seconds(backend, size, problem)
 
 
 def leading(
@@ -71,6 +80,9 @@ def leading(
 ) -> Eigen:
     """For a symmetric float64 matrix of trace 1. The `shares` of its columns set the floors."""
     size = matrix.shape[0]
+    if refines(backend, size, problem):
+        with suppress(RouteFailed):
+            return refined.solve(matrix, shares, rank, problem)
     if iterates(backend, size, problem):
         task = Task(
             apply=functools.partial(backend.kernels.times_symmetric, matrix=matrix),

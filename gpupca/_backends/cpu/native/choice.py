@@ -13,7 +13,7 @@ from gpupca._backends.cpu.native.kernels import Variant, is_supported
 from gpupca._core.arrays import HostArray
 from gpupca._errors import DeviceError
 
-Kernel = Literal["gram", "exact_gram", "apply", "squares", "csr_apply", "csr_squares"]
+Kernel = Literal["gram", "exact_gram", "apply", "squares", "csr_apply", "csr_squares", "eigen"]
 
 SWITCH = "GPUPCA_KERNELS"
 VARIANTS = ("avx512", "avx2", "plain")  # the best first
@@ -50,6 +50,7 @@ def _check_results(variant: Variant) -> list[HostArray]:
         *variant.apply(sparse, shift, factors, vectors, center, "float32"),
         *variant.apply(sparse, None, None, vectors, center, "float64"),
         *variant.squares(sparse, shift, factors),
+        variant.eigenpairs((values[:width] + values[:width].T) / 200, 3)[0],
     ]
     for dtype in (np.float16, np.int8, np.int16, np.uint16):
         results.extend(variant.squares(integers.astype(dtype), shift, factors))
@@ -102,7 +103,7 @@ def is_faster(variant: Variant, kernel: Kernel) -> bool:
     Parameters
     ----------
     variant : Variant
-    kernel : {"gram", "exact_gram", "apply", "squares", "csr_apply", "csr_squares"}
+    kernel : {"gram", "exact_gram", "apply", "squares", "csr_apply", "csr_squares", "eigen"}
     """
     return variant.name != "plain" or kernel in FASTER_IN_PLAIN_C
 

@@ -67,6 +67,9 @@ typedef struct {
     Status (*csr_apply_float)(const Csr *, const Pass *);
     Status (*csr_apply_double)(const Csr *, const Pass *);
     Status (*csr_squares)(const Csr *, double *sums, double *squares);
+    /* The `count` largest of a size x size matrix with entries of at most 1. Vectors are rows. */
+    Status (*eigenpairs)(const double *, ptrdiff_t size, ptrdiff_t count, double *values,
+                         double *vectors);
     /* Arithmetic on registers alone, for benchmarks. It returns the operations done. */
     double (*peak)(int is_integer, ptrdiff_t rounds);
 } Kernels;

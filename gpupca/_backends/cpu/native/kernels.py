@@ -197,6 +197,23 @@ class Variant:
             product[span] = group_product[:, :size].T
         return sums, product
 
+    def eigenpairs(self, matrix: HostArray, count: int) -> tuple[HostArray, HostArray]:
+        """The largest eigenvalues and their vectors as rows, good to float32 beside the first.
+
+        Nothing is checked, and the vectors of a cluster need not be perpendicular.
+
+        Parameters
+        ----------
+        matrix : ndarray of shape (size, size)
+            Symmetric, with a norm not far below 1.
+        count : int
+        """
+        values = np.zeros(count)
+        vectors = np.zeros((count, len(matrix)))
+        entries = np.ascontiguousarray(matrix, np.float64)
+        compiled.eigenpairs(self.name, entries, len(matrix), count, values, vectors)
+        return values, vectors
+
     def run_peak_loop(self, is_integer: bool, rounds: int) -> float:
         """Do arithmetic on registers alone, for benchmarks, and return the operations done.
 

@@ -213,6 +213,21 @@ static PyObject *csr_squares(PyObject *Py_UNUSED(module), PyObject *args) {
     RUN_AND_RETURN(&call, kernels->csr_squares(&matrix, sums, diagonal));
 }
 
+static PyObject *eigenpairs(PyObject *Py_UNUSED(module), PyObject *args) {
+    const Kernels *kernels;
+    PyObject *entries, *first, *second;
+    int size, count;
+    if (!PyArg_ParseTuple(args, "O&OiiOO", to_kernels, &kernels, &entries, &size, &count, &first,
+                          &second))
+        return NULL;
+    Call call = {0};
+    if (count < 1 || count > size) refuse("The matrix does not have that many eigenvalues.");
+    const double *matrix = hold_sized(&call, entries, (ptrdiff_t)size * size, sizeof(double), 0);
+    double *values = hold_output(&call, first, count);
+    double *vectors = hold_output(&call, second, (ptrdiff_t)count * size);
+    RUN_AND_RETURN(&call, kernels->eigenpairs(matrix, size, count, values, vectors));
+}
+
 static PyObject *peak(PyObject *Py_UNUSED(module), PyObject *args) {
     const Kernels *kernels;
     int is_integer;
@@ -228,6 +243,7 @@ static PyMethodDef methods[] = {
     {"csr_apply", csr_apply, METH_VARARGS, NULL},
     {"squares", squares, METH_VARARGS, NULL},
     {"csr_squares", csr_squares, METH_VARARGS, NULL},
+    {"eigenpairs", eigenpairs, METH_VARARGS, NULL},
     {"peak", peak, METH_VARARGS, NULL},
     {0},
 };

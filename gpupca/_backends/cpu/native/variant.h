@@ -6,6 +6,8 @@
 #include "dense.h"
 #include "gram.h"
 
+#include "eigen.h"
+
 #define REAL float
 #define CSR_APPLY csr_apply_float
 #include "csr_apply.h"
@@ -54,5 +56,6 @@ const Kernels KERNELS = {
     .csr_apply_float = csr_apply_float,
     .csr_apply_double = csr_apply_double,
     .csr_squares = csr_squares,
+    .eigenpairs = eigenpairs,
     .peak = peak,
 };

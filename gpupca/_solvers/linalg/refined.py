@@ -1,0 +1,110 @@
+"""Leading eigenpairs from the compiled float32 eigensolver, refined and bounded in float64."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from gpupca._accuracy.contract import EPS, SPARE_VECTORS, Eigen, Errors, RouteFailed, leaned_on
+from gpupca._backends import HOST, Backend, HostArray
+from gpupca._backends.cpu import native
+from gpupca._backends.cpu.compiled import is_compiled
+from gpupca._solvers.linalg.direct import SHARE_OF_ALLOWANCE, eigh_error
+from gpupca._solvers.problem import Problem
+
+LEAST_SIZE = 96  # measured: LAPACK solves a smaller matrix whole in about the same time
+MOST_SHARE = 0.5  # measured: the same, for more vectors than this share of the size
+LEAST_RESIDUAL = 1e-4  # chosen: float32 seldom meets a stricter contract
+LEAST_EIGENVALUE_ERROR = 1e-6  # chosen: the same
+# Measured, in float64 operations of a large product.
+REDUCING_OPERATIONS = 2.6  # for each size^3
+REFINING_OPERATIONS = 16  # for each size^2 and vector
+# Derived: the matrix, two float32 arrays of its size, and five sets of vectors.
+MATRIX_BYTES = 16
+VECTOR_BYTES = 40
+
+
+def seconds(backend: Backend, size: int, problem: Problem) -> float:
+    """About how long `solve` takes; infinite if it does not apply."""
+    contract = problem.contract
+    if size < LEAST_SIZE or problem.wanted.number is None:
+        return math.inf
+    if contract.residual < LEAST_RESIDUAL or contract.eigenvalue < LEAST_EIGENVALUE_ERROR:
+        return math.inf
+    count = problem.wanted.number + SPARE_VECTORS
+    has_room = size * (2 * MATRIX_BYTES * size + VECTOR_BYTES * count) <= problem.memory
+    if count > MOST_SHARE * size or not has_room or not is_compiled(backend, "eigen", "float32"):
+        return math.inf
+    operations = size**2 * (REDUCING_OPERATIONS * size + REFINING_OPERATIONS * count)
+    return operations / backend.tuning.speeds.float64 + backend.tuning.eigh_seconds(count)
+
+
+def solve(matrix: HostArray, shares: HostArray, rank: int, problem: Problem) -> Eigen:
+    """For a symmetric float64 matrix of trace 1, or `RouteFailed` if float32 is too coarse."""
+    size = len(matrix)
+    kept = problem.wanted.among(np.zeros(0), rank)
+    variant = native.faster_at("eigen")
+    if variant is None or kept + SPARE_VECTORS > rank:
+        raise RouteFailed("too little of the spectrum lies below the components")
+    rough_values, rough_vectors = variant.eigenpairs(matrix, kept + SPARE_VECTORS)
+    if not np.isfinite(rough_vectors).all():
+        raise RouteFailed("the inverse iteration broke down")
+
+    basis = _orthonormalized(rough_vectors)
+    images = basis @ matrix
+    values, coordinates = HOST.kernels.eigh(images @ basis.T)
+    coordinates = np.ascontiguousarray(coordinates)
+    vectors = coordinates @ basis
+    residuals = np.linalg.norm(coordinates @ images - values[:, None] * vectors, axis=1)
+
+    squares = float(np.vdot(matrix, matrix))
+    # As LAPACK's error, but in float32. Sums that drift show in the largest vectors' residuals.
+    backward = eigh_error(size) * EPS["float32"] / EPS["float64"] * math.sqrt(squares)
+    backward += float(residuals.max())
+    resolution = eigh_error(size) * values[0]
+    errors = _eigenvalue_errors(values, rough_values, residuals, backward)
+    values = np.maximum(values, 0)
+    leading = values[:kept]
+    eigen = Eigen(
+        values=values,
+        vectors=vectors,
+        kept=kept,
+        errors=Errors(errors[:kept] + resolution, residuals[:kept] + resolution),
+        leaned_on=leaned_on(HOST, vectors[:kept], shares),
+        dropped=max(0.0, float(matrix.trace() - leading.sum())),
+        dropped_squares=max(squares - leading @ leading, values[kept:] @ values[kept:]),
+    )
+    # What was dropped is found by subtraction, so the next eigenvalue must be resolved too.
+    if not (problem.contract.excess(eigen) <= SHARE_OF_ALLOWANCE and values[kept] > backward):
+        raise RouteFailed("float32 does not resolve its small eigenvalues")
+    return eigen
+
+
+def _orthonormalized(rows: HostArray) -> HostArray:
+    """Rows that are nearly orthonormal already take two terms of the series for (I + E)^-1/2."""
+    identity = np.eye(len(rows))
+    overlap = rows @ rows.T - identity
+    if np.linalg.norm(overlap) ** 3 > eigh_error(len(rows)):
+        return np.ascontiguousarray(np.linalg.qr(rows.T)[0].T)
+    return (identity - overlap / 2 + 3 / 8 * overlap @ overlap) @ rows
+
+
+def _eigenvalue_errors(
+    values: HostArray, rough_values: HostArray, residuals: HostArray, backward: float
+) -> HostArray:
+    """For Ritz values, given the exact eigenvalues of a matrix within `backward` of this one.
+
+    By Weyl's inequality each true eigenvalue is within `backward` of the rough one. Where the first
+    Ritz values stand clear above the next true eigenvalue, nothing among them was missed, and the
+    error is the squared residual over the gap.
+    """
+    first_order = np.abs(values - rough_values) + backward
+    coupling = float(np.linalg.norm(residuals))
+    ceilings = rough_values[1:] + backward + coupling
+    clear = np.flatnonzero(values[:-1] > ceilings)
+    if not len(clear):
+        return first_order
+    count = clear[-1] + 1
+    second_order = coupling**2 / (values[:count] - ceilings[count - 1])
+    return np.concatenate([np.minimum(first_order[:count], second_order), first_order[count:]])

@@ -1,0 +1,90 @@
+"""The compiled eigensolver against LAPACK, and the error bounds of its refinement."""
+
+import numpy as np
+import pytest
+
+from gpupca._accuracy.contract import Contract, RouteFailed
+from gpupca._backends.cpu import native
+from gpupca._core.spectrum import Wanted
+from gpupca._solvers.linalg import refined
+from gpupca._solvers.problem import Problem
+
+SIZE = 131
+RANKS = np.arange(1.0, SIZE + 1)
+
+
+def rotated(values):
+    axes = np.linalg.qr(np.random.default_rng(0).normal(size=(len(values), len(values))))[0]
+    matrix = axes * values @ axes.T
+    return (matrix + matrix.T) / 2
+
+
+MATRICES = {
+    "1/i": lambda: rotated(1 / RANKS),
+    "repeated": lambda: rotated(1 / (1 + RANKS // 7)),
+    "nearly repeated": lambda: rotated((1 - 1e-8 * RANKS) / (1 + RANKS // 15)),
+    "identity": lambda: np.eye(SIZE),
+    "diagonal": lambda: np.diag(1 / (1 + RANKS[::-1] // 3)),
+    "equal entries": lambda: np.full((SIZE, SIZE), 0.1) + np.diag(1 + RANKS / SIZE),
+    "twin blocks": lambda: np.kron(np.eye(4), rotated(1 / RANKS[:33])),
+}
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 8, 15, 16, 17, 33, 70])
+def test_ragged_sizes(variant, size):
+    matrix = rotated(1 / RANKS[:size])
+    for count in {1, size // 2 + 1, size}:
+        values, vectors = variant.eigenpairs(matrix, count)
+        np.testing.assert_allclose(values, 1 / RANKS[:count], atol=2e-6)
+        np.testing.assert_allclose(vectors @ matrix, values[:, None] * vectors, atol=2e-6)
+        np.testing.assert_allclose(vectors @ vectors.T, np.eye(count), atol=1e-5)
+
+
+def test_too_many_eigenvalues_are_refused(variant):
+    with pytest.raises(ValueError, match="that many"):
+        variant.eigenpairs(np.eye(3), 4)
+
+
+@pytest.fixture
+def solve(variant, monkeypatch):
+    monkeypatch.setattr(native, "faster_at", lambda kernel: variant)
+
+    def run(matrix, k):
+        problem = Problem(Wanted(k), True, False, Contract.of("float32", None), seed=0)
+        return refined.solve(matrix, matrix.diagonal(), len(matrix), problem)
+
+    return run
+
+
+@pytest.mark.parametrize("name", MATRICES)
+def test_the_refined_errors_are_bounds(solve, name):
+    matrix = MATRICES[name]()
+    matrix /= matrix.trace()
+    truth = np.linalg.eigvalsh(matrix)[::-1]
+    eigen = solve(matrix, 10)
+    vectors = eigen.vectors[:10]
+    residuals = np.linalg.norm(vectors @ matrix - eigen.leading[:, None] * vectors, axis=1)
+    assert (np.abs(eigen.leading - truth[:10]) <= eigen.errors.eigenvalue).all()
+    assert (residuals <= eigen.errors.residual).all()
+    np.testing.assert_allclose(vectors @ vectors.T, np.eye(10), atol=1e-13)
+    np.testing.assert_allclose(eigen.dropped, truth[10:].sum(), rtol=1e-6)
+    np.testing.assert_allclose(eigen.dropped_squares, truth[10:] @ truth[10:], rtol=1e-6)
+
+
+def test_a_spectrum_too_steep_for_float32_is_given_up(solve):
+    matrix = rotated(0.2**RANKS)
+    with pytest.raises(RouteFailed):
+        solve(matrix / matrix.trace(), 10)
+
+
+def test_a_missed_eigenvector_is_noticed(solve, monkeypatch):
+    honest = native.Variant.eigenpairs
+
+    def without_the_third(variant, matrix, count):
+        values, vectors = honest(variant, matrix, count + 1)
+        return values[:-1], np.delete(vectors, 2, axis=0)
+
+    monkeypatch.setattr(native.Variant, "eigenpairs", without_the_third)
+    matrix = rotated(1 / RANKS)
+    with pytest.raises(RouteFailed):
+        solve(matrix / matrix.trace(), 10)
