@@ -27,11 +27,13 @@ def forecast(width: int, count: int, k: int, contract: Contract) -> float:
     The columns are taken to be alike, and the eigenvalue to be the lower of two guesses: the top
     of pure noise, and the kth of a spectrum that falls as 1 / i.
     """
-    of_noise = (1 + math.sqrt(width / count)) ** 2 / width
-    value = min(of_noise, 1 / (k * (math.log(width) + np.euler_gamma)))
-    deviation = DEVIATIONS * TYPICAL_NOISE / math.sqrt(width * count)
-    eigenvalue = 2 * deviation / math.sqrt(value)
-    residual = deviation * math.sqrt(1 + value * width) / value
+    largest = 1 / (math.log(width) + np.euler_gamma)
+    value = min(largest / k, (1 + math.sqrt(width / count)) ** 2 / width)
+    noise = TYPICAL_NOISE / math.sqrt(width * count)
+    eigenvalue = 2 * DEVIATIONS * noise / math.sqrt(value)
+    length = math.sqrt(1 + value * width)
+    deviation = math.sqrt(largest) + math.sqrt(value)
+    residual = noise * (length + DEVIATIONS * deviation) / value
     return max(eigenvalue / contract.eigenvalue, residual / contract.residual)
 
 
@@ -98,13 +100,15 @@ def quantization_errors(
     np.fill_diagonal(couplings, 0)
     eigenvalue = overtaken + SPREAD * _mixing_shifts(couplings, gaps)
 
-    from_rows = trace * noise[kept]
-    from_scores = (energy[kept] + bias[kept]) * variances.sum()
-    from_mean = np.abs(leaning[kept] * (vectors[kept] @ (shifted_mean * variances)))
-    from_both = 2 * (values[kept] * noise[kept] + from_mean)
-    scattered = np.sqrt(from_rows + from_scores + from_both)
-    biased = count * np.sqrt(vectors[kept] ** 2 @ variances**2)
-    return Errors(eigenvalue, DEVIATIONS * scattered + biased)
+    # The residual's root mean square length, and its deviation along the worst direction.
+    most_energy = values[0] + shifted_mean @ shifted_mean
+    scores_energy = energy[kept] + bias[kept]
+    scaled_length = np.sqrt(vectors[kept] ** 2 @ variances**2)
+    from_both = 2 * scaled_length * np.sqrt(most_energy * scores_energy)
+    length = np.sqrt(trace * noise[kept] + scores_energy * variances.sum() + from_both)
+    deviation = np.sqrt(most_energy * noise[kept] + scores_energy * variances.max() + from_both)
+    scattered = np.minimum(DEVIATIONS * length, length + DEVIATIONS * deviation)
+    return Errors(eigenvalue, scattered + count * scaled_length)
 
 
 def _mixing_shifts(couplings: HostArray, gaps: HostArray) -> HostArray:

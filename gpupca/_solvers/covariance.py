@@ -58,7 +58,7 @@ class IntegerCovarianceSolver(CovarianceSolver):
     is_quantized = True
 
     def applies(self, work: Workload) -> bool:
-        return work.problem.center and work.may_quantize(work.p, work.n)
+        return work.may_quantize(work.p, work.n)
 
     def solve(self, problem: Problem, scan: Scan, attempt: Attempt) -> Solution:
         summary, rounded = quantized.summarise(scan, problem.seed)

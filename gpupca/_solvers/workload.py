@@ -41,7 +41,7 @@ COMPILED_OVERHEAD_VECTORS = 4
 COMPILED_SPARSE_SPEEDUP = 2
 COMPILED_BATCH_MULTIPLE = 3  # spares them the start and end of each call
 QUANTIZED_SECONDS = 3e-4  # of estimating the error of the rounding
-MOST_FORECAST = 0.7  # chosen: of the contract, for a product in integers to be worth trying
+MOST_FORECAST = 0.5  # chosen: of the contract, for a product in integers to be worth trying
 
 # Threads, all measured.
 WORKER_ROWS_PER_COLUMN = 4  # with fewer, a worker's square total is most of its work
