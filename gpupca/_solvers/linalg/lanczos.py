@@ -35,6 +35,7 @@ LATE_SPEEDUP = 1.5  # of convergence near its end, over the forecast rate
 CONVERGED_SHARE = 0.02  # a residual under this share of its value says nothing of the slope
 MOST_POSTPONEMENT = 1.4  # of the next check, by the forecast alone
 BACKSTOP = 1.5  # give up after this many times the other method's seconds, whatever the forecast
+NEAR_END = 0.25  # of those seconds: if the residuals promise to need less, it gets twice as long
 CHEAP_CHECK = 0.02  # of a step: a check that is always worth making
 CHECK_PER_STEP = 0.03  # and what more it may cost for each step that it could save
 
@@ -121,6 +122,7 @@ def _converge(basis: Basis) -> Found:
             k = min(k, basis.dimension)
 
         steps_left = 0.0
+        backstop = BACKSTOP
         if dominant := _dominant_count(basis, ritz, k):
             if task.precision == "float32":
                 raise RouteFailed("its largest eigenvalues drown the others")
@@ -136,12 +138,14 @@ def _converge(basis: Basis) -> Found:
                     return Found(eigen, is_partial=False)
                 needed = math.log(excess / SHARE_OF_ALLOWANCE) / (LATE_SPEEDUP * _rate(k, width))
                 due = steps + min(needed, steps)
+                if needed * task.step_seconds < NEAR_END * task.patience:
+                    backstop = 2 * BACKSTOP
             else:
                 due = max(due, min(steps + steps_left, MOST_POSTPONEMENT * due))
 
         # Steps already taken are spent either way, so they count only as a backstop.
         spent = steps * task.step_seconds + solving_seconds
-        if max(spent / BACKSTOP, steps_left * task.step_seconds) > task.patience:
+        if max(spent / backstop, steps_left * task.step_seconds) > task.patience:
             raise TooSlow("the spectrum is too flat for it to converge in good time")
         if basis.is_exhausted:
             raise RouteFailed("it did not converge on the whole space")
