@@ -87,6 +87,27 @@ static void check_apply(const Dense *dense, const Csr *csr) {
     }
 }
 
+/* The matrix min(i, j), for i and j from 1, has known eigenvalues. */
+static void check_eigenpairs(void) {
+    enum { COUNT = 5 };
+    double matrix[WIDTH * WIDTH], values[COUNT], expected[COUNT], vectors[COUNT * WIDTH];
+    double images[COUNT * WIDTH] = {0};
+    for (int i = 0; i < WIDTH; i++)
+        for (int j = 0; j < WIDTH; j++) matrix[i * WIDTH + j] = (1 + fmin(i, j)) / WIDTH;
+    plain_kernels.eigenpairs(matrix, WIDTH, COUNT, values, vectors);
+    for (int k = 0; k < COUNT; k++) {
+        expected[k] = 0.25 / WIDTH / pow(sin((2 * k + 1) * M_PI / (4 * WIDTH + 2)), 2);
+        for (int i = 0; i < WIDTH; i++)
+            for (int j = 0; j < WIDTH; j++)
+                images[k * WIDTH + i] += matrix[i * WIDTH + j] * vectors[k * WIDTH + j] / values[k];
+    }
+    expect("eigenvalues", values, expected, COUNT, 1e-5);
+    expect("eigenvectors", vectors, images, COUNT * WIDTH, 1e-3);
+    double all_values[WIDTH], all_vectors[WIDTH * WIDTH];
+    plain_kernels.small_eigh(matrix, WIDTH, all_values, all_vectors);
+    expect("small eigenvalues", all_values, expected, COUNT, 1e-13);
+}
+
 int main(void) {
     static char values[SIZE * sizeof(float)];
     static int32_t indices[SIZE], indptr[ROWS + 1];
@@ -110,6 +131,7 @@ int main(void) {
             if (bytes == 1) check_gram(&dense, 1);
         }
     }
+    check_eigenpairs();
     printf("%d checks failed\n", failures);
     return failures != 0;
 }

@@ -12,6 +12,7 @@ import numpy as np
 
 from gpupca._accuracy.contract import EPS, Errors, whole_spectrum
 from gpupca._backends import HostArray, is_array, is_sparse, to_host
+from gpupca._backends.cpu.compiled import small_eigh
 from gpupca._core import pca
 from gpupca._core.scaling import Columns
 from gpupca._core.spectrum import Wanted
@@ -72,7 +73,7 @@ def solve(problem: Problem, source: Source) -> Solution | None:
     if problem.wanted == Wanted() and tolerance * column_shares.min() < drift:
         return None  # the last eigenvalue is smaller still
 
-    eigenvalues, components = backend.kernels.eigh(covariance)
+    eigenvalues, components = small_eigh(backend, covariance)
     shares = np.maximum(eigenvalues / total, 0)
     k = problem.wanted.among(shares, p)
 

@@ -9,8 +9,10 @@ from gpupca._backends.base import Backend
 from gpupca._backends.cpu import native
 from gpupca._backends.cpu.kernels import SUBTOTAL_ROWS, NumpyKernels
 from gpupca._backends.sparse_kernels import split_rows, stays_sparse
-from gpupca._core.arrays import Array, Precision
+from gpupca._core.arrays import Array, HostArray, Precision
 from gpupca._core.sums import ShiftedRows, Sums, added_up
+
+SMALL_SIZE = 72  # measured: LAPACK solves a larger matrix about as fast
 
 
 class CompiledKernels(NumpyKernels):
@@ -64,6 +66,14 @@ def is_compiled(backend: Backend, kernel: native.Kernel, element: str) -> bool:
     if not (backend.is_host and native.takes(kernel, element)):
         return False
     return isinstance(backend.kernels, CompiledKernels) and native.faster_at(kernel) is not None
+
+
+def small_eigh(backend: Backend, matrix: Array) -> tuple[HostArray, Array]:
+    """`Kernels.eigh` for a small covariance. Errors may reach its size in eps of the trace."""
+    variant = None
+    if matrix.shape[0] <= SMALL_SIZE and isinstance(backend.kernels, CompiledKernels):
+        variant = native.faster_at("eigen")
+    return backend.kernels.eigh(matrix) if variant is None else variant.small_eigh(matrix)
 
 
 def integer_gram(rows: ShiftedRows, seed: int) -> native.Gram | None:

@@ -40,6 +40,29 @@ def test_ragged_sizes(variant, size):
         np.testing.assert_allclose(vectors @ vectors.T, np.eye(count), atol=1e-5)
 
 
+def hard_covariances():
+    yield from (make() for make in MATRICES.values())
+    rng = np.random.default_rng(0)
+    for size in (1, 2, 3, 5, 8, 9, 17, 50):
+        rows = rng.normal(size=(size + 1, size))
+        graded = rows * np.logspace(0, -12, size)
+        twins = np.repeat(rows[:, :2], size, axis=1)[:, ::2]
+        for X in (rows, 1e90 * rows, graded, graded[:, ::-1], twins, np.ones_like(rows), 0 * rows):
+            yield X.T @ X
+
+
+def test_small_matrices_are_solved_within_the_textbook_bound(variant):
+    for matrix in hard_covariances():
+        values, vectors = variant.small_eigh(matrix)
+        size = len(matrix)
+        bound = (size + 8) * np.finfo(float).eps
+        unit = matrix.trace() or 1
+        residuals = (vectors @ matrix - values[:, None] * vectors) / unit
+        assert np.abs(values - np.linalg.eigvalsh(matrix)[::-1]).max() <= bound * unit
+        assert np.linalg.norm(residuals, axis=1).max() <= bound
+        assert np.abs(vectors @ vectors.T - np.eye(size)).max() <= bound
+
+
 def test_too_many_eigenvalues_are_refused(variant):
     with pytest.raises(ValueError, match="that many"):
         variant.eigenpairs(np.eye(3), 4)

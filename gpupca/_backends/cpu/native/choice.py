@@ -35,6 +35,7 @@ def _check_results(variant: Variant) -> list[HostArray]:
     shift = np.arange(width) % 3.0
     factors = 1 + np.arange(rows) / rows
     integers = values.astype(np.int16)
+    symmetric = np.cov(values.T) / 100**2 + 1 / width
     sparse = SimpleNamespace(
         format="csr",
         shape=CHECK_SHAPE,
@@ -50,7 +51,8 @@ def _check_results(variant: Variant) -> list[HostArray]:
         *variant.apply(sparse, shift, factors, vectors, center, "float32"),
         *variant.apply(sparse, None, None, vectors, center, "float64"),
         *variant.squares(sparse, shift, factors),
-        variant.eigenpairs((values[:width] + values[:width].T) / 200, 3)[0],
+        *map(np.abs, variant.eigenpairs(symmetric, 1)),
+        *map(np.abs, variant.small_eigh(symmetric)),
     ]
     for dtype in (np.float16, np.int8, np.int16, np.uint16):
         results.extend(variant.squares(integers.astype(dtype), shift, factors))

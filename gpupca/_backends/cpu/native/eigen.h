@@ -32,6 +32,12 @@ INLINE float lane_total(Floats values) {
     return (fours[0][0] + fours[0][2]) + (fours[0][1] + fours[0][3]);
 }
 
+INLINE double total_of_doubles(Doubles values) {
+    double total = 0;
+    UNROLLED for (int lane = 0; lane < HALF_LANES; lane++) total += values[lane];
+    return total;
+}
+
 INLINE Floats *vector_at(const float *values) { return (Floats *)values; }
 
 /* A -= u w' + w u', and image += A v, on the first rows, in one sweep. */
@@ -65,9 +71,7 @@ static double dot_in_float64(const float *a, const float *b, ptrdiff_t count) {
     Doubles totals = {0};
     for (ptrdiff_t j = 0; j < count; j += HALF_LANES)
         totals += load_widened(a + j) * load_widened(b + j);
-    double total = 0;
-    for (int lane = 0; lane < HALF_LANES; lane++) total += totals[lane];
-    return total;
+    return total_of_doubles(totals);
 }
 
 /* Clear the rows from the last to the first. Each step's update waits for the next one's sweep.

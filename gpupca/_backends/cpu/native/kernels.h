@@ -27,7 +27,7 @@ typedef enum {
     FLOAT64, INT32, UINT32, INT64, UINT64
 } Element;
 
-typedef enum { DONE, NO_MEMORY, BAD_INDPTR, BAD_INDEX, REPEATED_INDEX } Status;
+typedef enum { DONE, NO_MEMORY, BAD_INDPTR, BAD_INDEX, REPEATED_INDEX, NOT_CONVERGED } Status;
 
 /* The matrix B = (values - shift) * factors[:, None]. Strides are in bytes. */
 typedef struct {
@@ -70,6 +70,7 @@ typedef struct {
     /* The `count` largest of a size x size matrix with entries of at most 1. Vectors are rows. */
     Status (*eigenpairs)(const double *, ptrdiff_t size, ptrdiff_t count, double *values,
                          double *vectors);
+    Status (*small_eigh)(const double *, ptrdiff_t size, double *values, double *vectors);
     /* Arithmetic on registers alone, for benchmarks. It returns the operations done. */
     double (*peak)(int is_integer, ptrdiff_t rounds);
 } Kernels;

@@ -214,6 +214,21 @@ class Variant:
         compiled.eigenpairs(self.name, entries, len(matrix), count, values, vectors)
         return values, vectors
 
+    def small_eigh(self, matrix: HostArray) -> tuple[HostArray, HostArray]:
+        """All the eigenvalues, descending, and their vectors as rows, in float64.
+
+        Parameters
+        ----------
+        matrix : ndarray of shape (size, size)
+            Finite, symmetric and semidefinite.
+        """
+        size = len(matrix)
+        values = np.empty(size)
+        vectors = np.empty((size, size))
+        entries = np.ascontiguousarray(matrix, np.float64)
+        compiled.small_eigh(self.name, entries, size, values, vectors)
+        return values, vectors
+
     def run_peak_loop(self, is_integer: bool, rounds: int) -> float:
         """Do arithmetic on registers alone, for benchmarks, and return the operations done.
 

@@ -122,6 +122,8 @@ static PyObject *finish(Call *call, Status status) {
         refuse("The sparse matrix is malformed: a column index is outside its shape.");
     if (status == REPEATED_INDEX)
         refuse("The sparse matrix repeats an entry. Call its sum_duplicates() first.");
+    if (status == NOT_CONVERGED)
+        PyErr_SetString(PyExc_FloatingPointError, "the eigenvalues did not converge");
     return PyErr_Occurred() ? NULL : Py_BuildValue("");
 }
 
@@ -228,6 +230,19 @@ static PyObject *eigenpairs(PyObject *Py_UNUSED(module), PyObject *args) {
     RUN_AND_RETURN(&call, kernels->eigenpairs(matrix, size, count, values, vectors));
 }
 
+static PyObject *small_eigh(PyObject *Py_UNUSED(module), PyObject *args) {
+    const Kernels *kernels;
+    PyObject *entries, *first, *second;
+    int size;
+    if (!PyArg_ParseTuple(args, "O&OiOO", to_kernels, &kernels, &entries, &size, &first, &second))
+        return NULL;
+    Call call = {0};
+    const double *matrix = hold_sized(&call, entries, (ptrdiff_t)size * size, sizeof(double), 0);
+    double *values = hold_output(&call, first, size);
+    double *vectors = hold_output(&call, second, (ptrdiff_t)size * size);
+    RUN_AND_RETURN(&call, kernels->small_eigh(matrix, size, values, vectors));
+}
+
 static PyObject *peak(PyObject *Py_UNUSED(module), PyObject *args) {
     const Kernels *kernels;
     int is_integer;
@@ -244,6 +259,7 @@ static PyMethodDef methods[] = {
     {"squares", squares, METH_VARARGS, NULL},
     {"csr_squares", csr_squares, METH_VARARGS, NULL},
     {"eigenpairs", eigenpairs, METH_VARARGS, NULL},
+    {"small_eigh", small_eigh, METH_VARARGS, NULL},
     {"peak", peak, METH_VARARGS, NULL},
     {0},
 };

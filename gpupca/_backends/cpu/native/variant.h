@@ -7,6 +7,7 @@
 #include "gram.h"
 
 #include "eigen.h"
+#include "small_eigen.h"
 
 #define REAL float
 #define CSR_APPLY csr_apply_float
@@ -57,5 +58,6 @@ const Kernels KERNELS = {
     .csr_apply_double = csr_apply_double,
     .csr_squares = csr_squares,
     .eigenpairs = eigenpairs,
+    .small_eigh = small_eigh,
     .peak = peak,
 };
