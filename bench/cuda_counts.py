@@ -1,8 +1,8 @@
 """Count what a fit asks of CUDA, on the emulator. This is not a GPU run, and it times nothing.
 
-    RIG_MEMORY_MB=81920 ci/cupy-emulator/run VENV -m bench.cuda_counts > bench/results/cuda-counts.md
+    RIG_MEMORY_MB=81920 ci/cupy-emulator/run VENV -m bench.cuda_counts
 
-It takes some CPU minutes and 8 GB. Each row is the first fit of a new process.
+It prints `results/cuda-counts.md`, in some CPU minutes and 8 GB.
 """
 
 import json
@@ -53,7 +53,7 @@ Counted on the real CuPy {version} with a CPU [emulating](../../ci/cupy-emulator
 card with fast float64. **This is not a GPU run, and no time follows from it.**
 
 ```sh
-RIG_MEMORY_MB=81920 ci/cupy-emulator/run VENV -m bench.cuda_counts > bench/results/cuda-counts.md
+RIG_MEMORY_MB=81920 ci/cupy-emulator/run VENV -m bench.cuda_counts
 ```
 
 The data is float32, already on the card. Each row is the first fit of a new process. Figures in
@@ -65,8 +65,8 @@ brackets are the part of it that a process does only once: the self-checks and t
 - **Bytes** are read and written on the card, for each entry of the data, over the whole fit. Each
   operand of a call counts once, and a total that is added to counts twice. cuSOLVER's are unknown.
 
-| Rows x columns | k | Means / deviations | Options | Route | Passes | Launches | Transfers | Waits \
-| Compiled | Bytes |
+| Rows x columns | k | Means / deviations | Options | Route | Passes \
+| Launches | Transfers | Waits | Compiled | Bytes |
 |---|---|---|---|---|---|---|---|---|---|---|"""
 
 

@@ -35,6 +35,8 @@ BATCH_ROWS_PER_COLUMN = 16  # measured: shorter batches spend too much on adding
 ROUNDED_BYTES = 4  # derived: each entry is written in float16, and read again
 # Derived: float16 keeps its 11 bits down to this many times less than 1.
 FLOAT16_HEADROOM = 2.0**14
+# Chosen: beside the largest eigenvalue, float32's rounding takes all of a smaller one's allowance.
+FLOAT32_LEAST_RATIO = 1e-6
 
 
 class MixedSolver(Solver):
@@ -72,8 +74,6 @@ class MixedSolver(Solver):
             return Solution(backend, columns, None)
         refuse_dominant_columns(problem, columns, attempt.precision, p)
 
-        precision = attempt.precision if _suits_float32(summary, columns) else "float64"
-        covariance = Covariance(problem, scan, precision, (summary, columns))
         rounded = first_pass.rough.matrix if first_pass.suits(columns) else None
         del first_pass
         if rounded is None:
@@ -81,8 +81,9 @@ class MixedSolver(Solver):
         divisors = backend.put(columns.units)
         rounded /= divisors
         rounded /= divisors[:, None]
-        if covariance.restored_mean is not None:
-            add_outer(rounded, covariance.restored_mean, 1.0)
+        if not problem.center:
+            restored_mean = summary.mean * math.sqrt(summary.weight) / columns.units
+            add_outer(rounded, backend.put(restored_mean), 1.0)
 
         k = problem.wanted.number
         if k is None:
@@ -90,6 +91,10 @@ class MixedSolver(Solver):
         wider = problem._replace(wanted=Wanted(_subspace_size(k, p)))
         rough = eigensolver.leading(backend, rounded, columns.shares, p, wider)
 
+        precision = attempt.precision
+        if not _suits_float32(summary, columns, rough.values[: min(k, columns.rank)]):
+            precision = "float64"
+        covariance = Covariance(problem, scan, precision, (summary, columns))
         eigen = _polish(problem, covariance, rounded, rough)
         eigen = eigen.with_errors(covariance.unseen_errors(eigen))
         problem.contract.enforce(eigen)
@@ -104,8 +109,10 @@ def _subspace_size(k: int, p: int) -> int:
     return min(p, ALIGNMENT * math.ceil((k + spare) / ALIGNMENT))
 
 
-def _suits_float32(summary: Summary, columns: Columns) -> bool:
-    """Whether the products with vectors stay far from both ends of float32's range."""
+def _suits_float32(summary: Summary, columns: Columns, values: HostArray) -> bool:
+    """Whether float32 can verify these eigenvalues, and keep far from the ends of its range."""
+    if not values[-1] > FLOAT32_LEAST_RATIO * values[0]:
+        return False
     mean_squares = summary.magnitudes[~columns.constant] / summary.weight
     smallest = SMALLEST_SAFE["float32"]
     return bool(((smallest < mean_squares) & (mean_squares < 1 / smallest)).all())

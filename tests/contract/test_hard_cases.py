@@ -49,18 +49,15 @@ END_IN_MIXED_PRECISION = {
     *("slow_decay_f32", "repeated_f64", "all_constant_f64", "one_column_f64"),
     *("float16", "uint8", "int8", "int64", "bool"),
     *("fortran_f64", "negative_strides_f64", "read_only_f64", "big_endian_f64"),
-    *("huge_1e20_f32", "tiny_1e-25_f32", "decay_6_f32"),
+    *("huge_1e20_f32", "tiny_1e-25_f32", "decay_6_f32", "outlier_first_f32"),
 }
-# Float32's rounding takes about all of this case's allowance, so the order of the sums decides.
-LEAVE_MIXED_PRECISION = {"cupy": {"decay_6_f32"}}
 
 
 @cases
 def test_mixed_precision(place, name):
     X = hard_cases.CASES[name].X
     report = check(name, place(X), precision="mixed").report
-    expected = END_IN_MIXED_PRECISION - LEAVE_MIXED_PRECISION.get(place.name, set())
-    assert (report.precision == "mixed") == (name in expected), report.why
+    assert (report.precision == "mixed") == (name in END_IN_MIXED_PRECISION), report.why
 
 
 BEYOND_SQUARING = {"decay_12_f64", "huge_1e153_f64"}

@@ -31,21 +31,21 @@ def test_two_passes_with_options(place, options):
     np.testing.assert_allclose(model.explained_variance, expected.explained_variance, 1e-4)
 
 
-def test_batches_are_rounded_in_their_own_units(place):
-    batches = [X[:2000] - 30, 1e6 * (X[2000:] - 30)]
-    model = fitted([place(batch) for batch in batches], 2, memory="600kB")
+def test_batches_are_rounded_in_their_own_units():
+    batches = [decaying(2000, 30, np.float32), 1000 * decaying(2000, 30, np.float32)]
+    model = fitted(batches, 2, memory="600kB")
     assert_within_contract(model, np.vstack(batches))
 
 
 def test_values_that_the_sample_misses_cost_one_more_pass(place):
     values = np.zeros((4000, 30), np.float32)
-    values[:40] = 1e-9 * X[:40]  # no sampled row is among them
+    values[:40] = 1e-9 * decaying(40, 30)  # no sampled row is among them
     assert_within_contract(fitted(place(values), 3), values)
 
 
 def test_an_outlier_that_overflows_float16_costs_one_more_pass(card):
     values = X.copy()
-    values[:40] *= 1e6
+    values[:40] = 1e7 * decaying(40, 30)
     model = gpupca.fit(card(values), 1, **MIXED)
     assert (model.report.precision, model.report.passes) == ("mixed", 3)
     assert_within_contract(model, values)

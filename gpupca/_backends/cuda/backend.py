@@ -12,11 +12,11 @@ import numpy as np
 from gpupca._backends import sparse
 from gpupca._backends.arrays import is_cupy, is_sparse, to_host
 from gpupca._backends.base import BLOCKS_IN_MEMORY, PROBE_ENTRY, PROBE_SIZE, Backend
-from gpupca._backends.cuda import casts, runtime
+from gpupca._backends.cuda import casts, csr, runtime
 from gpupca._backends.cuda.self_check import CudaKernels
 from gpupca._backends.cuda.transfer import uploaded, uploaded_sparse
 from gpupca._backends.cuda.tuning import count, tuned, tuning_for
-from gpupca._core.arrays import Array, Precision, spans
+from gpupca._core.arrays import Array, Precision
 from gpupca._core.tuning import Tuning
 
 _keeps_float32_digits: dict[tuple[int, int], bool] = {}  # by card and CuPy's compute type
@@ -103,7 +103,7 @@ class CudaBackend(Backend):
 
     def staged(self, values: Array) -> Array:
         if self.holds(values):
-            return _in_float64(values) if is_sparse(values) else values
+            return csr.cast(values, "float64") if is_sparse(values) else values
         if is_sparse(values):
             return uploaded_sparse(values) if sparse.suits(values) else values
         whole = None
@@ -116,20 +116,8 @@ class CudaBackend(Backend):
 
     def raw_blocks(self, values: Array, length: int) -> Iterator[tuple[slice, Array]]:
         if sparse.suits(values):
-            from cupyx.cusparse import sparseToDense
-
-            matrix = uploaded_sparse(values)
-            starts = to_host(matrix.indptr)  # read once, not in the loop
-            for span in spans(matrix.shape[0], length):
-                block = sparse.rows_of(matrix, span, starts)
-                # `toarray` would copy and sort the block, and wait for that.
-                yield span, sparseToDense(_in_float64(block))
+            yield from csr.dense_blocks(uploaded_sparse(values), length)
         elif self.holds(values) or is_sparse(values):
             yield from super().raw_blocks(values, length)
         else:
             yield from uploaded(values, length)
-
-
-def _in_float64(matrix: Array) -> Array:
-    """A sparse matrix in the type of its products, in which no value is denormal."""
-    return sparse.with_data(matrix, casts.cast(matrix.data, "float64"))

@@ -9,7 +9,7 @@ import numpy as np
 from gpupca._backends import sparse
 from gpupca._backends.arrays import HostArray, is_sparse, to_host
 from gpupca._backends.cpu.backend import HOST
-from gpupca._backends.cuda import fused, linalg, products, runtime, transfer
+from gpupca._backends.cuda import csr, fused, linalg, products, runtime, transfer
 from gpupca._backends.cuda.fused import ColumnSums, Shift
 from gpupca._backends.cuda.products import Products, Runs
 from gpupca._backends.cuda.tuning import RESIDENT_BLOCKS, count
@@ -182,9 +182,8 @@ class TunedKernels(SparseKernels):
         return scores
 
     def _sparse_matrix(self, rows: ShiftedRows, precision: Precision) -> Array:
-        matrix = transfer.uploaded_sparse(rows.values)
-        matrix = sparse.with_data(matrix, self.backend.put(matrix.data, precision))
-        return _canonical(sparse.shift_and_weight(_canonical(matrix), rows.shift, rows.factors))
+        matrix = csr.cast(transfer.uploaded_sparse(rows.values), precision)
+        return csr.cast(sparse.shift_and_weight(matrix, rows.shift, rows.factors), precision)
 
     def start_download(self, values: Array) -> HostArray:
         return transfer.start_download(values)
@@ -204,9 +203,3 @@ class TunedKernels(SparseKernels):
     def qr_r(self, matrix: Array) -> Array:
         result = linalg.checked_qr_r(matrix)
         return self.backend.put(HOST.kernels.qr_r(to_host(matrix))) if result is None else result
-
-
-def _canonical(matrix: Array) -> Array:
-    """Every source makes its rows canonical. Saying so saves CuPy a kernel and a wait to check."""
-    matrix.has_canonical_format = True
-    return matrix

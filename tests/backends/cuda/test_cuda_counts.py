@@ -34,7 +34,7 @@ def test_a_covariance_fit_seldom_waits(card, p, waits, options):
 
 
 def test_the_tall_path_reads_each_value_once(card, tune):
-    tune(block_bytes=100_000, sum_threads=256, product_entries=1024)
+    tune(block_bytes=400_000, sum_threads=256, product_entries=1024)
     _, counts = later_fit(card(decaying(100_000, 16, np.float32, offset=30)), 4)
     assert 20 <= counts["bytes"] < 20.3  # 4 read, 8 written, 8 multiplied, and the totals
 
@@ -83,7 +83,8 @@ def test_a_first_fit_compiles_few_kernels(options):
 
 @pytest.mark.parametrize("solver", ["covariance", "krylov"])
 def test_sparse_rows_are_not_sorted_checked_or_cast_again(emulator, tune, solver):
-    tune(block_bytes=100_000)
+    if solver == "covariance":
+        tune(block_bytes=100_000)
     X = decaying(3000, 100, np.float32)
     X[np.abs(X) < X.std()] = 0
     on_host = pytest.importorskip("scipy.sparse").csr_matrix(X)
@@ -94,9 +95,9 @@ def test_sparse_rows_are_not_sorted_checked_or_cast_again(emulator, tune, solver
     assert_within_contract(model, X)
     names = Counter(call.name for call in calls)
     assert not any("sort" in name for name in names)
-    assert names["cupyx_scipy_sparse_has_canonical_format"] <= 2  # as it is opened, and sampled
+    assert names["cupyx_scipy_sparse_has_canonical_format"] <= 2  # as it is opened, and squared
     if solver == "krylov":
         assert model.report.passes > 3
-        assert names["gpupca_widen_float32"] == 1
+        assert names["gpupca_widen_float32"] == 2  # for the variances, and for all the products
     else:
         assert sum(call.kind == "wait" for call in calls) < names["sparseToDense "]
