@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from gpupca._errors import GpupcaError, InputError
-from gpupca._io.urls import Location, PathName, Url, locate
+from gpupca._io.urls import Location, PathName, Url, locate, underlying
 from gpupca._io.zarr import is_zarr
 
 
 def check_destination(path: PathName, inputs: Iterable[PathName] = ()) -> Location:
     """Refuse a path that cannot be written or would overwrite an input; else resolve it."""
-    location = locate(path)
-    sources = [locate(source) for source in inputs]
+    location = underlying(locate(path))
+    sources = [underlying(locate(source)) for source in inputs]
     if isinstance(location, Url):
         return _check_url(location, sources)
     target = Path(os.path.realpath(os.path.expanduser(location)))

@@ -15,7 +15,7 @@ from gpupca._errors import InputError
 from gpupca._io.common import listed, reading
 from gpupca._io.formats import format_of, known_suffixes
 from gpupca._io.npy import holds_scores
-from gpupca._io.urls import Location, PathName, Url, locate
+from gpupca._io.urls import Location, PathName, Url, locate, underlying
 
 # What Spark, Delta Lake and macOS leave among shards. The folders hold copies of rows.
 _LITTER = {"_temporary", "_delta_log", "_change_data", "_spark_metadata", "_SUCCESS", "__MACOSX"}
@@ -56,6 +56,7 @@ def find_files(paths: PathName | Iterable[PathName]) -> tuple[tuple[Location, ..
 
 def identity(file: Location) -> object:
     """The same for a file that exists, under each of its names."""
+    file = underlying(file)
     if isinstance(file, Url):
         return file
     status = file.stat()

@@ -189,6 +189,22 @@ def locate(name: PathName) -> Location:
     return Path(key if is_literal else unquote(key))
 
 
+def underlying(path: Location) -> Location:
+    """The file itself, behind any wrapper such as ``simplecache::`` or ``dir::``."""
+    if isinstance(path, Path):
+        return path
+    from fsspec.implementations.cached import CachingFileSystem
+    from fsspec.implementations.dirfs import DirFileSystem
+    from fsspec.implementations.local import LocalFileSystem
+
+    filesystem = path.filesystem
+    if isinstance(filesystem, CachingFileSystem):
+        return underlying(Url(filesystem.fs, path.key))
+    if isinstance(filesystem, DirFileSystem):
+        return underlying(Url(filesystem.fs, filesystem.path) / path.key)
+    return Path(path.key) if isinstance(filesystem, LocalFileSystem) else path
+
+
 def open_binary(name: PathName) -> IO[bytes]:
     """Open a path or a URL for reading."""
     path = locate(name)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from numbers import Number
 from typing import Any
 
@@ -15,23 +17,23 @@ from gpupca._io import roles
 from gpupca._io.common import quoted
 from gpupca._io.vectors import check_lengths, is_embedding
 from gpupca._sources.labels import is_instance
+from gpupca._sources.matrix import as_array
 from gpupca._sources.tables import FLOAT64, MemoryTable, SlicedTable
 
 CHECKED_ROWS = 1 << 13  # chosen: their lengths fit any memory limit
+JUDGED_ROWS = 9  # chosen
 
 
 def is_column(data: Any) -> bool:
-    """Whether this is a series or an Arrow array whose entries are vectors of numbers."""
+    """Whether this is a series, or an Arrow or object array, of vectors of numbers."""
     if is_instance(data, "polars", "Series"):
         inner = getattr(data.dtype, "inner", None)
         return inner is not None and (inner.is_numeric() or str(inner) == "Boolean")
     if is_instance(data, "pyarrow", "Array") or is_instance(data, "pyarrow", "ChunkedArray"):
         return _is_vector_type(data.type)
-    if not is_instance(data, "pandas", "Series"):
-        return False
-    if hasattr(data.dtype, "pyarrow_dtype"):
+    if is_instance(data, "pandas", "Series") and hasattr(data.dtype, "pyarrow_dtype"):
         return _is_vector_type(data.dtype.pyarrow_dtype)
-    return data.dtype == object and _holds_vectors(data.to_numpy()[: roles.HEAD_ROWS])
+    return _is_of_objects(data) and _holds_vectors(np.asarray(data))
 
 
 def _is_vector_type(kind: Any) -> bool:
@@ -41,10 +43,18 @@ def _is_vector_type(kind: Any) -> bool:
 
 
 def _holds_vectors(entries: HostArray) -> bool:
-    for entry in entries:
-        if _length(entry):
-            return all(map(_is_number, entry[:2]))
-    return False
+    """Judged by most of the first values, since one row of a frame may hold a list too."""
+    present = (entry for entry in entries if not _is_null(entry))
+    head = list(islice(present, JUDGED_ROWS))
+    vectors = [entry for entry in head if _length(entry)]
+    return 2 * len(vectors) > len(head) and all(map(_is_number, vectors[0][:2]))
+
+
+def _is_null(entry: Any) -> bool:
+    if isinstance(entry, float):
+        return math.isnan(entry)
+    is_empty = isinstance(entry, list | tuple | np.ndarray) and not _length(entry)
+    return entry is None or is_empty or type(entry).__name__ == "NAType"
 
 
 def _is_number(value: object) -> bool:
@@ -86,17 +96,19 @@ def choose(columns: dict[str, Any], numeric: dict[str, bool]) -> str:
         raise ambiguous(name, [*columns, *numeric])
     if not numeric:
         return name
-    head = _first_rows(columns[name])
-    holds_floats = head.converted(slice(0, head.shape[0])).dtype.kind == "f"
-    if not is_embedding(head.shape[1], holds_floats, len(numeric), any(numeric.values())):
+    column = columns[name]
+    width = int(_lengths(column, slice(0, roles.HEAD_ROWS)).max(initial=0))
+    if not is_embedding(width, _holds_floats(column), len(numeric), any(numeric.values())):
         raise ambiguous(name, list(numeric))
     (note,) = roles.explain_labels(dict.fromkeys(numeric, roles.Role.BESIDE_EMBEDDING))
     warnings.warn(f"{note} They are not analysed.", GpupcaWarning, stacklevel=2)
     return name
 
 
-def _first_rows(column: Any) -> MemoryTable:
-    return table_of(column.iloc[:1] if hasattr(column, "iloc") else column[:1])
+def _holds_floats(column: Any) -> bool:
+    if _is_of_objects(column):
+        return as_array(next(filter(_length, column))).dtype.kind == "f"
+    return ArrowVectors(column, 0).dtype.kind == "f"
 
 
 def ambiguous(name: str, others: Sequence[str]) -> InputError:
@@ -125,12 +137,13 @@ def _locator(owner: str, start: int) -> Callable[[int], str]:
 
 
 def _is_of_objects(column: Any) -> bool:
-    return is_instance(column, "pandas", "Series") and column.dtype == object
+    may_be = type(column) is np.ndarray or is_instance(column, "pandas", "Series")
+    return may_be and column.ndim == 1 and column.dtype == object
 
 
 def _lengths(column: Any, span: slice) -> HostArray:
     if _is_of_objects(column):
-        return np.fromiter(map(_length, column.to_numpy()[span]), np.intp)
+        return np.fromiter(map(_length, np.asarray(column)[span]), np.intp)
     require("pyarrow", "parquet", "A list column")
     from gpupca._io import arrow
 
@@ -164,13 +177,13 @@ class ArrowVectors(MemoryTable):
         kind = _as_arrow(column, slice(0, 0)).type
         kind = getattr(kind, "storage_type", kind).value_type
         self._numbers = arrow.numbers
-        self._dtype = arrow.numpy_type(kind)
+        self.dtype = arrow.numpy_type(kind)
         self.may_lose_digits = arrow.exceeds_float64(kind)
-        self.may_be_decimal = self.may_lose_digits and self._dtype.kind == "f"
+        self.may_be_decimal = self.may_lose_digits and self.dtype.kind == "f"
 
     def converted(self, span: slice) -> Array:
         cells = [self._numbers(array.flatten()) for array in _arrays(self._column, span)]
-        values = cells[0] if len(cells) == 1 else np.concatenate([np.zeros(0, self._dtype), *cells])
+        values = cells[0] if len(cells) == 1 else np.concatenate([np.zeros(0, self.dtype), *cells])
         return values.reshape(span.stop - span.start, self.shape[1])
 
     def exact(self, span: slice, column: int) -> HostArray:
@@ -178,7 +191,7 @@ class ArrowVectors(MemoryTable):
         return np.concatenate([array.fill_null(0).to_numpy(False) for array in arrays])
 
     def element(self) -> Element:
-        return element_of(self._dtype) if self._dtype.kind == "f" else FLOAT64
+        return element_of(self.dtype) if self.dtype.kind == "f" else FLOAT64
 
     def gives_views(self) -> bool:
         """Only one array of floats with no nulls is not copied, whatever the first rows show."""

@@ -157,6 +157,15 @@ def test_what_is_refused(folder, options, words):
     assert everything() == before
 
 
+@pytest.mark.parametrize("wrapper", ["simplecache::", "blockcache::", ""])
+def test_an_input_is_known_under_any_url(wrapper):
+    pytest.importorskip("fsspec")
+    url = wrapper + Path(save("in/a.parquet", X)).absolute().parent.as_uri()
+    for source, folder in ((url, "in"), ("in", url)):
+        with pytest.raises(InputError, match="would overwrite the input"):
+            gpupca.compress(MODEL, source, folder)
+
+
 def test_named_features_are_matched_in_each_shard():
     a, b, c = X.T[:3]
     save("in/1.parquet", pa.table({"a": a, "b": b, "c": c}))

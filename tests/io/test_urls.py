@@ -159,6 +159,15 @@ def test_an_unreachable_url(name, call):
     assert "secret" not in str(raised.value)
 
 
+def test_a_silent_server_is_given_up(monkeypatch):
+    pytest.importorskip("aiohttp")
+    monkeypatch.setattr("gpupca._io.urls._SILENT_SECONDS", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/a.npy"
+        with pytest.raises(InputError, match=r"Cannot reach .*Timeout"):
+            gpupca.fit(url)
+
+
 def test_an_unknown_scheme():
     with pytest.raises(InputError, match=r"nosuch://a\.npy .*Protocol not known"):
         gpupca.fit("nosuch://a.npy")

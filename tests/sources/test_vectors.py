@@ -104,6 +104,17 @@ def test_a_null_within_a_vector_is_missing_and_long_integers_keep_their_digits()
         np.testing.assert_allclose(gpupca.fit(column, missing="drop").explained_variance, expected)
 
 
+def test_python_objects_are_told_from_rows_and_tags():
+    model = gpupca.fit(pd.Series(list(X)).to_numpy(), 3)
+    assert_same_model(model, gpupca.fit(X, 3), 1e-5)
+    with pytest.raises(InputError, match="'e' in row 0 has no values"):
+        gpupca.fit(pd.DataFrame({"e": [None] * 300 + list(X)}))
+    frame = pd.DataFrame({"tags": [[]] + [[1]] * 199, "a": X[:, 0], "b": X[:, 1]})
+    with pytest.raises(InputError, match="list column 'tags' and also 'a'"):
+        gpupca.fit(frame)
+    assert gpupca.fit(frame, columns=["a", "b"]).transform(frame.iloc[1]).shape == (2,)
+
+
 def test_pandas_keeps_its_index():
     frame = pd.DataFrame({"e": X.tolist()}, index=np.arange(200)[::-1])
     weights = pd.Series(np.arange(200.0))
