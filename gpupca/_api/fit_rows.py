@@ -22,7 +22,7 @@ from gpupca._sources.one_pass import LateValues
 from gpupca._sources.preparation import NO_PREPARATION
 from gpupca._sources.progress import Progress
 from gpupca._sources.scan import Tally
-from gpupca._sources.source import Source, refuse_too_few
+from gpupca._sources.source import NO_PROVENANCE, Source, refuse_too_few
 
 WEIGHT_COPIES = 2  # derived: our own, and its running sum or its roots
 FEW_COMPONENTS_SHARE = 1 / 4  # chosen: of the rows; more are found faster from the whole matrix
@@ -144,11 +144,12 @@ class RowFit:
     def _finish(self, built: Built, source: Source) -> Built:
         fitted = built.fitted
         provenance = source.provenance
-        if source.names or provenance.missing_codes or provenance.decimal:
+        if source.names or provenance != NO_PROVENANCE:
             fitted = fitted._replace(
                 feature_names=source.names,
                 missing_codes=provenance.missing_codes,
                 decimal=provenance.decimal,
+                vector_column=provenance.vector_column,
             )
         # The origin comes last, so that its coarseness is not taken for the data's.
         if source.origin is not None:

@@ -40,6 +40,8 @@ class Fitted(NamedTuple):
     """The texts that were declared to mean a missing value in the fitted tables."""
     decimal: str = ""
     """The decimal mark of the fitted tables, if they were text."""
+    vector_column: str = ""
+    """The name of the column of vectors that was chosen in the fitted tables, if one was."""
     parallel_thresholds: HostArray | None = None
     parallel_eigenvalues: HostArray | None = None
     preparation: Preparation = NO_PREPARATION

@@ -202,6 +202,7 @@ def _parse(archive: Archive, version: int) -> Fitted:
             column_variances=variances if variances.size else None,
             missing_codes=tuple(codes.tolist()),
             decimal=entry("decimal", "U"),
+            vector_column=entry("vector_column", "U"),
             preparation=saved_preparation.parse(archive.read, entry, p),
         )
     if not (1 <= k <= p and fitted.scale.min() > 0 and fitted.explained_variance.min() >= 0):

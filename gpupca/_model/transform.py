@@ -67,7 +67,9 @@ class Projector:
     @functools.cached_property
     def table_defaults(self) -> TableDefaults:
         """How the fitted tables were read, which holds for later ones too."""
-        return TableDefaults(self.fitted.missing_codes, self.fitted.decimal)
+        fitted = self.fitted
+        columns = (fitted.vector_column,) if fitted.vector_column else fitted.feature_names or ()
+        return TableDefaults(fitted.missing_codes, fitted.decimal, columns=columns)
 
     def map(self, operation: Operation, data: Any) -> Any:
         """The operation's result for each row, of the kind that the data is."""
@@ -87,6 +89,7 @@ class Projector:
             mean=fitted.mean if takes_origin else None,
             apply_about=functools.partial(self.apply_about, operation),
             table_defaults=self.table_defaults,
+            vector_column=fitted.vector_column if takes_rows else "",
             input_positions=preparation.positions(preparation.input_width),
         )
 

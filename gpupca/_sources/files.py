@@ -54,6 +54,7 @@ def open_file_source(data: Any, opening: Opening) -> Source:
     selection = None
     if opening.columns is not None and (files.feature_names or opening.columns.names):
         files, selection = _choose(files, opening.columns)
+    vector_column = names[0] if names and files.feature_names is None else ""
     return FileSource(
         n_rows=files.n_rows,
         n_features=files.n_features,
@@ -63,7 +64,7 @@ def open_file_source(data: Any, opening: Opening) -> Source:
         names=files.feature_names,
         selection=selection,
         held_bytes=files.buffer_bytes,
-        provenance=Provenance(files.notes, files.missing_codes, files.decimal),
+        provenance=Provenance(files.notes, files.missing_codes, files.decimal, vector_column),
         files=files,
         uses_origin=opening.use_origin,
     )
@@ -97,6 +98,8 @@ def map_files(function: RowFunction, data: Any) -> Array:
     if isinstance(data, FileBatch):
         return _map_batch(function, data)
     files = open_as_files(data, function.table_defaults)
+    if function.vector_column in files.other_names:
+        files = files.select([function.vector_column])
     names = function.names_among(files.feature_names)
     if names is not None:
         files = files.select(names)

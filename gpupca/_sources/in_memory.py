@@ -79,7 +79,10 @@ def chosen_table(data: Any, columns: ColumnChoice | None) -> MemoryTable:
         return table_of(data)
     selection = columns.among(present, len(present))
     if frames.is_frame(data):
-        return frames.chosen_table(data, present, selection)
+        table = frames.chosen_table(data, present, selection)
+        if table.names is None and len(selection.positions) == 1:
+            table.vector_column = present[selection.positions[0]]
+        return table
     table = table_of(data, names_at(present, selection.positions))
     if table.names is not None:
         table.selection = selection

@@ -30,6 +30,8 @@ class RowFunction(NamedTuple):
     apply_about: Callable[[HostArray, Matrix, Locate], Array] | None = None
     """`apply`, for rows from which an origin has been subtracted. It takes that first."""
     table_defaults: TableDefaults = TableDefaults()
+    vector_column: str = ""
+    """The column of vectors to take from a table that has it."""
     input_positions: HostArray | None = None
     """Where the input names were in the fitted data, if some of its columns were left out."""
 
@@ -74,6 +76,8 @@ def map_table(function: RowFunction, data: Any, locate: Locate = numbered) -> An
     wanted = function.names_among(present)
     if wanted is None and frames.is_frame(data):  # By position, every column counts.
         wanted = tuple(present or ())
+        if function.vector_column and function.vector_column in wanted:
+            wanted = (function.vector_column,)
     table = table_of(data, wanted)
     origin = None if isinstance(table, ArrayTable) else function.origin_for(table.origin())
     result = function.on(table.matrix(origin), origin, locate)

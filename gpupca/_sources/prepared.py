@@ -111,7 +111,6 @@ class PreparedSource(Source):
             yield waiting.take()
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class RemotePreparedSource(PreparedSource):
     """Rows that are prepared where they lie."""
 

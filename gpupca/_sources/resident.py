@@ -15,7 +15,7 @@ from gpupca._sources import budget
 from gpupca._sources.batch import Batch, Locate, numbered, offset_by
 from gpupca._sources.in_memory import chosen_table, is_plain
 from gpupca._sources.matrix import Matrix, as_matrix, density_of, rows_of
-from gpupca._sources.source import ROW_START_BYTES, Opening, Provenance, Source, refuse_too_few
+from gpupca._sources.source import ROW_START_BYTES, Opening, Source, refuse_too_few
 from gpupca._sources.tables import ArrayTable, MemoryTable
 
 UNEVEN = 1.25  # chosen: a sparse batch may have this many times the average's entries
@@ -29,12 +29,12 @@ def open_in_memory(data: Any, opening: Opening) -> Source:
         return ResidentSource.of(as_matrix(data))
     table = chosen_table(data, opening.columns)
     if isinstance(table, ArrayTable):
-        return ResidentSource.of(table.matrix())
+        return ResidentSource.of(table.matrix(), provenance=table.provenance)
     origin = table.origin() if opening.use_origin else None
     copy_bytes: float = 8 * math.prod(table.shape)  # at most, and finding out takes time
     if origin is None and (opening.memory is not None or copy_bytes > budget.SMALL_BYTES):
         copy_bytes = table.copy_bytes()
-    provenance = Provenance(notes=getattr(table, "notes", ()))
+    provenance = table.provenance
 
     if budget.has_room(opening.memory, copy_bytes):
         return ResidentSource.of(

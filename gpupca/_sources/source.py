@@ -35,6 +35,8 @@ class Provenance(NamedTuple):
     notes: tuple[str, ...] = ()
     missing_codes: tuple[str, ...] = ()
     decimal: str = ""
+    vector_column: str = ""
+    """The name of the column of vectors that was chosen, if one was."""
 
 
 NO_PROVENANCE = Provenance()

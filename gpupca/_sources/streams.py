@@ -26,7 +26,7 @@ from gpupca._sources.in_memory import chosen_table, is_table, table_of
 from gpupca._sources.mapping import RowFunction, map_table
 from gpupca._sources.matrix import are_alike, bytes_of, take_joined
 from gpupca._sources.selection import ColumnChoice
-from gpupca._sources.source import Opening, Provenance, Source
+from gpupca._sources.source import Opening, Source
 from gpupca._sources.tables import FLOAT64, MemoryTable
 
 # Measured: joining small batches costs a copy, and saves a merge of two p x p summaries.
@@ -78,7 +78,7 @@ def _tables(
             raise InputError(f"Batch {index} of the stream: ", *error.args) from error
         if not table.shape[0]:
             continue
-        names = names or table.names
+        names = names or _wanted_by(table.names, table.vector_column)
         width = table.shape[1] if width is None else width
         if table.shape[1] != width:
             raise InputError(
@@ -86,6 +86,11 @@ def _tables(
                 f"before it have {width}. Give every batch the same columns."
             )
         yield table
+
+
+def _wanted_by(names: tuple[str, ...] | None, vector_column: str) -> tuple[str, ...] | None:
+    """The columns to take from later batches."""
+    return (vector_column,) if vector_column else names
 
 
 class _FirstPass:
@@ -156,7 +161,7 @@ def open_stream(stream: Stream, opening: Opening) -> Source:
         selection=first.selection,
         index=index,
         density=density,
-        provenance=Provenance(notes=getattr(first, "notes", ())),
+        provenance=first.provenance,
         stream=stream,
         first_pass=first_pass,
         first_rows=first_rows,
@@ -228,7 +233,8 @@ class StreamSource(Source):
 
     def _arrays(self, most_rows: int, most_bytes: float) -> Iterator[Array]:
         start = 0
-        for table in self.first_pass.take() or _tables(self.stream, self.names, self.n_features):
+        names = _wanted_by(self.names, self.provenance.vector_column)
+        for table in self.first_pass.take() or _tables(self.stream, names, self.n_features):
             self._check(table, start)
             start += table.shape[0]
             for span in table.spans(most_rows, most_bytes):

@@ -24,6 +24,7 @@ from gpupca._errors import InputError
 from gpupca._sources import origin as origins
 from gpupca._sources.matrix import Matrix, as_array, require_2d, rows_of
 from gpupca._sources.selection import Selection
+from gpupca._sources.source import Provenance
 
 HEAD_ROWS = 32  # chosen: from which the type of the rest is guessed
 SCAN_ENTRIES = 1 << 15  # chosen: few enough for any memory limit
@@ -41,6 +42,8 @@ class MemoryTable:
     """The labels of the rows, as a pandas Index."""
     selection: Selection | None = None
     """Which columns of the data these are, if they were chosen."""
+    vector_column: str = ""
+    """The name of the column of vectors that was chosen, if one was."""
     stored_entries: int | None = None
     """For a sparse matrix."""
     may_lose_digits = True
@@ -50,6 +53,10 @@ class MemoryTable:
     """Whether some rows can be converted without the rest."""
     may_change = False
     """Whether the rows are read from somewhere else each time."""
+
+    @property
+    def provenance(self) -> Provenance:
+        return Provenance(notes=getattr(self, "notes", ()), vector_column=self.vector_column)
 
     def converted(self, span: slice) -> Array:
         """Some rows as an array of real numbers, with NaN for a gap."""

@@ -124,6 +124,23 @@ def test_names_choose_among_columns_that_are_not_numbers(names, tmp_path):
         gpupca.fit(frame, columns=["a", "z"])
 
 
+def test_a_chosen_column_of_vectors_is_remembered(tmp_path):
+    pandas = pytest.importorskip("pandas")
+    pytest.importorskip("pyarrow")
+    X = decaying(30, 4)
+    frame = pandas.DataFrame({"size": X[:, 0], "other": [*(2 * X)], "mine": [*X]})
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame[["mine"]].rename(columns={"mine": "new"}).to_parquet(tmp_path / "renamed.parquet")
+    np.save(tmp_path / "x.npy", X)
+    expected = gpupca.fit(X, 2).transform(X)
+    for data in (frame, tmp_path / "t.parquet", [frame[:9], frame[9:]]):
+        model = pickle.loads(pickle.dumps(gpupca.fit(data, 2, columns="mine")))
+        for rows in (frame, X, *tmp_path.iterdir()):
+            np.testing.assert_allclose(model.transform(rows), expected, atol=1e-9)
+    model = gpupca.fit(tmp_path / "t.parquet", columns="size")
+    np.testing.assert_allclose(model.transform(tmp_path / "t.parquet"), model.transform(frame))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
