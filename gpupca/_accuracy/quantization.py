@@ -7,11 +7,13 @@ the data. docs/kernels.md derives the formulas.
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from gpupca._accuracy.contract import TINY, Contract, Eigen, Errors, outside_weights
 from gpupca._backends import HOST, HostArray
+from gpupca._core.spectrum import Wanted
 
 DEVIATIONS = 6  # chosen: Hoeffding's inequality puts a larger error at 3e-8
 SPREAD = 2  # derived: a symmetric random matrix's norm over the length of one of its rows
@@ -21,20 +23,43 @@ SECULAR_STEPS = 4  # chosen: any number gives an upper bound, and more tighten i
 TYPICAL_NOISE = 1.25 * 8 / 32_700
 
 
-def forecast(width: int, count: int, k: int, contract: Contract) -> float:
-    """The kth component's likely error over its allowance, before any row has been seen.
+class Guess(NamedTuple):
+    """What a spectrum is expected to be, in shares of the total variance."""
 
-    The columns are taken to be alike, and the eigenvalue to be the lower of two guesses: the top
-    of pure noise, and the kth of a spectrum that falls as 1 / i.
-    """
-    largest = 1 / (math.log(width) + np.euler_gamma)
-    value = min(largest / k, (1 + math.sqrt(width / count)) ** 2 / width)
-    noise = TYPICAL_NOISE / math.sqrt(width * count)
-    eigenvalue = 2 * DEVIATIONS * noise / math.sqrt(value)
-    length = math.sqrt(1 + value * width)
-    deviation = math.sqrt(largest) + math.sqrt(value)
-    residual = noise * (length + DEVIATIONS * deviation) / value
-    return max(eigenvalue / contract.eigenvalue, residual / contract.residual)
+    largest: float
+    last: float
+    """The last eigenvalue that is kept."""
+    leaned_on: float
+    """The variance of the columns that its vector leans on."""
+
+    @classmethod
+    def from_shape(cls, width: int, count: int, k: int) -> Guess:
+        """The worse of pure noise and eigenvalues that fall as 1 / i, among columns alike."""
+        largest = 1 / (math.log(width) + np.euler_gamma)
+        of_noise = (1 + math.sqrt(width / count)) ** 2 / width
+        return cls(largest, min(largest / k, of_noise), 1 / width)
+
+    @classmethod
+    def from_sample(cls, sample: HostArray, wanted: Wanted) -> Guess:
+        """From centered rows of total square 1, which should outnumber the components."""
+        rows, width = sample.shape
+        products = sample @ sample.T if rows < width else sample.T @ sample
+        values = np.linalg.eigvalsh(products)[::-1]
+        k = wanted.among(values, min(rows - 1, width))
+        smaller_columns = np.sort((sample**2).sum(axis=0))[: width - k + 1]
+        # Each earlier component takes up one row's worth of the sample.
+        last = values[k - 1] * rows / (rows - k)
+        return cls(float(values[0]), max(float(last), TINY), float(smaller_columns.mean()))
+
+    def excess(self, count: int, drift: float, contract: Contract) -> float:
+        """The last component's likely error over its allowance, for that many rows."""
+        noise = TYPICAL_NOISE / math.sqrt(count)
+        eigenvalue = 2 * DEVIATIONS * noise * math.sqrt(self.leaned_on / self.last)
+        eigenvalue += drift * self.leaned_on / self.last
+        length = math.sqrt(self.leaned_on + self.last)
+        deviation = math.sqrt(self.leaned_on * (self.largest + self.last))
+        residual = noise * (length + DEVIATIONS * deviation) / self.last
+        return max(eigenvalue / contract.eigenvalue, residual / contract.residual)
 
 
 def quantization_errors(

@@ -61,7 +61,7 @@ class IntegerCovarianceSolver(CovarianceSolver):
         return work.may_quantize(work.p, work.n)
 
     def solve(self, problem: Problem, scan: Scan, attempt: Attempt) -> Solution:
-        summary, rounded = quantized.summarise(scan, problem.seed)
+        summary, rounded = quantized.summarise(scan, problem)
         return solve_scatter(problem, summary, "float32", scan, rounded)
 
 

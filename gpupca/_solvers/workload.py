@@ -8,13 +8,12 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from gpupca._accuracy.quantization import forecast
 from gpupca._backends import Backend, Precision
 from gpupca._backends.cpu import native
 from gpupca._backends.cpu.compiled import is_compiled
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import InputError
-from gpupca._solvers.linalg import eigen
+from gpupca._solvers.linalg import eigen, quantized
 from gpupca._solvers.problem import Problem
 from gpupca._sources.source import Source
 
@@ -41,7 +40,6 @@ COMPILED_OVERHEAD_VECTORS = 4
 COMPILED_SPARSE_SPEEDUP = 2
 COMPILED_BATCH_MULTIPLE = 3  # spares them the start and end of each call
 QUANTIZED_SECONDS = 3e-4  # of estimating the error of the rounding
-MOST_FORECAST = 0.5  # chosen: of the contract, for a product in integers to be worth trying
 
 # Threads, all measured.
 WORKER_ROWS_PER_COLUMN = 4  # with fewer, a worker's square total is most of its work
@@ -154,7 +152,7 @@ class Workload:
         """Whether a size x size product over that many rows can be made in int16, and may pass."""
         if self.is_sparse or not self.is_compiled("gram"):
             return False
-        return forecast(size, length, self.k, self.problem.contract) <= MOST_FORECAST
+        return quantized.is_promising(size, length, self.k, self.problem.contract)
 
     def refuse_one_pass(self) -> None:
         if not self.source.repeatable:

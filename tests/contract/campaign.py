@@ -17,8 +17,8 @@ from unittest import mock
 import numpy as np
 
 import gpupca
-from gpupca._accuracy import quantization
 from gpupca._solvers import textbook, workload
+from gpupca._solvers.linalg import quantized
 from tests.contract import hard_cases
 
 SPECTRA = {
@@ -157,7 +157,7 @@ def integers_first():
     """Make the planner try 16-bit integers on any shape, however little it expects of them."""
     with (
         mock.patch.object(textbook, "MOST_COLUMNS", 0),
-        mock.patch.object(quantization, "TYPICAL_NOISE", 0),
+        mock.patch.multiple(quantized, MOST_FROM_SHAPE=np.inf, MOST_FROM_SAMPLE=np.inf),
         mock.patch.object(workload, "QUANTIZED_SECONDS", -1e3),
     ):
         yield

@@ -74,6 +74,13 @@ def test_a_miss_escalates():
     assert error_of(model, X) <= 1e-4
 
 
+@pytest.mark.parametrize("X", [TALL, WIDE])
+def test_a_steep_spectrum_is_spared_the_pass_in_integers(X, monkeypatch):
+    monkeypatch.delattr(native.Variant, "gram")
+    X = X[:, :1] * X[:1] + np.float32(1e-2) * X
+    assert "a sample shows" in gpupca.fit(X, 8, device="cpu").report.why
+
+
 @pytest.mark.parametrize("options", [{"precision": "full"}, {"tol": 1e-6}, {"solver": "krylov"}])
 def test_integers_are_not_tried_where_they_are_unwanted(options):
     report = gpupca.fit(TALL, 8, device="cpu", **options).report

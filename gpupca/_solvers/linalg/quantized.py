@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._accuracy.contract import EPS, Eigen, RouteFailed
-from gpupca._accuracy.quantization import quantization_errors
+from gpupca._accuracy.contract import EPS, Contract, Eigen, RouteFailed
+from gpupca._accuracy.quantization import Guess, quantization_errors
 from gpupca._accuracy.rounding import Drift
-from gpupca._backends import HOST, HostArray, ShiftedRows, Sums
+from gpupca._backends import HOST, HostArray, ShiftedRows, Sums, sample
 from gpupca._backends.cpu import native
 from gpupca._backends.cpu.compiled import integer_gram
 from gpupca._core import moments
 from gpupca._core.centering import median
-from gpupca._core.moments import Summary
+from gpupca._core.moments import GOLDEN_STEP, Summary
 from gpupca._solvers.linalg import eigen as eigensolver
 from gpupca._solvers.linalg.passes import summarise_batch
 from gpupca._solvers.problem import Problem
@@ -26,6 +26,14 @@ from gpupca._sources.scan import Scan
 # Derived: half an eps twice for scaling each operand, and three times for unscaling their sum.
 SCALING_EPS = 3.5
 SOLVING_SHARE = 0.4  # chosen: of the contract, for an iteration; the rounding needs the rest
+# Measured: the forecast error, over its allowance, up to which the product usually passes.
+MOST_FROM_SHAPE = 0.5
+MOST_FROM_SAMPLE = 0.4
+# Chosen: a sample has this many rows for each component, and some more.
+SAMPLE_ROWS_PER_COMPONENT = 1.25
+SPARE_SAMPLE_ROWS = 32
+SAMPLE_OPERATIONS = 50  # measured: of the product's, for each cubed row of a sample
+MOST_SAMPLE_SHARE = 0.1  # chosen: of the product's time
 
 
 class Quantized(NamedTuple):
@@ -35,6 +43,45 @@ class Quantized(NamedTuple):
     """The diagonal, from the values before rounding."""
     steps: HostArray
     """The widest spacing to which each column was rounded."""
+
+
+def is_promising(width: int, terms: int, k: int, contract: Contract) -> bool:
+    """Whether ordinary data of this shape would pass."""
+    guess = Guess.from_shape(width, terms, k)
+    return guess.excess(terms, drift_over(terms).products, contract) <= MOST_FROM_SHAPE
+
+
+def sample_positions(problem: Problem, width: int, terms: int) -> HostArray | None:
+    """Where in [0, 1) to take rows for `refuse_steep_spectrum`. None if it would not repay them."""
+    k = eigensolver.planned_count(problem.wanted, width)
+    rows = int(SAMPLE_ROWS_PER_COMPONENT * k) + SPARE_SAMPLE_ROWS
+    if SAMPLE_OPERATIONS * rows**3 > MOST_SAMPLE_SHARE * terms * width**2:
+        return None
+    return np.sort(np.arange(rows) * GOLDEN_STEP % 1)
+
+
+def refuse_steep_spectrum(problem: Problem, sample: HostArray, terms: int) -> None:
+    """Spare the pass if these centered, scaled rows show that the rounding would be too coarse."""
+    length = np.linalg.norm(sample)
+    if not 0 < length < np.inf:
+        return
+    guess = Guess.from_sample(sample / length, problem.wanted)
+    if guess.excess(terms, drift_over(terms).products, problem.contract) > MOST_FROM_SAMPLE:
+        raise RouteFailed("a sample shows that the last components are too small for it")
+
+
+def _judge_rows(problem: Problem, batch: Batch, terms: int) -> None:
+    n, p = batch.values.shape
+    positions = sample_positions(problem, p, terms)
+    if positions is None or n < len(positions):
+        return
+    rows = sample(batch.values, (positions * n).astype(np.intp)).astype(np.float64)
+    if problem.scale is True:
+        deviations = rows.std(axis=0)
+        rows /= np.where(deviations > 0, deviations, 1)
+    elif problem.scale is not False:
+        rows /= problem.scale
+    refuse_steep_spectrum(problem, rows - rows.mean(axis=0), terms)
 
 
 def products(rows: ShiftedRows, seed: int, place: int | str) -> native.Gram:
@@ -69,14 +116,16 @@ def leading(
     return eigen.with_errors(quantization_errors(eigen, steps, terms, shifted_mean))
 
 
-def summarise(scan: Scan, seed: int) -> tuple[Summary, Quantized]:
+def summarise(scan: Scan, problem: Problem) -> tuple[Summary, Quantized]:
     """One pass for the scatter matrix of the rounded rows."""
     whole = scan.whole()
     if whole is None:
-        summarise_one = functools.partial(_summarise_about_mean, seed, scan.source.is_local)
-        return scan.fold(summarise_one, _merge)
+        source = scan.source
+        task = functools.partial(_summarise_about_mean, problem, source.n_rows, source.is_local)
+        return scan.fold(task, _merge)
+    _judge_rows(problem, whole, whole.values.shape[0])
     shift = median(whole.sample())
-    totals = scan.fold(functools.partial(_products_of, shift, seed, True), native.Gram.plus)
+    totals = scan.fold(functools.partial(_products_of, shift, problem.seed, True), native.Gram.plus)
     return _summaries(totals, whole, shift)
 
 
@@ -88,10 +137,14 @@ def _products_of(shift: HostArray, seed: int, is_local: bool, batch: Batch) -> n
     return totals
 
 
-def _summarise_about_mean(seed: int, is_local: bool, batch: Batch) -> tuple[Summary, Quantized]:
+def _summarise_about_mean(
+    problem: Problem, n_rows: int | None, is_local: bool, batch: Batch
+) -> tuple[Summary, Quantized]:
     """About any other shift, each batch would add a mean of its own to the error."""
+    if is_local and batch.start == 0 and n_rows is not None:
+        _judge_rows(problem, batch, n_rows)
     mean = summarise_batch("diagonal", "float64", batch).mean
-    return _summaries(_products_of(mean, seed, is_local, batch), batch, mean)
+    return _summaries(_products_of(mean, problem.seed, is_local, batch), batch, mean)
 
 
 def _summaries(totals: native.Gram, batch: Batch, shift: HostArray) -> tuple[Summary, Quantized]:
