@@ -1,4 +1,4 @@
-"""Fitting and transforming dense arrays in memory."""
+"""Fitting and transforming matrices in memory."""
 
 import functools
 import os
@@ -7,10 +7,11 @@ import sys
 
 import numpy as np
 import pytest
+from joblib import Memory
 from sklearn.decomposition import PCA
 
 import gpupca
-from bench import data, peers
+from bench import data, peers, released
 from bench.conftest import ROWS
 from bench.report import Row
 
@@ -35,7 +36,10 @@ CONTENDERS = {
     "bare X'X": lambda X, k: X.T @ X if len(X) >= X.shape[1] else X @ X.T,
     "bare X'X and eigh": lambda X, k: np.linalg.eigh(X.T @ X),
 }
-CLOSE = ("gpupca", "scikit-learn", "bare X'X and eigh")
+RELEASE = "release"
+WIDENED = "gpupca on a float32 copy"
+CLOSE = ("gpupca", RELEASE, WIDENED, "scikit-learn", "bare X'X and eigh")
+QUICK = ("gpupca", RELEASE, WIDENED, "scikit-learn", "scanpy")
 
 
 def takes_too_long(contender, n, p):
@@ -44,42 +48,104 @@ def takes_too_long(contender, n, p):
     return contender.endswith("eigh") and p > 2000
 
 
-@functools.cache
+def made_once(function):
+    """Keep the inputs for this run, and for later ones if GPUPCA_BENCH_CACHE names a folder."""
+    return functools.cache(Memory(os.environ.get("GPUPCA_BENCH_CACHE"), verbose=0).cache(function))
+
+
+@made_once
 def synthetic(n, p, dtype, k):
-    X = data.synthetic(n, p, dtype)
+    X = data.images(n, p) if dtype == "uint8" else data.synthetic(n, p, dtype)
     return X, data.true_variances(X, k)
 
 
-@functools.cache
+@made_once
 def embeddings(k):
     X = data.token_embeddings()
     return X, data.true_variances(X, k)
 
 
-def compete(measure, turn, table, contender, X, truth):
-    if turn and contender not in CLOSE:
-        pytest.skip("one turn is enough")
-    (n, p), k = X.shape, len(truth)
-    if takes_too_long(contender, n, p):
-        pytest.skip("it would take too long")
-    if contender.startswith(("torch", "faiss")):
-        pytest.importorskip(contender.partition(".")[0])
-    error = None if contender.startswith("bare") else lambda found: data.error_of(found[0], truth)
-    case, run = f"{n:,} x {p:,} {X.dtype}, k={k}", functools.partial(CONTENDERS[contender], X, k)
-    measure(table, case, contender, run, error, data.allowed_error(X.dtype))
+@made_once
+def log_counts(n, p, density, k):
+    matrix = data.counts(n, p, density).log1p()
+    return matrix, data.true_sparse_variances(matrix, k)
 
 
-@pytest.mark.parametrize("contender", CONTENDERS)
+@pytest.fixture
+def compete(measure, turn, request):
+    """A function that times a contender on the input that `make` returns."""
+
+    def time(table, contender, fit, X, truth):
+        def error(found):
+            return data.error_of(found[0], truth)
+
+        n, p = X.shape
+        filled = "" if isinstance(X, np.ndarray) else f", {X.nnz / (n * p):.1%} filled"
+        case = f"{n:,} x {p:,} {X.dtype}{filled}, k={len(truth)}"
+        run = functools.partial(fit, X, len(truth))
+        judge = None if contender.startswith("bare") else error
+        measure(table, case, contender, run, judge, data.allowed_error(X.dtype))
+
+    def run(table, contender, make):
+        folder = request.config.getoption("--release")
+        if request.config.getoption("--quick") and contender not in QUICK:
+            pytest.skip("a quick run has only the main rivals")
+        if turn and contender not in CLOSE:
+            pytest.skip("one turn is enough")
+        if contender == RELEASE and not folder:
+            pytest.skip("it needs --release")
+        if contender.startswith(("torch", "faiss", "scanpy")):
+            pytest.importorskip(contender.partition(".")[0])
+        X, truth = make()
+        if takes_too_long(contender, *X.shape):
+            pytest.skip("it would take too long")
+        if contender == RELEASE:
+            with released.imported_from(folder) as package:
+                fit = functools.partial(peers.ours, package=package, device="cpu")
+                time(table, f"gpupca {package.__version__}", fit, X, truth)
+        elif contender == WIDENED:
+            widened = X.astype(np.float32)
+            time(table, contender, lambda X, k: CONTENDERS["gpupca"](widened, k), X, truth)
+        else:
+            time(
+                table,
+                contender,
+                peers.scanpy if contender == "scanpy" else CONTENDERS[contender],
+                X,
+                truth,
+            )
+
+    return run
+
+
+@pytest.mark.parametrize("contender", [*CONTENDERS, RELEASE])
 @pytest.mark.parametrize(("n", "p", "dtype", "k"), CASES)
-def test_fit(measure, shrink, turn, n, p, dtype, k, contender):
-    compete(measure, turn, "fit", contender, *synthetic(shrink(n), shrink(p), dtype, k))
+def test_fit(compete, shrink, n, p, dtype, k, contender):
+    compete("fit", contender, lambda: synthetic(shrink(n), shrink(p), dtype, k))
 
 
-@pytest.mark.parametrize("contender", CONTENDERS)
-def test_distilgpt2(measure, request, turn, contender):
+@pytest.mark.parametrize("contender", [*CONTENDERS, RELEASE])
+def test_distilgpt2(compete, request, contender):
     if request.config.getoption("--small"):
         pytest.skip("it downloads a model")
-    compete(measure, turn, "fit DistilGPT2's token embeddings", contender, *embeddings(64))
+    compete("fit DistilGPT2's token embeddings", contender, lambda: embeddings(64))
+
+
+@pytest.mark.parametrize("contender", ["gpupca", RELEASE, "scikit-learn"])
+def test_images(compete, shrink, contender):
+    compete("fit images", contender, lambda: synthetic(shrink(60_000), shrink(784), "uint8", 50))
+
+
+@pytest.mark.parametrize("contender", ["gpupca", RELEASE, WIDENED])
+def test_float16(compete, shrink, contender):
+    compete("fit float16", contender, lambda: synthetic(shrink(500_000), 256, "float16", 32))
+
+
+@pytest.mark.parametrize("contender", ["gpupca", RELEASE, "scikit-learn", "scanpy"])
+@pytest.mark.parametrize(("n", "p", "density"), [(100_000, 2000, 0.07), (50_000, 20_000, 0.02)])
+def test_sparse(compete, shrink, n, p, density, contender):
+    make = functools.partial(log_counts, shrink(n), shrink(p), density, 50)
+    compete("fit sparse log counts", contender, make)
 
 
 @pytest.mark.parametrize("contender", ["gpupca", "scikit-learn"])

@@ -1,4 +1,4 @@
-"""Streams, shards, sparse matrices and Dask."""
+"""Streams, shards and Dask."""
 
 import functools
 import json
@@ -33,28 +33,6 @@ def test_stream(measure, shrink, turn, contender):
     }[contender]
     case = f"{len(X):,} x 256 float32 in batches of {len(batches[0]):,}, k=32"
     measure("stream", case, contender, run, lambda found: data.error_of(found[0], truth), 1e-4)
-
-
-@functools.cache
-def counts(n, p, density):
-    matrix = data.counts(n, p, density)
-    return matrix, data.true_sparse_variances(matrix, 50)
-
-
-@pytest.mark.parametrize("contender", ["gpupca", "scikit-learn"])
-@pytest.mark.parametrize(("n", "p", "density"), [(100_000, 2000, 0.07), (200_000, 20_000, 0.02)])
-def test_sparse(measure, shrink, turn, n, p, density, contender):
-    matrix, truth = counts(shrink(n), shrink(p), density)
-    (n, p), run = matrix.shape, peers.ours if contender == "gpupca" else peers.sklearn
-    case = f"{n:,} x {p:,} float32, {matrix.nnz / (n * p):.1%} filled, k=50"
-    measure(
-        "sparse",
-        case,
-        contender,
-        lambda: run(matrix, 50),
-        lambda found: data.error_of(found[0], truth),
-        1e-4,
-    )
 
 
 @pytest.mark.parametrize("contender", ["gpupca", "dask-ml full"])

@@ -12,12 +12,15 @@ import pytest
 from bench import report
 
 TURNS = 7  # contenders take turns, so that a busy spell on the machine is not one's alone
+QUICK_TURNS = 3
 SLOW_SECONDS = 3
 ROWS = []
 
 
 def pytest_addoption(parser):
     parser.addoption("--small", action="store_true", help="tiny inputs, to check the benchmarks")
+    parser.addoption("--quick", action="store_true", help="fewer turns, and only the main rivals")
+    parser.addoption("--release", help="--release=FOLDER also times the gpupca that is there")
     parser.addoption("--table", help="also write the table to this file")
 
 
@@ -32,6 +35,8 @@ def shrink(request):
 def turn(request):
     if request.param and request.config.getoption("--small"):
         pytest.skip("one turn is enough")
+    if request.param >= QUICK_TURNS and request.config.getoption("--quick"):
+        pytest.skip("a quick run has fewer turns")
     return request.param
 
 

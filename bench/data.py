@@ -27,6 +27,12 @@ def synthetic(n, p, dtype="float32", spectrum="1/i", seed=0, xp=np):
     return X
 
 
+def images(n, p):
+    """uint8 rows: `synthetic` ones, clipped so that about a fifth of the pixels are black."""
+    X = synthetic(n, p)
+    return np.clip(X * (64 / X.std()) + 54, 0, 255).astype(np.uint8)
+
+
 def token_embeddings():
     """DistilGPT2's 50,257 x 768 float32 token embeddings."""
     from huggingface_hub import hf_hub_download
@@ -75,7 +81,7 @@ def error_of(variances, truth):
 
 
 def allowed_error(dtype):
-    return 1e-9 if np.dtype(dtype) == np.float64 else 1e-4
+    return 1e-4 if np.dtype(dtype).name in ("float16", "float32") else 1e-9
 
 
 def true_sparse_variances(matrix, k):

@@ -16,6 +16,7 @@ import numpy as np
 import scipy.sparse
 from threadpoolctl import threadpool_limits
 
+from bench import report
 from gpupca._backends.cpu import native
 
 VECTORS = 16
@@ -129,6 +130,7 @@ def main():
     if not variants:
         parser.exit(1, "None of these variants is built and usable on this processor.\n")
 
+    print(report.machine(), end="\n\n")
     print("| Case | Variant | ms | NumPy or SciPy, ms | G operations/s | Share of peak |")
     print("|---|---|---|---|---|---|")
     for kernel, rows, width, dtype, layout in CASES:

@@ -5,8 +5,8 @@ import numpy as np
 import gpupca
 
 
-def ours(X, k, **options):
-    model = gpupca.fit(X, k, **options)
+def ours(X, k, package=gpupca, **options):
+    model = package.fit(X, k, **options)
     return model.explained_variance, model.components
 
 
@@ -15,6 +15,13 @@ def sklearn(X, k, solver="auto"):
 
     model = PCA(k, svd_solver=solver, random_state=0).fit(X)
     return model.explained_variance_, model.components_
+
+
+def scanpy(X, k):
+    import scanpy
+
+    _, components, _, variances = scanpy.pp.pca(X, k, return_info=True)
+    return variances, components
 
 
 def torch(X, k):

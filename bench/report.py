@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from threadpoolctl import threadpool_info
 
-LIBRARIES = ["numpy", "scipy", "scikit-learn", "torch", "faiss-cpu", "dask", "dask-ml"]
+from gpupca._backends import HOST
+
+LIBRARIES = ["numpy", "scipy", "scikit-learn", "torch", "faiss-cpu", "dask", "dask-ml", "scanpy"]
 
 
 class Row(NamedTuple):
@@ -41,7 +43,8 @@ def machine():
         except PackageNotFoundError:
             continue
     blas = ", ".join(map(str, kernels))
-    return f"{name}, {os.cpu_count()} cores, BLAS kernels {blas}; {', '.join(found)}"
+    hardware = f"{name}, {os.cpu_count()} cores, BLAS kernels {blas}"
+    return f"{hardware}; gpupca's kernels {HOST.kernels.description}; {', '.join(found)}"
 
 
 def duration(seconds):

@@ -36,6 +36,12 @@ def test_the_cpu_benchmarks(tmp_path):
     assert "geometric mean" in (tmp_path / "table.md").read_text()
 
 
+def test_the_cost_of_escalating():
+    result = run(sys.executable, "-m", "bench.escalation", "600")
+    assert result.returncode == 0, result.stderr
+    assert "covariance in float64" in result.stdout
+
+
 def test_the_gpu_benchmarks_on_the_cpu(tmp_path):
     result = run(sys.executable, "-m", "bench.gpu", tmp_path, "--cpu", "--seconds", "3000")
     assert result.returncode == 0, result.stdout + result.stderr
