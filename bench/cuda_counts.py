@@ -80,12 +80,15 @@ def rows_on_card(cupy, n, p, means):
     mean = means * np.sqrt((mixing**2).sum(axis=0) + noise**2 / 12) * rng.standard_normal(p)
     X = cupy.empty((n, p), np.float32)
     step = max(1, ROWS_DRAWN // p)
-    for start in range(0, n, step):
-        rows = (rng.random((min(step, n - start), rank), np.float32) - 0.5) @ (12**0.5 * mixing)
+    distinct = min(n, max(8 * p, step))
+    for start in range(0, distinct, step):
+        rows = (rng.random((min(step, distinct - start), rank), np.float32) - 0.5) @ (12**0.5 * mixing)
         rows += mean.astype(np.float32)
         if noise:
             rows += noise * (rng.random(rows.shape, np.float32) - 0.5)
-        X[start : start + step].set(rows)
+        X[start : start + len(rows)].set(rows)
+    for start in range(distinct, n, distinct):  # repeating them leaves the spectrum as it is
+        X[start : start + distinct] = X[: min(distinct, n - start)]
     return X
 
 

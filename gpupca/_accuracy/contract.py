@@ -87,6 +87,10 @@ class Eigen(NamedTuple):
     def leading(self) -> HostArray:
         return self.values[: self.kept]
 
+    @property
+    def has_host_copy(self) -> bool:
+        return self.host_copy is not None and self.host_copy[0] is self.vectors
+
     def with_errors(self, errors: Errors) -> Eigen:
         return self._replace(errors=self.errors.plus(errors))
 
@@ -161,7 +165,7 @@ def moved_to_host(backend: Backend, eigen: Eigen) -> tuple[Backend, Eigen]:
     """The eigenpairs, on the host if that suits them, and the backend that now holds them."""
     if not suits_host(backend, eigen.vectors):
         return backend, eigen
-    if eigen.host_copy is not None and eigen.host_copy[0] is eigen.vectors:
+    if eigen.host_copy is not None and eigen.has_host_copy:
         vectors = eigen.host_copy[1]
     else:
         vectors = to_host(eigen.vectors)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gpupca._accuracy.contract import Estimate
+from gpupca._accuracy.contract import Estimate, moved_to_host
 from gpupca._backends import Element, HostArray
 from gpupca._model.finish import from_solution
 from gpupca._model.report import Report
@@ -65,6 +65,9 @@ def build(
         notes=outcome.notes + kernels.notes,
         kernels=kernels.description,
     )
+    if solution.eigen is not None and solution.eigen.has_host_copy:
+        backend, eigen = moved_to_host(solution.backend, solution.eigen)
+        solution = solution._replace(backend=backend, eigen=eigen)
     with solution.backend.active():
         fitted = from_solution(solution, problem, element, n_rows, report)
     return Built(fitted, solution.columns.constant)

@@ -43,7 +43,7 @@ def solve_in_one_pass(work: Workload, tally: Tally) -> Outcome:
             + MAKE_REPEATABLE
         ) from None
     why = "an iterator allows one pass, and this route is safe on any data"
-    return Outcome(solution, solver.name, "float64", why, solution.backend)
+    return Outcome(solution, solver.name, "float64", why, work.backend.float64_backend)
 
 
 def take_moments(source: Source, tally: Tally) -> Summary:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpupca._accuracy.contract import Eigen, Errors, RouteFailed, leaned_on, moved_to_host
-from gpupca._accuracy.rounding import product_noise
-from gpupca._backends import Array, HostArray, Precision, to_host
+from gpupca._accuracy.rounding import product_noise, worst_drift
+from gpupca._backends import CHAIN, Array, HostArray, Precision, to_host
 from gpupca._core import moments
 from gpupca._core.centering import median
 from gpupca._core.moments import Summary, add_outer
@@ -23,7 +23,7 @@ from gpupca._solvers.linalg.direct import eigh_error
 from gpupca._solvers.linalg.operator import Covariance, rounded_mean
 from gpupca._solvers.linalg.passes import SMALLEST_SAFE, describe_columns, refuse_dominant_columns
 from gpupca._solvers.problem import Draws, Problem, Solution, check_null_space, require_finite
-from gpupca._solvers.workload import Cost, Workload
+from gpupca._solvers.workload import DENSIFYING_BYTES, Cost, Workload
 from gpupca._sources.batch import Batch
 from gpupca._sources.scan import Scan
 
@@ -45,8 +45,11 @@ class MixedSolver(Solver):
     name = "covariance"
 
     def applies(self, work: Workload) -> bool:
+        if not (work.backend.kernels.has_fast_float16 and work.source.repeatable):
+            return False
         is_narrow = work.source.element.precision == "float32"
-        return work.backend.kernels.has_fast_float16 and is_narrow and work.source.repeatable
+        # A tighter tolerance leaves no room for the float32 sums that verify the result.
+        return is_narrow and work.problem.contract.eigenvalue > 2 * worst_drift(CHAIN, "float32")
 
     def refuse_unsuitable(self, work: Workload) -> None:
         work.refuse_one_pass()
@@ -59,7 +62,8 @@ class MixedSolver(Solver):
 
     def cost(self, work: Workload, precision: Precision) -> Cost:
         p = work.p
-        seconds = work.n * p * (p / work.speeds.float16 + ROUNDED_BYTES / work.speeds.memory)
+        traffic = ROUNDED_BYTES + DENSIFYING_BYTES if work.is_sparse else ROUNDED_BYTES
+        seconds = work.n * p * (p / work.speeds.float16 + traffic / work.speeds.memory)
         seconds += work.square_seconds(p, 0, precision)
         seconds += work.pass_seconds(_subspace_size(work.k, p) + PROBES, precision)
         return work.with_first_pass(work.square_cost(p, work.n, seconds, BATCH_ROWS_PER_COLUMN * p))

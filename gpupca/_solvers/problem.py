@@ -43,7 +43,7 @@ class Solution(NamedTuple):
     """What a solver found."""
 
     backend: Backend
-    """Holds the vectors."""
+    """Holds the vectors. It may be the host, although a GPU did the work."""
     columns: Columns
     eigen: Eigen | None
     """None if the data has no variance at all."""

@@ -132,7 +132,9 @@ def test_streams_and_files_on_a_card(card, tmp_path):
     X = decaying(5000, 20, np.float32)
     np.save(tmp_path / "x.npy", X)
     for data in (iter(np.split(X, 5)), tmp_path / "x.npy"):
-        assert_within_contract(gpupca.fit(data, 4, device="cuda", memory="300kB"), X)
+        model = gpupca.fit(data, 4, device="cuda", memory="300kB")
+        assert model.report.device == "cuda:0"
+        assert_within_contract(model, X)
 
 
 def test_a_large_product_does_only_a_triangle(card, emulator, tune):
@@ -276,14 +278,15 @@ def test_auto_chooses_tensor_cores_unless_their_kernel_is_not_in_use(
     def stop(work, request, tally):
         raise Planned(plan.routes(work, request)[0])
 
-    def is_mixed(precision):
+    def is_mixed(precision, **options):
         values = cupy.broadcast_to(cupy.zeros((1, 1), np.float32), (1_000_000, 1024))
         with emulator.float64_ratio(2), emulator.capacity(80e9), pytest.raises(Planned) as stopped:
-            gpupca.fit(values, 64, precision=precision)
+            gpupca.fit(values, 64, precision=precision, **options)
         return stopped.value.args[0].arithmetic == "mixed"
 
     monkeypatch.setattr(plan, "_try_routes", stop)
     assert [is_mixed(name) for name in ("auto", "full", "mixed")] == [True, False, True]
+    assert not is_mixed("auto", tol=1e-6)
     with monkeypatch.context() as patch:
         patch.setattr(overrides, "enabled", False)
         assert [is_mixed(name) for name in ("auto", "full", "mixed")] == [False, False, True]

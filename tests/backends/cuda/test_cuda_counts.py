@@ -33,6 +33,12 @@ def test_a_covariance_fit_seldom_waits(card, p, waits, options):
     assert (model.report.solver, counts["waits"]) == ("covariance", waits)
 
 
+def test_a_small_fit_seldom_waits(card):
+    model, counts = later_fit(card(decaying(1000, 50, np.float32)), 2)
+    assert "small" in model.report.why
+    assert counts["waits"] == 5
+
+
 def test_the_tall_path_reads_each_value_once(card, tune):
     tune(block_bytes=400_000, sum_threads=256, product_entries=1024)
     _, counts = later_fit(card(decaying(100_000, 16, np.float32, offset=30)), 4)
