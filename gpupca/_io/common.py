@@ -22,6 +22,7 @@ from gpupca._io.origin import (
     typical,
 )
 from gpupca._io.reader import FileBatch
+from gpupca._io.urls import without_secrets
 
 NESTED_NOTE = "Nested columns left out"
 
@@ -102,7 +103,7 @@ def reading(source: object, kind: str) -> Iterator[None]:
             "that no other program is writing it."
         ) from error
     except Exception as error:  # codecs and parsers share no narrower base class
-        cause = str(error).partition("\n")[0][:200] or type(error).__name__
+        cause = without_secrets(str(error)).partition("\n")[0][:200] or type(error).__name__
         raise InputError(
             f"Cannot read {source}: it is truncated, damaged or not {kind} ({cause}). Copy or "
             "save it again."

@@ -49,7 +49,7 @@ class ParquetReader(ColumnarReader):
             stored = max(group.total_byte_size // max(1, group.num_rows) for group in groups)
             # Repeated values take little room in the file, and all of it once decoded.
             head = next(file.iter_batches(SAMPLE_ROWS))
-        return max(stored, head.nbytes // len(head))
+        return max(stored, head.get_total_buffer_size() // len(head))
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:

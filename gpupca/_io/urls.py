@@ -42,7 +42,7 @@ class Url:
         self.suffix = self._pure.suffix
 
     def __str__(self) -> str:
-        return _without_secrets(self.filesystem.unstrip_protocol(self.key))
+        return without_secrets(self.filesystem.unstrip_protocol(self.key))
 
     def __repr__(self) -> str:
         return f"Url({str(self)!r})"
@@ -175,7 +175,7 @@ def locate(name: PathName) -> Location:
     if not is_url(name):
         return Path(name)
     url = os.fspath(name)
-    shown = _without_secrets(url)
+    shown = without_secrets(url)
     fsspec = require("fsspec", "urls", f"The URL {shown}")
     options = _web_options(fsspec, url) if url.startswith(_WEB) else {}
     with reaching(shown):
@@ -219,7 +219,7 @@ def _web_options(fsspec: Any, url: str) -> dict[str, Any]:
     return {"client_kwargs": {"timeout": timeout, **configured}}
 
 
-def _without_secrets(text: str) -> str:
+def without_secrets(text: str) -> str:
     """Messages and a model's notes must not hold a password, or the query of a signed URL."""
     text = re.sub(r"://[^/@\s]*:[^/@\s]*@", "://", text)
     return re.sub(r"(https?://[^?\s]*)\?[^\s']*", r"\1", text)
@@ -239,6 +239,6 @@ def reaching(url: object) -> Iterator[None]:
         is_absent = isinstance(root, FileNotFoundError)
         cause = "no such file" if is_absent else str(root).partition("\n")[0] or type(root).__name__
         raise InputError(
-            f"Cannot reach {url} ({_without_secrets(cause)}). Check the address, the connection "
+            f"Cannot reach {url} ({without_secrets(cause)}). Check the address, the connection "
             "and your access to it."
         ) from error

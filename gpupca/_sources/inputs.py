@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from gpupca._sources import annotated, dask, files, frames, lazy_frames, scipy_npz, streams
+from gpupca._sources import (
+    annotated,
+    dask,
+    downloads,
+    files,
+    frames,
+    lazy_frames,
+    scipy_npz,
+    streams,
+)
 from gpupca._sources.in_memory import is_plain
 from gpupca._sources.mapping import RowFunction, map_table
 from gpupca._sources.resident import open_in_memory
@@ -29,6 +38,7 @@ KINDS = (
     IN_MEMORY,
     Kind(dask.is_dask, dask.open_dask, dask.map_dask),
     Kind(frames.is_lazy, lazy_frames.open_lazy_frame, lazy_frames.map_lazy_frame),
+    Kind(downloads.needs_local_path, downloads.open_url, downloads.map_url),
     Kind(annotated.is_annotated, annotated.open_annotated, annotated.map_annotated),
     Kind(scipy_npz.is_npz, scipy_npz.open_npz, scipy_npz.map_npz),
     Kind(files.is_files, files.open_file_source, files.map_files),

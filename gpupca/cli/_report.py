@@ -6,7 +6,6 @@ import dataclasses
 import io
 from argparse import Namespace
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 import gpupca
 from gpupca import Files, Model, Rotation, Table
 from gpupca._errors import Option
+from gpupca._io.urls import locate
 from gpupca.cli import _html, _text
 from gpupca.cli._arguments import as_flag, reading_options
 from gpupca.cli._figures import draw_first_loadings, draw_sample, first_warning_only, new_figure
@@ -63,7 +63,7 @@ def save_report(
             *_outliers(findings),
             *_reading(model, files, args),
         ]
-    names = _text.input_names([Path(path).name or path for path in args.files])
+    names = _text.input_names([locate(path).name or path for path in args.files])
     page = _html.page(f"Principal component analysis of {names}", body)
     with outputs.new(args.report) as path:
         path.write_text(page, encoding="utf-8")

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupca import Model, Rotation, Table
+from gpupca._io.urls import without_secrets
 from gpupca.plot._loadings import USUAL_COMPONENTS, USUAL_FEATURES, select_columns, select_strongest
 from gpupca.plot._text import counted
 
@@ -43,7 +44,7 @@ def listed(names: Sequence[str]) -> str:
 
 def input_names(paths: Sequence[str]) -> str:
     """The inputs as they were typed."""
-    return listed(["standard input" if path == "-" else path for path in paths])
+    return listed(["standard input" if path == "-" else without_secrets(path) for path in paths])
 
 
 def main_loadings(loadings: Table, title: str, n_components: int = USUAL_COMPONENTS) -> str:

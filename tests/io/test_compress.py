@@ -80,6 +80,20 @@ def test_each_shard_keeps_its_format_and_its_other_columns(suffix):
         assert written.schema.metadata == {b"owner": b"us"}
 
 
+@pytest.mark.cupy
+def test_a_model_on_a_card(card):
+    model = gpupca.fit(save("a.arrow", X), 4, device="cuda")
+    (output,) = gpupca.compress(model, "a.arrow", "out")
+    np.testing.assert_allclose(scores_in(output), MODEL.transform(X), atol=1e-3)
+
+
+def test_the_model_remembers_its_list_column():
+    save("a.parquet", pa.table({"other": list(X[::-1]), "e": list(X)}))
+    (output,) = gpupca.compress(gpupca.fit("a.parquet", 4, columns="e"), "a.parquet", "out")
+    np.testing.assert_allclose(scores_in(output), MODEL.transform(X), atol=1e-4)
+    np.testing.assert_array_equal(read(output)["other"].to_pylist(), X[::-1])
+
+
 def test_float16_of_unit_length():
     (output,) = gpupca.compress(
         MODEL, save("a.parquet", 1e25 * X), "out", dtype=np.float16, unit_length=True, name="z"
@@ -242,5 +256,5 @@ def test_memory_is_bounded_when_the_other_columns_are_large(suffix, monkeypatch)
 
     monkeypatch.setattr(gpupca.Model, "transform", watched)
     (output,), peak = peak_bytes(gpupca.compress, MODEL, f"a{suffix}", "out", memory="10MB")
-    assert peak + max(held) - held[0] < 10e6 < table.nbytes / 2
-    assert output.stat().st_size < 1.1 * table.nbytes
+    assert peak + max(held) - held[0] < 10e6 < table.get_total_buffer_size() / 2
+    assert output.stat().st_size < 1.1 * table.get_total_buffer_size()

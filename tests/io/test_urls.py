@@ -99,6 +99,18 @@ def test_files_globs_and_folders(publish, tmp_path, suffix):
     assert gpupca.open_files(f"{url}/s2{suffix}").n_rows == 30
 
 
+@pytest.mark.parametrize("name", ["a.npz", "a.h5ad"])
+def test_sparse_and_annotated_files(publish, tmp_path, name):
+    if name == "a.npz":
+        sparse = pytest.importorskip("scipy.sparse")
+        sparse.save_npz(tmp_path / name, sparse.csr_array(X))
+    else:
+        pytest.importorskip("anndata").AnnData(X).write_h5ad(tmp_path / name)
+    url = f"{publish()}/{name}"
+    assert_same_model(gpupca.fit(url, 2), MODEL)
+    np.testing.assert_allclose(MODEL.transform(url), MODEL.transform(X), atol=1e-12)
+
+
 def test_a_zarr_store(memory):
     zarr = pytest.importorskip("zarr")
     zarr.save_array("memory://a.zarr", X)
