@@ -8,9 +8,10 @@ from gpupca._io.destination import (
     explain_write_errors,
 )
 from gpupca._io.formats import TableDefaults
+from gpupca._io.opening import open_files, open_stored
 from gpupca._io.reader import FileBatch, Reader
 from gpupca._io.scores import check_output, holds_labels, write_scores
-from gpupca._io.shards import Files, open_files, open_stored, open_with_defaults
+from gpupca._io.shards import Files, open_with_defaults
 from gpupca._io.urls import open_binary
 
 __all__ = [

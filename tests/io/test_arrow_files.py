@@ -16,11 +16,6 @@ MODEL = gpupca.fit(X, 3)
 IDS = [f"doc{row}" for row in range(len(X))]
 
 
-@pytest.fixture(autouse=True)
-def in_a_folder_of_its_own(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.fixture
 def datasets():
     return pytest.importorskip("datasets")

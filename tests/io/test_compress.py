@@ -17,11 +17,6 @@ X = decaying(120, 16, np.float32)
 MODEL = gpupca.fit(X, 4)
 
 
-@pytest.fixture(autouse=True)
-def in_a_folder_of_its_own(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def table_of(values):
     n = len(values)
     return pa.table(

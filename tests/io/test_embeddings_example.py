@@ -8,10 +8,9 @@ import pytest
 EXAMPLE = Path(__file__).parents[2] / "examples" / "compress_embeddings.py"
 
 
-def test_k_is_chosen_by_recall_and_centering_lowers_it(tmp_path, monkeypatch):
+def test_k_is_chosen_by_recall_and_centering_lowers_it():
     for library in ("torch", "transformers", "pyarrow"):
         pytest.importorskip(library)
-    monkeypatch.chdir(tmp_path)
     ran = runpy.run_path(str(EXAMPLE))
     assert ran["recalls"][384] > 0.99
     assert ran["recall_at"](ran["centered"], 256) < ran["recalls"][256] - 0.1

@@ -16,11 +16,6 @@ CONTAINERS = [".safetensors", ".h5", ".zarr"]
 FORMATS = [".npy", ".parquet", *CONTAINERS]
 
 
-@pytest.fixture(autouse=True)
-def _in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.fixture
 def pa():
     return pytest.importorskip("pyarrow")

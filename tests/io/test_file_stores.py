@@ -13,11 +13,6 @@ X = np.random.default_rng(0).uniform(2, 45, size=(100, 4))
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 
 
-@pytest.fixture(autouse=True)
-def _in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def read(data, **options):
     return np.vstack([batch.values for batch in open_files(data, **options).batches(30)])
 
