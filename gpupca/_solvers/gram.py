@@ -159,9 +159,8 @@ class _Transpose:
             self.row_factors = roots
 
         shift = None
-        if problem.center and is_quantized:  # subtracting is free there, and makes the grid finer
-            shift = rounded_mean(summary, precision)
-        elif problem.center:
+        self._mean = rounded_mean(summary, precision)[:, None] if problem.center else None
+        if problem.center:
             shift = shift_for(summary, precision, sparse=source.density is not None)
         if shift is not None and not source.element.is_float and source.element.size == 1:
             shift = np.rint(shift)  # within a deviation of the mean, and the products are exact
@@ -199,7 +198,10 @@ class _Transpose:
         """The same from rounded values."""
 
         def multiply(span: slice) -> native.Gram:
-            return quantized.products(self._batch(span), seed, span.start)
+            batch = self._batch(span)
+            if self._mean is not None:  # even a small mean would make the grid coarser
+                batch = batch._replace(shift=self._mean[span])
+            return quantized.products(batch, seed, span.start)
 
         return self._fold_spans(multiply, native.Gram.plus)
 

@@ -112,6 +112,13 @@ def test_ragged_shapes_with_each_shift_and_factors(variant, shape, order):
     check_all(variant, X, rng.normal(size=(shape[0], 1)), factors)
 
 
+@pytest.mark.parametrize("layout", [*LAYOUTS, "upward"])
+@pytest.mark.parametrize("shape", [(48, 12), (96, 240), (100, 256), (101, 492), (48, 499)], ids=str)
+def test_a_pass_with_no_shift_reads_whole_windows_in_place(variant, shape, layout):
+    X = draw(np.random.default_rng(0), shape, "float32")
+    check_apply(variant, X[::-1] if layout == "upward" else LAYOUTS[layout](X), None, None)
+
+
 @pytest.mark.parametrize("count", [0, 1, 15, 17, 40])
 def test_any_number_of_vectors(variant, count):
     check_apply(variant, draw(np.random.default_rng(0), (60, 21), "float32"), None, None, count)

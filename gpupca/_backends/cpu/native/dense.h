@@ -9,6 +9,7 @@ enum {
     TERMS_PER_PREFETCH = 16,        /* chosen */
     PASS_PREFETCHES = PASS_WINDOW / PASS_TILE / TERMS_PER_PREFETCH,
     PASS_BLOCKS_PER_FLUSH = 64,     /* chosen: blocks in a float32 total */
+    CLASHING_STRIDE = 512,          /* derived: rows a multiple of this apart share few cache sets */
     SQUARES_ROWS = 64,              /* chosen: a window of these fits in L1 */
     SQUARES_COLUMNS = 96,
 };
@@ -44,6 +45,18 @@ INLINE void flush_floats(float *restrict from, double *restrict to, ptrdiff_t co
     }
 }
 
+/* The window where it lies in the matrix, if it is whole and needs no forming; else NULL. */
+INLINE const float *in_place(const Dense *matrix, Window window) {
+    const char *first = matrix->values + window.row * matrix->row_stride;
+    const int is_plain = matrix->element == FLOAT32 && matrix->column_stride == sizeof(float) &&
+                         !matrix->column_shift && !matrix->row_shift && !matrix->factors;
+    const int is_aligned = ((uintptr_t)first | (uintptr_t)matrix->row_stride) % sizeof(float) == 0;
+    const int is_whole = window.rows == PASS_ROWS && window.columns % PASS_TILE == 0;
+    if (!is_plain || !is_aligned || !is_whole || matrix->row_stride % CLASHING_STRIDE == 0)
+        return NULL;
+    return (const float *)first + window.column;
+}
+
 /* Form a block, window by window, and write its scores. */
 static void score_block(const Reader *reader, const Pass *pass, ptrdiff_t row, ptrdiff_t rows,
                         float *block, float *scores) {
@@ -56,10 +69,15 @@ static void score_block(const Reader *reader, const Pass *pass, ptrdiff_t row, p
         Prefetcher ahead = plan_window_prefetch(matrix, next, PASS_PREFETCHES);
         float *values = block + column * PASS_ROWS;
         const float *vectors = (const float *)pass->vectors + column * GROUP;
-        read_window(reader, window, values, PASS_COLUMNS);
-        for (ptrdiff_t i = 0; i < rows; i += PASS_TILE)
-            add_products(values + i * PASS_COLUMNS, PASS_COLUMNS, 1, vectors, window.columns,
-                         (Floats *)(scores + i * GROUP), &ahead);
+        const float *stored = in_place(matrix, window);
+        const ptrdiff_t pitch = matrix->row_stride / (ptrdiff_t)sizeof(float);
+        if (!stored) read_window(reader, window, values, PASS_COLUMNS);
+        for (ptrdiff_t i = 0; i < rows; i += PASS_TILE) {
+            Floats *out = (Floats *)(scores + i * GROUP);
+            if (stored) add_products(stored + i * pitch, pitch, 1, vectors, window.columns, out, &ahead);
+            else add_products(values + i * PASS_COLUMNS, PASS_COLUMNS, 1, vectors, window.columns, out,
+                              &ahead);
+        }
         flush_floats(scores, totals, rows * GROUP);
     }
     double sums[GROUP] = {0};
@@ -74,16 +92,26 @@ static void score_block(const Reader *reader, const Pass *pass, ptrdiff_t row, p
     for (int k = 0; k < GROUP; k++) pass->sums[k] += sums[k];
 }
 
-static void add_back_block(const float *block, const float *scores, ptrdiff_t rows, ptrdiff_t width,
-                           float *subtotal) {
+static void add_back_block(const Dense *matrix, ptrdiff_t row, ptrdiff_t rows, const float *block,
+                           const float *scores, float *subtotal) {
+    const ptrdiff_t width = matrix->width;
     const ptrdiff_t window_bytes = PASS_WINDOW * sizeof(float);
     for (ptrdiff_t column = 0; column < width; column += PASS_COLUMNS) {
-        const float *values = block + column * PASS_ROWS;
+        Window window = window_at(matrix, row, rows, column, PASS_COLUMNS);
+        const float *values = in_place(matrix, window);
+        ptrdiff_t pitch = matrix->row_stride / (ptrdiff_t)sizeof(float);
         Prefetcher ahead = {0};
-        if (column + PASS_COLUMNS < width)
-            ahead = plan_prefetch(values + PASS_WINDOW, window_bytes, 1, 0, PASS_PREFETCHES);
-        for (ptrdiff_t j = 0; j < smaller(PASS_COLUMNS, width - column); j += PASS_TILE)
-            add_products(values + j, 1, PASS_COLUMNS, scores, rows,
+        if (values) {
+            Window next = window_after(matrix, window, PASS_ROWS, PASS_COLUMNS);
+            ahead = plan_window_prefetch(matrix, next, PASS_PREFETCHES);
+        } else {
+            values = block + column * PASS_ROWS;
+            pitch = PASS_COLUMNS;
+            if (column + PASS_COLUMNS < width)
+                ahead = plan_prefetch(values + PASS_WINDOW, window_bytes, 1, 0, PASS_PREFETCHES);
+        }
+        for (ptrdiff_t j = 0; j < window.columns; j += PASS_TILE)
+            add_products(values + j, 1, pitch, scores, rows,
                          (Floats *)(subtotal + (column + j) * GROUP), &ahead);
     }
 }
@@ -99,7 +127,7 @@ static Status dense_apply(const Dense *matrix, const Pass *pass) {
     for (ptrdiff_t row = 0; row < matrix->rows; row += PASS_ROWS) {
         ptrdiff_t rows = smaller(PASS_ROWS, matrix->rows - row);
         score_block(&reader, pass, row, rows, block, scores);
-        add_back_block(block, scores, rows, matrix->width, subtotal);
+        add_back_block(matrix, row, rows, block, scores, subtotal);
         ptrdiff_t done = row + rows;
         if (done == matrix->rows || done % (PASS_ROWS * PASS_BLOCKS_PER_FLUSH) == 0)
             flush_floats(subtotal, pass->product, matrix->width * GROUP);
