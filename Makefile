@@ -7,7 +7,7 @@ BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 
 NATIVE = setup.py $(wildcard gpupca/_backends/cpu/native/*.[ch])
 
-.PHONY: native demo test test-cupy lint campaign bench bench-all
+.PHONY: native demo test test-cupy test-single-cell lint campaign bench bench-all
 
 # The compiled kernels, beside their sources. Installing builds them too.
 native: .venv/test .venv/native
@@ -25,6 +25,9 @@ RIG_DEVICES ?= 2
 test-cupy: .venv-cupy-$(CUPY)/built .venv/native
 	RIG_DEVICES=$(RIG_DEVICES) GPUPCA_BACKENDS=cupy,cupy-portable SCIPY_ARRAY_API=1 OPENBLAS_NUM_THREADS=1 \
 	  $(EMULATOR)/run .venv-cupy-$(CUPY) -m pytest -q --numprocesses 2 -m cupy
+
+test-single-cell: .venv-single-cell/built .venv/native
+	.venv-single-cell/bin/python -m pytest -q tests/single_cell tests/sources/test_annotated.py
 
 lint: .venv/test
 	$(BIN)/ruff check .
@@ -74,4 +77,12 @@ SITE = -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 	rm -rf $(@D)
 	PYTHON=$(BIN)/python $(EMULATOR)/build $(@D) $*
 	$(BIN)/python $(SITE) > "$$($(@D)/bin/python $(SITE))/borrowed.pth"
+	touch $@
+
+# scanpy needs an older pandas, so it gets an environment too, which borrows the rest.
+.venv-single-cell/built: pyproject.toml | .venv/test
+	rm -rf $(@D)
+	$(BIN)/python -m venv --without-pip $(@D)
+	$(BIN)/python $(SITE) > "$$($(@D)/bin/python $(SITE))/borrowed.pth"
+	$(@D)/bin/python -m pip install --quiet --group single-cell
 	touch $@

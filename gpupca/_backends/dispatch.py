@@ -15,7 +15,7 @@ from gpupca._backends.base import Backend
 from gpupca._backends.cpu.backend import HOST
 from gpupca._backends.generic import backend_holding
 from gpupca._core.arrays import Array
-from gpupca._errors import DeviceError, InputError
+from gpupca._errors import DeviceError, InputError, Option
 
 # Derived: DLPack's codes for kinds of memory.
 _DLPACK_CPU = 1
@@ -60,7 +60,9 @@ def backend_named(device: object, current: Backend = HOST) -> Backend:
     """The backend for "cpu", "cuda" or "cuda:N". Plain "cuda" keeps a card already in use."""
     match = re.fullmatch(r"cpu|cuda(?::(\d+))?", str(device))
     if match is None:
-        raise InputError(f'device must be "auto", "cpu", "cuda" or "cuda:N", not {device!r}.')
+        raise InputError(
+            Option("device"), f' must be "auto", "cpu", "cuda" or "cuda:N", not {device!r}.'
+        )
     if match[0] == "cpu":
         return HOST
     if match[1] is None:

@@ -150,7 +150,7 @@ def _add_fit(commands: Any) -> None:
     add("--whiten", action="store_true", help="give the scores unit variance")
     add(
         "--missing",
-        choices=("error", "drop", "impute"),
+        choices=("error", "drop", "mean", "impute"),
         default="error",
         help="what to do about missing cells (default: error)",
     )
