@@ -91,7 +91,10 @@ def correlation_powers(backend: Backend, matrix: Array, diagonal: HostArray) -> 
         powers *= sampled_inverse[span][:, None]
         powers *= powers
         powers *= powers
-        sums = backend.xp.sum(powers, axis=0)
+        if backend.is_gpu:  # CuPy's own sum down the columns would leave most of the card idle
+            sums = backend.put(np.ones(powers.shape[0])) @ powers
+        else:
+            sums = backend.xp.sum(powers, axis=0)
         total = sums if total is None else total + sums
     return total
 

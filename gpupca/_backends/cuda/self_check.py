@@ -1,7 +1,7 @@
 """The card checks itself: a tuned kernel is used only once it has matched its portable twin.
 
 Each is tried at first use, for each card, type of input and precision. The twin's side is
-computed with NumPy, so a trial compiles no kernel that the work itself does not, and waits once.
+computed with NumPy, so a trial on dense rows compiles no kernel of its own, and waits once.
 """
 
 from __future__ import annotations

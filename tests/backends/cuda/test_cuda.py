@@ -223,6 +223,19 @@ def test_resident_data_is_not_copied(cupy, tune, order, precision):
     assert 0 < memory.peak < 0.25 * data.nbytes
 
 
+@pytest.mark.parametrize("shape", [(300_000, 3), (6000, 200)])
+@pytest.mark.parametrize(
+    "options",
+    [{"precision": "full"}, {"solver": "krylov"}, {"solver": "covariance", "precision": "mixed"}],
+    ids=["full", "krylov", "mixed"],
+)
+def test_the_long_blocks_of_resident_data_keep_to_memory(cupy, shape, options):
+    data = cupy.asarray(decaying(*shape, np.float32, offset=30))
+    with device_memory(cupy) as memory:
+        gpupca.fit(data, 2, memory=5e6, **options)
+    assert 0 < memory.peak < 5e6
+
+
 @pytest.mark.parametrize("solver", ["auto", "krylov", "svd"])
 @pytest.mark.parametrize("limit", ["memory", "card"])
 def test_data_larger_than_the_card_is_sent_narrow(

@@ -108,11 +108,10 @@ def test_a_card_on_which_the_twin_is_wrong_too_is_refused(card, monkeypatch):
     assert not self_check.verdicts
 
 
-def test_a_full_card_is_not_held_against_a_kernel(card, leave_free):
-    rows = ShiftedRows(card(X))
-    leave_free(0)
+def test_a_full_card_is_not_held_against_a_kernel(cupy, monkeypatch):
+    monkeypatch.setattr(TunedKernels, "scatter", lambda *_: cupy.empty(1 << 50, np.uint8))
     with pytest.raises(MemoryError):
-        backend_named("cuda").kernels.scatter(rows, "float64")
+        backend_named("cuda").kernels.scatter(ShiftedRows(cupy.asarray(X)), "float64")
     assert not self_check.verdicts
 
 
