@@ -5,6 +5,7 @@ from types import ModuleType
 
 from gpupca._api.compress import compress
 from gpupca._api.fit import fit
+from gpupca._api.fit_transform import fit_transform
 from gpupca._api.from_covariance import from_covariance
 from gpupca._api.moments import Moments
 from gpupca._backends import Device, devices
@@ -48,6 +49,7 @@ __all__ = [
     "compress",
     "devices",
     "fit",
+    "fit_transform",
     "from_covariance",
     "load",
     "open_files",

@@ -4,26 +4,30 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from gpupca._backends import HostArray, element_of, is_array, to_host
+from gpupca._backends import HostArray, Precision, element_of, is_array, to_host
 from gpupca._core.scaling import LEAST_WEIGHT
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import InputError, Option
+from gpupca._sources.axes import reshaped, shape_of
 from gpupca._sources.labels import aligned_weights, in_order, index_of
 from gpupca._sources.matrix import as_array
 from gpupca._sources.preparation import Preparation
 from gpupca._sources.source import Source
 
 SIZE_PATTERN = r"\s*(?P<number>\d+\.?\d*(?:e\d+)?)\s*(?:(?P<prefix>[kmgt])(?P<binary>i?))?b?\s*"
+FLAG_TYPES = (bool, np.bool_)
 SIZE_POWERS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 def is_count(value: object, least: int) -> bool:
+    if type(value) is int:  # the test for any integer is slow
+        return value >= least
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
 
 
@@ -65,7 +69,7 @@ def choice(name: str, value: object, options: tuple[str, ...]) -> None:
 
 
 def flag(name: str, value: object) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, FLAG_TYPES):
         raise InputError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
 
@@ -119,13 +123,45 @@ def _refuse(name: str, values: HostArray, bad: HostArray, quality: str) -> None:
         raise InputError(f"{name}[{index}] is {values[index]:g}. Every entry must be {quality}.")
 
 
+def feature_axes(given: Any) -> int | None:
+    if given is not None and not is_count(given, 1):
+        raise InputError(
+            Option("feature_axes", given), " is not valid. Give a number of axes, from 1."
+        )
+    return None if given is None else int(given)
+
+
+def batch_weights(given: Any) -> str | int | Sequence[Any] | None:
+    """The weights, if they are a key into each batch or a mask for each. Otherwise None."""
+    if given is None or isinstance(given, str):
+        return given
+    if isinstance(given, Integral) and not isinstance(given, bool):
+        return int(given)
+    is_masks = isinstance(given, list | tuple) and given and getattr(given[0], "ndim", 0) > 0
+    return given if is_masks else None
+
+
 def weighted(source: Source, given: Any) -> Source:
     """The source with these weights. A Series is matched to a dataframe by their indexes."""
-    if given is None:
+    if given is None or batch_weights(given) is not None:
         return source
-    values = vector("weights", aligned_weights(given, source.index), source.n_rows, "row")
+    ordered = aligned_weights(given, source.index)
+    if len(shape := shape_of(ordered)) > 1:
+        source = source.for_mask(shape)
+        ordered = reshaped(as_array(ordered), (-1,))
+    values = vector("weights", ordered, source.n_rows, "row")
     _refuse("weights", values, values < 0, "zero or more")
     return source.with_weights(values, index_of(given))
+
+
+def float_type(given: Any) -> Precision | None:
+    """The name of float32 or float64, given as a name or as a type of any array library."""
+    if given is None:
+        return None
+    name = np.dtype(given).name if isinstance(given, type) else str(given).rpartition(".")[2]
+    if name not in ("float32", "float64"):
+        raise InputError(Option("dtype", given), ' is not valid. Give "float32" or "float64".')
+    return "float32" if name == "float32" else "float64"
 
 
 def require_enough_weight(values: HostArray) -> None:
@@ -181,7 +217,7 @@ def scale(
     preparation: Preparation | None = None,
 ) -> bool | HostArray:
     """Numbers may also be given for the columns that the preparation leaves out."""
-    if isinstance(given, bool | np.bool_):
+    if isinstance(given, FLAG_TYPES):
         return bool(given)
     ordered = in_order(given, names, "scale")
     if preparation is not None and ordered is given and preparation.input_width:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,18 +16,21 @@ from gpupca._api.fit_rows import RowFit
 from gpupca._api.moments import Moments
 from gpupca._api.prepare import Recipe
 from gpupca._backends import HOST, Backend, HostArray, backend_named
-from gpupca._errors import GpupcaWarning, InputError, Option
+from gpupca._errors import AccuracyError, GpupcaWarning, InputError, MemoryLimitError, Option
+from gpupca._model.build import Built
 from gpupca._model.model import Model
 from gpupca._model.noise import warn_of_unwhitened
 from gpupca._model.parallel import keep_above_chance
 from gpupca._model.state import Fitted
 from gpupca._planner.request import Request
-from gpupca._planner.routes import COVARIANCE, SOLVERS
+from gpupca._planner.routes import COVARIANCE, SOLVERS, SVD
 from gpupca._sources.files import is_files
 from gpupca._sources.inputs import open_source
 from gpupca._sources.selection import ColumnChoice, names_at
 from gpupca._sources.source import Opening
+from gpupca._sources.streams import StreamSource, may_be_read_again
 
+SOLVER_NAMES = ("auto", *SOLVERS)
 MOST_NAMED_COLUMNS = 20  # chosen: in a warning
 
 
@@ -35,6 +39,7 @@ def fit(
     n_components: int | float | str | None = None,
     *,
     columns: Any = None,
+    feature_axes: int | None = None,
     center: bool = True,
     scale: bool | Any = False,
     clip: float | None = None,
@@ -55,13 +60,17 @@ def fit(
     Parameters
     ----------
     data : array, sparse matrix, dataframe, AnnData, Dask array, paths, stream or Moments
-        Rows are observations. A stream is an iterator of row blocks, a list of them, or a
-        function that returns a new iterator. The data is never modified.
+        Rows are observations. A stream is an iterator of row blocks, a list of them, a
+        loader, or a function that returns a new iterator.
+        The data is never modified.
     n_components : int, float, "parallel" or None
         A count from 1 to p; a share of the variance in (0, 1) to exceed; "parallel" for Horn's
         parallel analysis; or None for min(N, p).
     columns : names, indices, a mask or a slice, optional
         The features, in this order. The model takes the same full-width rows, or these alone.
+        For batches that are dicts or tuples, the key or index of the rows.
+    feature_axes : int, optional
+        How many of an array's last axes are features: 1 for (batch, tokens, width), 2 for images.
     center : bool
         Subtract the mean. Without it, ``X'X / N`` takes the place of the covariance.
     scale : bool or array of shape (p,)
@@ -71,8 +80,9 @@ def fit(
         Without centering, only the upper side is limited. New rows are clipped too.
     whiten : bool
         Give the scores unit variance. A component at the rounding floor scores zero.
-    weights : array of shape (N,), optional
-        How many times each row counts. A Series is matched to a dataframe by its index.
+    weights : array of shape (N,) or of the leading shape, key or index, optional
+        How many times each row counts. A row of weight zero may hold anything. A Series is matched
+        to a dataframe by its index. A key or index names the weights in each batch of a stream.
     solver : {"auto", "covariance", "gram", "svd", "krylov"}
         A named solver is never swapped for another.
     tol : float, optional
@@ -113,6 +123,7 @@ def fit(
         seed=_arguments.seed(seed),
     )
 
+    feature_axes = _arguments.feature_axes(feature_axes)
     numbers, texts = _arguments.na(na)
     recipe = Recipe(
         columns=None if columns is None else ColumnChoice.of(columns),
@@ -128,8 +139,9 @@ def fit(
     if isinstance(data, Moments):
         if weights is not None:
             raise InputError("Moments are already weighted. Pass weights to Moments.of instead.")
-        result_backend = data._result_backend
-        fitted, constant = fit_moments(data, analysis, recipe, request)
+        totals = data._totals()
+        result_backend = totals.result_backend
+        fitted, constant = fit_moments(totals, analysis, recipe, request)
     else:
         opening = Opening(
             memory=request.memory,
@@ -137,11 +149,13 @@ def fit(
             columns=recipe.columns,
             missing_codes=texts,
             needs_index=weights is not None,
+            feature_axes=feature_axes,
+            batch_weights=_arguments.batch_weights(weights),
         )
-        # The source has no name here, so that a prepared copy can take its place in memory.
-        rows = RowFit(open_source(data, opening), weights, analysis, recipe, request, progress)
+        rows, (fitted, constant) = _fit_rows(
+            data, opening, weights, analysis, recipe, request, progress
+        )
         result_backend = rows.result_backend
-        fitted, constant = rows.run()
         if rows.left_out:
             _warn_of_columns("A column that is always missing is left out", rows.left_out)
 
@@ -158,12 +172,39 @@ def fit(
     engine: Backend = HOST
     if device != "auto":
         engine = backend_named(device, result_backend).within(request.memory)
-    fitted = fitted._replace(whiten=whiten, missing=missing)
+    if whiten or missing != fitted.missing:
+        fitted = fitted._replace(whiten=whiten, missing=missing)
+    if feature_axes is not None and not fitted.feature_shape:
+        width = fitted.preparation.input_width or len(fitted.mean)
+        fitted = fitted._replace(feature_shape=(width,))
     return Model(fitted, result_backend, engine)
 
 
+def _fit_rows(
+    data: Any,
+    opening: Opening,
+    weights: Any,
+    analysis: Analysis,
+    recipe: Recipe,
+    request: Request,
+    progress: bool | None,
+) -> tuple[RowFit, Built]:
+    """A loader is read once if that can do, since it may augment its rows or give them once."""
+    source = open_source(data, opening)
+    if isinstance(source, StreamSource) and not source.repeatable and may_be_read_again(data):
+        is_direct = request.solver in ("auto", COVARIANCE.name, SVD.name)
+        if is_direct and request.precision != "mixed" and recipe.clip is None:
+            with suppress(MemoryLimitError, AccuracyError):
+                rows = RowFit(source, weights, analysis, recipe, request, progress)
+                return rows, rows.run()
+        source = source.repeated()
+    rows = RowFit(source, weights, analysis, recipe, request, progress)
+    del source  # so that a prepared copy can take its place in memory
+    return rows, rows.run()
+
+
 def _checked_request(solver: str, precision: str, memory: Any, device: str) -> Request:
-    _arguments.choice("solver", solver, ("auto", *SOLVERS))
+    _arguments.choice("solver", solver, SOLVER_NAMES)
     _arguments.choice("precision", precision, ("auto", "full", "mixed"))
     if precision == "mixed" and solver not in ("auto", COVARIANCE.name):
         raise InputError(

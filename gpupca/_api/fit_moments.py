@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from gpupca._api.analysis import Analysis
-from gpupca._api.moments import Moments
 from gpupca._api.prepare import Recipe
+from gpupca._api.totals import Totals
 from gpupca._backends import HostArray, backend_named, take
 from gpupca._core.moments import Summary
 from gpupca._errors import InputError, Option
@@ -18,22 +18,22 @@ from gpupca._sources.selection import names_at, remembered
 from gpupca._sources.source import refuse_too_few
 
 
-def fit_moments(moments: Moments, analysis: Analysis, recipe: Recipe, request: Request) -> Built:
+def fit_moments(moments: Totals, analysis: Analysis, recipe: Recipe, request: Request) -> Built:
     if recipe.na or recipe.clip is not None:
         option = Option("na" if recipe.na else "clip")
         raise InputError(option, " changes single values, which moments lack. Fit the data itself.")
-    names = moments.feature_names
+    names = moments.names
     width = moments.n_features
     chosen = None if recipe.columns is None else recipe.columns.among(names, width)
     preparation = Preparation(chosen=remembered(chosen, is_named=names is not None))
     if chosen is not None:
         names = names_at(names, chosen.positions)
         width = len(chosen.positions)
-    problem = analysis.problem_for(width, moments._element, names, preparation)
-    refuse_too_few(math.ceil(moments.n_samples))
+    problem = analysis.problem_for(width, moments.element, names, preparation)
+    refuse_too_few(math.ceil(moments.weight))
 
-    summary = moments._nonempty()
-    origin = moments._origin if problem.center else None
+    summary = moments.nonempty()
+    origin = moments.origin if problem.center else None
     if chosen is not None:
         with summary.backend.active():
             summary = _of_columns(summary, chosen.positions)
@@ -47,10 +47,16 @@ def fit_moments(moments: Moments, analysis: Analysis, recipe: Recipe, request: R
         backend = backend_named(request.device, backend)
     with backend.active():
         outcome = solve_moments(problem, summary.on(backend), request)
-        fitted, constant = build(outcome, problem, moments._element, summary.n_rows)
+        fitted, constant = build(outcome, problem, moments.element, summary.n_rows)
     if origin is not None:
         fitted = fitted._replace(mean=fitted.mean + origin)
-    return Built(fitted._replace(feature_names=names, preparation=preparation), constant)
+    fitted = fitted._replace(
+        feature_names=names,
+        preparation=preparation,
+        feature_shape=moments.feature_shape,
+        batch_item=moments.batch_item,
+    )
+    return Built(fitted, constant)
 
 
 def _of_columns(summary: Summary, positions: HostArray) -> Summary:

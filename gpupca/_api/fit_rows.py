@@ -18,6 +18,7 @@ from gpupca._planner.routes import COVARIANCE, SVD
 from gpupca._planner.summaries import solve_moments
 from gpupca._solvers.problem import Problem
 from gpupca._solvers.workload import MAKE_REPEATABLE
+from gpupca._sources.counted import counted_rows
 from gpupca._sources.one_pass import LateValues
 from gpupca._sources.preparation import NO_PREPARATION
 from gpupca._sources.progress import Progress
@@ -45,6 +46,8 @@ class RowFit:
         source = _arguments.weighted(source, weights)
         if source.weights is not None and (analysis.center or analysis.standardizes):
             _arguments.require_enough_weight(source.weights)
+        if source.weights is not None or source.carries_weights:
+            source = counted_rows(source, request.memory)
         self.result_backend = source.result_backend
         self.left_out: list[int | str] = []
         """The columns that were always missing."""
@@ -150,6 +153,8 @@ class RowFit:
                 missing_codes=provenance.missing_codes,
                 decimal=provenance.decimal,
                 vector_column=provenance.vector_column,
+                batch_item=provenance.batch_item,
+                feature_shape=provenance.feature_shape,
             )
         # The origin comes last, so that its coarseness is not taken for the data's.
         if source.origin is not None:

@@ -1,16 +1,15 @@
-"""Summaries of data that can be merged and then fitted."""
+"""Summaries of data that can be added to, merged and then fitted."""
 
 from __future__ import annotations
 
+import copy
 import math
-from dataclasses import dataclass
+import threading
 from typing import Any
 
-import numpy as np
-
 from gpupca import _arguments
-from gpupca._accuracy.contract import Contract
-from gpupca._backends import Array, Backend, Element, HostArray, deliver, take, to_host
+from gpupca._api.totals import Totals
+from gpupca._backends import HOST, Array, Element, copied, deliver, to_host
 from gpupca._core.moments import Summary
 from gpupca._core.scaling import LEAST_WEIGHT
 from gpupca._errors import InputError
@@ -20,140 +19,178 @@ from gpupca._model.results import (
     refuse_newer_pickle,
     restore_backend,
 )
-from gpupca._planner.summaries import take_moments
-from gpupca._solvers.linalg import one_pass
-from gpupca._sources import origin as origins
+from gpupca._sources.batch import Batch
+from gpupca._sources.counted import counted_rows
 from gpupca._sources.inputs import open_source
-from gpupca._sources.scan import NoWeight, Tally
-from gpupca._sources.source import Opening
+from gpupca._sources.matrix import Matrix, bytes_of
+from gpupca._sources.preparation import Preparation
+from gpupca._sources.prepared import prepared
+from gpupca._sources.resident import ResidentSource
+from gpupca._sources.selection import ColumnChoice
+from gpupca._sources.source import Opening, Rows, Source
+from gpupca._sources.waiting import Waiting
 
 PICKLE_VERSION = 1
 # The entries of a pickle that are fields of the summary as they stand.
 SAVED_SUMMARY_FIELDS = ("form", "n_rows", "weight", "shift", "offset", "magnitudes", "shifted_mean")
+MOST_WAITING_BYTES = 32 << 20  # chosen: of small batches that wait to be summarised together
+REMEDY = "Remove or fill it, or give its row weight zero."
 
 
-@dataclass(frozen=True, repr=False, eq=False)
 class Moments:
     """The row count, mean and covariance of some data, in O(p^2) memory.
 
     Moments of separate batches merge into exactly those of the whole, and `fit` accepts the
-    result in place of the data, under the same accuracy contract.
-
-    Attributes
-    ----------
-    n_features : int
-        The number of columns.
-    feature_names : tuple of str or None
-        Their names, if the data had any.
+    result in place of the data, under the same accuracy contract. ``Moments()`` is of no rows.
+    Only `add` changes one.
 
     Examples
     --------
     >>> total = Moments.of(first_batch).merge(Moments.of(second_batch))
+    >>> total.add(third_batch)
     >>> model = gpupca.fit(total, 10)
     """
 
-    _summary: Summary | None
-    _result_backend: Backend
-    _element: Element
-    n_features: int
-    feature_names: tuple[str, ...] | None
-    _origin: HostArray | None = None
-    """Near the columns whose values had more digits than float64, and zero for the others."""
+    def __init__(self) -> None:
+        self._start_from(Totals())
+
+    def _start_from(self, totals: Totals) -> Moments:
+        self._merged = totals
+        self._waiting = Waiting()
+        self._waiting_backend = HOST
+        self._lock = threading.RLock()  # hooks may run in several threads
+        return self
 
     @classmethod
-    def of(cls, X: Any, *, weights: Any = None) -> Moments:
-        """Summarise, in one pass, any input that `fit` takes. It may have one row or none."""
-        source = _arguments.weighted(open_source(X, Opening(use_origin=True)), weights)
-        try:
-            with source.backend.active():
-                summary: Summary | None = take_moments(source, Tally(fewest_rows=0))
-        except NoWeight:
-            summary = None
-        origin = source.origin
-        if summary is not None and origin is not None:
-            summary = _with_origin(summary, origin)
-        return cls(
-            summary, source.result_backend, source.element, source.n_features, source.names, origin
-        )
+    def of(
+        cls, X: Any, *, weights: Any = None, feature_axes: int | None = None, columns: Any = None
+    ) -> Moments:
+        """Summarise, in one pass, any input that `fit` takes. It may have one row or none.
+
+        The arguments are those of `fit`.
+        """
+        source, kind = _open(X, weights, feature_axes, columns)
+        return cls()._start_from(kind.with_rows(source))
+
+    def add(
+        self, X: Any, *, weights: Any = None, feature_axes: int | None = None, columns: Any = None
+    ) -> None:
+        """Add rows in place, as from a forward hook. The arguments are those of `of`.
+
+        No gradient is kept, and the work stays on the rows' device. Small batches are copied, and
+        summarised together. Rows that are refused change nothing.
+        """
+        source, kind = _open(X, weights, feature_axes, columns)
+        with self._lock:
+            self._merged.require_same_columns(kind)
+            if isinstance(source, ResidentSource) and self._may_wait(source):
+                self._wait(source, kind)
+            else:
+                self._merged = self._totals().merge(kind.with_rows(source))
+
+    def _may_wait(self, source: ResidentSource) -> bool:
+        is_plain = source.density is None and source.origin is None and source.names is None
+        has_rows = bool(source.n_rows) and (source.weights is None or source.weights.any())
+        return bool(is_plain and has_rows and bytes_of(source.values) < MOST_WAITING_BYTES)
+
+    def _wait(self, source: ResidentSource, kind: Totals) -> None:
+        backend = source.backend
+        with backend.active():
+            if source.element.is_float and not backend.all_finite(source.values):
+                Batch(backend, source.values, locate=source.locate).refuse_nonfinite(REMEDY)
+            values = copied(source.values)  # the next layer may overwrite them
+        is_alike = backend == self._waiting_backend
+        if self._waiting.arrays and not (is_alike and self._waiting.takes(values)):
+            self._totals()
+        if not self._merged.n_features:
+            self._merged = kind
+        self._waiting_backend = backend
+        self._waiting.add(Rows(values, None, source.weights))
+        if self._waiting.is_worth_a_merge or self._waiting.size >= MOST_WAITING_BYTES:
+            self._totals()
+
+    def _totals(self) -> Totals:
+        """Of all the rows, those that were waiting too."""
+        with self._lock:
+            if self._waiting.arrays:
+                joined = copy.copy(self._waiting)
+                joined.arrays = joined.arrays.copy()  # a failure then loses none
+                with self._waiting_backend.active():
+                    rows = joined.take()
+                matrix = Matrix(rows.values, self._waiting_backend, HOST, None)
+                source = ResidentSource.of(matrix, weights=rows.weights)
+                added = self._merged._replace(element=source.element).with_rows(source)
+                self._merged = self._merged.merge(added)
+                self._waiting = Waiting()
+            return self._merged
+
+    def merge(self, other: Moments) -> Moments:
+        """New moments, of both sets of rows together. Named columns are matched by name."""
+        if not isinstance(other, Moments):
+            raise InputError("merge takes another Moments. Use merge(Moments.of(X)).")
+        return Moments()._start_from(self._totals().merge(other._totals()))
+
+    def __copy__(self) -> Moments:
+        return Moments()._start_from(self._totals())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Moments:
-        return self  # immutable
+        return self.__copy__()
 
     def __getstate__(self) -> dict[str, Any]:
         """The saved form, of plain values and NumPy arrays. See docs/model-format.md."""
+        totals = self._totals()
         return {
             "format_version": PICKLE_VERSION,
-            "n_features": self.n_features,
-            "feature_names": self.feature_names,
-            "element": (self._element.name, self._element.size),
-            "origin": self._origin,
-            "results": describe_backend(self._result_backend),
-            "summary": None if self._summary is None else _save_summary(self._summary),
+            "n_features": totals.n_features,
+            "feature_names": totals.names,
+            "feature_shape": totals.feature_shape,
+            "batch_item": totals.batch_item,
+            "element": (totals.element.name, totals.element.size),
+            "origin": totals.origin,
+            "results": describe_backend(totals.result_backend),
+            "summary": None if totals.summary is None else _save_summary(totals.summary),
         }
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         refuse_newer_pickle(saved, PICKLE_VERSION)
-        vars(self).update(
-            _summary=None if saved["summary"] is None else _restore_summary(saved["summary"]),
-            _result_backend=restore_backend(saved["results"]),
-            _element=Element(*saved["element"]),
+        totals = Totals(
+            summary=None if saved["summary"] is None else _restore_summary(saved["summary"]),
+            result_backend=restore_backend(saved["results"]),
+            element=Element(*saved["element"]),
             n_features=saved["n_features"],
-            feature_names=saved["feature_names"],
-            _origin=saved["origin"],
+            names=saved["feature_names"],
+            origin=saved["origin"],
+            feature_shape=saved.get("feature_shape", ()),
+            batch_item=saved.get("batch_item", ""),
         )
+        self._start_from(totals)
 
-    def merge(self, other: Moments) -> Moments:
-        """The moments of both sets of rows together. Named columns are matched by name."""
-        if not isinstance(other, Moments):
-            raise InputError("merge takes another Moments. Use merge(Moments.of(X)).")
-        mine = self.feature_names
-        theirs = other.feature_names
-        if other.n_features != self.n_features or (mine and theirs and {*mine} != {*theirs}):
-            raise InputError(
-                f"Cannot merge moments of different columns: {mine or self.n_features} and "
-                f"{theirs or other.n_features}. Give every batch the same columns."
-            )
-        if self._summary is None or other._summary is None:
-            return self if other._summary is None else other
-        # The narrower data sets the contract: its scatter matrix has no more digits to give.
-        element = min(self._element, other._element, key=lambda each: each.precision)
-        backend = self._summary.backend
-        with backend.active():
-            added = other._summary.on(backend)
-            origin = other._origin
-            if mine and theirs and mine != theirs:
-                position = {name: index for index, name in enumerate(theirs)}
-                order = np.array([position[name] for name in mine])
-                added = _reordered(added, order)
-                origin = None if origin is None else origin[order]
-            merged = one_pass.merge(
-                Contract.of(element.precision, None), self._summary.copied(), added
-            )
-        origin = origins.combined(self._origin, origin)
-        return Moments(
-            merged, self._result_backend, element, self.n_features, mine or theirs, origin
-        )
+    @property
+    def n_features(self) -> int:
+        """The number of columns. It is 0 until a first batch has been added."""
+        return self._merged.n_features
 
-    def _nonempty(self) -> Summary:
-        if self._summary is None:
-            raise InputError("These moments are of no rows. Merge them with some that are not.")
-        return self._summary
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        """The names of the columns, if the data had any."""
+        return self._merged.names
 
     @property
     def n_samples(self) -> float:
         """The number of rows, or the sum of their weights."""
-        weight = 0.0 if self._summary is None else self._summary.weight
+        weight = self._totals().weight
         return int(weight) if weight.is_integer() else weight
 
     @property
     def mean(self) -> Array:
         """(p,): the mean of each column."""
-        return copy_for_user(self._nonempty().mean, self._result_backend)
+        totals = self._totals()
+        return copy_for_user(totals.nonempty().mean, totals.result_backend)
 
     @property
     def covariance(self) -> Array:
         """(p, p), with divisor N - 1."""
-        summary = self._nonempty()
+        summary = self._totals().nonempty()
         if summary.weight < LEAST_WEIGHT:
             raise InputError("A covariance needs at least 2 rows. Merge these moments with more.")
         with summary.backend.active():
@@ -162,10 +199,29 @@ class Moments:
                 half = root.T @ root / 2
             else:
                 half = summary.matrix / (2 * summary.weight - 2)
-            return deliver(half + half.T, self._result_backend)
+            return deliver(half + half.T, self._merged.result_backend)
 
     def __repr__(self) -> str:
         return f"<Moments of {self.n_samples:,} rows x {self.n_features:,} features>"
+
+
+def _open(X: Any, weights: Any, feature_axes: Any, columns: Any) -> tuple[Source, Totals]:
+    """The rows that count, and totals of none of them."""
+    opening = Opening(
+        use_origin=True,
+        columns=None if columns is None else ColumnChoice.of(columns),
+        feature_axes=_arguments.feature_axes(feature_axes),
+        batch_weights=_arguments.batch_weights(weights),
+    )
+    source = counted_rows(_arguments.weighted(open_source(X, opening), weights), None)
+    shape = source.provenance.feature_shape
+    if opening.columns is not None and source.selection is None:
+        chosen = opening.columns.among(source.names, source.n_features)
+        source = prepared(source, Preparation(chosen=chosen))
+        shape = ()
+    if feature_axes is not None and not shape:
+        shape = (source.n_features,)
+    return source, Totals.like(source)._replace(feature_shape=shape)
 
 
 def _save_summary(summary: Summary) -> dict[str, Any]:
@@ -181,23 +237,3 @@ def _restore_summary(saved: dict[str, Any]) -> Summary:
     fields = {name: saved[name] for name in SAVED_SUMMARY_FIELDS}
     with backend.active():  # leaving it waits for the upload
         return Summary(backend=backend, matrix=backend.put(saved["matrix"]), **fields)
-
-
-def _with_origin(summary: Summary, origin: HostArray) -> Summary:
-    """The origin becomes the shift, because adding the two would round the mean."""
-    moved = origin != 0
-    return summary._replace(
-        shift=np.where(moved, origin, summary.shift),
-        offset=np.where(moved, summary.mean, summary.offset),
-    )
-
-
-def _reordered(summary: Summary, order: Any) -> Summary:
-    matrix = take(summary.matrix, order, 1)
-    return summary._replace(
-        matrix=matrix if summary.form == "factor" else take(matrix, order, 0),
-        shift=summary.shift[order],
-        offset=summary.offset[order],
-        magnitudes=summary.magnitudes[order],
-        shifted_mean=summary.shifted_mean[order],
-    )

@@ -36,6 +36,14 @@ def is_recorded(values: object) -> bool:
     )
 
 
+def is_compiled(values: object) -> bool:
+    """Whether torch.compile is following the code that holds this tensor."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(values, torch.Tensor):
+        return False
+    return bool(torch.compiler.is_dynamo_compiling())
+
+
 def concrete(values: Array) -> Array | None:
     """Recorded values cut off from the record, or None if they stand for any input."""
     if compat.is_torch_array(values):

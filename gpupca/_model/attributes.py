@@ -121,6 +121,11 @@ class ModelAttributes:
         return self._fitted.feature_names
 
     @property
+    def feature_shape(self) -> tuple[int, ...] | None:
+        """The last axes of the fitted arrays. None unless the fit had `feature_axes`."""
+        return self._fitted.feature_shape or None
+
+    @property
     def columns(self) -> tuple[int, ...] | None:
         """Where the features are in a full-width row. None if that is the features alone."""
         preparation = self._fitted.preparation

@@ -6,6 +6,7 @@ The work is in float64 where the device has it, which no autocast or TF32 settin
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,13 @@ import numpy as np
 from gpupca._backends import Array, Backend, HostArray, element_of, namespace, tracing
 from gpupca._core.projection import perpendicular
 from gpupca._errors import InputError
+from gpupca._model import deploy
 from gpupca._model.gaps import GapFiller
 from gpupca._model.operations import Operation
 from gpupca._model.state import Fitted
 from gpupca._model.transform import Projector
+from gpupca._sources.axes import split_shape
+from gpupca._sources.mapping import rows_of_batch
 from gpupca._sources.preparation import Preparation, codes_in
 
 
@@ -24,14 +28,29 @@ def apply(projector: Projector, operation: Operation, X: Any) -> Any:
     """By the formulas here if a gradient or a trace is being recorded, else by the projector."""
     if type(X) is np.ndarray:
         return projector.map(operation, X)
+    if tracing.is_compiled(X) and deploy.is_traceable(operation, X):
+        return deploy.trace_scores(operation, X)
     if tracing.is_recorded(X):
-        return tracing.uncompiled(_apply_recorded)(projector, operation, X)
+        return tracing.uncompiled(_apply_to_axes)(projector, operation, X)
+    if isinstance(X, Mapping) and any(map(tracing.is_recorded, X.values())):
+        return apply(projector, operation, rows_of_batch(projector.row_function(operation), X))
     lists_arrays = isinstance(X, list | tuple) and len(X) > 0 and hasattr(X[0], "ndim")
     if lists_arrays and any(map(tracing.is_recorded, X)):
-        if X[0].ndim == 2:
+        if X[0].ndim >= 2:
             return [apply(projector, operation, batch) for batch in X]
         return apply(projector, operation, namespace(X[0]).stack(X))
     return projector.map(operation, X)
+
+
+def _apply_to_axes(projector: Projector, operation: Operation, X: Array) -> Array:
+    function = projector.row_function(operation)
+    if function.feature_axes is None or not X.ndim:
+        return _apply_recorded(projector, operation, X)
+    with tracing.constants_allowed():
+        leading, features = split_shape(X.shape, function.feature_axes_of(X) or 1)
+        xp = namespace(X)
+        result = _apply_recorded(projector, operation, xp.reshape(X, (-1, math.prod(features))))
+        return xp.reshape(result, function.result_shape(leading, features, result.shape))
 
 
 def _apply_recorded(projector: Projector, operation: Operation, X: Array) -> Array:
@@ -50,6 +69,7 @@ def _apply_recorded(projector: Projector, operation: Operation, X: Array) -> Arr
             fills_gaps = bool(xp.any(xp.isnan(known)))
         formulas = DifferentiableFormulas(fitted, backend, operation.whitens, fills_gaps)
         output = formulas.precision if operation.gives_float64 else element_of(X.dtype).precision
+        output = operation.dtype or output
         rows = formulas.prepared(X[None, :] if X.ndim == 1 else X, preparation)
         result = operation.compute(formulas, rows)
         if backend.has_float64:

@@ -13,7 +13,7 @@ from gpupca._io import FileBatch
 from gpupca._model.operations import T_SQUARED, Blame, Distances, Operation, Q
 from gpupca._model.transform import Projector
 from gpupca._sources import labels
-from gpupca._sources.dask import is_dask
+from gpupca._sources.dask import flattened, is_dask
 from gpupca._sources.files import is_files, open_as_files
 from gpupca._sources.inputs import map_rows
 from gpupca._sources.matrix import Matrix
@@ -78,11 +78,11 @@ class JudgedRows:
     def _read(self, rows: HostArray, operations: list[Operation]) -> list[HostArray]:
         """The result of each operation for these ascending row numbers."""
         data = self.data
+        function = self.projector.row_function(operations[0])._replace(keeps_axes=False)
         if is_dask(data):
-            data = data[rows].compute()
+            data = flattened(data, function.feature_axes_of(data))[0][rows].compute()
             rows = np.arange(len(rows))
         picker = _Picker(self.projector, rows, operations)
-        function = self.projector.row_function(operations[0])
         visited = map_rows(
             function._replace(apply=picker.visit, apply_about=picker.visit_about), data
         )

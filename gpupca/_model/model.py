@@ -15,7 +15,7 @@ from gpupca._backends import (
     backend_named,
 )
 from gpupca._errors import InputError
-from gpupca._model import completion, differentiable, interpret, operations, storage
+from gpupca._model import completion, deploy, differentiable, interpret, operations, storage
 from gpupca._model.attributes import ModelAttributes
 from gpupca._model.judge import judge
 from gpupca._model.outliers import Outliers
@@ -66,34 +66,68 @@ class Model(ModelAttributes):
     def __deepcopy__(self, memo: dict[int, Any]) -> Model:
         return self
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Any, *, dtype: Any = None, feature_axes: int | None = None) -> Any:
         """Project rows onto the components.
 
         Parameters
         ----------
         X : array, sparse matrix, dataframe, Dask array, paths or stream
-            Shape (N, p), or (p,) for one row. Named columns are matched by name.
+            Shape (N, p), or (p,) for one row. Named columns are matched by name. A model that has
+            a `feature_shape` takes any leading axes before it.
+        dtype : float32 or float64, optional
+            The type of the scores. By default float32 for floats of up to 32 bits, else float64.
+        feature_axes : int, optional
+            As in `fit`, for a model that was fitted without it.
 
         Returns
         -------
         scores
-            Shape (N, k) or (k,). Lazy for a Dask array or an iterator.
+            The leading axes, and then k. Lazy for a Dask array or an iterator.
         """
-        return differentiable.apply(self._projector, operations.Scores(self._fitted), X)
+        operation = operations.Scores(self._fitted)
+        operation.dtype = _arguments.float_type(dtype)
+        return self._apply(operation, X, feature_axes)
 
-    def inverse_transform(self, Z: Any) -> Any:
-        """Map scores of shape (N, k) or (k,) back to the units of the data."""
-        return differentiable.apply(self._projector, operations.InverseTransform(self._fitted), Z)
+    def inverse_transform(self, Z: Any, *, feature_axes: int | None = None) -> Any:
+        """Map scores, whose last axis has length k, back to the units and shape of the data."""
+        return self._apply(operations.InverseTransform(self._fitted), Z, feature_axes)
 
-    def reconstruct(self, X: Any) -> Any:
+    def reconstruct(self, X: Any, *, feature_axes: int | None = None) -> Any:
         """The rows as the kept components describe them."""
-        return differentiable.apply(self._projector, operations.Reconstruction(self._fitted), X)
+        return self._apply(operations.Reconstruction(self._fitted), X, feature_axes)
 
-    def reconstruction_error(self, X: Any) -> Any:
+    def reconstruction_error(self, X: Any, *, feature_axes: int | None = None) -> Any:
         """The squared distance from each row to its reconstruction, in the units of the data."""
-        return differentiable.apply(
-            self._projector, operations.ReconstructionErrors(self._fitted), X
-        )
+        return self._apply(operations.ReconstructionErrors(self._fitted), X, feature_axes)
+
+    def _apply(self, operation: operations.Operation, X: Any, feature_axes: int | None) -> Any:
+        operation.feature_axes = _arguments.feature_axes(feature_axes)
+        return differentiable.apply(self._projector, operation, X)
+
+    def affine(self) -> tuple[Array, Array]:
+        """The weight and bias for which ``X @ weight.T + bias`` gives the scores of flat rows.
+
+        Returns
+        -------
+        weight : array of shape (k, width)
+            With scaling and whitening folded in, and zeros for the columns that are no features.
+        bias : array of shape (k,)
+            Both are float32 for a float32 model, unless its mean is too large for that.
+
+        Raises
+        ------
+        InputError
+            If the model clips values or takes some as missing, which no such map does.
+        """
+        return deploy.affine(self._fitted, self._result_backend)
+
+    def to_torch(self) -> Any:
+        """A ``torch.nn.Module`` that gives the scores, and that exports and compiles.
+
+        It selects, fills and clips as `transform` does, but neither checks nor imputes values.
+        It is on the CPU, and its figures are buffers.
+        """
+        return deploy.to_torch(self._fitted)
 
     def row_contributions(self, X: Any) -> Any:
         """(N, k): each row's part in each component, in percent. The fitted rows' add to 100.

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from gpupca._backends import Array, Backend, HostArray, ShiftedRows, copied
+from gpupca._backends import Array, Backend, HostArray, Precision, ShiftedRows, copied
 from gpupca._core.projection import perpendicular
 from gpupca._model.noise import axis_residuals
 from gpupca._model.state import Fitted
@@ -44,6 +44,14 @@ class Operation:
     """Whether a model that was fitted to clipped values clips these too."""
     answers_frames_in_kind = True
     """If not, a dataframe is answered with an array."""
+    keeps_axes = True
+    """If not, the leading axes of an array are flattened."""
+    feature_axes: int | None = None
+    """As the caller gave it. Otherwise the model's feature shape decides."""
+    dtype: Precision | None = None
+    """Of the result, if the caller chose one."""
+    checks_rows = True
+    """If not, a row that is not finite gives a result that is not, and no error."""
 
     def __init__(self, fitted: Fitted) -> None:
         self.fitted = fitted
@@ -113,6 +121,7 @@ class ReconstructionErrors(Operation):
 class Distances(Operation):
     """The DISTANCE_COLUMNS. `Projector` fills in those that are about gaps."""
 
+    keeps_axes = False
     whitens = True
     has_residuals = True
     gives_float64 = True
@@ -178,6 +187,7 @@ class RowCos2(Operation):
 class ScoreArray(Scores):
     """The scores, as an array even if the rows are a dataframe."""
 
+    keeps_axes = False
     answers_frames_in_kind = False
 
 
@@ -201,6 +211,7 @@ class Blame(Operation):
     fall is (Mz)_j^2 / M_jj, which is largest in the faulty column. A column's own term is not.
     """
 
+    keeps_axes = False
     whitens = True
     needs_float64 = True
     gives_float64 = True

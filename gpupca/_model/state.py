@@ -42,6 +42,10 @@ class Fitted(NamedTuple):
     """The decimal mark of the fitted tables, if they were text."""
     vector_column: str = ""
     """The name of the column of vectors that was chosen in the fitted tables, if one was."""
+    batch_item: str = ""
+    """The key of the rows in the fitted batches, if they were dicts or tuples."""
+    feature_shape: tuple[int, ...] = ()
+    """The last axes of the fitted arrays. Empty unless `feature_axes` was given."""
     parallel_thresholds: HostArray | None = None
     parallel_eigenvalues: HostArray | None = None
     preparation: Preparation = NO_PREPARATION

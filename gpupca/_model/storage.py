@@ -72,6 +72,7 @@ def _entries(fitted: Fitted) -> dict[str, Any]:
         "column_variances": _or_empty(fitted.column_variances),
         "parallel_thresholds": _or_empty(fitted.parallel_thresholds),
         "parallel_eigenvalues": _or_empty(fitted.parallel_eigenvalues),
+        "feature_shape": np.array(fitted.feature_shape, np.int64),
         "missing_codes": np.array(fitted.missing_codes, str),
         "report": json.dumps(dataclasses.asdict(fitted.report), default=np.generic.item),
     }
@@ -196,6 +197,9 @@ def _parse(archive: Archive, version: int) -> Fitted:
         codes = entry("missing_codes", "U", (archive.read("missing_codes").size,))
         thresholds = entry("parallel_thresholds", "f", (archive.read("parallel_thresholds").size,))
         eigenvalues = entry("parallel_eigenvalues", "f", thresholds.shape)
+        shape = entry("feature_shape", "i", (archive.read("feature_shape").size,))
+        if (shape < 1).any():
+            raise ValueError("feature_shape has an empty axis")
         fitted = fitted._replace(
             parallel_thresholds=thresholds if thresholds.size else None,
             parallel_eigenvalues=eigenvalues if eigenvalues.size else None,
@@ -203,6 +207,8 @@ def _parse(archive: Archive, version: int) -> Fitted:
             missing_codes=tuple(codes.tolist()),
             decimal=entry("decimal", "U"),
             vector_column=entry("vector_column", "U"),
+            batch_item=entry("batch_item", "U"),
+            feature_shape=tuple(shape.tolist()),
             preparation=saved_preparation.parse(archive.read, entry, p),
         )
     if not (1 <= k <= p and fitted.scale.min() > 0 and fitted.explained_variance.min() >= 0):

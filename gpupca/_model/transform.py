@@ -23,7 +23,7 @@ from gpupca._backends import (
     to_host,
 )
 from gpupca._core.projection import Projection
-from gpupca._errors import InputError
+from gpupca._errors import InputError, Option
 from gpupca._io import TableDefaults
 from gpupca._model import noise
 from gpupca._model.gaps import GapFiller
@@ -40,7 +40,7 @@ from gpupca._model.state import Fitted
 from gpupca._sources.batch import Batch, offset_by
 from gpupca._sources.inputs import map_rows
 from gpupca._sources.mapping import RowFunction
-from gpupca._sources.matrix import Matrix, rows_of
+from gpupca._sources.matrix import Matrix, rows_of, take_joined
 from gpupca._sources.preparation import NO_PREPARATION
 from gpupca._sources.resident import even_length
 
@@ -49,7 +49,12 @@ FLOAT32_FLOORS = 100  # chosen: how far above its floor a score must be to be wh
 SMALL_ENTRIES = 1 << 19  # chosen: too few to be worth threads
 UPLOAD_ENTRIES = 1 << 23  # chosen: too few to be worth a GPU
 BATCH_ENTRIES = 1 << 22  # chosen: for one worker on the CPU
-REMEDY = 'Remove or fill it, or fit with missing="impute" to project rows that have gaps.'
+NARROWED_ENTRIES = 1 << 18  # chosen: of a float64 batch whose result is kept in float32
+REMEDY = (
+    "Remove or fill it, or fit with ",
+    Option("missing", "impute"),
+    " to project rows that have gaps.",
+)
 
 
 class Projector:
@@ -81,7 +86,7 @@ class Projector:
         preparation = operation.preparation
         # Values that mean missing would not be recognized once an origin was subtracted.
         takes_origin = fitted.center and takes_rows and not preparation.na
-        return RowFunction(
+        function = RowFunction(
             functools.partial(self.apply, operation),
             fitted.feature_names if takes_rows else fitted.score_names,
             operation.output_names if operation.answers_frames_in_kind else None,
@@ -91,7 +96,11 @@ class Projector:
             table_defaults=self.table_defaults,
             vector_column=fitted.vector_column if takes_rows else "",
             input_positions=preparation.positions(preparation.input_width),
+            batch_item=fitted.batch_item if takes_rows else "",
         )
+        if operation.feature_axes is None and not fitted.feature_shape:
+            return function
+        return _with_axes(function, operation)
 
     def _projection(
         self, operation: Operation, backend: Backend, precision: Precision
@@ -105,7 +114,7 @@ class Projector:
             subspace = self.fitted.subspace(whiten)
             if self.fitted.column_variances is not None:
                 subspace = subspace._replace(spread=np.sqrt(self.fitted.column_variances))
-            if precision == "float32" and _cancels_in_float32(self.fitted, whiten, residuals):
+            if precision == "float32" and cancels_in_float32(self.fitted, whiten, residuals):
                 precision = "float64"
             with backend.active():
                 if precision == "float32" and not (
@@ -144,8 +153,12 @@ class Projector:
         on_host = backend.is_host
         if on_host and n * width >= UPLOAD_ENTRIES:
             backend = self.engine
-        projection = self._projection(operation, backend, precision)
         output: Precision = "float64" if operation.gives_float64 else precision
+        if operation.dtype is not None:
+            output = operation.dtype
+            precision = max(precision, output)
+        projection = self._projection(operation, backend, precision)
+        is_narrowed = operation.dtype == "float32" and projection.precision == "float64"
 
         def run(span: slice) -> Array:
             batch = Batch(
@@ -156,14 +169,20 @@ class Projector:
                     return self._compute_and_check(operation, projection, batch, output)
                 return self._prepare_and_compute(operation, projection, batch, output)
 
-        if n * width <= SMALL_ENTRIES or not on_host:
+        if n * width <= SMALL_ENTRIES or not (on_host or is_narrowed):
             return deliver(run(slice(0, n)), result_backend)
+        if not on_host:
+            results = [run(span) for span in spans(n, max(1, BATCH_ENTRIES // width))]
+            with backend.active():
+                return deliver(take_joined(results), result_backend)
         result = np.empty((n, *operation.row_shape()), output)
 
         def store(span: slice) -> None:
             result[span] = to_host(run(span))
 
         entries = backend.tuning.block_bytes if backend.is_gpu else BATCH_ENTRIES
+        if is_narrowed and not backend.is_gpu:
+            entries = NARROWED_ENTRIES
         stored = values.nnz // n if is_sparse(values) else width
         longest = max(1, entries // max(stored, math.prod(result.shape[1:])))
         workers = backend.workers()
@@ -179,7 +198,7 @@ class Projector:
         if batch.names is None and positions is not None:
             batch = batch._replace(names=tuple(positions.tolist()))
         marked = batch._replace(values=preparation.mark_missing(preparation.select(batch.values)))
-        if preparation.upper is not None:
+        if preparation.upper is not None and operation.checks_rows:
             marked.refuse_infinite()  # which clipping would hide
         batch = marked._replace(values=preparation.fill_and_clip(marked.values))
         result = self._compute_and_check(operation, projection, batch, output)
@@ -200,13 +219,14 @@ class Projector:
         if projection.backend.all_finite(result):
             return result
         missing = "impute" if operation.fills_gaps else self.fitted.missing
-        batch.refuse_nonfinite(REMEDY if missing == "error" else None)
+        if operation.checks_rows:
+            batch.refuse_nonfinite(REMEDY if missing == "error" else None)
         gaps = batch.rows_with("isnan")
         imputes = missing == "impute" and not operation.takes_scores and gaps.any()
         # The squares of a wild row may also need float64.
         if imputes or isinstance(operation, Distances):
             result, gaps = self._fill_and_compute(operation, batch, output)
-        if not np.isfinite(to_host(result)[~gaps]).all():
+        if operation.checks_rows and not np.isfinite(to_host(result)[~gaps]).all():
             raise InputError(
                 f"The result overflows {output}: these rows are far outside the range of the "
                 "fitted data. Check their units, or pass them as float64."
@@ -243,6 +263,24 @@ class Projector:
         return noise.residual_column_variances(self.fitted)
 
 
+def _with_axes(function: RowFunction, operation: Operation) -> RowFunction:
+    """The function for arrays of any number of axes."""
+    fitted = operation.fitted
+    shape = fitted.feature_shape if len(fitted.feature_shape) > 1 else ()
+    function = function._replace(keeps_axes=operation.keeps_axes, gives_rows=operation.gives_rows)
+    if operation.takes_scores:
+        has_all_features = math.prod(shape) == len(fitted.mean)
+        is_in_order = fitted.preparation.input_width is None
+        output_shape = shape if has_all_features and is_in_order else ()
+        return function._replace(feature_axes=1, output_shape=output_shape)
+    if fitted.preparation.input_width is not None:  # the features no longer lie as they did
+        function = function._replace(gives_rows=False)
+    feature_axes = operation.feature_axes or len(fitted.feature_shape)
+    if feature_axes != len(shape):
+        shape = ()
+    return function._replace(feature_axes=feature_axes, feature_shape=shape)
+
+
 def _wrong_width(operation: Operation, width: int) -> InputError:
     what = "components" if operation.takes_scores else "features"
     full_width = operation.preparation.input_width
@@ -253,7 +291,7 @@ def _wrong_width(operation: Operation, width: int) -> InputError:
     )
 
 
-def _cancels_in_float32(fitted: Fitted, whiten: bool, residuals: bool) -> bool:
+def cancels_in_float32(fitted: Fitted, whiten: bool, residuals: bool) -> bool:
     if residuals and fitted.residual_moments[0] < FLOAT32_RESIDUAL:
         return True
     if not whiten:

@@ -146,7 +146,8 @@ class Workload:
     @property
     def has_exact_product(self) -> bool:
         """Whether the rows are 8-bit values, which are multiplied as integers with no rounding."""
-        return not self.is_sparse and self.source.weights is None and self.is_compiled("exact_gram")
+        is_weighted = self.source.weights is not None or self.source.carries_weights
+        return not self.is_sparse and not is_weighted and self.is_compiled("exact_gram")
 
     def may_quantize(self, size: int, length: int) -> bool:
         """Whether a size x size product over that many rows can be made in int16, and may pass."""

@@ -119,13 +119,17 @@ class Batch(NamedTuple):
             return np.concatenate([to_host(xp.any(passes(block), axis=1)) for _, block in blocks])
 
     def without_gaps(self) -> Batch:
-        kept = np.flatnonzero(~self.rows_with("isnan"))
+        return self.only(np.flatnonzero(~self.rows_with("isnan")))
+
+    def only(self, kept: HostArray) -> Batch:
+        """The rows at these ascending positions, which keep their names in messages."""
+        locate = self.locate  # and not the batch, whose values could then not be let go
         if len(kept) == self.values.shape[0]:
             return self
         return self._replace(
             values=take(self.values, kept, 0) if len(kept) else self.values[:0, :],
             weights=None if self.weights is None else self.weights[kept],
-            locate=lambda row: self.locate(int(kept[row])),
+            locate=lambda row: locate(int(kept[row])),
         )
 
     def rows_without_values(self) -> HostArray:

@@ -23,11 +23,11 @@ from gpupca._backends import (
     own_cores,
     spans,
 )
-from gpupca._errors import InputError
+from gpupca._sources import axes
 from gpupca._sources.batch import Batch, Locate, numbered, offset_by
 from gpupca._sources.mapping import RowFunction, map_table
-from gpupca._sources.matrix import as_matrix
-from gpupca._sources.source import Opening, RemotePass, Source, wrong_weight_count
+from gpupca._sources.matrix import Shape, as_matrix, require_2d
+from gpupca._sources.source import Opening, Provenance, RemotePass, Source, wrong_weight_count
 
 S = TypeVar("S")
 
@@ -46,16 +46,33 @@ def _with_known_chunks(array: Any) -> Any:
     return array.copy().compute_chunk_sizes()  # it works in place
 
 
+def flattened(array: Any, feature_axes: int | None) -> tuple[Any, Shape | None, Shape]:
+    """A 2-D array, and its leading and feature shapes if axes had to be flattened."""
+    if feature_axes is None or not axes.needs_flattening(array, feature_axes):
+        return array, None, ()
+    if math.isnan(array.size):
+        array = _with_known_chunks(array)
+    leading, features = axes.split_shape(array.shape, feature_axes)
+    rows = array.reshape(math.prod(leading), *features)
+    rows = rows.rechunk(dict.fromkeys(range(1, rows.ndim), -1) | _row_chunks(rows))
+    return rows.reshape(math.prod(leading), math.prod(features)), leading, features
+
+
+def _row_chunks(array: Any) -> dict[int, str]:
+    """For rechunking into whole rows: shorter chunks, if they would be too large."""
+    size = max(array.chunks[0]) * math.prod(array.shape[1:]) * array.dtype.itemsize
+    return {0: "auto"} if size > LARGEST_CHUNK_BYTES else {}
+
+
 def whole_rows(array: Any) -> Any:
     """The array with each row in one chunk."""
     if array.ndim != 2:
-        raise InputError(f"The Dask array is {array.ndim}-D. Reshape it to 2-D: rows by features.")
+        require_2d(_with_known_chunks(array).shape if math.isnan(array.size) else array.shape)
     if math.isnan(array.shape[1]):
         array = _with_known_chunks(array)
     if array.numblocks[1] == 1:
         return array
-    too_large = max(array.chunks[0]) * array.shape[1] * array.dtype.itemsize > LARGEST_CHUNK_BYTES
-    return array.rechunk({0: "auto", 1: -1} if too_large else {1: -1})
+    return array.rechunk({1: -1} | _row_chunks(array))
 
 
 def no_rows(array: Any) -> Any:
@@ -84,6 +101,7 @@ def locators(array: Any) -> list[Locate]:
 
 
 def open_dask(array: Any, opening: Opening) -> Source:
+    array, leading, features = flattened(array, opening.feature_axes)
     array = whole_rows(array)
     meta = as_matrix(array._meta)
     return DaskSource(
@@ -93,6 +111,8 @@ def open_dask(array: Any, opening: Opening) -> Source:
         backend=meta.backend,
         result_backend=meta.result_backend,
         density=ASSUMED_DENSITY if is_sparse(meta.values) else None,
+        leading_shape=leading,
+        provenance=Provenance(feature_shape=features),
         array=array,
     )
 
@@ -171,15 +191,20 @@ class _ChunkWork:
 
 def map_dask(function: RowFunction, array: Any) -> Any:
     """A Dask array of the results, computed on demand."""
+    array, leading, features = flattened(array, function.feature_axes_of(array))
     array = whole_rows(array)
+    shaped = function
+    function = function.of_flat_rows()
     meta = map_table(function, no_rows(array))
-    return array.map_blocks(
+    result = array.map_blocks(
         functools.partial(_map_chunk, function, locators(array)),
         chunks=(array.chunks[0], *((size,) for size in meta.shape[1:])),
         drop_axis=[1] if meta.ndim == 1 else [],
         meta=meta,
         dtype=meta.dtype,
     )
+    shape = shaped.result_shape(leading, features, result.shape)
+    return result if shape is None else result.reshape(shape)
 
 
 def _map_chunk(

@@ -23,7 +23,7 @@ READ_SECONDS_PER_BYTE = 5e-10  # measured: from the page cache
 TRANSFORM_BATCH_BYTES = 32 << 20  # chosen
 
 
-def _is_paths(data: Any) -> bool:
+def is_paths(data: Any) -> bool:
     # A row from `itertuples` may begin with a label, which is no path.
     items = data if isinstance(data, list | tuple) and data else [data]
     return all(isinstance(item, str | os.PathLike) for item in items)
@@ -31,7 +31,7 @@ def _is_paths(data: Any) -> bool:
 
 def is_files(data: Any) -> bool:
     """Whether this is paths, opened files, one of their batches, or an open HDF5 or Zarr array."""
-    return isinstance(data, Files | FileBatch) or _is_paths(data) or is_open_array(data)
+    return isinstance(data, Files | FileBatch) or is_paths(data) or is_open_array(data)
 
 
 def open_as_files(data: Any, defaults: TableDefaults) -> Files:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from gpupca._errors import InputError, Option
 from gpupca._sources import (
     annotated,
     dask,
@@ -13,10 +14,12 @@ from gpupca._sources import (
     frames,
     lazy_frames,
     scipy_npz,
+    stored_axes,
     streams,
 )
 from gpupca._sources.in_memory import is_plain
-from gpupca._sources.mapping import RowFunction, map_table
+from gpupca._sources.mapping import RowFunction, map_table, rows_of_batch
+from gpupca._sources.matrix import take_joined
 from gpupca._sources.resident import open_in_memory
 from gpupca._sources.source import Opening, Source
 
@@ -32,8 +35,9 @@ class Kind(NamedTuple):
 
 
 IN_MEMORY = Kind(is_plain, open_in_memory, map_table)
+STREAM = Kind(streams.is_stream, streams.open_stream, streams.map_stream)
 
-# The first that matches is taken. A plain NumPy array comes first, so that small fits do not wait.
+# The first that matches is taken.
 KINDS = (
     IN_MEMORY,
     Kind(dask.is_dask, dask.open_dask, dask.map_dask),
@@ -42,7 +46,7 @@ KINDS = (
     Kind(annotated.is_annotated, annotated.open_annotated, annotated.map_annotated),
     Kind(scipy_npz.is_npz, scipy_npz.open_npz, scipy_npz.map_npz),
     Kind(files.is_files, files.open_file_source, files.map_files),
-    Kind(streams.is_stream, streams.open_stream, streams.map_stream),
+    STREAM,
 )
 
 
@@ -55,9 +59,38 @@ def kind_of(data: Any) -> Kind:
 
 def open_source(data: Any, opening: Opening) -> Source:
     """The rows of any input that `fit` takes."""
-    return kind_of(data).open(data, opening)
+    if is_plain(data) and opening.batch_weights is None:
+        return open_in_memory(data, opening)
+    if opening.feature_axes and (arrays := stored_axes.arrays_in(data, opening.feature_axes)):
+        if len(arrays) == 1 and opening.batch_weights is None:
+            return open_in_memory(arrays[0], opening)
+        data = arrays
+    if isinstance(data, Mapping) and opening.columns is not None:  # a single batch
+        data = [data]
+    kind = kind_of(data)
+    if opening.batch_weights is not None and kind is not STREAM:
+        if not frames.is_frame(data) or frames.is_lazy(data):
+            raise InputError(
+                "weights must be real numbers, one for each row. Only batches that are dicts, "
+                "tuples or dataframes can hold their own."
+            )
+        return STREAM.open([data], opening)
+    source = kind.open(data, opening)
+    if opening.feature_axes and len(source.provenance.feature_shape or (0,)) < opening.feature_axes:
+        raise InputError(
+            Option("feature_axes", opening.feature_axes), " is for arrays, and this is a table."
+        )
+    return source
 
 
 def map_rows(function: RowFunction, data: Any) -> Any:
     """Apply a function to each row of any input, and answer in kind."""
+    if is_plain(data):
+        return map_table(function, data)
+    if function.feature_axes and (arrays := stored_axes.arrays_in(data, function.feature_axes)):
+        results = [map_table(function, array) for array in arrays]
+        are_alike = len({result.shape[1:] for result in results}) == 1
+        return take_joined(results) if are_alike else results
+    if isinstance(data, Mapping) and (function.batch_item or function.input_names):
+        data = rows_of_batch(function, data)
     return kind_of(data).map(function, data)

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpupca._backends import Array, HostArray
+from gpupca._backends import Array, HostArray, is_array
+from gpupca._errors import InputError
 from gpupca._io import TableDefaults
-from gpupca._sources import frames, labels, named
-from gpupca._sources.batch import Locate, numbered
+from gpupca._sources import axes, frames, items, labels, named
+from gpupca._sources.batch import Locate, numbered, offset_by
 from gpupca._sources.in_memory import is_plain, is_table, names_in, table_of
-from gpupca._sources.matrix import Matrix, as_array, as_matrix
+from gpupca._sources.matrix import Matrix, Shape, as_array, as_matrix, take_joined
 from gpupca._sources.selection import names_at
-from gpupca._sources.tables import ArrayTable
+from gpupca._sources.tables import ArrayTable, MemoryTable
+
+COPIED_BYTES = 8 << 20  # chosen: of an array that has no flat view, at one time
 
 
 class RowFunction(NamedTuple):
@@ -34,6 +38,44 @@ class RowFunction(NamedTuple):
     """The column of vectors to take from a table that has it."""
     input_positions: HostArray | None = None
     """Where the input names were in the fitted data, if some of its columns were left out."""
+    batch_item: str = ""
+    """The key of the rows in a batch that is a dict or a tuple."""
+    feature_axes: int | None = None
+    """How many of an array's last axes make up one row. If None, rows are 2-D."""
+    feature_shape: Shape = ()
+    """What those axes must be, if there are several and that is known."""
+    keeps_axes: bool = False
+    """Whether the result keeps the leading axes. Otherwise they are flattened."""
+    gives_rows: bool = False
+    """Whether a result has the shape of its row."""
+    output_shape: Shape = ()
+    """Of one result, if it has several axes whatever its row has."""
+
+    def feature_axes_of(self, data: Any) -> int | None:
+        """None for rows that are already flat."""
+        if not self.feature_shape:
+            return self.feature_axes
+        shape = axes.shape_of(data)
+        if shape[-len(self.feature_shape) :] == self.feature_shape:
+            return len(self.feature_shape)
+        if len(shape) > 2:
+            raise InputError(
+                f"The data has shape {shape}, and the model takes features of shape "
+                f"{self.feature_shape}. Give it those last axes, in the same order."
+            )
+        return None
+
+    def of_flat_rows(self) -> RowFunction:
+        return self._replace(feature_axes=None, feature_shape=(), output_shape=())
+
+    def result_shape(self, leading: Shape | None, features: Shape, flat: Shape) -> Shape | None:
+        """For a flat result of rows that had these axes. None if it stays as it is."""
+        if not self.keeps_axes or (leading is None and not self.output_shape):
+            return None
+        row = self.output_shape or tuple(flat[1:])
+        if self.gives_rows and features and math.prod(features) == math.prod(row):
+            row = self.output_shape or features
+        return (*(flat[:1] if leading is None else leading), *row)
 
     def names_among(self, present: Collection[str] | None) -> tuple[str, ...] | None:
         names = self.input_names
@@ -66,6 +108,8 @@ class RowFunction(NamedTuple):
 
 def map_table(function: RowFunction, data: Any, locate: Locate = numbered) -> Any:
     """Apply the function to a table in memory, or to one row. A frame is answered with a frame."""
+    if function.feature_axes is not None:
+        return _map_axes(function, data, locate)
     if is_plain(data) and data.ndim != 1:
         return function.apply(as_matrix(data), locate)
     if (row := _as_one_row(function, data)) is not None:
@@ -84,6 +128,42 @@ def map_table(function: RowFunction, data: Any, locate: Locate = numbered) -> An
     if function.output_names is None or not frames.is_frame(data):
         return result
     return frames.like(data, result, function.output_names())
+
+
+def rows_of_batch(function: RowFunction, batch: Any) -> Any:
+    """The rows themselves, if the batch is a dict or a tuple that holds them."""
+    key = function.batch_item or function.vector_column
+    if not items.has_items(batch, None if key else function.feature_axes):
+        return batch
+    if isinstance(batch, Mapping) and not key:
+        return items.rows_in(batch, function.input_names or ())[0]
+    is_alone = len(batch) == 1 and not isinstance(batch, Mapping)
+    return items.rows_in(batch, [key] if key and not is_alone else [])[0]
+
+
+def _map_axes(function: RowFunction, data: Any, locate: Locate) -> Any:
+    """Flatten the axes, and give them back to the result."""
+    feature_axes = function.feature_axes_of(data)
+    if feature_axes is None or not axes.needs_flattening(data, feature_axes):
+        result = map_table(function.of_flat_rows(), data, locate)
+        if not (function.output_shape and is_array(result)):
+            return result
+        return axes.reshaped(result, (*result.shape[:-1], *function.output_shape))
+    table = axes.flattened(data, feature_axes)
+    if isinstance(table, ArrayTable) or 0 in table.shape:
+        result = function.apply(table.matrix(), locate)
+    else:
+        result = _map_by_batches(function, table, locate)
+    shape = function.result_shape(table.leading_shape, table.feature_shape, result.shape)
+    return result if shape is None else axes.reshaped(result, shape)
+
+
+def _map_by_batches(function: RowFunction, table: MemoryTable, locate: Locate) -> Array:
+    results = []
+    for span in table.spans(table.shape[0], COPIED_BYTES):
+        matrix = Matrix(table.converted(span), table.backend, table.result_backend, None)
+        results.append(function.apply(matrix, offset_by(locate, span.start)))
+    return take_joined(results)
 
 
 def _as_one_row(function: RowFunction, data: Any) -> Any:

@@ -21,7 +21,9 @@ from gpupca._backends import (
     result_backend_of,
     sparse,
 )
-from gpupca._errors import InputError
+from gpupca._errors import InputError, Option
+
+Shape = tuple[int, ...]
 
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__", "__buffer__")
 
@@ -97,17 +99,20 @@ def _from_sequence(items: Sequence[Any]) -> Array:
 def require_2d(shape: tuple[int, ...]) -> None:
     if len(shape) == 2:
         return
+    problem = f"The data is {len(shape)}-D with shape {tuple(shape)}"
     if len(shape) < 2:
-        remedy = "Use reshape(-1, 1) for a single column, or reshape(1, -1) for a single row."
-    else:
-        remedy = (
-            "If the last axis holds the features, as for token embeddings or the spectra of an "
-            f"image cube, use reshape(-1, {shape[-1]}). If each of the {shape[0]} items is one "
-            f"observation, as for whole images, use reshape({shape[0]}, -1)."
+        raise InputError(
+            f"{problem}, and must be 2-D: rows by features. Use reshape(-1, 1) for a single "
+            "column, or reshape(1, -1) for a single row."
         )
     raise InputError(
-        f"The data is {len(shape)}-D with shape {tuple(shape)}, and must be 2-D: "
-        f"rows by features. {remedy}"
+        f"{problem}, and not 2-D: say which axes are features. If the last holds them, as for "
+        "token embeddings or the spectra of an image cube, pass ",
+        Option("feature_axes", 1),
+        f" for {math.prod(shape[:-1]):,} rows of {shape[-1]:,}. If each of the {shape[0]:,} items "
+        "is one observation, as for whole images, pass ",
+        Option("feature_axes", len(shape) - 1),
+        f" for rows of {math.prod(shape[1:]):,}.",
     )
 
 

@@ -9,28 +9,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpupca._backends import Array, Backend, HostArray
+from gpupca._backends import Backend, HostArray
 from gpupca._sources import gaps
-from gpupca._sources.batch import Batch, Locate
+from gpupca._sources.batch import Batch
 from gpupca._sources.matrix import bytes_of
 from gpupca._sources.preparation import like
 from gpupca._sources.scan import Scan
-from gpupca._sources.source import Source, shared_fields
+from gpupca._sources.source import Rows, Source, Wrapper, shared_fields
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class _Derived(Source):
-    """Rows that come from a pass over another source, whose length is not yet known."""
-
-    raw: Source
+class _Derived(Wrapper):
+    """Rows whose length is not yet known, and which have no second pass."""
 
     @property
     def repeatable(self) -> bool:
         return False
-
-    @property
-    def origin(self) -> HostArray | None:
-        return self.raw.origin
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -43,14 +36,14 @@ class LookedAhead(_Derived):
     skipped_rows: int = 0
     """Those before `first`, all of which had a gap."""
 
-    def read(self, batch_rows: int, workers: int) -> Iterator[tuple[Array, Locate | None]]:
+    def read_weighted(self, batch_rows: int, workers: int) -> Iterator[Rows]:
         while self.first:
             batch = self.first.popleft()
-            yield batch.values, batch.locate
+            yield Rows(batch.values, batch.locate, batch.weights)
         for batch in self.rest:
             if not self.seen.all():
                 self._stop_at_late_values(batch)
-            yield batch.values, batch.locate
+            yield Rows(batch.values, batch.locate, batch.weights)
 
     def _stop_at_late_values(self, batch: Batch) -> None:
         seen = self.seen | gaps.has_values(batch)
@@ -116,7 +109,7 @@ class WithGapIndicators(_Derived):
     def row_bytes(self) -> float:
         return 8 * self.n_features
 
-    def read(self, batch_rows: int, workers: int) -> Iterator[tuple[Array, Locate | None]]:
+    def read_weighted(self, batch_rows: int, workers: int) -> Iterator[Rows]:
         backend = self.backend
         xp = backend.xp
         for batch in Scan(self.raw, self.raw.backend, min(batch_rows, self.most_rows)).batches():
@@ -128,7 +121,7 @@ class WithGapIndicators(_Derived):
                 holes = xp.isnan(values)
                 left = xp.where(holes, 0.0, values - like(values, np.nan_to_num(self.shift)))
                 both = xp.concat([left, xp.astype(holes, left.dtype)], axis=1)
-            yield both, batch.locate
+            yield Rows(both, batch.locate, batch.weights)
 
     def _settle_shift(self, batch: Batch) -> None:
         unseen = np.isnan(self.shift)

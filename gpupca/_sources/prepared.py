@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,11 +14,12 @@ from gpupca._sources import budget
 from gpupca._sources.batch import Batch, Locate, numbered, offset_by
 from gpupca._sources.files import TRANSFORM_BATCH_BYTES
 from gpupca._sources.mapping import RowFunction, map_table
-from gpupca._sources.matrix import Matrix, are_alike, bytes_of, take_joined
+from gpupca._sources.matrix import Matrix, bytes_of, take_joined
 from gpupca._sources.preparation import Preparation, take_columns
 from gpupca._sources.resident import ResidentSource
 from gpupca._sources.selection import names_at
-from gpupca._sources.source import RemotePass, Source, shared_fields
+from gpupca._sources.source import RemotePass, Rows, Source, Wrapper, shared_fields
+from gpupca._sources.waiting import Waiting
 
 PREPARING_SECONDS_PER_BYTE = 4e-10  # measured
 BLOCKS_PER_BATCH = 4  # chosen: a block's temporaries then fit where a waiting batch would
@@ -46,19 +46,10 @@ def prepared(source: Source, preparation: Preparation) -> Source:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class PreparedSource(Source):
+class PreparedSource(Wrapper):
     """Another source's rows, which are prepared in blocks and joined into batches again."""
 
-    raw: Source
     preparation: Preparation
-
-    @property
-    def repeatable(self) -> bool:
-        return self.raw.repeatable
-
-    @property
-    def may_change(self) -> bool:
-        return self.raw.may_change
 
     @property
     def seconds_per_byte(self) -> float:
@@ -80,15 +71,16 @@ class PreparedSource(Source):
     def head(self) -> Source:
         return prepared(self.raw.head(), self.preparation)
 
-    def blocks(self, most_bytes: float, workers: int = 1) -> Iterator[tuple[Array, Locate]]:
+    def blocks(self, most_bytes: float, workers: int = 1) -> Iterator[Rows]:
         """One pass in blocks of about this size, both before and after they are prepared."""
         length = max(1, int(most_bytes / max(self.raw.row_bytes, self.row_bytes)))
         start = 0
-        for values, locate in self.raw.read(length, workers):
-            yield self.preparation.apply(values), locate or offset_by(numbered, start)
+        for values, locate, weights in self.raw.read_weighted(length, workers):
+            locate = locate or offset_by(numbered, start)
+            yield Rows(self.preparation.apply(values), locate, weights)
             start += values.shape[0]
 
-    def read(self, batch_rows: int, workers: int) -> Iterator[tuple[Array, Locate | None]]:
+    def read_weighted(self, batch_rows: int, workers: int) -> Iterator[Rows]:
         if self.density is None:  # so that narrow values are never widened all at once
             enough = max(ENOUGH_BYTES // self.row_bytes, ENOUGH_ROWS_PER_COLUMN * self.n_features)
             batch_rows = min(batch_rows, int(enough))
@@ -96,17 +88,18 @@ class PreparedSource(Source):
         block_bytes = min(batch_bytes / BLOCKS_PER_BATCH, MOST_BLOCK_BYTES)
         if self.density is not None and self.row_bytes == self.raw.row_bytes:
             block_bytes = batch_bytes  # only the values are copied, so joining would cost the most
-        waiting = _Waiting()
-        for values, locate in self.blocks(block_bytes, workers):
+        waiting = Waiting()
+        for rows in self.blocks(block_bytes, workers):
+            values = rows.values
             is_long = waiting.n_rows + values.shape[0] > batch_rows
             is_large = waiting.size + bytes_of(values) > batch_bytes
             if waiting.arrays and (is_long or is_large or not waiting.takes(values)):
                 yield waiting.take()
-                waiting = _Waiting()
-            waiting.add(values, locate)
+                waiting = Waiting()
+            waiting.add(rows)
             if waiting.size + block_bytes / 2 > batch_bytes:
                 yield waiting.take()
-                waiting = _Waiting()
+                waiting = Waiting()
         if waiting.arrays:
             yield waiting.take()
 
@@ -128,34 +121,6 @@ def _visit_prepared(
     batch: Batch,
 ) -> Any:
     return visit(batch._replace(values=preparation.apply(batch.values), names=places))
-
-
-class _Waiting:
-    """Blocks that will be one batch."""
-
-    def __init__(self) -> None:
-        self.arrays: list[Array] = []
-        self.n_rows = 0
-        self.size = 0
-        self._starts: list[int] = []
-        self._locates: list[Locate] = []
-
-    def takes(self, values: Array) -> bool:
-        return are_alike(self.arrays[0], values)
-
-    def add(self, values: Array, locate: Locate) -> None:
-        self.arrays.append(values)
-        self._starts.append(self.n_rows)
-        self._locates.append(locate)
-        self.n_rows += values.shape[0]
-        self.size += bytes_of(values)
-
-    def take(self) -> tuple[Array, Locate]:
-        return take_joined(self.arrays), self.locate
-
-    def locate(self, row: int) -> str:
-        block = bisect.bisect_right(self._starts, row) - 1
-        return self._locates[block](row - self._starts[block])
 
 
 def held_if_room(source: Source, memory: int | None, may_widen: bool) -> Source:
@@ -205,16 +170,16 @@ def _gather(
     if isinstance(raw, ResidentSource) and source.density is not None and keeps_columns:
         return source.preparation.apply(raw.values), raw.locate  # this shares the indices
 
-    waiting = _Waiting()
-    for values, locate in source.blocks(min(block_bytes, MOST_BLOCK_BYTES)):
-        if waiting.arrays and not waiting.takes(values):
+    waiting = Waiting()
+    for rows in source.blocks(min(block_bytes, MOST_BLOCK_BYTES)):
+        if waiting.arrays and not waiting.takes(rows.values):
             return None
-        waiting.add(values, locate)
+        waiting.add(rows)
         if not fits(waiting.size):
             return None
     if waiting.n_rows != source.n_rows:  # the rows changed, which a pass will report
         return None
-    return waiting.take()
+    return waiting.take().values, waiting.locate
 
 
 def map_source(function: RowFunction, source: Source, positions: HostArray | None) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpupca._backends import Array, Backend, HostArray, element_of, spans
-from gpupca._sources import budget
+from gpupca._sources import axes, budget
 from gpupca._sources.batch import Batch, Locate, numbered, offset_by
 from gpupca._sources.in_memory import chosen_table, is_plain
 from gpupca._sources.matrix import Matrix, as_matrix, density_of, rows_of
@@ -25,24 +25,30 @@ KEPT_ROW_BYTES = 16  # derived: a row that has no gap keeps its old number, and 
 
 def open_in_memory(data: Any, opening: Opening) -> Source:
     """Convert the data whole if there is room, and otherwise batch by batch on each pass."""
-    if is_plain(data):
+    if opening.feature_axes and axes.needs_flattening(data, opening.feature_axes):
+        table = axes.flattened(data, opening.feature_axes)
+    elif is_plain(data):
         return ResidentSource.of(as_matrix(data))
-    table = chosen_table(data, opening.columns)
+    else:
+        table = chosen_table(data, opening.columns)
     if isinstance(table, ArrayTable):
-        return ResidentSource.of(table.matrix(), provenance=table.provenance)
+        return ResidentSource.of(
+            table.matrix(), leading_shape=table.leading_shape, provenance=table.provenance
+        )
     origin = table.origin() if opening.use_origin else None
     copy_bytes: float = 8 * math.prod(table.shape)  # at most, and finding out takes time
     if origin is None and (opening.memory is not None or copy_bytes > budget.SMALL_BYTES):
         copy_bytes = table.copy_bytes()
     provenance = table.provenance
 
-    if budget.has_room(opening.memory, copy_bytes):
+    if budget.has_room(opening.memory, copy_bytes, table.backend):
         return ResidentSource.of(
             table.matrix(origin),
             subtracted=origin,
             held_bytes=copy_bytes,
             selection=table.selection,
             index=table.index,
+            leading_shape=table.leading_shape,
             provenance=provenance,
         )
     if not table.is_sliceable:
@@ -57,6 +63,7 @@ def open_in_memory(data: Any, opening: Opening) -> Source:
         names=table.names,
         selection=table.selection,
         index=table.index,
+        leading_shape=table.leading_shape,
         density=None if entries is None else entries / math.prod(table.shape),
         held_bytes=0 if entries is None else ROW_START_BYTES * table.shape[0],
         provenance=provenance,

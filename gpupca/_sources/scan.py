@@ -13,13 +13,17 @@ from gpupca._errors import InputError
 from gpupca._sources.batch import Batch, numbered, offset_by
 from gpupca._sources.fingerprint import Probe
 from gpupca._sources.progress import Progress
-from gpupca._sources.source import RemotePass, Source, refuse_too_few, wrong_weight_count
+from gpupca._sources.source import RemotePass, Source, refuse_too_few
 
 S = TypeVar("S")
 
 
 class NoWeight(InputError):
     """No row counts."""
+
+
+def no_weight() -> NoWeight:
+    return NoWeight("Every row has weight zero. Give at least one row a positive weight.")
 
 
 @dataclass
@@ -67,19 +71,14 @@ class Scan:
     def batches(self) -> Generator[Batch, None, None]:
         """One pass over local rows."""
         source = self.source
-        weights = source.weights
         expected = source.n_rows if source.n_rows is not None else self.tally.rows_read
         start = 0
-        for values, locate in source.read(self.batch_rows, self.workers):
+        for values, locate, weights in source.read_weighted(self.batch_rows, self.workers):
             stop = start + values.shape[0]
-            if weights is not None and stop > len(weights):
-                raise InputError(
-                    f"There are more rows than the {len(weights)} weights. Give one each."
-                )
             yield Batch(
                 backend=self.backend,
                 values=values,
-                weights=None if weights is None else weights[start:stop],
+                weights=weights,
                 start=start,
                 locate=locate or offset_by(numbered, start),
                 names=source.names or source.places,
@@ -91,8 +90,6 @@ class Scan:
                 f"The data changed: it had {expected} rows, and {start} when it was read again. It "
                 "must be the same on every pass: a callable should return a new iterator each time."
             )
-        if weights is not None and start < len(weights):
-            raise wrong_weight_count(start, len(weights))
         self.tally.rows_read = start
 
     def fold(self, summarise: Callable[[Batch], S], merge: Callable[[S, S], S]) -> S:
@@ -119,26 +116,27 @@ class Scan:
             total = source.run_remotely(task)
 
         if tally.probe is not None and total.summary is not None:
-            self._refuse_changed_rows(tally.probe, total.fingerprint)
+            refuse_changed_rows(source, tally, tally.probe, total.fingerprint)
         tally.rows_used = total.rows
         if total.rows < tally.fewest_rows:
             refuse_too_few(total.rows, dropped=source.drops_gaps)
         if total.summary is None:
-            raise NoWeight("Every row has weight zero. Give at least one row a positive weight.")
+            raise no_weight()
         return total.summary
 
-    def _refuse_changed_rows(self, probe: Probe, fingerprint: HostArray) -> None:
-        tally = self.tally
-        if tally.fingerprint is None:
-            tally.fingerprint = fingerprint
-        elif probe.differ(tally.fingerprint, fingerprint):
-            order = "" if self.source.weights is None else ", in the order of the weights"
-            raise InputError(
-                f"The data changed between pass 1 and pass {tally.passes} of the fit. Every pass "
-                f"must give the same rows{order}. Seed or switch off what is random, such as "
-                "augmentation or dropout, or store the rows first, or pass an iterator, which is "
-                "read only once."
-            )
+
+def refuse_changed_rows(source: Source, tally: Tally, probe: Probe, fingerprint: HostArray) -> None:
+    """Note the first pass's fingerprint, and compare each later one with it."""
+    if tally.fingerprint is None:
+        tally.fingerprint = fingerprint
+    elif probe.differ(tally.fingerprint, fingerprint):
+        order = "" if source.weights is None else ", in the order of the weights"
+        raise InputError(
+            f"The data changed between pass 1 and pass {tally.passes} of the fit. Every pass "
+            f"must give the same rows{order}. Seed or switch off what is random, such as "
+            "augmentation or dropout, or store the rows first, or pass an iterator, which is "
+            "read only once."
+        )
 
 
 def rows_dropped(source: Source, tally: Tally) -> int:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from gpupca._backends import Array, Backend, Element, HostArray, sparse
 from gpupca._errors import InputError, Option
 from gpupca._sources.batch import Batch, Locate
+from gpupca._sources.matrix import Shape
 from gpupca._sources.selection import ColumnChoice, Selection
 
 ROW_START_BYTES = 8  # derived: a sparse row takes room even when it is empty
@@ -27,6 +28,10 @@ class Opening(NamedTuple):
     """The texts that mean missing in a table on disk."""
     needs_index: bool = True
     """Whether the labels of the rows are worth reading from a file."""
+    feature_axes: int | None = None
+    """How many of an array's last axes are features."""
+    batch_weights: str | int | Sequence[Any] | None = None
+    """For a stream: the key of the weights in each batch, or a mask for each batch."""
 
 
 class Provenance(NamedTuple):
@@ -37,9 +42,21 @@ class Provenance(NamedTuple):
     decimal: str = ""
     vector_column: str = ""
     """The name of the column of vectors that was chosen, if one was."""
+    batch_item: str = ""
+    """The key of the rows in batches that were dicts or tuples."""
+    feature_shape: Shape = ()
+    """Of one row, if axes were flattened."""
 
 
 NO_PROVENANCE = Provenance()
+
+
+class Rows(NamedTuple):
+    """A batch as a source gives it."""
+
+    values: Array
+    locate: Locate | None
+    weights: HostArray | None
 
 
 class RemotePass(NamedTuple):
@@ -78,6 +95,10 @@ class Source:
     density: float | None = None
     """The share of entries stored, for sparse rows."""
     weights: HostArray | None = None
+    carries_weights: bool = False
+    """Whether weights come batch by batch, and so are not in `weights`."""
+    leading_shape: Shape | None = None
+    """Of an array whose axes were flattened."""
     drops_gaps: bool = False
     """Whether each pass must leave out the rows that have a NaN."""
     rows_dropped: int = 0
@@ -130,6 +151,21 @@ class Source:
         """One pass in batches of about that length, each with its own way to name rows, if any."""
         raise NotImplementedError
 
+    def read_weighted(self, batch_rows: int, workers: int) -> Iterator[Rows]:
+        """`read`, with each batch's weights. A fit reads through this alone."""
+        weights = self.weights
+        start = 0
+        for values, locate in self.read(batch_rows, workers):
+            stop = start + values.shape[0]
+            if weights is not None and stop > len(weights):
+                raise InputError(
+                    f"There are more rows than the {len(weights)} weights. Give one each."
+                )
+            yield Rows(values, locate, None if weights is None else weights[start:stop])
+            start = stop
+        if weights is not None and start < len(weights):
+            raise wrong_weight_count(start, len(weights))
+
     def run_remotely(self, task: RemotePass) -> Any:
         """In place of `read`, for rows that are not local."""
         raise NotImplementedError
@@ -142,6 +178,13 @@ class Source:
         """These rows with a weight each. `labels` is the pandas Index that came with them."""
         return dataclasses.replace(self, weights=weights)
 
+    def for_mask(self, shape: Shape) -> Source:
+        """These rows, if weights of this shape, with several axes, are in their order."""
+        leading = self.leading_shape or (self.n_rows or 0,)
+        if shape != leading:
+            raise wrong_mask_shape(shape, leading)
+        return self
+
     def without_gaps(self, memory: int | None) -> Source:
         """These rows, less those that have a NaN."""
         return dataclasses.replace(self, drops_gaps=True)
@@ -149,6 +192,29 @@ class Source:
     def staged_on(self, backend: Backend) -> Source:
         """These rows, in the place from which many passes on that backend are cheapest."""
         return self
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Wrapper(Source):
+    """Rows that come from a pass over another source."""
+
+    raw: Source
+
+    @property
+    def repeatable(self) -> bool:
+        return self.raw.repeatable
+
+    @property
+    def may_change(self) -> bool:
+        return self.raw.may_change
+
+    @property
+    def seconds_per_byte(self) -> float:
+        return self.raw.seconds_per_byte
+
+    @property
+    def origin(self) -> HostArray | None:
+        return self.raw.origin
 
 
 def refuse_too_few(n_rows: int, *, dropped: bool = False) -> None:
@@ -165,6 +231,13 @@ def refuse_too_few(n_rows: int, *, dropped: bool = False) -> None:
 
 def wrong_weight_count(n_rows: int, n_weights: int) -> InputError:
     return InputError(f"There are {n_rows} rows and {n_weights} weights. Give one each.")
+
+
+def wrong_mask_shape(shape: Shape, leading: Shape) -> InputError:
+    return InputError(
+        f"weights has shape {shape}, and the rows have the leading shape {leading}. Give one "
+        "number for each row, in that shape."
+    )
 
 
 def shared_fields(source: Source) -> dict[str, Any]:

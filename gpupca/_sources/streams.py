@@ -9,30 +9,21 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
-from gpupca._backends import (
-    Array,
-    HostArray,
-    copied,
-    is_array,
-    is_sparse,
-    own_device,
-    to_host,
-)
+import numpy as np
+
+from gpupca._backends import Array, HostArray, copied, is_array, is_sparse, own_device, to_host
 from gpupca._errors import InputError
-from gpupca._sources import budget, frames, labels
+from gpupca._sources import axes, budget, frames, items, labels
 from gpupca._sources import origin as origins
 from gpupca._sources.batch import SAMPLE_ROWS, Batch, Locate, numbered, offset_by
-from gpupca._sources.in_memory import chosen_table, is_table, table_of
-from gpupca._sources.mapping import RowFunction, map_table
-from gpupca._sources.matrix import are_alike, bytes_of, take_joined
-from gpupca._sources.selection import ColumnChoice
-from gpupca._sources.source import Opening, Source
+from gpupca._sources.batch_layout import read_batch
+from gpupca._sources.in_memory import is_table
+from gpupca._sources.mapping import RowFunction, map_table, rows_of_batch
+from gpupca._sources.matrix import Shape, bytes_of
+from gpupca._sources.source import Opening, Rows, Source, wrong_mask_shape
 from gpupca._sources.tables import FLOAT64, MemoryTable
+from gpupca._sources.waiting import Waiting
 
-# Measured: joining small batches costs a copy, and saves a merge of two p x p summaries.
-ENOUGH_BYTES = 4 << 20
-ENOUGH_ROWS_PER_COLUMN = 8
-MOST_JOINED = 4096  # chosen: arrays that wait to be joined
 CALL_SECONDS_PER_BYTE = 1e-9  # chosen: what a user's function takes to give the rows again
 # Chosen: a first batch that is nearly empty says little, so later ones are taken to have at
 # least this many entries in a row, or this share of a short row.
@@ -44,10 +35,20 @@ Stream = Iterable[Any] | Callable[[], Iterable[Any]]
 
 def is_stream(data: Any) -> bool:
     if isinstance(data, list | tuple):  # of batches, or else of rows
-        return bool(data) and is_table(data[0])
+        if not data:
+            return False
+        first = data[0]
+        if isinstance(first, Mapping):  # and not a record of single numbers
+            return any(hasattr(item, "__len__") for item in first.values())
+        return is_table(first) or getattr(first, "ndim", 0) > 2 or items.has_items(first)
     if is_array(data) or is_table(data) or hasattr(data, "__array__") or isinstance(data, Mapping):
         return False
     return callable(data) or isinstance(data, Iterable)
+
+
+def may_be_read_again(stream: Stream) -> bool:
+    """False for an iterator. Of other objects, only a second reading would tell."""
+    return callable(stream) or not isinstance(stream, Iterator)
 
 
 def _is_stored(stream: Stream) -> bool:
@@ -65,27 +66,31 @@ def _batches_of(stream: Stream) -> Iterable[Any]:
 
 
 def _tables(
-    stream: Stream,
-    names: tuple[str, ...] | None,
-    width: int | None,
-    columns: ColumnChoice | None = None,
+    stream: Stream, opening: Opening, names: tuple[str, ...] | None, shape: Shape | None
 ) -> Iterator[MemoryTable]:
     """The batches that have rows, with these columns or else those of the first."""
+    count = 0
     for index, batch in enumerate(_batches_of(stream)):
+        count += 1
         try:
-            table = table_of(batch, names) if width else chosen_table(batch, columns)
+            table = read_batch(batch, index, opening, names, is_first=shape is None)
         except InputError as error:
             raise InputError(f"Batch {index} of the stream: ", *error.args) from error
         if not table.shape[0]:
             continue
         names = names or _wanted_by(table.names, table.vector_column)
-        width = table.shape[1] if width is None else width
-        if table.shape[1] != width:
+        own_shape = table.feature_shape or table.shape[1:]
+        shape = shape or own_shape
+        if own_shape != shape:
             raise InputError(
-                f"Batch {index} of the stream has {table.shape[1]} columns, and the ones "
-                f"before it have {width}. Give every batch the same columns."
+                f"Batch {index} of the stream has {' x '.join(map(str, own_shape))} columns, and "
+                f"the ones before it have {' x '.join(map(str, shape))}. Give every batch the same "
+                "columns."
             )
         yield table
+    masks = opening.batch_weights
+    if isinstance(masks, list | tuple) and len(masks) > count:
+        raise InputError(f"There are {count} batches and {len(masks)} masks. Give one each.")
 
 
 def _wanted_by(names: tuple[str, ...] | None, vector_column: str) -> tuple[str, ...] | None:
@@ -99,21 +104,28 @@ class _FirstPass:
     def __init__(self, stream: Stream, opening: Opening) -> None:
         self.origin: HostArray | None = None
         self._seeks_origin = opening.use_origin
-        rest = _tables(stream, None, None, opening.columns)
+        rest = _tables(stream, opening, None, None)
         # A list can be looked over; of anything else, only the first batch is known.
         self.known = list(rest if _is_stored(stream) else islice(rest, 1))
-        self._rest: Iterator[MemoryTable] | None = rest
+        self._rest = rest
+        self._is_taken = False
         for table in self.known:
             self._settle_origin(table)
 
     def take(self) -> Iterator[MemoryTable] | None:
         """Its batches, or None if they have been taken before."""
-        if self._rest is None:
+        if self._is_taken:
             return None
         tables = chain(iter(self.known), self._rest)
         self.known = []
-        self._rest = None
+        self._is_taken = True
         return map(self._settle_origin, tables)
+
+    def finish(self) -> None:
+        """Read what an abandoned pass left, so that the next cannot begin in the middle."""
+        if self._is_taken:
+            for _ in self._rest:
+                pass
 
     def _settle_origin(self, table: MemoryTable) -> MemoryTable:
         """One origin serves every batch. It may grow only while no row has been complete."""
@@ -147,7 +159,10 @@ def open_stream(stream: Stream, opening: Opening) -> Source:
     if is_stored and all(table.index is not None for table in known):
         index = first.index.append([table.index for table in known[1:]])
     first_rows = None
-    if is_stored or callable(stream):
+    weights = None
+    if is_stored and opening.batch_weights is not None:
+        weights = np.concatenate([table.weights for table in known if table.weights is not None])
+    if may_be_read_again(stream):
         with first.backend.active():
             values = first.rows(slice(0, min(first.shape[0], SAMPLE_ROWS)), first_pass.origin)
             first_rows = Batch(first.backend, values).sample()
@@ -161,11 +176,14 @@ def open_stream(stream: Stream, opening: Opening) -> Source:
         selection=first.selection,
         index=index,
         density=density,
+        weights=weights,
+        carries_weights=weights is None and opening.batch_weights is not None,
         provenance=first.provenance,
         stream=stream,
         first_pass=first_pass,
         first_rows=first_rows,
-        memory=opening.memory,
+        opening=opening,
+        is_repeated=is_stored or callable(stream),
     )
 
 
@@ -185,13 +203,17 @@ class StreamSource(Source):
     stream: Stream
     first_pass: _FirstPass
     first_rows: HostArray | None
-    memory: int | None
+    opening: Opening
+    is_repeated: bool
+    """An object that can be iterated is read once, unless the fit needs `repeated`."""
+    mask_shape: Shape | None = None
+    """Of weights that were given with several axes, the first of which runs over all batches."""
     weight_labels: Any = None
     """To check against the rows' labels, which come batch by batch."""
 
     @property
     def repeatable(self) -> bool:
-        return _is_stored(self.stream) or callable(self.stream)
+        return self.is_repeated
 
     @property
     def may_change(self) -> bool:
@@ -212,33 +234,57 @@ class StreamSource(Source):
         unchecked = None if _is_stored(self.stream) else labels
         return dataclasses.replace(self, weights=weights, weight_labels=unchecked)
 
-    def read(self, batch_rows: int, workers: int) -> Iterator[tuple[Array, Locate | None]]:
-        most_bytes = batch_rows * max(self.row_bytes, 1.0)
-        waiting: list[Array] = []
-        count = size = 0
-        for values in self._arrays(batch_rows, most_bytes):
-            is_full = count + values.shape[0] > batch_rows or size + bytes_of(values) > most_bytes
-            if waiting and (is_full or not are_alike(waiting[0], values)):
-                yield take_joined(waiting), None
-                count = size = 0
-            waiting.append(values)
-            count += values.shape[0]
-            size += bytes_of(values)
-            is_large = size >= ENOUGH_BYTES and count >= ENOUGH_ROWS_PER_COLUMN * self.n_features
-            if is_large or len(waiting) >= MOST_JOINED:
-                yield take_joined(waiting), None
-                count = size = 0
-        if waiting:
-            yield take_joined(waiting), None
+    def for_mask(self, shape: Shape) -> Source:
+        for table in self.first_pass.known:
+            _require_mask_axes(shape, table)
+        return dataclasses.replace(self, mask_shape=shape)
 
-    def _arrays(self, most_rows: int, most_bytes: float) -> Iterator[Array]:
+    def repeated(self) -> StreamSource:
+        """The same stream, which is iterated anew for each pass."""
+        self.first_pass.finish()
+        return dataclasses.replace(self, is_repeated=True)
+
+    def read(self, batch_rows: int, workers: int) -> Iterator[tuple[Array, Locate | None]]:
+        for rows in self._joined(batch_rows):
+            yield rows.values, None
+
+    def read_weighted(self, batch_rows: int, workers: int) -> Iterator[Rows]:
+        if self.carries_weights:
+            return (rows._replace(locate=None) for rows in self._joined(batch_rows))
+        return super().read_weighted(batch_rows, workers)
+
+    def _joined(self, batch_rows: int) -> Iterator[Rows]:
+        most_bytes = batch_rows * max(self.row_bytes, 1.0)
+        waiting = Waiting()
+        for rows in self._arrays(batch_rows, most_bytes):
+            is_long = waiting.n_rows + rows.values.shape[0] > batch_rows
+            is_large = waiting.size + bytes_of(rows.values) > most_bytes
+            if waiting.arrays and (is_long or is_large or not waiting.takes(rows.values)):
+                yield waiting.take()
+                waiting = Waiting()
+            waiting.add(rows)
+            if waiting.is_worth_a_merge:
+                yield waiting.take()
+                waiting = Waiting()
+        if waiting.arrays:
+            yield waiting.take()
+
+    def _arrays(self, most_rows: int, most_bytes: float) -> Iterator[Rows]:
         start = 0
         names = _wanted_by(self.names, self.provenance.vector_column)
-        for table in self.first_pass.take() or _tables(self.stream, names, self.n_features):
+        shape = self.provenance.feature_shape or (self.n_features,)
+        for table in self.first_pass.take() or _tables(self.stream, self.opening, names, shape):
             self._check(table, start)
             start += table.shape[0]
             for span in table.spans(most_rows, most_bytes):
-                yield self._convert(table, span)
+                weights = None if table.weights is None else table.weights[span]
+                yield Rows(self._convert(table, span), None, weights)
+        if not start:
+            raise InputError(
+                "The data changed: the stream had no rows when it was read again, and this fit "
+                "needs several passes. Pass a list of batches, or a function that returns a new "
+                "iterator each time."
+            )
 
     def _convert(self, table: MemoryTable, span: slice) -> Array:
         values = table.rows(span, self.origin)
@@ -257,12 +303,21 @@ class StreamSource(Source):
                 f"The stream began with {self.element.name} and went on with {element.name}, which "
                 "would lose digits. Give every batch the same type."
             )
-        if not table.is_sliceable and not budget.has_room(self.memory, 2 * table.copy_bytes()):
-            raise budget.no_room_for_csr(self.memory, 2 * table.copy_bytes())
+        memory = self.opening.memory
+        if not table.is_sliceable and not budget.has_room(memory, 2 * table.copy_bytes()):
+            raise budget.no_room_for_csr(memory, 2 * table.copy_bytes())
+        if self.mask_shape is not None:
+            _require_mask_axes(self.mask_shape, table)
         if self.weight_labels is not None and table.index is not None:
             expected = self.weight_labels[start : start + table.shape[0]]
             if not expected.equals(table.index):
                 raise labels.misaligned_weights(f"the batch at row {start} has other labels")
+
+
+def _require_mask_axes(shape: Shape, table: MemoryTable) -> None:
+    leading = table.leading_shape or table.shape[:1]
+    if shape[1:] != leading[1:] and shape[1:] != leading:
+        raise wrong_mask_shape(shape, leading)
 
 
 def map_stream(function: RowFunction, stream: Stream) -> Iterable[Any]:
@@ -274,8 +329,13 @@ def map_stream(function: RowFunction, stream: Stream) -> Iterable[Any]:
 def _map_batches(function: RowFunction, batches: Iterable[Any]) -> Iterator[Any]:
     start = 0
     for batch in batches:
-        result = map_table(function, batch, offset_by(numbered, start))
-        start += frames.lazy_shape(result)[0] if frames.is_lazy(result) else result.shape[0]
+        rows = rows_of_batch(function, batch)
+        result = map_table(function, rows, offset_by(numbered, start))
+        feature_axes = function.feature_axes_of(rows)
+        if feature_axes and axes.needs_flattening(rows, feature_axes):
+            start += math.prod(axes.shape_of(rows)[:-feature_axes])
+        else:
+            start += frames.lazy_shape(result)[0] if frames.is_lazy(result) else result.shape[0]
         yield result
 
 

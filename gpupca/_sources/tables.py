@@ -22,7 +22,7 @@ from gpupca._backends import (
 )
 from gpupca._errors import InputError
 from gpupca._sources import origin as origins
-from gpupca._sources.matrix import Matrix, as_array, require_2d, rows_of
+from gpupca._sources.matrix import Matrix, Shape, as_array, require_2d, rows_of
 from gpupca._sources.selection import Selection
 from gpupca._sources.source import Provenance
 
@@ -44,6 +44,13 @@ class MemoryTable:
     """Which columns of the data these are, if they were chosen."""
     vector_column: str = ""
     """The name of the column of vectors that was chosen, if one was."""
+    batch_item: str = ""
+    """The key of these rows in a batch that is a dict or a tuple."""
+    weights: HostArray | None = None
+    """Those that came in the same batch."""
+    leading_shape: Shape | None = None
+    """Of an array whose axes were flattened. `feature_shape` is that of one of its rows."""
+    feature_shape: Shape = ()
     stored_entries: int | None = None
     """For a sparse matrix."""
     may_lose_digits = True
@@ -56,7 +63,12 @@ class MemoryTable:
 
     @property
     def provenance(self) -> Provenance:
-        return Provenance(notes=getattr(self, "notes", ()), vector_column=self.vector_column)
+        return Provenance(
+            notes=getattr(self, "notes", ()),
+            vector_column=self.vector_column,
+            batch_item=self.batch_item,
+            feature_shape=self.feature_shape,
+        )
 
     def converted(self, span: slice) -> Array:
         """Some rows as an array of real numbers, with NaN for a gap."""

@@ -1,0 +1,58 @@
+"""`fit_transform`: a fit, and then the scores of the same rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from gpupca import _arguments
+from gpupca._api.fit import fit
+from gpupca._api.moments import Moments
+from gpupca._errors import InputError
+from gpupca._model.model import Model
+from gpupca._model.operations import Scores
+from gpupca._sources.inputs import STREAM, kind_of
+from gpupca._sources.streams import may_be_read_again
+
+READ_TWICE = (
+    "fit_transform reads the rows twice, and these can be read only once. Pass a list of batches "
+    "or a function that returns a new iterator, or call fit and then transform on new iterators."
+)
+
+
+def fit_transform(
+    data: Any, n_components: int | float | str | None = None, *, dtype: Any = None, **options: Any
+) -> tuple[Model, Any]:
+    """Fit a model, and project the same rows.
+
+    Parameters
+    ----------
+    data, n_components, **options
+        As for `fit`, but the rows must allow a second reading.
+    dtype : float32 or float64, optional
+        The type of the scores, as in `Model.transform`.
+
+    Returns
+    -------
+    model : Model
+    scores
+        As from `Model.transform`. A row of weight zero that is not finite is no error, and its
+        scores mean nothing.
+    """
+    precision = _arguments.float_type(dtype)
+    if isinstance(data, Moments):
+        raise InputError("Moments hold no rows to transform. Use fit, and transform the rows.")
+    if kind_of(data) is STREAM and not may_be_read_again(data):
+        raise InputError(READ_TWICE)
+    model = fit(data, n_components, **options)
+    operation = Scores(model._fitted)
+    operation.dtype = precision
+    operation.checks_rows = options.get("weights") is None  # the fit checked those that count
+    scores = model._apply(operation, data, None)
+    if isinstance(scores, Iterator):
+        first = next(scores, None)
+        if first is None:
+            raise InputError(READ_TWICE)
+        scores = chain([first], scores)
+    return model, scores

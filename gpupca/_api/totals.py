@@ -1,0 +1,129 @@
+"""What `Moments` holds: a summary of rows, and what kind of rows they were."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpupca._accuracy.contract import Contract
+from gpupca._backends import HOST, Backend, Element, HostArray, take
+from gpupca._core.moments import Summary
+from gpupca._errors import InputError
+from gpupca._planner.summaries import take_moments
+from gpupca._solvers.linalg import one_pass
+from gpupca._sources import origin as origins
+from gpupca._sources.matrix import Shape
+from gpupca._sources.scan import NoWeight, Tally
+from gpupca._sources.source import Source
+from gpupca._sources.tables import FLOAT64
+
+
+class Totals(NamedTuple):
+    """It never changes. The defaults stand for no rows, of any columns."""
+
+    summary: Summary | None = None
+    result_backend: Backend = HOST
+    element: Element = FLOAT64
+    n_features: int = 0
+    names: tuple[str, ...] | None = None
+    origin: HostArray | None = None
+    """Near the columns whose values had more digits than float64, and zero for the others."""
+    feature_shape: Shape = ()
+    batch_item: str = ""
+
+    @classmethod
+    def like(cls, source: Source) -> Totals:
+        """Of no rows, with this source's columns."""
+        return cls(
+            result_backend=source.result_backend,
+            element=source.element,
+            n_features=source.n_features,
+            names=source.names,
+            feature_shape=source.provenance.feature_shape,
+            batch_item=source.provenance.batch_item,
+        )
+
+    def with_rows(self, source: Source) -> Totals:
+        """With the summary of this source in place of any other."""
+        try:
+            with source.backend.active():
+                summary = take_moments(source, Tally(fewest_rows=0))
+        except NoWeight:
+            return self._replace(summary=None, origin=source.origin)
+        if source.origin is not None:
+            summary = _with_origin(summary, source.origin)
+        return self._replace(summary=summary, origin=source.origin)
+
+    @property
+    def weight(self) -> float:
+        return 0.0 if self.summary is None else self.summary.weight
+
+    def nonempty(self) -> Summary:
+        if self.summary is None:
+            raise InputError("These moments are of no rows. Merge them with some that are not.")
+        return self.summary
+
+    def require_same_columns(self, other: Totals) -> None:
+        if not (self.n_features and other.n_features):
+            return
+        mine: Any = self.n_features
+        theirs: Any = other.n_features
+        if self.names and other.names:
+            mine = sorted(self.names)
+            theirs = sorted(other.names)
+        elif len(self.feature_shape) > 1 and len(other.feature_shape) > 1:
+            mine = self.feature_shape
+            theirs = other.feature_shape
+        if mine != theirs:
+            raise InputError(
+                f"Cannot merge moments of different columns: {mine} and {theirs}. Give every "
+                "batch the same columns."
+            )
+
+    def merge(self, other: Totals) -> Totals:
+        self.require_same_columns(other)
+        if not self.n_features:
+            return other
+        if self.summary is None or other.summary is None:
+            return self if other.summary is None else other
+        # The narrower data sets the contract: its scatter matrix has no more digits to give.
+        element = min(self.element, other.element, key=lambda each: each.precision)
+        backend = self.summary.backend
+        with backend.active():
+            added = other.summary.on(backend)
+            origin = other.origin
+            if self.names and other.names and self.names != other.names:
+                position = {name: index for index, name in enumerate(other.names)}
+                order = np.array([position[name] for name in self.names])
+                added = _reordered(added, order)
+                origin = None if origin is None else origin[order]
+            contract = Contract.of(element.precision, None)
+            merged = one_pass.merge(contract, self.summary.copied(), added)
+        return self._replace(
+            summary=merged,
+            element=element,
+            names=self.names or other.names,
+            origin=origins.combined(self.origin, origin),
+            feature_shape=max(self.feature_shape, other.feature_shape, key=len),
+        )
+
+
+def _with_origin(summary: Summary, origin: HostArray) -> Summary:
+    """The origin becomes the shift, because adding the two would round the mean."""
+    moved = origin != 0
+    return summary._replace(
+        shift=np.where(moved, origin, summary.shift),
+        offset=np.where(moved, summary.mean, summary.offset),
+    )
+
+
+def _reordered(summary: Summary, order: Any) -> Summary:
+    matrix = take(summary.matrix, order, 1)
+    return summary._replace(
+        matrix=matrix if summary.form == "factor" else take(matrix, order, 0),
+        shift=summary.shift[order],
+        offset=summary.offset[order],
+        magnitudes=summary.magnitudes[order],
+        shifted_mean=summary.shifted_mean[order],
+    )

@@ -1,0 +1,41 @@
+"""Arrays on disk that have more than two axes, which the readers of matrices do not take."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpupca._errors import InputError
+from gpupca._io.formats import is_open_array
+from gpupca._io.packing import ATTRIBUTES
+from gpupca._io.paths import find_files
+from gpupca._sources.axes import needs_flattening
+from gpupca._sources.files import is_paths
+
+
+def arrays_in(data: Any, feature_axes: int) -> list[Any] | None:
+    """An open HDF5 or Zarr array, or .npy files mapped into memory. None for anything else."""
+    if is_open_array(data) and hasattr(data, "attrs") and needs_flattening(data, feature_axes):
+        if coded := [name for name in ATTRIBUTES if name in data.attrs]:
+            raise InputError(
+                f"The array's values are coded by the attributes {coded}. Open it with xarray, "
+                "which decodes them, and pass the DataArray."
+            )
+        return [data]
+    if not is_paths(data):
+        return None
+    paths, _ = find_files(data)
+    local = [path for path in paths if isinstance(path, Path) and path.suffix.lower() == ".npy"]
+    if len(local) < len(paths):
+        return None
+    arrays = [_mapped(path) for path in local]
+    return arrays if any(needs_flattening(array, feature_axes) for array in arrays) else None
+
+
+def _mapped(path: Path) -> Any:
+    try:
+        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read ({error}). Copy or save it again.") from error
