@@ -109,10 +109,10 @@ def require_2d(shape: tuple[int, ...]) -> None:
         f"{problem}, and not 2-D: say which axes are features. If the last holds them, as for "
         "token embeddings or the spectra of an image cube, pass ",
         Option("feature_axes", 1),
-        f" for {math.prod(shape[:-1]):,} rows of {shape[-1]:,}. If each of the {shape[0]:,} items "
+        f", which reads it as reshape(-1, {shape[-1]}) would. If each of the {shape[0]:,} items "
         "is one observation, as for whole images, pass ",
         Option("feature_axes", len(shape) - 1),
-        f" for rows of {math.prod(shape[1:]):,}.",
+        f", as for reshape({shape[0]}, -1).",
     )
 
 
