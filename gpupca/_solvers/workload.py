@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gpupca._backends import Backend, Precision
 from gpupca._backends.cpu import native
-from gpupca._backends.cpu.compiled import is_compiled
+from gpupca._backends.cpu.compiled import is_compiled, rates
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import InputError
 from gpupca._solvers.linalg import eigen, quantized
@@ -34,10 +34,9 @@ PRODUCT_OVERHEAD_COLUMNS = 64  # a narrow square product takes as long as one th
 PASS_OVERHEAD_VECTORS = 10  # the same for a pass with a block of vectors
 FULL_START_BYTES = 1e7  # a pass over less data is cheaper to start
 # The same for the compiled kernels.
-INTEGER_SPEEDUP = 1.9  # of a product in 16-bit integers, over float32
 INTEGER_OVERHEAD_COLUMNS = 48
-COMPILED_OVERHEAD_VECTORS = 4
-COMPILED_SPARSE_SPEEDUP = 2
+COMPILED_OVERHEAD_VECTORS = 1
+COMPILED_SPARSE_SPEEDUP = 2.5
 COMPILED_BATCH_MULTIPLE = 3  # spares them the start and end of each call
 QUANTIZED_SECONDS = 3e-4  # of estimating the error of the rounding
 
@@ -99,6 +98,7 @@ class Workload:
         self.source = source
         self.backend = backend
         self.speeds = backend.tuning.speeds
+        self._rates = rates(backend)
         self.p = source.n_features
         self.n = source.n_rows or max(ASSUMED_ROWS_PER_COLUMN * self.p, ASSUMED_ROWS)
         self.k = eigen.planned_count(problem.wanted, min(self.n, self.p))
@@ -131,7 +131,8 @@ class Workload:
 
     def rate(self, precision: Precision) -> float:
         """Floating-point operations per second."""
-        return self.speeds.float32 if precision == "float32" else self.speeds.float64
+        rate = self.speeds.float32 if precision == "float32" else self.speeds.float64
+        return self._rates.floats * rate
 
     def is_compiled(self, kernel: native.Kernel) -> bool:
         """Whether this compiled kernel would read the rows."""
@@ -221,7 +222,7 @@ class Workload:
         if self.is_sparse:
             traffic += DENSIFYING_BYTES * size * length
         if is_quantized or self.has_exact_product:
-            rate = INTEGER_SPEEDUP * self.speeds.float32
+            rate = self._rates.integers * self.speeds.float32
             products = length * size * (size + INTEGER_OVERHEAD_COLUMNS) / rate
         else:
             products = length * size * (size + PRODUCT_OVERHEAD_COLUMNS) / self.rate(precision)
@@ -240,8 +241,10 @@ class Workload:
             if is_compiled:
                 sparse_rate *= COMPILED_SPARSE_SPEEDUP
             return self.reread_seconds + 4 * width * entries * density / sparse_rate
-        overhead = COMPILED_OVERHEAD_VECTORS if is_compiled else PASS_OVERHEAD_VECTORS
-        seconds = 4 * (width + overhead) * entries / self.rate(precision)
-        if self.source.element.name != precision and not is_compiled:
+        if is_compiled:  # it reads memory while it multiplies
+            seconds = 4 * (width + COMPILED_OVERHEAD_VECTORS) * entries / self.rate(precision)
+            return self.reread_seconds + max(0, seconds - self.data_bytes / self.speeds.memory)
+        seconds = 4 * (width + PASS_OVERHEAD_VECTORS) * entries / self.rate(precision)
+        if self.source.element.name != precision:
             seconds += WIDENING_BYTES * entries / self.speeds.memory
         return self.reread_seconds + seconds

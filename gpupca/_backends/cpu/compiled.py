@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpupca._backends.arrays import is_sparse, to_host
@@ -12,6 +14,17 @@ from gpupca._backends.sparse_kernels import split_rows, stays_sparse
 from gpupca._core.arrays import Array, HostArray, Precision
 from gpupca._core.sums import ShiftedRows, Sums, added_up
 
+
+class Rates(NamedTuple):
+    """Multiples of the rates in `Speeds`, which were measured with 512-bit vectors."""
+
+    floats: float
+    integers: float
+    """Of a Gram product in 16-bit integers, over the float32 rate there."""
+
+
+WIDE_RATES = Rates(floats=1.0, integers=2.3)  # measured, on a prototype of the kernel
+AVX2_RATES = Rates(floats=0.53, integers=0.84)  # measured
 SMALL_SIZE = 72  # measured: LAPACK solves a larger matrix about as fast
 
 
@@ -66,6 +79,12 @@ def is_compiled(backend: Backend, kernel: native.Kernel, element: str) -> bool:
     if not (backend.is_host and native.takes(kernel, element)):
         return False
     return isinstance(backend.kernels, CompiledKernels) and native.faster_at(kernel) is not None
+
+
+def rates(backend: Backend) -> Rates:
+    """The speed of the backend's arithmetic, going by its vector instructions."""
+    variant = native.chosen() if isinstance(backend.kernels, CompiledKernels) else None
+    return AVX2_RATES if variant is not None and variant.name == "avx2" else WIDE_RATES
 
 
 def small_eigh(backend: Backend, matrix: Array) -> tuple[HostArray, Array]:
