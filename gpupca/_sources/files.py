@@ -17,7 +17,8 @@ from gpupca._sources.batch import Locate, numbered
 from gpupca._sources.mapping import RowFunction, map_table
 from gpupca._sources.matrix import as_matrix
 from gpupca._sources.selection import ColumnChoice, Selection, names_at
-from gpupca._sources.source import Opening, Provenance, Source
+from gpupca._sources.source import Opening, Provenance, Rows, Source
+from gpupca._sources.waiting import Waiting
 
 READ_SECONDS_PER_BYTE = 5e-10  # measured: from the page cache
 TRANSFORM_BATCH_BYTES = 32 << 20  # chosen
@@ -86,11 +87,27 @@ class FileSource(Source):
         return self.files.origin if self.uses_origin else None
 
     def read(self, batch_rows: int, workers: int) -> Iterator[tuple[Array, Locate | None]]:
-        batches = self.files.batches(batch_rows, origin=self.origin)
+        batches = _joined(self.files.batches(batch_rows, origin=self.origin), batch_rows)
         if workers == 1:  # workers would already leave this thread free to read
             batches = read_ahead(batches)
         for batch in batches:
             yield batch.values, batch.locate
+
+
+def _joined(batches: Iterator[FileBatch], most_rows: int) -> Iterator[Rows]:
+    """The batches, with those of small files joined, since each costs a total of its own."""
+    waiting = Waiting()
+    for batch in batches:
+        is_long = waiting.n_rows + len(batch.values) > most_rows
+        if waiting.arrays and (is_long or not waiting.takes(batch.values)):
+            yield waiting.take()
+            waiting = Waiting()
+        waiting.add(Rows(batch.values, batch.locate, None))
+        if waiting.n_rows == most_rows or waiting.is_worth_a_merge:
+            yield waiting.take()
+            waiting = Waiting()
+    if waiting.arrays:
+        yield waiting.take()
 
 
 def map_files(function: RowFunction, data: Any) -> Array:
