@@ -177,7 +177,8 @@ class Workload:
         """A compiled kernel holds no batch, so rows that are in memory may come in longer ones."""
         if self.source.resident is None:
             return cost
-        batch_rows = COMPILED_BATCH_MULTIPLE * cost.batch_rows
+        batch_bytes = COMPILED_BATCH_MULTIPLE * self.backend.tuning.resident_batch_bytes
+        batch_rows = max(cost.batch_rows, batch_bytes / max(self.source.row_bytes, 1.0))
         if self.is_sparse:
             batch_rows = min(batch_rows, SPARSE_ROWS)
         return cost._replace(batch_rows=batch_rows)

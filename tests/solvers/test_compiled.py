@@ -105,6 +105,14 @@ def test_sparse_float32_rows_are_multiplied_in_float32():
     assert error_of(model, X) <= model.report.error_estimate
 
 
+@pytest.mark.parametrize("unit", [1e-30, 1e-14, 2e17, 1e18, 1e30])
+@pytest.mark.parametrize("X", [TALL[:4000], WIDE[:, :4000]])
+def test_values_near_the_ends_of_the_range(X, unit):
+    X = X * np.float32(unit / X.std(axis=0).mean())
+    with campaign.integers_first():
+        assert error_of(gpupca.fit(X, 8, device="cpu"), X) <= 1e-4
+
+
 def test_a_nan_is_named():
     X = TALL.copy()
     X[20_000, 7] = np.nan

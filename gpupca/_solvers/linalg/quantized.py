@@ -134,6 +134,8 @@ def _products_of(shift: HostArray, seed: int, is_local: bool, batch: Batch) -> n
     totals = products(batch.shifted(shift), seed, batch.start if is_local else batch.locate(0))
     if not np.isfinite(totals.sums).all():
         batch.refuse_nonfinite()
+    if not np.isfinite(totals.product.diagonal()).all():
+        raise RouteFailed("the squares of the values are outside float32's range")
     return totals
 
 
