@@ -3,7 +3,8 @@
     python -m bench.native [--only TEXT] [--variants avx2 plain] [--scale 0.25]
 
 The peak is that of the same variant's multiply-add on registers: int16 for the Gram products and
-float32 for the rest. A Gram product counts one triangle. Times are the thread's CPU time.
+float32 for the rest. A Gram product counts one triangle, and the float64 one counts each operation
+twice. Times are the thread's CPU time.
 """
 
 import argparse
@@ -33,6 +34,8 @@ CASES = [
     ("gram", 50_000, 768, "float32", "F"),
     ("gram", 30_000, 1536, "float32", "C"),
     ("exact_gram", 60_000, 784, "uint8", "C"),
+    ("scatter", 1_000_000, 20, "float64", "C"),
+    ("scatter", 200_000, 256, "float64", "C"),
     ("apply", 8_000, 8_000, "float32", "C"),
     ("apply", 8_000, 8_000, "float32", "F"),
     ("apply", 8_000, 8_000, "float16", "C"),
@@ -110,6 +113,9 @@ def describe_work(kernel, X):
         return Work(lambda v: v.gram(X, shift, None, 0), partial(library_gram, "float32"), triangle)
     if kernel == "exact_gram":
         return Work(lambda v: v.exact_gram(X, shift), partial(library_gram, "float64"), triangle)
+    if kernel == "scatter":  # a float64 operation counts as two of float32
+        library = partial(library_gram, "float64")
+        return Work(lambda v: v.scatter(X, shift, None), library, 2 * triangle)
     if kernel == "apply":
         return Work(apply, library_apply, 4 * VECTORS * X.size)
     if kernel == "squares":

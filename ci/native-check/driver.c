@@ -50,6 +50,16 @@ static void check_gram(const Dense *matrix, int is_exact) {
     expect("gram", product, expected, WIDTH * WIDTH, is_exact ? 0 : 1e-4);
 }
 
+static void check_scatter(void) {
+    double expected[WIDTH * WIDTH] = {0}, product[WIDTH * WIDTH], sums[WIDTH];
+    Dense matrix = {(char *)numbers, FLOAT64, ROWS, WIDTH, 8 * WIDTH, 8, shift, NULL, factors};
+    for (int i = 0; i < ROWS; i++)
+        for (int j = 0; j < WIDTH; j++)
+            for (int k = 0; k < WIDTH; k++) expected[j * WIDTH + k] += B[i][j] * B[i][k];
+    plain_kernels.scatter(&matrix, sums, product);
+    expect("scatter", product, expected, WIDTH * WIDTH, 1e-13);
+}
+
 static void check_squares(const Dense *dense, const Csr *csr) {
     double expected[2][WIDTH] = {{0}}, found[4][WIDTH] = {{0}};
     for (int i = 0; i < ROWS; i++) {
@@ -131,6 +141,7 @@ int main(void) {
             if (bytes == 1) check_gram(&dense, 1);
         }
     }
+    check_scatter();
     check_eigenpairs();
     printf("%d checks failed\n", failures);
     return failures != 0;

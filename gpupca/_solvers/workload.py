@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gpupca._backends import Backend, Precision
 from gpupca._backends.cpu import native
-from gpupca._backends.cpu.compiled import is_compiled, rates
+from gpupca._backends.cpu.compiled import MOST_SCATTER_COLUMNS, is_compiled, rates
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import InputError
 from gpupca._solvers.linalg import eigen, quantized
@@ -187,8 +187,11 @@ class Workload:
         """For a solver that adds up a size x size matrix over that many rows, and solves it."""
         shared_bytes = SQUARE_SHARED_BYTES * size**2 + self.result_bytes
         cost = self.streaming_cost(seconds, shared_bytes, SQUARE_WORKER_BYTES * size**2, least_rows)
-        if self.is_compiled("gram"):  # its buffers take the place of one product
+        if self.is_compiled("gram") or self.is_compiled("scatter"):
+            # Their buffers take the place of one product, and a long batch adds a subtotal.
             compiled_bytes = 8 * size**2 + native.gram_bytes(size)
+            if size <= MOST_SCATTER_COLUMNS:
+                compiled_bytes = max(compiled_bytes, 16 * size**2 + native.scatter_bytes(size))
             cost = cost._replace(worker_bytes=max(cost.worker_bytes, compiled_bytes))
             cost = self.with_compiled_batches(cost)
         return cost._replace(

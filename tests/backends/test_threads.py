@@ -19,7 +19,7 @@ import gpupca
 from gpupca._backends import HOST
 from gpupca._backends.cpu import resources, threads
 from gpupca._backends.cpu.kernels import NumpyKernels
-from gpupca._backends.cpu.native import Variant
+from gpupca._backends.cpu.native import Variant, available
 from gpupca._backends.cpu.threads import blas_threads
 from tests.support import assert_same_model, decaying
 
@@ -44,6 +44,7 @@ def kernel_calls(monkeypatch):
     """The thread and the BLAS limit at each call; append a function to run it there too."""
     calls = []
     hooks = []
+    available()  # the first use checks the kernels, which is no part of a fit
 
     def spy_on(kernel):
         def spy(*args, **options):
@@ -55,6 +56,7 @@ def kernel_calls(monkeypatch):
         return spy
 
     monkeypatch.setattr(NumpyKernels, "scatter", spy_on(NumpyKernels.scatter))
+    monkeypatch.setattr(Variant, "scatter", spy_on(Variant.scatter))
     monkeypatch.setattr(Variant, "gram", spy_on(Variant.gram))
     return calls, hooks
 

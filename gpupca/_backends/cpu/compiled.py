@@ -25,6 +25,7 @@ class Rates(NamedTuple):
 
 WIDE_RATES = Rates(floats=1.0, integers=2.3)  # measured, on a prototype of the kernel
 AVX2_RATES = Rates(floats=0.53, integers=0.84)  # measured
+MOST_SCATTER_COLUMNS = 640  # measured: BLAS multiplies wider rows about as fast
 SMALL_SIZE = 72  # measured: LAPACK solves a larger matrix about as fast
 
 
@@ -42,6 +43,12 @@ class CompiledKernels(NumpyKernels):
             if variant is not None:
                 totals = variant.exact_gram(rows.values, rows.shift)
                 return Sums(totals.sums, totals.product)
+        is_narrow = rows.values.shape[1] <= MOST_SCATTER_COLUMNS
+        if precision == "float64" and is_narrow and native.has_scatter(rows.values):
+            variant = native.faster_at("scatter")
+            if variant is not None:
+                batches = split_rows(rows, SUBTOTAL_ROWS)
+                return added_up(Sums(*variant.scatter(*batch)) for batch in batches)
         return super().scatter(rows, precision)
 
     def squares(self, rows: ShiftedRows, precision: Precision) -> Sums:

@@ -119,6 +119,31 @@ def test_a_pass_with_no_shift_reads_whole_windows_in_place(variant, shape, layou
     check_apply(variant, X[::-1] if layout == "upward" else LAYOUTS[layout](X), None, None)
 
 
+def check_scatter(variant, X, shift, factors):
+    B, weights = formed(X, shift, factors)
+    sums, product = variant.scatter(X, shift, factors)
+    assert_within(product, B.T @ B, 1e-13 * (np.abs(B).T @ np.abs(B)))
+    assert_array_equal(product, product.T)
+    assert_within(sums, weights @ B, 1e-13 * (weights @ np.abs(B)))
+
+
+@pytest.mark.parametrize("element", ["float32", "float64"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_float64_product(variant, layout, element):
+    rng = np.random.default_rng(0)
+    for n, p in [*SHAPES[:-1], (128, 24), (129, 12), (5, 0)]:
+        X = LAYOUTS[layout](draw(rng, (n, p), element))
+        check_scatter(variant, X, None, None)
+        check_scatter(variant, X, rng.normal(size=p), None)
+        check_scatter(variant, X, rng.normal(size=p), rng.random(n))
+        check_scatter(variant, X, rng.normal(size=(n, 1)), rng.random(n))
+
+
+def test_the_float64_product_refuses_other_types(variant):
+    with pytest.raises(TypeError, match="does not read"):
+        variant.scatter(np.zeros((4, 3), np.int64), None, None)
+
+
 @pytest.mark.parametrize("count", [0, 1, 15, 17, 40])
 def test_any_number_of_vectors(variant, count):
     check_apply(variant, draw(np.random.default_rng(0), (60, 21), "float32"), None, None, count)

@@ -16,8 +16,9 @@ from gpupca._backends.cpu.native.kernels import (
     Variant,
     gram_bytes,
     pass_bytes,
+    scatter_bytes,
 )
-from gpupca._backends.cpu.native.operands import has_exact_gram, reads, takes
+from gpupca._backends.cpu.native.operands import has_exact_gram, has_scatter, reads, takes
 
 __all__ = [
     "GRAM_CHAINS",
@@ -32,8 +33,10 @@ __all__ = [
     "faster_at",
     "gram_bytes",
     "has_exact_gram",
+    "has_scatter",
     "is_faster",
     "pass_bytes",
     "reads",
+    "scatter_bytes",
     "takes",
 ]

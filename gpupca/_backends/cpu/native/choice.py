@@ -13,7 +13,9 @@ from gpupca._backends.cpu.native.kernels import Variant, is_supported
 from gpupca._core.arrays import HostArray
 from gpupca._errors import DeviceError
 
-Kernel = Literal["gram", "exact_gram", "apply", "squares", "csr_apply", "csr_squares", "eigen"]
+Kernel = Literal[
+    "gram", "exact_gram", "scatter", "apply", "squares", "csr_apply", "csr_squares", "eigen"
+]
 
 SWITCH = "GPUPCA_KERNELS"
 VARIANTS = ("avx512", "avx2", "plain")  # the best first
@@ -47,6 +49,8 @@ def _check_results(variant: Variant) -> list[HostArray]:
     results = [
         *variant.gram(values, shift, factors, seed=0),
         *variant.exact_gram(np.asfortranarray(integers, np.uint8), shift),
+        *variant.scatter(values, shift, factors),
+        *variant.scatter(values.astype(np.float64), shift, None),
         *variant.apply(values, shift, factors, vectors, center, "float32"),
         *variant.apply(sparse, shift, factors, vectors, center, "float32"),
         *variant.apply(sparse, None, None, vectors, center, "float64"),
@@ -105,7 +109,7 @@ def is_faster(variant: Variant, kernel: Kernel) -> bool:
     Parameters
     ----------
     variant : Variant
-    kernel : {"gram", "exact_gram", "apply", "squares", "csr_apply", "csr_squares", "eigen"}
+    kernel : Kernel
     """
     return variant.name != "plain" or kernel in FASTER_IN_PLAIN_C
 

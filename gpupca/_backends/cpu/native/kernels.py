@@ -24,6 +24,7 @@ PASS_CHAIN = 256
 GRAM_COLUMN_BYTES = 560
 GRAM_STRIP_BYTES = 1 << 15
 GRAM_PADDING = 32
+SCATTER_COLUMN_BYTES = 1100
 PASS_COLUMN_BYTES = 270
 PASS_PADDING = 256
 
@@ -64,6 +65,12 @@ def gram_bytes(width: int) -> int:
     """What a Gram product allocates beside its result."""
     padded = width + GRAM_PADDING
     return 2 * padded**2 + GRAM_COLUMN_BYTES * padded + GRAM_STRIP_BYTES
+
+
+def scatter_bytes(width: int) -> int:
+    """What a float64 product allocates beside its result."""
+    padded = width + GRAM_PADDING
+    return 4 * padded**2 + SCATTER_COLUMN_BYTES * padded
 
 
 def pass_bytes(width: int) -> int:
@@ -123,6 +130,24 @@ class Variant:
         totals = Gram(np.zeros(width), np.zeros((width, width)), np.zeros(width), np.zeros(width))
         compiled.gram(self.name, fields, is_exact, int(seed), *totals)
         return totals
+
+    def scatter(
+        self, values: HostArray, shift: HostArray | None, factors: HostArray | None
+    ) -> tuple[HostArray, HostArray]:
+        """``factors @ B`` and ``B.T @ B`` in float64, where `has_scatter` holds.
+
+        Each block of 128 rows is added to one running total.
+
+        Parameters
+        ----------
+        values, shift, factors
+            See `Variant`.
+        """
+        width = values.shape[1]
+        sums = np.zeros(width)
+        product = np.zeros((width, width))
+        compiled.scatter(self.name, operands.scatter_fields(values, shift, factors), sums, product)
+        return sums, product
 
     def squares(
         self, values: Array, shift: HostArray | None, factors: HostArray | None

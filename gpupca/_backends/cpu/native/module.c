@@ -6,6 +6,9 @@
 
 enum { MOST_VIEWS = 12, VECTORS_ALIGNMENT = 64 };
 
+/* Sets of elements, a bit for each. */
+enum { NARROW_ELEMENTS = (2 << UINT16) - 1, SCATTER_ELEMENTS = 1 << FLOAT32 | 1 << FLOAT64 };
+
 /* The buffers that one call holds. After a failure, a Python exception is set. */
 typedef struct {
     Py_buffer views[MOST_VIEWS];
@@ -39,7 +42,7 @@ static double *hold_output(Call *call, PyObject *array, ptrdiff_t count) {
     return hold_sized(call, array, count, sizeof(double), PyBUF_WRITABLE);
 }
 
-static Dense hold_dense(Call *call, PyObject *fields) {
+static Dense hold_dense(Call *call, PyObject *fields, int elements) {
     Dense matrix = {0};
     PyObject *values, *column_shift, *row_shift, *factors;
     int element;
@@ -47,7 +50,7 @@ static Dense hold_dense(Call *call, PyObject *fields) {
         return matrix;
     Py_buffer *view = hold(call, values, PyBUF_STRIDES);
     if (!view) return matrix;
-    if (view->ndim != 2 || element < 0 || element > UINT16 ||
+    if (view->ndim != 2 || element < 0 || element > UINT64 || !(elements >> element & 1) ||
         view->itemsize != element_bytes(element)) {
         refuse("The values are not a matrix of a type that the kernels read.");
         return matrix;
@@ -161,7 +164,7 @@ static PyObject *gram(PyObject *Py_UNUSED(module), PyObject *args) {
                           &product, &squares, &steps))
         return NULL;
     Call call = {0};
-    Dense matrix = hold_dense(&call, fields);
+    Dense matrix = hold_dense(&call, fields, NARROW_ELEMENTS);
     GramTotals totals;
     totals.sums = hold_output(&call, sums, matrix.width);
     totals.product = hold_output(&call, product, matrix.width * matrix.width);
@@ -170,12 +173,23 @@ static PyObject *gram(PyObject *Py_UNUSED(module), PyObject *args) {
     RUN_AND_RETURN(&call, kernels->gram(&matrix, is_exact, seed, &totals));
 }
 
+static PyObject *scatter(PyObject *Py_UNUSED(module), PyObject *args) {
+    const Kernels *kernels;
+    PyObject *fields, *first, *second;
+    if (!PyArg_ParseTuple(args, "O&OOO", to_kernels, &kernels, &fields, &first, &second)) return NULL;
+    Call call = {0};
+    Dense matrix = hold_dense(&call, fields, SCATTER_ELEMENTS);
+    double *sums = hold_output(&call, first, matrix.width);
+    double *product = hold_output(&call, second, matrix.width * matrix.width);
+    RUN_AND_RETURN(&call, kernels->scatter(&matrix, sums, product));
+}
+
 static PyObject *apply(PyObject *Py_UNUSED(module), PyObject *args) {
     const Kernels *kernels;
     PyObject *fields, *operands;
     if (!PyArg_ParseTuple(args, "O&OO", to_kernels, &kernels, &fields, &operands)) return NULL;
     Call call = {0};
-    Dense matrix = hold_dense(&call, fields);
+    Dense matrix = hold_dense(&call, fields, NARROW_ELEMENTS);
     Pass pass = hold_pass(&call, operands, matrix.width, sizeof(float));
     RUN_AND_RETURN(&call, kernels->apply(&matrix, &pass));
 }
@@ -198,7 +212,7 @@ static PyObject *squares(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *fields, *first, *second;
     if (!PyArg_ParseTuple(args, "O&OOO", to_kernels, &kernels, &fields, &first, &second)) return NULL;
     Call call = {0};
-    Dense matrix = hold_dense(&call, fields);
+    Dense matrix = hold_dense(&call, fields, NARROW_ELEMENTS);
     double *sums = hold_output(&call, first, matrix.width);
     double *diagonal = hold_output(&call, second, matrix.width);
     RUN_AND_RETURN(&call, kernels->squares(&matrix, sums, diagonal));
@@ -254,6 +268,7 @@ static PyObject *peak(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyMethodDef methods[] = {
     {"is_supported", is_supported, METH_VARARGS, NULL},
     {"gram", gram, METH_VARARGS, NULL},
+    {"scatter", scatter, METH_VARARGS, NULL},
     {"apply", apply, METH_VARARGS, NULL},
     {"csr_apply", csr_apply, METH_VARARGS, NULL},
     {"squares", squares, METH_VARARGS, NULL},

@@ -12,6 +12,7 @@ from gpupca._core.arrays import Array, HostArray
 # In the order of Element in kernels.h.
 DENSE_ELEMENTS = ("float32", "float16", "bfloat16", "bool", "int8", "uint8", "int16", "uint16")
 ELEMENTS = (*DENSE_ELEMENTS, "float64", "int32", "uint32", "int64", "uint64")
+SCATTER_ELEMENTS = ("float32", "float64")
 EXACT_RANGES = {"bool": (0, 1), "int8": (-128, 127), "uint8": (0, 255)}
 CACHE_LINE = 64  # bytes; derived: the widest vector that a kernel loads
 
@@ -41,9 +42,16 @@ def reads(values: Array) -> bool:
 
 def takes(kernel: str, element: str) -> bool:
     """Whether the kernel of this name reads values of that type."""
+    if kernel == "scatter":
+        return element in SCATTER_ELEMENTS
     if kernel == "exact_gram":
         return element in EXACT_RANGES
     return element in (ELEMENTS if kernel.startswith("csr") else DENSE_ELEMENTS)
+
+
+def has_scatter(values: Array) -> bool:
+    """Whether `Variant.scatter` reads this matrix."""
+    return isinstance(values, np.ndarray) and _element_name(values.dtype) in SCATTER_ELEMENTS
 
 
 def has_exact_gram(values: Array, shift: HostArray | None) -> bool:
@@ -85,6 +93,20 @@ def dense_fields(
     element = _element_code(values)
     if ELEMENTS[element] == "bfloat16":  # the buffer protocol has no code for it
         values = values.view(np.uint16)
+    return _shifted_fields(values, element, shift, factors)
+
+
+def scatter_fields(
+    values: HostArray, shift: HostArray | None, factors: HostArray | None
+) -> tuple[Any, ...]:
+    if not has_scatter(values):
+        raise TypeError("The compiled kernel does not read this matrix. Ask has_scatter() first.")
+    return _shifted_fields(values, ELEMENTS.index(str(_element_name(values.dtype))), shift, factors)
+
+
+def _shifted_fields(
+    values: HostArray, element: int, shift: HostArray | None, factors: HostArray | None
+) -> tuple[Any, ...]:
     if shift is not None and shift.ndim == 2:
         return values, element, None, _float64(shift), _float64(factors)
     return values, element, _float64(shift), None, _float64(factors)

@@ -9,6 +9,8 @@
 #include "eigen.h"
 #include "small_eigen.h"
 
+#include "scatter.h"
+
 #define REAL float
 #define CSR_APPLY csr_apply_float
 #include "csr_apply.h"
@@ -52,6 +54,7 @@ static double peak(int is_integer, ptrdiff_t rounds) {
 
 const Kernels KERNELS = {
     .gram = gram,
+    .scatter = scatter,
     .apply = dense_apply,
     .squares = dense_squares,
     .csr_apply_float = csr_apply_float,
