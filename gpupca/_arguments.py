@@ -131,19 +131,19 @@ def feature_axes(given: Any) -> int | None:
     return None if given is None else int(given)
 
 
-def batch_weights(given: Any) -> str | int | Sequence[Any] | None:
+def batch_weights(given: Any, data: Any) -> str | int | Sequence[Any] | None:
     """The weights, if they are a key into each batch or a mask for each. Otherwise None."""
     if given is None or isinstance(given, str):
         return given
     if isinstance(given, Integral) and not isinstance(given, bool):
         return int(given)
     is_masks = isinstance(given, list | tuple) and given and getattr(given[0], "ndim", 0) > 0
-    return given if is_masks else None
+    return given if is_masks and not is_array(data) else None
 
 
 def weighted(source: Source, given: Any) -> Source:
     """The source with these weights. A Series is matched to a dataframe by their indexes."""
-    if given is None or batch_weights(given) is not None:
+    if given is None or source.carries_weights or source.weights is not None:
         return source
     ordered = aligned_weights(given, source.index)
     if len(shape := shape_of(ordered)) > 1:

@@ -6,16 +6,11 @@ that form from the start, so this table does not grow. See docs/model-format.md.
 
 from __future__ import annotations
 
+import functools
+import importlib
 import sys
 from types import ModuleType, SimpleNamespace
 from typing import Any, Self
-
-from gpupca._api.moments import Moments
-from gpupca._model.model import Model
-from gpupca._model.outliers import Outliers
-from gpupca._model.report import Report
-from gpupca._model.state import Fitted
-from gpupca._model.table import Table
 
 # The fields of the named tuples of 0.1.0, in order.
 FITTED_FIELDS = (
@@ -39,6 +34,8 @@ class OldMoments:
     """Becomes a `Moments` when its state arrives."""
 
     def __setstate__(self, old: dict[str, Any]) -> None:
+        from gpupca._api.moments import Moments
+
         summary = None
         if old["_summary"] is not None:
             summary = dict(zip(SUMMARY_FIELDS, old["_summary"], strict=True))
@@ -71,7 +68,10 @@ class OldSolution(dict[str, Any]):
         )
 
 
-def read_old_model(fitted: OldTuple, backend: object) -> Model:
+def read_old_model(fitted: OldTuple, backend: object) -> object:
+    from gpupca._model.model import Model
+    from gpupca._model.state import Fitted
+
     return Model(Fitted(**dict(zip(FITTED_FIELDS, fitted, strict=True))))
 
 
@@ -83,15 +83,24 @@ OLD_NAMES: dict[tuple[str, str], object] = {
     ("gpupca._fitted", "Fitted"): OldTuple,
     ("gpupca._model", "Model"): read_old_model,
     ("gpupca._moments", "Moments"): OldMoments,
-    ("gpupca._outliers", "Outliers"): Outliers,
     ("gpupca._ppca", "Normal"): SimpleNamespace,
     ("gpupca._ppca", "Solution"): OldSolution,
-    ("gpupca._report", "Report"): Report,
-    ("gpupca._table", "Table"): Table,
 }
+# Classes that have only moved, from ``gpupca._<module>`` to ``gpupca._model.<module>``.
+MOVED_CLASSES = {"outliers": "Outliers", "report": "Report", "table": "Table"}
+
+
+def _moved_class(module: str, name: str) -> object:
+    if name != MOVED_CLASSES[module]:
+        raise AttributeError(name)
+    return getattr(importlib.import_module(f"gpupca._model.{module}"), name)
 
 
 def register_old_names() -> None:
     """Pickle imports `gpupca` before any module within it, and then looks in `sys.modules`."""
+    importlib.import_module("gpupca._model")  # an old name that is still a package's
+    for moved in MOVED_CLASSES:
+        old = sys.modules.setdefault(f"gpupca._{moved}", ModuleType(f"gpupca._{moved}"))
+        vars(old)["__getattr__"] = functools.partial(_moved_class, moved)
     for (module, name), reader in OLD_NAMES.items():
         setattr(sys.modules.setdefault(module, ModuleType(module)), name, reader)

@@ -20,7 +20,6 @@ from gpupca._errors import AccuracyError, GpupcaWarning, InputError, MemoryLimit
 from gpupca._model.build import Built
 from gpupca._model.model import Model
 from gpupca._model.noise import warn_of_unwhitened
-from gpupca._model.parallel import keep_above_chance
 from gpupca._model.state import Fitted
 from gpupca._planner.request import Request
 from gpupca._planner.routes import COVARIANCE, SOLVERS, SVD
@@ -150,7 +149,7 @@ def fit(
             missing_codes=texts,
             needs_index=weights is not None,
             feature_axes=feature_axes,
-            batch_weights=_arguments.batch_weights(weights),
+            batch_weights=_arguments.batch_weights(weights, data),
         )
         rows, (fitted, constant) = _fit_rows(
             data, opening, weights, analysis, recipe, request, progress
@@ -161,6 +160,8 @@ def fit(
 
     # Imputation does its own parallel analysis.
     if _arguments.is_parallel(n_components) and fitted.parallel_thresholds is None:
+        from gpupca._model.parallel import keep_above_chance
+
         fitted = keep_above_chance(fitted, analysis.seed)
     if analysis.standardizes and constant.any():
         _warn_of_columns(

@@ -7,18 +7,15 @@ from typing import Any
 
 from gpupca import _arguments
 from gpupca._api.analysis import Analysis
-from gpupca._api.filled_moments import take_filled_moments
 from gpupca._api.prepare import Preparer, Recipe
 from gpupca._errors import InputError, Option
 from gpupca._model.build import Built, build, fit_source
-from gpupca._model.impute import fit_imputed, fit_imputed_above_chance
 from gpupca._planner.memory import too_little_memory
 from gpupca._planner.request import Request
 from gpupca._planner.routes import COVARIANCE, SVD
 from gpupca._planner.summaries import solve_moments
 from gpupca._solvers.problem import Problem
 from gpupca._solvers.workload import MAKE_REPEATABLE
-from gpupca._sources.counted import counted_rows
 from gpupca._sources.one_pass import LateValues
 from gpupca._sources.preparation import NO_PREPARATION
 from gpupca._sources.progress import Progress
@@ -46,8 +43,9 @@ class RowFit:
         source = _arguments.weighted(source, weights)
         if source.weights is not None and (analysis.center or analysis.standardizes):
             _arguments.require_enough_weight(source.weights)
-        if source.weights is not None or source.carries_weights:
-            source = counted_rows(source, request.memory)
+        # Rows with gaps are reported whatever their weight, so those are dropped first.
+        if recipe.missing != "drop" or source.carries_weights or source.origin is not None:
+            source = _counted(source, request.memory)
         self.result_backend = source.result_backend
         self.left_out: list[int | str] = []
         """The columns that were always missing."""
@@ -109,9 +107,13 @@ class RowFit:
         request = self._request
         if self._recipe.missing == "drop":
             source = source.without_gaps(_memory_left(source, request.memory))
+            if not source.drops_gaps:
+                source = _counted(source, request.memory)
         if request.memory is not None:
             request = request._replace(memory=_memory_left(source, request.memory))
         if self._recipe.missing == "impute":
+            from gpupca._model.impute import fit_imputed, fit_imputed_above_chance
+
             if _arguments.is_parallel(self._analysis.n_components):
                 return fit_imputed_above_chance(source, problem, request, self._progress)
             return fit_imputed(source, problem, request, self._progress)
@@ -125,6 +127,8 @@ class RowFit:
                 preparer.read_from(late.remainder)
 
     def _solve_filled_once(self, preparer: Preparer) -> Built:
+        from gpupca._api.filled_moments import take_filled_moments
+
         request = self._request
         if (
             request.solver not in ("auto", COVARIANCE.name, SVD.name)
@@ -168,6 +172,15 @@ class RowFit:
                 )
             fitted = fitted._replace(mean=fitted.mean + source.origin)
         return Built(fitted, built.constant)
+
+
+def _counted(source: Source, memory: int | None) -> Source:
+    """Without the rows of weight zero."""
+    if source.weights is None and not source.carries_weights:
+        return source
+    from gpupca._sources.counted import counted_rows
+
+    return counted_rows(source, memory)
 
 
 def _memory_left(source: Source, memory: int | None) -> int | None:

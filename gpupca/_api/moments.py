@@ -9,10 +9,10 @@ from typing import Any
 
 from gpupca import _arguments
 from gpupca._api.totals import Totals
-from gpupca._backends import HOST, Array, Element, copied, deliver, to_host
+from gpupca._backends import HOST, Array, Backend, Element, copied, deliver, to_host
 from gpupca._core.moments import Summary
 from gpupca._core.scaling import LEAST_WEIGHT
-from gpupca._errors import InputError
+from gpupca._errors import InputError, Option
 from gpupca._model.results import (
     copy_for_user,
     describe_backend,
@@ -23,8 +23,6 @@ from gpupca._sources.batch import Batch
 from gpupca._sources.counted import counted_rows
 from gpupca._sources.inputs import open_source
 from gpupca._sources.matrix import Matrix, bytes_of
-from gpupca._sources.preparation import Preparation
-from gpupca._sources.prepared import prepared
 from gpupca._sources.resident import ResidentSource
 from gpupca._sources.selection import ColumnChoice
 from gpupca._sources.source import Opening, Rows, Source
@@ -57,7 +55,7 @@ class Moments:
     def _start_from(self, totals: Totals) -> Moments:
         self._merged = totals
         self._waiting = Waiting()
-        self._waiting_backend = HOST
+        self._waiting_backend: Backend = HOST
         self._lock = threading.RLock()  # hooks may run in several threads
         return self
 
@@ -67,7 +65,7 @@ class Moments:
     ) -> Moments:
         """Summarise, in one pass, any input that `fit` takes. It may have one row or none.
 
-        The arguments are those of `fit`.
+        The arguments are those of `fit`, but `columns` only names columns or a batch's item.
         """
         source, kind = _open(X, weights, feature_axes, columns)
         return cls()._start_from(kind.with_rows(source))
@@ -211,14 +209,16 @@ def _open(X: Any, weights: Any, feature_axes: Any, columns: Any) -> tuple[Source
         use_origin=True,
         columns=None if columns is None else ColumnChoice.of(columns),
         feature_axes=_arguments.feature_axes(feature_axes),
-        batch_weights=_arguments.batch_weights(weights),
+        batch_weights=_arguments.batch_weights(weights, X),
     )
     source = counted_rows(_arguments.weighted(open_source(X, opening), weights), None)
     shape = source.provenance.feature_shape
     if opening.columns is not None and source.selection is None:
-        chosen = opening.columns.among(source.names, source.n_features)
-        source = prepared(source, Preparation(chosen=chosen))
-        shape = ()
+        raise InputError(
+            "Moments cannot remember a choice of positions. Take those of every column, and pass ",
+            Option("columns", function="fit"),
+            ".",
+        )
     if feature_axes is not None and not shape:
         shape = (source.n_features,)
     return source, Totals.like(source)._replace(feature_shape=shape)
@@ -237,3 +237,7 @@ def _restore_summary(saved: dict[str, Any]) -> Summary:
     fields = {name: saved[name] for name in SAVED_SUMMARY_FIELDS}
     with backend.active():  # leaving it waits for the upload
         return Summary(backend=backend, matrix=backend.put(saved["matrix"]), **fields)
+
+
+# Pickles then use the public name, which does not move.
+Moments.__module__ = "gpupca"

@@ -21,7 +21,6 @@ from gpupca._sources.prepared import held_if_room, prepared
 from gpupca._sources.scan import Scan, Tally
 from gpupca._sources.selection import ColumnChoice, Selection, names_at, remembered
 from gpupca._sources.source import Source
-from gpupca._sources.watched import watched
 
 # Derived: float32 rounds a value so many spreads from zero by a tenth of the contract's tolerance.
 FLOAT32_SPREADS = 100
@@ -92,6 +91,8 @@ class Preparer:
         self._hold(needs_matrix)
         learns_values = recipe.missing == "mean" or recipe.clip is not None
         if learns_values and self._raw.may_change and self._raw.is_local:
+            from gpupca._sources.watched import watched
+
             self._raw = watched(self._raw, self._steps)
         if recipe.missing == "mean":
             self._fill_with_means()

@@ -37,11 +37,11 @@ def is_recorded(values: object) -> bool:
 
 
 def is_compiled(values: object) -> bool:
-    """Whether torch.compile is following the code that holds this tensor."""
+    """Whether torch.compile is tracing this tensor, on a device that has float64."""
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(values, torch.Tensor):
         return False
-    return bool(torch.compiler.is_dynamo_compiling())
+    return bool(torch.compiler.is_dynamo_compiling()) and values.device.type != "mps"
 
 
 def concrete(values: Array) -> Array | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from gpupca._backends import Array, Backend
-from gpupca._model import interpret
 from gpupca._model.report import Report
 from gpupca._model.results import copy_for_user
 from gpupca._model.state import Fitted
@@ -65,6 +64,8 @@ class ModelAttributes:
     @property
     def correlations(self) -> Array:
         """(p, k): of each column with each score, scaled or not. Zero where either is constant."""
+        from gpupca._model import interpret
+
         correlations = interpret.correlations(self._fitted, "correlations")
         return copy_for_user(correlations, self._result_backend)
 
@@ -77,6 +78,8 @@ class ModelAttributes:
     @property
     def cos2(self) -> Array:
         """(p, k): the share of each column's variance that each component explains."""
+        from gpupca._model import interpret
+
         correlations = interpret.correlations(self._fitted, "cos2")
         return copy_for_user(correlations**2, self._result_backend)
 

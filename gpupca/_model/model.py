@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,15 +15,18 @@ from gpupca._backends import (
     backend_named,
 )
 from gpupca._errors import InputError
-from gpupca._model import completion, deploy, differentiable, interpret, operations, storage
+from gpupca._model import deploy, differentiable, operations
 from gpupca._model.attributes import ModelAttributes
-from gpupca._model.judge import judge
-from gpupca._model.outliers import Outliers
 from gpupca._model.results import copy_for_user, describe_backend, restore_backend
-from gpupca._model.rotation import Rotation
 from gpupca._model.state import Fitted
 from gpupca._model.table import Table
 from gpupca._model.transform import Projector
+
+# What most programs never call is imported by the method that needs it.
+if TYPE_CHECKING:
+    from gpupca._model.outliers import Outliers
+    from gpupca._model.rotation import Rotation
+    from gpupca._model.storage import PathOrFile
 
 
 class Model(ModelAttributes):
@@ -54,6 +57,8 @@ class Model(ModelAttributes):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the saved form and names only `gpupca.load`, so it outlives this code."""
+        from gpupca._model import storage
+
         saved = io.BytesIO(storage.to_bytes(self._fitted))
         return load, (saved,), describe_backend(self._result_backend)
 
@@ -134,6 +139,8 @@ class Model(ModelAttributes):
 
         A row counts once, so multiply by the weights if the fit had any.
         """
+        from gpupca._model import interpret
+
         divisor = interpret.variance_divisor(self._fitted)
         operation = operations.RowContributions(self._fitted, divisor)
         return differentiable.apply(self._projector, operation, X)
@@ -155,6 +162,8 @@ class Model(ModelAttributes):
         -------
         array of shape (q, k)
         """
+        from gpupca._model import interpret
+
         correlations = interpret.supplementary_correlations(self._projector, X, columns)
         return copy_for_user(correlations, self._result_backend)
 
@@ -166,6 +175,8 @@ class Model(ModelAttributes):
         method : {"varimax", "promax"}
             As R's functions of those names define them, with Kaiser normalization.
         """
+        from gpupca._model.rotation import Rotation
+
         return Rotation(self, self._projector, self._result_backend, method)
 
     def complete(self, X: Any) -> Any:
@@ -173,6 +184,8 @@ class Model(ModelAttributes):
 
         A dataframe keeps its index and its other columns. No gradient flows through this.
         """
+        from gpupca._model import completion
+
         return completion.complete(self._projector, X)
 
     def outliers(self, X: Any, alpha: float = 0.01, *, names: Any = None) -> Outliers:
@@ -186,6 +199,8 @@ class Model(ModelAttributes):
         names : sequence, optional
             A name for each row, in place of a frame's index or a file's first label column.
         """
+        from gpupca._model.judge import judge
+
         return judge(self._projector, self._result_backend, X, alpha, names)
 
     def truncate(self, k: int | float) -> Model:
@@ -208,11 +223,13 @@ class Model(ModelAttributes):
         backend = backend_named(device, self._result_backend)
         return Model(self._fitted, backend, backend)
 
-    def save(self, path: storage.PathOrFile) -> None:
+    def save(self, path: PathOrFile) -> None:
         """Write the model to an .npz file at exactly this path, whole or not at all.
 
         A binary file object may take the place of the path.
         """
+        from gpupca._model import storage
+
         storage.save(self._fitted, path)
 
     def summary(self) -> Table:
@@ -251,9 +268,17 @@ class Model(ModelAttributes):
         )
 
 
-def load(path: storage.PathOrFile) -> Model:
+def load(path: PathOrFile) -> Model:
     """Open a model written by `Model.save`, from a path or a binary file object.
 
     It comes back on the CPU; see `Model.to`.
     """
+    from gpupca._model import storage
+
     return Model(storage.load(path))
+
+
+# Pickles then use the public name, which does not move.
+Model.__module__ = "gpupca"
+Model.rotate.__module__ = "gpupca"
+load.__module__ = "gpupca"

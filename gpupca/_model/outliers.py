@@ -149,3 +149,7 @@ class Outliers:
 
 def _on_host(values: Array) -> HostArray:
     return np.atleast_1d(to_host(values.compute() if is_dask(values) else values))
+
+
+# Pickles then use the public name, which does not move.
+Outliers.__module__ = "gpupca"

@@ -89,3 +89,7 @@ def _ranges(indices: tuple[int, ...]) -> str:
         f"PC{first}" if first == last else f"PC{first} to PC{last}"
         for first, last in zip(firsts, lasts, strict=True)
     )
+
+
+# Pickles then use the public name, which does not move.
+Report.__module__ = "gpupca"

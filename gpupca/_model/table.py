@@ -89,3 +89,7 @@ class Table:
 
 def _number(value: float) -> str:
     return f"{value:.4f}" if value == 0 or 1e-4 <= abs(value) < 1e7 else f"{value:.2e}"
+
+
+# Pickles then use the public name, which does not move.
+Table.__module__ = "gpupca"

@@ -13,7 +13,7 @@ import numpy as np
 from gpupca._backends import HostArray, is_sparse, spans, to_host
 from gpupca._errors import InputError
 from gpupca._sources import budget
-from gpupca._sources.batch import Batch, numbered, offset_by
+from gpupca._sources.batch import SAMPLE_ROWS, Batch, numbered, offset_by
 from gpupca._sources.resident import KEPT_ROW_BYTES, ResidentSource
 from gpupca._sources.scan import no_weight
 from gpupca._sources.source import RemotePass, Rows, Source, Wrapper, shared_fields
@@ -98,6 +98,11 @@ def _refuse_far_origin(source: Source, batch: Batch) -> None:
 @dataclass(frozen=True, kw_only=True, eq=False)
 class CountedSource(Wrapper):
     """Another source's rows, from which each pass leaves out those of weight zero."""
+
+    def sample(self) -> HostArray | None:
+        weights = self.raw.weights
+        may_be_padding = weights is not None and not weights[:SAMPLE_ROWS].all()
+        return None if may_be_padding else self.raw.sample()
 
     def read_weighted(self, batch_rows: int, workers: int) -> Iterator[Rows]:
         start = 0

@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import functools
+from collections import UserDict
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from gpupca._errors import InputError, Option
-from gpupca._sources import (
-    annotated,
-    dask,
-    downloads,
-    files,
-    frames,
-    lazy_frames,
-    scipy_npz,
-    stored_axes,
-    streams,
-)
+from gpupca._sources import frames, streams
 from gpupca._sources.in_memory import is_plain
 from gpupca._sources.mapping import RowFunction, map_table, rows_of_batch
 from gpupca._sources.matrix import take_joined
@@ -37,21 +29,34 @@ class Kind(NamedTuple):
 IN_MEMORY = Kind(is_plain, open_in_memory, map_table)
 STREAM = Kind(streams.is_stream, streams.open_stream, streams.map_stream)
 
-# The first that matches is taken.
-KINDS = (
-    IN_MEMORY,
-    Kind(dask.is_dask, dask.open_dask, dask.map_dask),
-    Kind(frames.is_lazy, lazy_frames.open_lazy_frame, lazy_frames.map_lazy_frame),
-    Kind(downloads.needs_local_path, downloads.open_url, downloads.map_url),
-    Kind(annotated.is_annotated, annotated.open_annotated, annotated.map_annotated),
-    Kind(scipy_npz.is_npz, scipy_npz.open_npz, scipy_npz.map_npz),
-    Kind(files.is_files, files.open_file_source, files.map_files),
-    STREAM,
-)
+
+@functools.cache
+def kinds() -> tuple[Kind, ...]:
+    """The first that matches is taken. A program that has only plain arrays never imports them."""
+    from gpupca._sources import annotated, dask, downloads, files, lazy_frames, scipy_npz
+
+    return (
+        IN_MEMORY,
+        Kind(dask.is_dask, dask.open_dask, dask.map_dask),
+        Kind(frames.is_lazy, lazy_frames.open_lazy_frame, lazy_frames.map_lazy_frame),
+        Kind(downloads.needs_local_path, downloads.open_url, downloads.map_url),
+        Kind(annotated.is_annotated, annotated.open_annotated, annotated.map_annotated),
+        Kind(scipy_npz.is_npz, scipy_npz.open_npz, scipy_npz.map_npz),
+        Kind(files.is_files, files.open_file_source, files.map_files),
+        STREAM,
+    )
+
+
+def _stored_arrays(data: Any, feature_axes: int | None) -> list[Any] | None:
+    if feature_axes is None:
+        return None
+    from gpupca._sources import stored_axes
+
+    return stored_axes.arrays_in(data, feature_axes)
 
 
 def kind_of(data: Any) -> Kind:
-    for kind in KINDS:
+    for kind in kinds():
         if kind.matches(data):
             return kind
     return IN_MEMORY
@@ -61,11 +66,11 @@ def open_source(data: Any, opening: Opening) -> Source:
     """The rows of any input that `fit` takes."""
     if is_plain(data) and opening.batch_weights is None:
         return open_in_memory(data, opening)
-    if opening.feature_axes and (arrays := stored_axes.arrays_in(data, opening.feature_axes)):
+    if arrays := _stored_arrays(data, opening.feature_axes):
         if len(arrays) == 1 and opening.batch_weights is None:
             return open_in_memory(arrays[0], opening)
         data = arrays
-    if isinstance(data, Mapping) and opening.columns is not None:  # a single batch
+    if isinstance(data, dict | UserDict) and opening.columns is not None:  # a single batch
         data = [data]
     kind = kind_of(data)
     if opening.batch_weights is not None and kind is not STREAM:
@@ -87,10 +92,10 @@ def map_rows(function: RowFunction, data: Any) -> Any:
     """Apply a function to each row of any input, and answer in kind."""
     if is_plain(data):
         return map_table(function, data)
-    if function.feature_axes and (arrays := stored_axes.arrays_in(data, function.feature_axes)):
+    if arrays := _stored_arrays(data, function.feature_axes):
         results = [map_table(function, array) for array in arrays]
         are_alike = len({result.shape[1:] for result in results}) == 1
         return take_joined(results) if are_alike else results
-    if isinstance(data, Mapping) and (function.batch_item or function.input_names):
+    if isinstance(data, dict | UserDict) and (function.batch_item or function.input_names):
         data = rows_of_batch(function, data)
     return kind_of(data).map(function, data)

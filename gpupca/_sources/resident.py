@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from gpupca._backends import Array, Backend, HostArray, element_of, spans
+from gpupca._backends import HOST, Array, Backend, HostArray, element_of, spans
 from gpupca._sources import axes, budget
 from gpupca._sources.batch import Batch, Locate, numbered, offset_by
 from gpupca._sources.in_memory import chosen_table, is_plain
-from gpupca._sources.matrix import Matrix, as_matrix, density_of, rows_of
+from gpupca._sources.matrix import Matrix, density_of, require_2d, rows_of, unusable
 from gpupca._sources.source import ROW_START_BYTES, Opening, Source, refuse_too_few
 from gpupca._sources.tables import ArrayTable, MemoryTable
 
@@ -28,7 +28,10 @@ def open_in_memory(data: Any, opening: Opening) -> Source:
     if opening.feature_axes and axes.needs_flattening(data, opening.feature_axes):
         table = axes.flattened(data, opening.feature_axes)
     elif is_plain(data):
-        return ResidentSource.of(as_matrix(data))
+        if not data.ndim:
+            raise unusable(data)
+        require_2d(data.shape)
+        return ResidentSource.of(Matrix(data, HOST, HOST, None))
     else:
         table = chosen_table(data, opening.columns)
     if isinstance(table, ArrayTable):

@@ -8,6 +8,8 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 from gpupca._backends import Backend, HostArray
 from gpupca._errors import InputError
 from gpupca._sources.batch import Batch, numbered, offset_by
@@ -156,6 +158,8 @@ def _visit(
         rows = batch.values.shape[0]
         if not batch.n_rows:
             return _Total(rows)
+        if drops_gaps and batch.weights is not None:  # what does not count may hold anything
+            batch = batch.only(np.flatnonzero(batch.weights))
         summary = summarise(batch)
         return _Total(rows, summary, 0.0 if probe is None else probe.fingerprint(batch))
 

@@ -165,7 +165,9 @@ def open_stream(stream: Stream, opening: Opening) -> Source:
     if may_be_read_again(stream):
         with first.backend.active():
             values = first.rows(slice(0, min(first.shape[0], SAMPLE_ROWS)), first_pass.origin)
-            first_rows = Batch(first.backend, values).sample()
+            head_weights = None if first.weights is None else first.weights[:SAMPLE_ROWS]
+            head = Batch(first.backend, values, head_weights)
+            first_rows = head.sample() if head.n_rows else None
     return StreamSource(
         n_rows=sum(table.shape[0] for table in known) if is_stored else None,
         n_features=first.shape[1],
