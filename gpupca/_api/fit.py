@@ -139,6 +139,8 @@ def fit(
         if weights is not None:
             raise InputError("Moments are already weighted. Pass weights to Moments.of instead.")
         totals = data._totals()
+        if feature_axes not in (None, len(totals.feature_shape) or 1):
+            raise InputError("Moments are already flat. Pass feature_axes as they are taken.")
         result_backend = totals.result_backend
         fitted, constant = fit_moments(totals, analysis, recipe, request)
     else:

@@ -22,6 +22,8 @@ def fit_moments(moments: Totals, analysis: Analysis, recipe: Recipe, request: Re
     if recipe.na or recipe.clip is not None:
         option = Option("na" if recipe.na else "clip")
         raise InputError(option, " changes single values, which moments lack. Fit the data itself.")
+    if not moments.n_features:
+        raise InputError("These moments are of no rows. Add some first.")
     names = moments.names
     width = moments.n_features
     chosen = None if recipe.columns is None else recipe.columns.among(names, width)

@@ -39,6 +39,7 @@ def counted_rows(source: Source, memory: int | None) -> Source:
             return source
     fields["weights"] = _unless_all_one(weights[weights > 0])
     fields["n_rows"] = None if source.n_rows is None else count
+    fields["weightless_rows"] = len(weights) - count
     fields["held_bytes"] += weights.nbytes
     kind = CountedSource if source.is_local else RemoteCountedSource
     return kind(**fields, raw=source)
@@ -65,6 +66,7 @@ def _copy_counted(source: ResidentSource, copy_bytes: float) -> Source:
         weights=kept.weights,
         locate=kept.locate,
         n_rows=kept.values.shape[0],
+        weightless_rows=source.values.shape[0] - kept.values.shape[0],
         held_bytes=source.held_bytes + copy_bytes,
     )
 

@@ -135,10 +135,19 @@ def rows_of_batch(function: RowFunction, batch: Any) -> Any:
     key = function.batch_item or function.vector_column
     if not items.has_items(batch, None if key else function.feature_axes):
         return batch
-    if isinstance(batch, Mapping) and not key:
-        return items.rows_in(batch, function.input_names or ())[0]
     is_alone = len(batch) == 1 and not isinstance(batch, Mapping)
-    return items.rows_in(batch, [key] if key and not is_alone else [])[0]
+    if key and not is_alone:
+        return items.rows_in(batch, [key])[0]
+    if isinstance(batch, Mapping) and function.input_names:
+        return items.rows_in(batch, function.input_names)[0]
+    held = [batch[each] for each in items.keys_of(batch)]
+    tables = [item for item in held if len(axes.shape_of(item)) > 1]
+    if len(tables) != 1:
+        raise InputError(
+            f"The batch has the items {items.keys_of(batch)}, and the model was not fitted to such "
+            "batches. Pass only the item that holds the rows."
+        )
+    return tables[0]
 
 
 def _map_axes(function: RowFunction, data: Any, locate: Locate) -> Any:

@@ -155,6 +155,7 @@ def held_if_room(source: Source, memory: int | None, may_widen: bool) -> Source:
         index=source.index,
         weights=source.weights,
         rows_dropped=source.rows_dropped,
+        weightless_rows=source.weightless_rows,
         drops_gaps=source.drops_gaps,
         held_bytes=bytes_of(values),
         provenance=source.provenance,

@@ -120,7 +120,7 @@ class Scan:
         if tally.probe is not None and total.summary is not None:
             refuse_changed_rows(source, tally, tally.probe, total.fingerprint)
         tally.rows_used = total.rows
-        if total.rows < tally.fewest_rows:
+        if total.rows + source.weightless_rows < tally.fewest_rows:
             refuse_too_few(total.rows, dropped=source.drops_gaps)
         if total.summary is None:
             raise no_weight()

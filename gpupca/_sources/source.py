@@ -103,6 +103,8 @@ class Source:
     """Whether each pass must leave out the rows that have a NaN."""
     rows_dropped: int = 0
     """Rows with a NaN that were left out beforehand."""
+    weightless_rows: int = 0
+    """Rows of weight zero that were left out beforehand."""
     held_bytes: float = 0.0
     """What the source has allocated, which the solver therefore cannot."""
     provenance: Provenance = NO_PROVENANCE

@@ -93,6 +93,15 @@ def test_so_it_may_in_any_input(kind, options, tmp_path):
     assert_fits(model, np.repeat(X, weights, axis=0))
 
 
+@pytest.mark.parametrize("solver", ["auto", "covariance", "svd", "krylov"])
+def test_one_row_that_counts_many_times_has_no_variance(solver):
+    X = tokens((30, 4))
+    for data in (X, [X]):
+        model = gpupca.fit(data, 2, weights=5 * (np.arange(30) == 3), solver=solver)
+        assert_allclose(model.mean, X[3])
+        assert model.total_variance == 0
+
+
 def test_a_bad_row_that_counts_keeps_its_number():
     X = tokens((30, 4))
     X[[3, 7]] = np.nan

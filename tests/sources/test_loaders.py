@@ -82,6 +82,7 @@ def test_a_shuffling_loader_is_repeatable():
     loader = data.DataLoader(dataset, 64, shuffle=True, generator=torch.Generator().manual_seed(0))
     model = gpupca.fit(loader, 2, columns=0, solver="krylov")
     assert_fits(model, X)
+    assert len(list(gpupca.fit(X, 2).transform(loader))) == 5
     assert [len(scores) for scores in model.transform(loader)] == [64, 64, 64, 64, 44]
 
 
