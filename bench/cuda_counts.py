@@ -82,7 +82,8 @@ def rows_on_card(cupy, n, p, means):
     step = max(1, ROWS_DRAWN // p)
     distinct = min(n, max(8 * p, step))
     for start in range(0, distinct, step):
-        rows = (rng.random((min(step, distinct - start), rank), np.float32) - 0.5) @ (12**0.5 * mixing)
+        scores = rng.random((min(step, distinct - start), rank), np.float32) - 0.5
+        rows = scores @ (12**0.5 * mixing)
         rows += mean.astype(np.float32)
         if noise:
             rows += noise * (rng.random(rows.shape, np.float32) - 0.5)
