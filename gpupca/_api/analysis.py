@@ -12,6 +12,7 @@ from gpupca._backends import Element
 from gpupca._core.spectrum import Wanted
 from gpupca._solvers.problem import Problem
 from gpupca._sources.preparation import Preparation
+from gpupca._sources.selection import ColumnChoice
 
 
 class Analysis(NamedTuple):
@@ -44,3 +45,18 @@ class Analysis(NamedTuple):
             contract=Contract.of(element.precision, self.tol),
             seed=self.seed,
         )
+
+
+class Recipe(NamedTuple):
+    """The arguments of `fit` that say how rows are prepared."""
+
+    columns: ColumnChoice | None
+    na: tuple[float, ...]
+    missing: str
+    clip: float | None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the rows are fitted as they are."""
+        has_steps = self.columns is not None or bool(self.na) or self.clip is not None
+        return self.missing == "error" and not has_steps

@@ -10,11 +10,8 @@ from typing import Any
 import numpy as np
 
 from gpupca import _arguments
-from gpupca._api.analysis import Analysis
-from gpupca._api.fit_moments import fit_moments
+from gpupca._api.analysis import Analysis, Recipe
 from gpupca._api.fit_rows import RowFit
-from gpupca._api.moments import Moments
-from gpupca._api.prepare import Recipe
 from gpupca._backends import HOST, Backend, HostArray, backend_named
 from gpupca._errors import AccuracyError, GpupcaWarning, InputError, MemoryLimitError, Option
 from gpupca._model.build import Built
@@ -23,7 +20,6 @@ from gpupca._model.noise import warn_of_unwhitened
 from gpupca._model.state import Fitted
 from gpupca._planner.request import Request
 from gpupca._planner.routes import COVARIANCE, SOLVERS, SVD
-from gpupca._sources.files import is_files
 from gpupca._sources.inputs import open_source
 from gpupca._sources.selection import ColumnChoice, names_at
 from gpupca._sources.source import Opening
@@ -130,12 +126,14 @@ def fit(
         missing=missing,
         clip=_arguments.clip(clip, analysis.standardizes, missing),
     )
-    if texts and not is_files(data):
+    if texts and not _is_files(data):
         raise InputError(
             Option("na", na), " has text, which only tables on disk hold. Give numbers."
         )
 
-    if isinstance(data, Moments):
+    if _is_moments(data):
+        from gpupca._api.fit_moments import fit_moments
+
         if weights is not None:
             raise InputError("Moments are already weighted. Pass weights to Moments.of instead.")
         totals = data._totals()
@@ -181,6 +179,20 @@ def fit(
         width = fitted.preparation.input_width or len(fitted.mean)
         fitted = fitted._replace(feature_shape=(width,))
     return Model(fitted, result_backend, engine)
+
+
+def _is_moments(data: Any) -> bool:
+    if type(data) is np.ndarray:  # which then needs no import
+        return False
+    from gpupca._api.moments import Moments
+
+    return isinstance(data, Moments)
+
+
+def _is_files(data: Any) -> bool:
+    from gpupca._sources.files import is_files
+
+    return is_files(data)
 
 
 def _fit_rows(

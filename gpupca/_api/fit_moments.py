@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 
-from gpupca._api.analysis import Analysis
-from gpupca._api.prepare import Recipe
+from gpupca._api.analysis import Analysis, Recipe
 from gpupca._api.totals import Totals
 from gpupca._backends import HostArray, backend_named, take
 from gpupca._core.moments import Summary

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpupca import _arguments
-from gpupca._api.analysis import Analysis
-from gpupca._api.prepare import Preparer, Recipe
+from gpupca._api.analysis import Analysis, Recipe
 from gpupca._errors import InputError, Option
 from gpupca._model.build import Built, build, fit_source
 from gpupca._planner.memory import too_little_memory
@@ -16,11 +15,14 @@ from gpupca._planner.routes import COVARIANCE, SVD
 from gpupca._planner.summaries import solve_moments
 from gpupca._solvers.problem import Problem
 from gpupca._solvers.workload import MAKE_REPEATABLE
-from gpupca._sources.one_pass import LateValues
 from gpupca._sources.preparation import NO_PREPARATION
 from gpupca._sources.progress import Progress
 from gpupca._sources.scan import Tally
 from gpupca._sources.source import NO_PROVENANCE, Source, refuse_too_few
+
+# What a plain fit never needs is imported where it is used.
+if TYPE_CHECKING:
+    from gpupca._api.prepare import Preparer
 
 WEIGHT_COPIES = 2  # derived: our own, and its running sum or its roots
 FEW_COMPONENTS_SHARE = 1 / 4  # chosen: of the rows; more are found faster from the whole matrix
@@ -53,11 +55,15 @@ class RowFit:
         self._recipe = recipe
         self._request = request
         self._progress = Progress(progress)
-        self._rows = source if recipe.is_plain else Preparer(source, recipe, request.memory)
+        self._rows: Source | Preparer = source
+        if not recipe.is_plain:
+            from gpupca._api import prepare
+
+            self._rows = prepare.Preparer(source, recipe, request.memory)
 
     def run(self) -> Built:
         try:
-            if isinstance(self._rows, Preparer):
+            if not isinstance(self._rows, Source):
                 return self._prepare_and_fit(self._rows)
             source = self._rows
             problem = self._analysis.problem_for(source.n_features, source.element, source.names)
@@ -120,6 +126,8 @@ class RowFit:
         return fit_source(source, problem, request, self._progress)
 
     def _solve_prepared(self, preparer: Preparer) -> Built:
+        from gpupca._sources.one_pass import LateValues
+
         while True:
             try:
                 return self._solve(preparer.source, self._problem_for(preparer))

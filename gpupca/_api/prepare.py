@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import NamedTuple
 
 import numpy as np
 
 from gpupca._accuracy.contract import Contract, RouteFailed
+from gpupca._api.analysis import Recipe
 from gpupca._backends import HostArray
 from gpupca._core.scaling import Columns
 from gpupca._core.spectrum import Wanted
@@ -19,28 +19,13 @@ from gpupca._sources import budget, gaps, one_pass
 from gpupca._sources.preparation import Preparation, too_many_digits
 from gpupca._sources.prepared import held_if_room, prepared
 from gpupca._sources.scan import Scan, Tally
-from gpupca._sources.selection import ColumnChoice, Selection, names_at, remembered
+from gpupca._sources.selection import Selection, names_at, remembered
 from gpupca._sources.source import Source
 
 # Derived: float32 rounds a value so many spreads from zero by a tenth of the contract's tolerance.
 FLOAT32_SPREADS = 100
 RANGE_IN_DEVIATIONS = 8  # chosen: about that of many rows of normal data
 LOOK_BYTES = 1 << 20  # chosen: a batch in which to look for a value in every column
-
-
-class Recipe(NamedTuple):
-    """The arguments of `fit` that say how rows are prepared."""
-
-    columns: ColumnChoice | None
-    na: tuple[float, ...]
-    missing: str
-    clip: float | None
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether the rows are fitted as they are."""
-        has_steps = self.columns is not None or bool(self.na) or self.clip is not None
-        return self.missing == "error" and not has_steps
 
 
 class Preparer:
