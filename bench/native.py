@@ -3,8 +3,8 @@
     python -m bench.native [--only TEXT] [--variants avx2 plain] [--scale 0.25]
 
 The peak is that of the same variant's multiply-add on registers: int16 for the Gram products and
-float32 for the rest. A Gram product counts one triangle, and the float64 one counts each operation
-twice. Times are the thread's CPU time.
+float32 for the rest. A Gram product counts one triangle, and float64 arithmetic has half that peak.
+Times are the thread's CPU time.
 """
 
 import argparse
@@ -39,6 +39,7 @@ CASES = [
     ("apply", 8_000, 8_000, "float32", "C"),
     ("apply", 8_000, 8_000, "float32", "F"),
     ("apply", 8_000, 8_000, "float16", "C"),
+    ("apply", 4_000, 8_000, "float64", "C"),
     ("squares", 8_000, 8_000, "float32", "C"),
     ("squares", 4_000_000, 32, "float32", "C"),
     ("csr_apply", 100_000, 2_000, "float32", 0.07),
@@ -103,7 +104,7 @@ def describe_work(kernel, X):
         run_by_blocks(X, dtype, lambda block: block.T @ block, 4096)
 
     def library_apply():
-        run_by_blocks(X, "float32", lambda block: (block @ columns).T @ block, 64)
+        run_by_blocks(X, precision, lambda block: (block @ columns).T @ block, 64)
 
     def library_squares():
         run_by_blocks(X, "float64", lambda B: (B.sum(axis=0), np.einsum("ij,ij->j", B, B)), 16)
@@ -113,9 +114,9 @@ def describe_work(kernel, X):
         return Work(lambda v: v.gram(X, shift, None, 0), partial(library_gram, "float32"), triangle)
     if kernel == "exact_gram":
         return Work(lambda v: v.exact_gram(X, shift), partial(library_gram, "float64"), triangle)
-    if kernel == "scatter":  # a float64 operation counts as two of float32
+    if kernel == "scatter":
         library = partial(library_gram, "float64")
-        return Work(lambda v: v.scatter(X, shift, None), library, 2 * triangle)
+        return Work(lambda v: v.scatter(X, shift, None), library, triangle)
     if kernel == "apply":
         return Work(apply, library_apply, 4 * VECTORS * X.size)
     if kernel == "squares":
@@ -150,6 +151,8 @@ def main():
             seconds = best_seconds(partial(work.compiled, variant))
             rate = work.operations / seconds
             share = rate / peak_rate(variant, is_integer="gram" in kernel)
+            if dtype == "float64":
+                share *= 2
             print(
                 f"| {name} | {variant.name} | {1e3 * seconds:.1f} | {1e3 * library:.1f} "
                 f"| {rate / 1e9:.1f} | {share:.0%} |"

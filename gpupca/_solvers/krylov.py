@@ -72,7 +72,7 @@ class KrylovSolver(Solver):
             step_seconds=step,
         )
         if work.has_compiled_pass(precision):
-            cost = cost._replace(worker_bytes=cost.worker_bytes + native.pass_bytes(p))
+            cost = cost._replace(worker_bytes=cost.worker_bytes + native.pass_bytes(p, precision))
             cost = work.with_compiled_batches(cost)
         if work.is_sparse:
             cost = cost._replace(row_bytes=cost.row_bytes + SPARSE_SCORE_BYTES * width)

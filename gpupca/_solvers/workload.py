@@ -10,7 +10,12 @@ from typing import NamedTuple
 
 from gpupca._backends import Backend, Precision
 from gpupca._backends.cpu import native
-from gpupca._backends.cpu.compiled import MOST_SCATTER_COLUMNS, is_compiled, rates
+from gpupca._backends.cpu.compiled import (
+    MOST_PASS_COLUMNS,
+    MOST_SCATTER_COLUMNS,
+    is_compiled,
+    rates,
+)
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import InputError
 from gpupca._solvers.linalg import eigen, quantized
@@ -142,7 +147,9 @@ class Workload:
     def has_compiled_pass(self, precision: Precision) -> bool:
         if self.is_sparse:
             return self.is_compiled("csr_apply")
-        return precision == "float32" and self.is_compiled("apply")
+        if self.p > MOST_PASS_COLUMNS[precision]:
+            return False
+        return self.is_compiled("apply" if precision == "float32" else "scatter")
 
     @property
     def has_exact_product(self) -> bool:

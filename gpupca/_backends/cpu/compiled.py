@@ -12,7 +12,7 @@ from gpupca._backends.cpu import native
 from gpupca._backends.cpu.kernels import SUBTOTAL_ROWS, NumpyKernels
 from gpupca._backends.sparse_kernels import split_rows, stays_sparse
 from gpupca._core.arrays import Array, HostArray, Precision
-from gpupca._core.sums import ShiftedRows, Sums, added_up
+from gpupca._core.sums import CHAIN, ShiftedRows, Sums, added_up
 
 
 class Rates(NamedTuple):
@@ -26,6 +26,9 @@ class Rates(NamedTuple):
 WIDE_RATES = Rates(floats=1.0, integers=2.3)  # measured, on a prototype of the kernel
 AVX2_RATES = Rates(floats=0.53, integers=0.84)  # measured
 MOST_SCATTER_COLUMNS = 640  # measured: BLAS multiplies wider rows about as fast
+# Measured: a block of wider rows leaves the cache, and BLAS is as fast.
+MOST_PASS_COLUMNS = {"float32": 40_000, "float64": 20_000}
+FLOAT64_PASS_ROWS = 48 * (CHAIN - 48)  # derived: the dense pass adds up blocks of 48 rows
 SMALL_SIZE = 72  # measured: LAPACK solves a larger matrix about as fast
 
 
@@ -63,14 +66,13 @@ class CompiledKernels(NumpyKernels):
         return totals
 
     def apply(self, rows: ShiftedRows, vectors: Array, centre: Array, precision: Precision) -> Sums:
-        variant = None
-        if is_sparse(rows.values):
-            variant = _variant_for("csr_apply", rows)
-        elif precision == "float32":
-            variant = _variant_for("apply", rows)
+        variant = _variant_for_pass(rows, precision)
         if variant is None:
             return super().apply(rows, vectors, centre, precision)
-        return Sums(*variant.apply(*rows, to_host(vectors), to_host(centre), precision))
+        is_one_total = precision == "float64" and not is_sparse(rows.values)
+        batches = split_rows(rows, FLOAT64_PASS_ROWS) if is_one_total else [rows]
+        operands = (to_host(vectors), to_host(centre), precision)
+        return added_up(Sums(*variant.apply(*batch, *operands)) for batch in batches)
 
 
 def _variant_for(kernel: native.Kernel, rows: ShiftedRows) -> native.Variant | None:
@@ -79,6 +81,16 @@ def _variant_for(kernel: native.Kernel, rows: ShiftedRows) -> native.Variant | N
     if is_sparse(rows.values) and not stays_sparse(rows):
         return None
     return native.faster_at(kernel)
+
+
+def _variant_for_pass(rows: ShiftedRows, precision: Precision) -> native.Variant | None:
+    if is_sparse(rows.values):
+        return _variant_for("csr_apply", rows)
+    if rows.values.shape[1] > MOST_PASS_COLUMNS[precision]:
+        return None
+    if precision == "float32":
+        return _variant_for("apply", rows)
+    return native.faster_at("apply") if native.has_scatter(rows.values) else None
 
 
 def is_compiled(backend: Backend, kernel: native.Kernel, element: str) -> bool:

@@ -139,6 +139,23 @@ def test_the_float64_product(variant, layout, element):
         check_scatter(variant, X, rng.normal(size=(n, 1)), rng.random(n))
 
 
+@pytest.mark.parametrize("element", ["float32", "float64"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_float64_pass(variant, layout, element):
+    rng = np.random.default_rng(0)
+    for n, p in [*SHAPES, (48, 120), (50, 121)]:
+        X = LAYOUTS[layout](draw(rng, (n, p), element))
+        vectors = rng.normal(size=(17, p))
+        center = rng.normal(size=17)
+        for shift, factors in [(None, None), (rng.normal(size=p), rng.random(n))]:
+            B, weights = formed(X, shift, factors)
+            scores = B @ vectors.T - np.outer(weights, center)
+            sizes = np.abs(B) @ np.abs(vectors.T) + np.abs(center)
+            sums, product = variant.apply(X, shift, factors, vectors, center, "float64")
+            assert_within(sums, weights @ scores, 1e-14 * weights @ sizes)
+            assert_within(product, scores.T @ B, 1e-14 * sizes.T @ np.abs(B))
+
+
 def test_the_float64_product_refuses_other_types(variant):
     with pytest.raises(TypeError, match="does not read"):
         variant.scatter(np.zeros((4, 3), np.int64), None, None)

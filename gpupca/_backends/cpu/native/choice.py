@@ -51,6 +51,7 @@ def _check_results(variant: Variant) -> list[HostArray]:
         *variant.exact_gram(np.asfortranarray(integers, np.uint8), shift),
         *variant.scatter(values, shift, factors),
         *variant.scatter(values.astype(np.float64), shift, None),
+        *variant.apply(values, shift, factors, vectors, center, "float64"),
         *variant.apply(values, shift, factors, vectors, center, "float32"),
         *variant.apply(sparse, shift, factors, vectors, center, "float32"),
         *variant.apply(sparse, None, None, vectors, center, "float64"),

@@ -22,7 +22,7 @@
 enum { GROUP = 16 };
 
 /* In the order of ELEMENTS in operands.py. Dense kernels read those up to UINT16, except that
-   `scatter` reads FLOAT32 and FLOAT64. */
+   `scatter` and `apply_double` read FLOAT32 and FLOAT64. */
 typedef enum {
     FLOAT32, FLOAT16, BFLOAT16, BOOL, INT8, UINT8, INT16, UINT16,
     FLOAT64, INT32, UINT32, INT64, UINT64
@@ -65,6 +65,7 @@ typedef struct {
     Status (*gram)(const Dense *, int is_exact, uint64_t seed, const GramTotals *);
     Status (*scatter)(const Dense *, double *sums, double *product);
     Status (*apply)(const Dense *, const Pass *);
+    Status (*apply_double)(const Dense *, const Pass *);
     Status (*squares)(const Dense *, double *sums, double *squares);
     Status (*csr_apply_float)(const Csr *, const Pass *);
     Status (*csr_apply_double)(const Csr *, const Pass *);

@@ -25,7 +25,7 @@ GRAM_COLUMN_BYTES = 560
 GRAM_STRIP_BYTES = 1 << 15
 GRAM_PADDING = 32
 SCATTER_COLUMN_BYTES = 1100
-PASS_COLUMN_BYTES = 270
+PASS_COLUMN_BYTES = {"float32": 270, "float64": 520}
 PASS_PADDING = 256
 
 
@@ -73,9 +73,9 @@ def scatter_bytes(width: int) -> int:
     return 4 * padded**2 + SCATTER_COLUMN_BYTES * padded
 
 
-def pass_bytes(width: int) -> int:
+def pass_bytes(width: int, precision: Precision) -> int:
     """The most that a dense or sparse pass allocates in C."""
-    return PASS_COLUMN_BYTES * (width + PASS_PADDING)
+    return PASS_COLUMN_BYTES[precision] * (width + PASS_PADDING)
 
 
 @dataclass(frozen=True)
@@ -188,7 +188,8 @@ class Variant:
             The matrix is read once for each 16 of them.
         center : ndarray of shape (count,)
         precision : {"float32", "float64"}
-            Of the products. Only a sparse matrix may have float64. The results are float64.
+            Of the products. For a dense matrix, float64 needs `has_scatter`, and each block of 48
+            rows is then added to one running total. The results are float64.
         """
         is_sparse = operands.is_csr(values)
         if is_sparse:
@@ -196,7 +197,7 @@ class Variant:
         elif precision == "float32":
             fields = operands.dense_fields(values, shift, factors)
         else:
-            raise ValueError("The compiled dense pass multiplies in float32 only.")
+            fields = operands.scatter_fields(values, shift, factors)
         count = len(vectors)
         width = values.shape[1]
         if vectors.shape != (count, width) or center.shape != (count,):
@@ -217,7 +218,7 @@ class Variant:
             if is_sparse:
                 compiled.csr_apply(self.name, fields, group, precision == "float64")
             else:
-                compiled.apply(self.name, fields, group)
+                compiled.apply(self.name, fields, group, precision == "float64")
             sums[span] = group_sums[:size]
             product[span] = group_product[:, :size].T
         return sums, product

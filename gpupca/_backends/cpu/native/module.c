@@ -187,11 +187,14 @@ static PyObject *scatter(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *apply(PyObject *Py_UNUSED(module), PyObject *args) {
     const Kernels *kernels;
     PyObject *fields, *operands;
-    if (!PyArg_ParseTuple(args, "O&OO", to_kernels, &kernels, &fields, &operands)) return NULL;
+    int is_double;
+    if (!PyArg_ParseTuple(args, "O&OOp", to_kernels, &kernels, &fields, &operands, &is_double))
+        return NULL;
     Call call = {0};
-    Dense matrix = hold_dense(&call, fields, NARROW_ELEMENTS);
-    Pass pass = hold_pass(&call, operands, matrix.width, sizeof(float));
-    RUN_AND_RETURN(&call, kernels->apply(&matrix, &pass));
+    Dense matrix = hold_dense(&call, fields, is_double ? SCATTER_ELEMENTS : NARROW_ELEMENTS);
+    Pass pass = hold_pass(&call, operands, matrix.width, is_double ? sizeof(double) : sizeof(float));
+    RUN_AND_RETURN(&call, is_double ? kernels->apply_double(&matrix, &pass)
+                                    : kernels->apply(&matrix, &pass));
 }
 
 static PyObject *csr_apply(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -25,9 +25,9 @@ INLINE Doubles load_doubles(const char *from, ptrdiff_t stride, ptrdiff_t count,
     return values;
 }
 
-/* Form the window's rows of B, one panel wide, and add to their column sums. */
-INLINE void pack_panel(const Dense *matrix, Window window, Doubles *packed, Doubles *sums,
-                       Element element, ptrdiff_t across, int by_rows) {
+/* Form a window of B, one panel wide, in rows `pitch` vectors apart. Add to its column sums. */
+INLINE void pack_panel(const Dense *matrix, Window window, Doubles *packed, ptrdiff_t pitch,
+                       Doubles *sums, Element element, ptrdiff_t across, int by_rows) {
     Doubles shifts[SCATTER_VECTORS] = {{0}}, totals[SCATTER_VECTORS] = {{0}};
     for (ptrdiff_t j = 0; matrix->column_shift && j < window.columns; j++)
         shifts[j / HALF_LANES][j % HALF_LANES] = matrix->column_shift[window.column + j];
@@ -42,23 +42,24 @@ INLINE void pack_panel(const Dense *matrix, Window window, Doubles *packed, Doub
             Doubles values = load_doubles(from + k * HALF_LANES * across, across, count, element);
             values = (values - shifts[k] - row_shift) * factor;
             totals[k] += values * factor;
-            packed[i * SCATTER_VECTORS + k] = values;
+            packed[i * pitch + k] = values;
         }
     }
     UNROLLED for (int k = 0; k < SCATTER_VECTORS; k++) sums[k] += totals[k];
 }
 
 /* A copy of the loops for each type, and for the usual case of each. */
-static void pack_doubles(const Dense *matrix, Window window, Doubles *packed, Doubles *sums) {
+static void pack_doubles(const Dense *matrix, Window window, Doubles *packed, ptrdiff_t pitch,
+                         Doubles *sums) {
     const ptrdiff_t across = matrix->column_stride;
     const int is_usual =
         !matrix->row_shift && !matrix->factors && across == element_bytes(matrix->element);
     if (matrix->element == FLOAT32) {
-        if (is_usual) pack_panel(matrix, window, packed, sums, FLOAT32, sizeof(float), 0);
-        else pack_panel(matrix, window, packed, sums, FLOAT32, across, 1);
+        if (is_usual) pack_panel(matrix, window, packed, pitch, sums, FLOAT32, sizeof(float), 0);
+        else pack_panel(matrix, window, packed, pitch, sums, FLOAT32, across, 1);
     } else {
-        if (is_usual) pack_panel(matrix, window, packed, sums, FLOAT64, sizeof(double), 0);
-        else pack_panel(matrix, window, packed, sums, FLOAT64, across, 1);
+        if (is_usual) pack_panel(matrix, window, packed, pitch, sums, FLOAT64, sizeof(double), 0);
+        else pack_panel(matrix, window, packed, pitch, sums, FLOAT64, across, 1);
     }
 }
 
@@ -128,7 +129,7 @@ static Status scatter(const Dense *matrix, double *sums, double *product) {
         for (ptrdiff_t column = 0; column < width; column += SCATTER_PANEL) {
             Window window = window_at(matrix, row, SCATTER_ROWS, column, SCATTER_PANEL);
             Doubles *to = packed + column / HALF_LANES * SCATTER_ROWS;
-            pack_doubles(matrix, window, to, doubles_at(totals + column));
+            pack_doubles(matrix, window, to, SCATTER_VECTORS, doubles_at(totals + column));
         }
         const ptrdiff_t rows = smaller(SCATTER_ROWS, matrix->rows - row);
         Window next = window_at(matrix, row + rows, SCATTER_ROWS, 0, width);

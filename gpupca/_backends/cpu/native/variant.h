@@ -11,6 +11,8 @@
 
 #include "scatter.h"
 
+#include "dense_double.h"
+
 #define REAL float
 #define CSR_APPLY csr_apply_float
 #include "csr_apply.h"
@@ -56,6 +58,7 @@ const Kernels KERNELS = {
     .gram = gram,
     .scatter = scatter,
     .apply = dense_apply,
+    .apply_double = dense_apply_double,
     .squares = dense_squares,
     .csr_apply_float = csr_apply_float,
     .csr_apply_double = csr_apply_double,
