@@ -12,17 +12,7 @@ import numpy as np
 
 from gpupca._accuracy.contract import TINY, Eigen, leaned_on
 from gpupca._accuracy.rounding import Drift, Rounding, certify, count_near_duplicates, in_float64
-from gpupca._backends import (
-    Array,
-    Backend,
-    HostArray,
-    Precision,
-    ShiftedRows,
-    Sums,
-    spans,
-    take,
-    to_host,
-)
+from gpupca._backends import Array, Backend, HostArray, Precision, ShiftedRows, Sums, spans, to_host
 from gpupca._backends.cpu import native
 from gpupca._core.moments import Summary, add_outer
 from gpupca._core.scaling import Columns
@@ -76,13 +66,13 @@ class GramSolver(Solver):
 
     def solve(self, problem: Problem, scan: Scan, attempt: Attempt) -> Solution:
         precision = attempt.precision
+        if self.is_quantized:
+            quantized.judge_columns(problem, scan.source.resident)
         summary, columns = survey(problem, scan, precision)
         backend = summary.backend
         if not columns.spread:
             return Solution(backend, columns, None)
         refuse_dominant_columns(problem, columns, precision, summary.n_rows)
-        if self.is_quantized:
-            _judge_columns(problem, scan.source.resident, columns)
         data = _Transpose(problem, scan, summary, columns, precision, self.is_quantized)
         eigen, rounding, diagonal = _solve_rows(problem, data, columns)
 
@@ -113,16 +103,6 @@ class IntegerGramSolver(GramSolver):
 
     def applies(self, work: Workload) -> bool:
         return work.may_quantize(work.n, work.p)
-
-
-def _judge_columns(problem: Problem, values: Array, columns: Columns) -> None:
-    """A few columns stand for the terms of G."""
-    n, p = values.shape
-    positions = quantized.sample_positions(problem, n, p)
-    if positions is not None:
-        chosen = (positions * p).astype(np.intp)
-        centered = to_host(take(values, chosen, 1)).astype(np.float64) - columns.mean[chosen]
-        quantized.refuse_steep_spectrum(problem, (centered / columns.units[chosen]).T, p)
 
 
 class _Transpose:

@@ -28,7 +28,8 @@ def with_spectrum(n, p, variances, dtype=np.float64):
 def test_the_shape_picks_the_solver(n, p, k, solver):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((n, p), np.float32) / np.sqrt(np.arange(1, p + 1, dtype=np.float32))
-    report = gpupca.fit(X, k, device="cpu").report
+    assert gpupca.fit(X, k, device="cpu").report.solver == solver
+    report = gpupca.fit(X, k, device="cpu", precision="full").report
     assert (report.solver, report.precision) == (solver, "float32")
     assert "given up" not in report.why
 

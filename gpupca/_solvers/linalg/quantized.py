@@ -11,7 +11,7 @@ import numpy as np
 from gpupca._accuracy.contract import EPS, Contract, Eigen, RouteFailed
 from gpupca._accuracy.quantization import Guess, quantization_errors
 from gpupca._accuracy.rounding import Drift
-from gpupca._backends import HOST, HostArray, ShiftedRows, Sums, sample
+from gpupca._backends import HOST, Array, HostArray, ShiftedRows, Sums, sample, take, to_host
 from gpupca._backends.cpu import native
 from gpupca._backends.cpu.compiled import integer_gram
 from gpupca._core import moments
@@ -51,37 +51,53 @@ def is_promising(width: int, terms: int, k: int, contract: Contract) -> bool:
     return guess.excess(terms, drift_over(terms).products, contract) <= MOST_FROM_SHAPE
 
 
-def sample_positions(problem: Problem, width: int, terms: int) -> HostArray | None:
-    """Where in [0, 1) to take rows for `refuse_steep_spectrum`. None if it would not repay them."""
-    k = eigensolver.planned_count(problem.wanted, width)
-    rows = int(SAMPLE_ROWS_PER_COMPONENT * k) + SPARE_SAMPLE_ROWS
-    if SAMPLE_OPERATIONS * rows**3 > MOST_SAMPLE_SHARE * terms * width**2:
-        return None
-    return np.sort(np.arange(rows) * GOLDEN_STEP % 1)
-
-
-def refuse_steep_spectrum(problem: Problem, sample: HostArray, terms: int) -> None:
-    """Spare the pass if these centered, scaled rows show that the rounding would be too coarse."""
-    length = np.linalg.norm(sample)
-    if not 0 < length < np.inf:
-        return
-    guess = Guess.from_sample(sample / length, problem.wanted)
-    if guess.excess(terms, drift_over(terms).products, problem.contract) > MOST_FROM_SAMPLE:
-        raise RouteFailed("a sample shows that the last components are too small for it")
-
-
-def _judge_rows(problem: Problem, batch: Batch, terms: int) -> None:
-    n, p = batch.values.shape
-    positions = sample_positions(problem, p, terms)
+def judge_rows(problem: Problem, values: Array, terms: int) -> None:
+    """Spare the pass if a few of these rows, of `terms` in all, show that it would miss."""
+    n, p = values.shape
+    positions = _sample_positions(problem, p, terms)
     if positions is None or n < len(positions):
         return
-    rows = sample(batch.values, (positions * n).astype(np.intp)).astype(np.float64)
+    rows = sample(values, (positions * n).astype(np.intp))
+    _refuse_steep_spectrum(problem, _analysed(problem, rows, slice(None)), terms)
+
+
+def judge_columns(problem: Problem, values: Array) -> None:
+    """The same for the products between rows, whose terms are the columns."""
+    n, p = values.shape
+    positions = _sample_positions(problem, n, p)
+    if positions is None:
+        return
+    chosen = (positions * p).astype(np.intp)
+    _refuse_steep_spectrum(problem, _analysed(problem, take(values, chosen, 1), chosen).T, p)
+
+
+def _sample_positions(problem: Problem, width: int, terms: int) -> HostArray | None:
+    """Places spread over [0, 1), or None if a sample would not repay its time."""
+    k = eigensolver.planned_count(problem.wanted, width)
+    count = int(SAMPLE_ROWS_PER_COMPONENT * k) + SPARE_SAMPLE_ROWS
+    if SAMPLE_OPERATIONS * count**3 > MOST_SAMPLE_SHARE * terms * width**2:
+        return None
+    return np.sort(np.arange(1, count + 1) * GOLDEN_STEP % 1)
+
+
+def _analysed(problem: Problem, values: Array, columns: HostArray | slice) -> HostArray:
+    """Some rows of these columns, centered and scaled by their own figures."""
+    values = to_host(values).astype(np.float64)
     if problem.scale is True:
-        deviations = rows.std(axis=0)
-        rows /= np.where(deviations > 0, deviations, 1)
+        deviations = values.std(axis=0)
+        values /= np.where(deviations > 0, deviations, 1)
     elif problem.scale is not False:
-        rows /= problem.scale
-    refuse_steep_spectrum(problem, rows - rows.mean(axis=0), terms)
+        values /= problem.scale[columns]
+    return values - values.mean(axis=0) if problem.center else values
+
+
+def _refuse_steep_spectrum(problem: Problem, rows: HostArray, terms: int) -> None:
+    length = np.linalg.norm(rows)
+    if not 0 < length < np.inf:
+        return
+    guess = Guess.from_sample(rows / length, problem.wanted)
+    if guess.excess(terms, drift_over(terms).products, problem.contract) > MOST_FROM_SAMPLE:
+        raise RouteFailed("a sample shows that the last components are too small for it")
 
 
 def products(rows: ShiftedRows, seed: int, place: int | str) -> native.Gram:
@@ -123,7 +139,7 @@ def summarise(scan: Scan, problem: Problem) -> tuple[Summary, Quantized]:
         source = scan.source
         task = functools.partial(_summarise_about_mean, problem, source.n_rows, source.is_local)
         return scan.fold(task, _merge)
-    _judge_rows(problem, whole, whole.values.shape[0])
+    judge_rows(problem, whole.values, whole.values.shape[0])
     shift = median(whole.sample())
     totals = scan.fold(functools.partial(_products_of, shift, problem.seed, True), native.Gram.plus)
     return _summaries(totals, whole, shift)
@@ -144,7 +160,7 @@ def _summarise_about_mean(
 ) -> tuple[Summary, Quantized]:
     """About any other shift, each batch would add a mean of its own to the error."""
     if is_local and batch.start == 0 and n_rows is not None:
-        _judge_rows(problem, batch, n_rows)
+        judge_rows(problem, batch.values, n_rows)
     mean = summarise_batch("diagonal", "float64", batch).mean
     return _summaries(_products_of(mean, problem.seed, is_local, batch), batch, mean)
 
