@@ -106,14 +106,11 @@ def compete(measure, turn, request):
         elif contender == WIDENED:
             widened = X.astype(np.float32)
             time(table, contender, lambda X, k: CONTENDERS["gpupca"](widened, k), X, truth)
+        elif contender == "scanpy":
+            peers.scanpy(X[:300], 2)  # its first call compiles
+            time(table, contender, peers.scanpy, X, truth)
         else:
-            time(
-                table,
-                contender,
-                peers.scanpy if contender == "scanpy" else CONTENDERS[contender],
-                X,
-                truth,
-            )
+            time(table, contender, CONTENDERS[contender], X, truth)
 
     return run
 
