@@ -31,6 +31,8 @@ class Columns(NamedTuple):
     """An upper bound: all later eigenvalues are exactly zero."""
     shares: HostArray
     """Each analysed column's share of the total variance."""
+    mean_remainder: HostArray | float = 0.0
+    """What `mean` lost as it was rounded to float64."""
 
     @property
     def units(self) -> HostArray:
@@ -57,7 +59,9 @@ def describe(summary: Summary, *, center: bool, scale: bool | HostArray) -> Colu
         scale = xp.where(constant, 1.0, norms / math.sqrt(weight - 1))
     elif scale is False:
         scale = xp.ones_like(norms)
+    mean_remainder = (summary.shift - mean) + summary.offset
     if not center:
+        mean_remainder = xp.zeros_like(mean)
         norms = xp.hypot(norms, mean * math.sqrt(weight))
         mean = xp.zeros_like(mean)
     divisor = weight - 1 if center else weight
@@ -69,4 +73,6 @@ def describe(summary: Summary, *, center: bool, scale: bool | HostArray) -> Colu
     free_rows = summary.n_rows - 1 if center else summary.n_rows
     rank = min(free_rows, norms.shape[0] - int(xp.count_nonzero(null)))
     shares = norms**2 / (float(norms @ norms) or 1.0)
-    return Columns(mean, scale, constant, null, weight, divisor, spread, rank, shares)
+    return Columns(
+        mean, scale, constant, null, weight, divisor, spread, rank, shares, mean_remainder
+    )

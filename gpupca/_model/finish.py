@@ -7,11 +7,12 @@ import math
 import numpy as np
 
 from gpupca._accuracy.contract import EPS, SPARE_VECTORS, Eigen
-from gpupca._backends import Array, Element, HostArray, to_host
+from gpupca._backends import Array, Backend, Element, HostArray, to_host
 from gpupca._core.spectrum import orthonormalized, peak_signs
 from gpupca._errors import AccuracyError
 from gpupca._model.report import Report
 from gpupca._model.state import SIGN_TIES, Fitted
+from gpupca._solvers.linalg.basis import outside
 from gpupca._solvers.problem import Draws, Problem, Solution
 
 
@@ -35,17 +36,22 @@ def _residual_moments(eigen: Eigen | None) -> HostArray:
 
 def _completed(solution: Solution, vectors: Array, k: int, seed: int) -> Array:
     """Add directions of no variance: the zero columns first, then any that are perpendicular."""
-    backend, (found, p) = solution.backend, vectors.shape
+    backend = solution.backend
+    found, p = vectors.shape
     axes = np.flatnonzero(solution.columns.null)[: k - found]
     draw = Draws(backend, seed)
     if len(axes):
         unit_rows = backend.put(np.arange(p) == axes[:, None], "float64")
-        vectors = backend.join([vectors, orthonormalized(backend, unit_rows, vectors, draw)])
-    if missing := k - found - len(axes):
-        vectors = backend.join(
-            [vectors, orthonormalized(backend, draw((missing, p)), vectors, draw)]
-        )
+        vectors = _extended(backend, vectors, unit_rows, draw)
+    if vectors.shape[0] < k:
+        vectors = _extended(backend, vectors, draw((k - vectors.shape[0], p)), draw)
     return vectors
+
+
+def _extended(backend: Backend, vectors: Array, rows: Array, draw: Draws) -> Array:
+    added = orthonormalized(backend, rows, vectors, draw)
+    # Normalizing magnified what the projection left, and a few eps of it would pass the floor.
+    return backend.join([vectors, outside(added, vectors)])
 
 
 def from_solution(

@@ -81,15 +81,22 @@ def test_a_spectrum_that_once_went_wrong(name):
     assert outcome == "ok", detail
 
 
-TABLES = {
+TRIALS = {
     "flags beside large columns in proportion": (1561, (247, 25)),
     "uncentered columns whose small eigenvalues are all rounding": (5551, (18, 16)),
+    "the null component of nearly square rows": (10856, (317, 318)),
+    "the null component of wide flags": (14010, (449, 490)),
+    "a null component beside many zero columns": (16352, (74, 3889)),
+    "no noise in three integer rows far from zero": (6835, (3, 5)),
+    "no noise in three wide rows far from zero": (11165, (3, 38)),
+    "noise as small as the rounding of the mean": (13678, (10, 2)),
+    "no noise in weighted bytes": (14579, (389, 500)),
 }
 
 
-@pytest.mark.parametrize("name", TABLES)
-def test_a_table_that_once_went_wrong(name):
-    seed, shape = TABLES[name]
+@pytest.mark.parametrize("name", TRIALS)
+def test_a_trial_that_once_went_wrong(name):
+    seed, shape = TRIALS[name]
     trial = campaign.draw(seed)
     assert trial.X.shape == shape
     outcome, detail = campaign.run(trial)
