@@ -36,6 +36,7 @@ lint: .venv/test
 
 campaign: native
 	$(BIN)/python -m tests.contract.campaign
+	$(BIN)/python -m tests.contract.campaign 1000 --compiled
 	$(BIN)/python -m tests.contract.campaign_models
 
 # ONLY selects cases, as in: make bench ONLY=distilgpt2
@@ -46,6 +47,7 @@ bench-all: .venv/bench .venv/native
 	$(BENCH) -m bench.native > bench/results/native.md
 	$(BENCH) -m pytest bench/bench_fit.py --table bench/results/fit.md
 	$(BENCH) -m pytest bench/bench_large.py bench/bench_kernels.py --table bench/results/large.md
+	$(BENCH) -m bench.escalation > bench/results/escalation.md
 	$(BENCH) -m bench.planner > bench/results/planner.txt
 	$(BENCH) -m bench.scaling docs/scaling.png > bench/results/scaling.md
 	$(BENCH) -m bench.accuracy > bench/results/accuracy.md

@@ -27,6 +27,10 @@ def _literal(value: object) -> str:
     return f'"{value}"' if is_word else repr(value)
 
 
+USE_CPU = (" Or use ", Option("device", "cpu"), ".")
+"""The end of every message about a card."""
+
+
 class GpupcaError(Exception):
     """Base of every error that gpupca raises on purpose.
 
@@ -110,8 +114,10 @@ def require(module: str, extra: str, purpose: str) -> Any:
 
 
 def out_of_memory(device: str, error: MemoryError) -> MemoryLimitError:
-    other = "" if device == "cpu" else ' Or use device="cpu".'
     return MemoryLimitError(
-        f"Out of memory on {device} ({error}). Pass memory= with what is really free, so that "
-        f"gpupca plans for it, or ask for fewer components or rows at once.{other}"
+        f"Out of memory on {device} ({error}). Pass ",
+        Option("memory"),
+        " with what is really free, so that gpupca plans for it, or ask for fewer components or "
+        "rows at once.",
+        *(() if device == "cpu" else USE_CPU),
     )

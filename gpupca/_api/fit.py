@@ -84,13 +84,14 @@ def fit(
         The relative error allowed in each eigenvalue: by default 1e-4 for floats of up to 32
         bits, else 1e-9.
     precision : {"auto", "full", "mixed"}
-        Whether the covariance solver may find the subspace in 16 bits. The contract is the same.
+        "auto" may multiply in 16-bit integers on a CPU, or in float16 on a card. "full" does
+        neither, and "mixed" asks for float16. The contract is the same.
     device : {"auto", "cpu", "cuda", "cuda:N"}
         "auto" works where the data is, and moves host data to a GPU when that pays.
     memory : int or str, optional
         The most that the fit may allocate, in bytes or as text such as "2GB".
     seed : int
-        Seeds the iterative solvers and parallel analysis.
+        Seeds the iterative solvers, the rounding to integers, and parallel analysis.
     missing : {"error", "drop", "mean", "impute"}
         What to do about NaN and masked entries. With any but "error", columns that are always
         missing are left out, with a warning.

@@ -53,7 +53,8 @@ class ArrayReader(ABC):
         if len(shape) != 2:
             raise InputError(
                 f"{source} has shape {shape}, but PCA needs a 2-D array. Reshape it to "
-                "(rows, features) and save it again."
+                "(rows, features) and save it again. In Python, a .npy file or an open array of "
+                "more axes can be fitted with feature_axes."
             )
         self.source = source
         self.n_rows, self.n_features = shape

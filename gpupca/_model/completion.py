@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpupca._backends import to_host
-from gpupca._errors import require
+from gpupca._errors import InputError, require
 from gpupca._model.operations import Completion
 from gpupca._model.transform import Projector
 from gpupca._sources import frames
@@ -34,6 +34,12 @@ def _complete_frame(projector: Projector, data: Any) -> Any:
     has_gaps = np.isnan(projector.fitted.preparation.mark_missing(to_host(given.values))).any(
         axis=0
     )
+
+    if given.names is None and has_gaps.any():
+        raise InputError(
+            "A column of vectors cannot be completed inside its dataframe. Pass the vectors as an "
+            "array, with a row for each."
+        )
 
     nw = require("narwhals", "frames", "A dataframe")
     is_record_batch = type(data).__name__ == "RecordBatch"

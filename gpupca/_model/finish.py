@@ -9,7 +9,7 @@ import numpy as np
 from gpupca._accuracy.contract import EPS, SPARE_VECTORS, Eigen
 from gpupca._backends import Array, Backend, Element, HostArray, to_host
 from gpupca._core.spectrum import orthonormalized, peak_signs
-from gpupca._errors import AccuracyError
+from gpupca._errors import AccuracyError, Option
 from gpupca._model.report import Report
 from gpupca._model.state import SIGN_TIES, Fitted
 from gpupca._solvers.linalg.basis import outside
@@ -61,7 +61,9 @@ def from_solution(
     if columns.spread and not 1e-140 < columns.spread < 1.3e154:
         raise AccuracyError(
             f"The data's spread is {columns.spread:.1e}, so its variances do not fit in float64. "
-            "Pass scale=True, or divide the data by a power of ten that brings it nearer to 1."
+            "Pass ",
+            Option("scale", True),
+            ", or divide the data by a power of ten that brings it nearer to 1.",
         )
     p, total, precision = len(columns.mean), columns.spread**2, element.precision
     found = 0 if eigen is None else eigen.kept

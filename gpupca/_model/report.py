@@ -37,7 +37,7 @@ class Report:
     converged: bool = True
     """False if imputation stopped before its values had settled."""
     notes: tuple[str, ...] = ()
-    """How files were read."""
+    """How files were read, and any GPU or GPU kernel that could not be used."""
     covered: tuple[int, ...] | None = None
     """The components, from 0, that `error_estimate` covers. The others are at their floors.
 

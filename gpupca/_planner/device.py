@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpupca._backends import Backend, backend_named
-from gpupca._errors import GpupcaError, out_of_memory
+from gpupca._errors import USE_CPU, GpupcaError, out_of_memory
 from gpupca._planner import plan
 from gpupca._planner.request import Outcome, Request
 from gpupca._planner.routes import routes
@@ -31,7 +31,7 @@ def solve_on_best_device(
                 return _solve_on(card, problem, source, request, tally)
         # A failure that is not the card's will happen again on the CPU, and is raised there.
         except (RuntimeError, ImportError, MemoryError) as error:
-            reason = str(error).removesuffix(' Or use device="cpu".')
+            reason = str(error).removesuffix("".join(map(str, USE_CPU)))
             notes = (f"The GPU could not be used, so the CPU was. {reason}",)
     return _solve_on(source.backend, problem, source, request, tally)._replace(notes=notes)
 

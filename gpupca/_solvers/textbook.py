@@ -79,6 +79,8 @@ def solve(problem: Problem, source: Source) -> Solution | None:
 
     mean = to_host(mean)
     scaled_mean = mean / scale
+    if (np.sqrt(variances) <= drift * np.abs(scaled_mean)).any():
+        return None  # a column may be constant, with only the rounding of its mean for a variance
     mean_error = drift * math.sqrt(float(scaled_mean @ scaled_mean) / total * n / (n - 1))
     error = drift + mean_error**2
     errors = np.full(k, error)
@@ -90,7 +92,6 @@ def solve(problem: Problem, source: Source) -> Solution | None:
     if not (kept_are_accurate and mean_is_accurate and rest_is_accurate):
         return None
 
-    # A constant column would have failed above, unless it is neither scaled nor among the kept.
     no_columns = np.zeros(p, bool)
     columns = Columns(
         mean=mean,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,12 @@ def arrays_in(data: Any, feature_axes: int) -> list[Any] | None:
                 f"The array's values are coded by the attributes {coded}. Open it with xarray, "
                 "which decodes them, and pass the DataArray."
             )
+        if _may_be_unfinished(data):
+            raise InputError(
+                "Part of the array seems never to have been written, and reads as its fill value. "
+                "Complete it, or take it as it reads: pass array[...], or "
+                "dask.array.from_array(array) if it is large."
+            )
         return [data]
     if not is_paths(data):
         return None
@@ -32,6 +39,27 @@ def arrays_in(data: Any, feature_axes: int) -> list[Any] | None:
         return None
     arrays = [_mapped(path) for path in local]
     return arrays if any(needs_flattening(array, feature_axes) for array in arrays) else None
+
+
+def _may_be_unfinished(stored: Any) -> bool:
+    """Whether a chunk is absent, or the last entry holds nothing but the fill value."""
+    if not stored.size:
+        return False
+    if hasattr(stored, "nchunks_initialized"):  # Zarr
+        fill = 0 if stored.fill_value is None else stored.fill_value
+        lacks_chunks = stored.nchunks_initialized < stored.nchunks
+    else:
+        fill = stored.fillvalue
+        lacks_chunks = bool(stored.chunks) and stored.id.get_num_chunks() < _n_chunks(stored)
+    # Such cells are missing values, which are never taken as data.
+    if stored.dtype.kind == "f" and np.isnan(fill):
+        return False
+    return bool(lacks_chunks or np.all(stored[-1] == fill))
+
+
+def _n_chunks(stored: Any) -> int:
+    lengths = zip(stored.shape, stored.chunks, strict=True)
+    return math.prod(math.ceil(length / chunk) for length, chunk in lengths)
 
 
 def _mapped(path: Path) -> Any:

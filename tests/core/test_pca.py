@@ -82,3 +82,10 @@ def test_rows_in_several_blocks_give_the_same_signed_directions(place, kind, sol
     assert_allclose(host(model.explained_variance), s[:K] ** 2 / (len(X) - 1), place.rtol)
     assert_allclose(host(model.components), V, atol=tolerance)
     assert_allclose(host(model.transform(data)), centered @ V.T, atol=tolerance * s[0])
+
+
+def test_a_constant_column_whose_mean_rounds_has_no_correlation():
+    X = np.random.default_rng(0).standard_normal((1000, 5))
+    X[:, 2] = 0.1
+    model = gpupca.fit(X, 2)
+    assert not model.correlations[2].any()

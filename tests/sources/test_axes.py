@@ -157,6 +157,28 @@ def test_other_holders_of_axes(kind, feature_axes, tmp_path):
     assert_allclose(np.asarray(model.reconstruct(data)), model.reconstruct(X), atol=1e-10)
 
 
+@pytest.mark.parametrize("kind", ["chunked hdf5", "contiguous hdf5", "zarr"])
+def test_a_stored_array_that_was_left_unfinished_is_refused(kind, tmp_path):
+    X = tokens()
+    chunks = (1, *X.shape[1:])
+    if kind == "zarr":
+        stored = pytest.importorskip("zarr").zeros(X.shape, chunks=chunks)
+    else:
+        file = pytest.importorskip("h5py").File(tmp_path / "cube.h5", "w")
+        stored = file.create_dataset(
+            "x", X.shape, "f8", chunks=chunks if "chunked" in kind else None
+        )
+    if kind == "contiguous hdf5":
+        stored[:-1] = X[:-1]
+    else:
+        stored[1:] = X[1:]
+    with pytest.raises(gpupca.InputError, match="never to have been written"):
+        gpupca.fit(stored, 2, feature_axes=1)
+
+    stored[...] = X
+    assert_fits(gpupca.fit(stored, 2, feature_axes=1), X.reshape(-1, X.shape[-1]))
+
+
 def test_outliers_are_of_flat_rows():
     pytest.importorskip("scipy")
     X = tokens()

@@ -132,3 +132,11 @@ def test_under_a_memory_limit(kind):
     model, peak = peak_bytes(gpupca.fit, data, 3, memory="3MB")
     assert peak < 3e6
     assert_same_model(model, gpupca.fit(values, 3), 1e-4)
+
+
+def test_completing_a_column_of_vectors_says_to_pass_an_array():
+    model = gpupca.fit(X, 2)
+    gappy = X.copy()
+    gappy[3, 4] = np.nan
+    with pytest.raises(InputError, match="Pass the vectors as an array"):
+        model.complete(pd.DataFrame({"embedding": list(gappy)}))

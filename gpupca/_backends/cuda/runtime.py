@@ -19,9 +19,8 @@ import numpy as np
 from gpupca._backends.arrays import element_of
 from gpupca._backends.cuda.tuning import tuned
 from gpupca._core.arrays import Array
-from gpupca._errors import DeviceError, GpupcaError, MemoryLimitError, out_of_memory
+from gpupca._errors import USE_CPU, DeviceError, GpupcaError, MemoryLimitError, out_of_memory
 
-USE_CPU = 'Or use device="cpu".'
 _CUDA_PACKAGES = {"cupy", "cupyx", "cupy_backends", "cuda", "nvmath"}
 _PROBE_SOURCE = '#include <cuda_fp16.h>\nextern "C" __global__ void probe() {}'
 TENSOR_CORE_GENERATION = 7  # derived: the first compute capability that has them
@@ -37,7 +36,8 @@ def load() -> Any:
     except ImportError as error:
         raise DeviceError(
             'CuPy could not be imported. Install the "cuda13" or "cuda12" extra, whichever '
-            f"matches the driver. {USE_CPU}"
+            "matches the driver.",
+            *USE_CPU,
         ) from error
     try:
         if cupy.cuda.runtime.getDeviceCount() == 0:
@@ -45,14 +45,16 @@ def load() -> Any:
     except RuntimeError as error:
         raise DeviceError(
             f"CUDA has no usable driver or card ({error}). Check nvidia-smi and "
-            f"CUDA_VISIBLE_DEVICES. {USE_CPU}"
+            "CUDA_VISIBLE_DEVICES.",
+            *USE_CPU,
         ) from error
     try:
         importlib.import_module("cupy.cublas")
     except ImportError as error:
         raise DeviceError(
             f'CuPy cannot load the CUDA libraries ({error}). Install the "cuda13" or "cuda12" '
-            f"extra, which brings them. {USE_CPU}"
+            "extra, which brings them.",
+            *USE_CPU,
         ) from error
     return cupy
 
@@ -110,7 +112,8 @@ def working_on(index: int, stream: Any = None, *, waits: bool = True) -> Iterato
             raise
         raise DeviceError(
             f"CUDA failed on cuda:{index} ({gist(error)}). Check with nvidia-smi that the card is "
-            f'free, and that the "cuda13" or "cuda12" extra is installed. {USE_CPU}'
+            'free, and that the "cuda13" or "cuda12" extra is installed.',
+            *USE_CPU,
         ) from error
     finally:
         _this_thread.place = enclosing

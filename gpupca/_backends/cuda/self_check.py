@@ -18,7 +18,7 @@ from gpupca._backends.cuda.kernels import TunedKernels
 from gpupca._core.arrays import Array, Precision
 from gpupca._core.kernels import Kernels
 from gpupca._core.sums import CHAIN, ShiftedRows, Sums
-from gpupca._errors import DeviceError
+from gpupca._errors import USE_CPU, DeviceError
 
 # Chosen: so ragged a matrix has several blocks, runs and panels, each with a short last one.
 ROWS = 1400
@@ -138,7 +138,8 @@ def _judge(backend: Any, trial: _Trial, case: Case) -> str | None:
     if fault is not None and (of_twin := _mismatch(Kernels(small), trial, case)) is not None:
         raise DeviceError(
             f"{case.card} fails its self-check: even the portable kernel `{case.kernel}` "
-            f"{of_twin}. Check the driver and the CUDA libraries. {runtime.USE_CPU}"
+            f"{of_twin}. Check the driver and the CUDA libraries.",
+            *USE_CPU,
         )
     return fault
 
