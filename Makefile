@@ -48,7 +48,6 @@ bench-all: .venv/bench .venv/native
 	$(BENCH) -m pytest bench/bench_fit.py --table bench/results/fit.md
 	$(BENCH) -m pytest bench/bench_large.py bench/bench_kernels.py --table bench/results/large.md
 	$(BENCH) -m bench.escalation > bench/results/escalation.md
-	$(BENCH) -m bench.planner > bench/results/planner.txt
 	$(BENCH) -m bench.scaling docs/scaling.png > bench/results/scaling.md
 	$(BENCH) -m bench.accuracy > bench/results/accuracy.md
 
