@@ -27,7 +27,8 @@ def solve(
     problem: Problem, source: Source, backend: Backend, request: Request, tally: Tally
 ) -> Outcome:
     """Solve on this backend, within the contract and the request's memory, or raise."""
-    stays_in_place = backend.device_name == source.backend.device_name
+    home = source.backend
+    stays_in_place = (backend.name, backend.device_name) == (home.name, home.device_name)
     if request.leaves_all_open and stays_in_place and textbook.applies(problem, source):
         tally.passes += 1
         solution = textbook.solve(problem, source)

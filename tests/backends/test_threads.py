@@ -4,6 +4,7 @@ import _thread
 import gc
 import math
 import os
+import signal
 import sys
 import threading
 import tracemalloc
@@ -102,6 +103,8 @@ def test_an_interrupt_stops_the_work_and_frees_its_memory(kernel_calls):
         lambda: len(calls) >= 3 and once.acquire(blocking=False) and _thread.interrupt_main()
     )
     gpupca.fit(X[:10], 1)
+    # A job that a shell started in the background ignores interrupts.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     tracemalloc.start()
     try:
         with pytest.raises(KeyboardInterrupt):
@@ -110,6 +113,7 @@ def test_an_interrupt_stops_the_work_and_frees_its_memory(kernel_calls):
         left, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
+        signal.signal(signal.SIGINT, handler)
     assert len(calls) < 20
     assert left < 1e6 < peak / 10
 
