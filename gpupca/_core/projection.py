@@ -59,8 +59,16 @@ def perpendicular(rows: Array, components: Array) -> Array:
 class Projection:
     """A subspace made ready for rows of one precision on one backend."""
 
-    def __init__(self, subspace: Subspace, backend: Backend, precision: Precision) -> None:
+    def __init__(
+        self,
+        subspace: Subspace,
+        backend: Backend,
+        precision: Precision,
+        mean_remainder: HostArray | float = 0.0,
+    ) -> None:
+        """`mean_remainder` is what the mean lost in float64. Only the residuals subtract it."""
         self.subspace = subspace
+        self._mean_remainder = mean_remainder
         self.backend = backend
         self.precision = precision
         self._host = namespace(subspace.mean)
@@ -146,4 +154,5 @@ class Projection:
         mean, scale, components, gains, _ = self.subspace
         shift = self._rounded(mean)
         scored = components * (gains > 0)[:, None]
-        return shift, self._put(mean - shift), self._put(scale), self._put(scored)
+        rest = mean - shift + self._mean_remainder
+        return shift, self._put(rest), self._put(scale), self._put(scored)

@@ -87,6 +87,7 @@ TRIALS = {
     "the null component of nearly square rows": (10856, (317, 318)),
     "the null component of wide flags": (14010, (449, 490)),
     "a null component beside many zero columns": (16352, (74, 3889)),
+    "no noise in three integer rows far from zero": (6835, (3, 5)),
     "no noise in three wide rows far from zero": (11165, (3, 38)),
     "noise as small as the rounding of the mean": (13678, (10, 2)),
     "no noise in weighted bytes": (14579, (389, 500)),
@@ -99,14 +100,4 @@ def test_a_trial_that_once_went_wrong(name):
     trial = campaign.draw(seed)
     assert trial.X.shape == shape
     outcome, detail = campaign.run(trial)
-    assert outcome == "ok", detail
-
-
-def test_the_rounding_of_a_huge_mean_is_not_taken_for_noise():
-    """Three integer rows of rank one. Krylov cannot always tell, and may then refuse."""
-    trial = campaign.draw(6835)
-    assert (trial.X.shape, trial.options["solver"]) == ((3, 5), "krylov")
-    outcome, detail = campaign.run(trial)
-    assert outcome in ("ok", "named solver refused"), detail
-    outcome, detail = campaign.run(trial._replace(options=trial.options | {"solver": "auto"}))
     assert outcome == "ok", detail

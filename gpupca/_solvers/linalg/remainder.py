@@ -11,8 +11,6 @@ from gpupca._accuracy.contract import TINY, Eigen, RouteFailed, outside_weights
 from gpupca._accuracy.rounding import worst_drift
 from gpupca._backends import CHAIN, HostArray, Precision, to_host
 from gpupca._core.projection import Projection, Subspace
-from gpupca._core.scaling import Columns
-from gpupca._solvers.linalg import basis
 from gpupca._solvers.problem import NOISE_TOLERANCE, Problem, Solution
 from gpupca._sources.batch import Batch
 from gpupca._sources.scan import Scan
@@ -45,8 +43,8 @@ def sharpen(
         dropped, doubt = _from_other_columns(eigen, components, columns.shares, spanned, drift)
     if doubt > NOISE_TOLERANCE * dropped + floor and scan is not None and scan.source.repeatable:
         subspace = Subspace(columns.mean, columns.units, components, np.ones(eigen.kept), 0.0)
-        measured = scan.fold(functools.partial(_squared_residuals, subspace), operator.add)
-        measured = max(0.0, measured - _of_rounded_mean(columns, components))
+        of_batch = functools.partial(_squared_residuals, subspace, columns.mean_remainder)
+        measured = scan.fold(of_batch, operator.add)
         # What the directions' own errors leave behind is measured too.
         left_behind = float(np.sum(eigen.errors.residual**2 / (eigen.leading + TINY)))
         if min(measured, left_behind) > NOISE_TOLERANCE * measured + floor:
@@ -73,16 +71,12 @@ def _from_other_columns(
     return dropped, float(doubt) + drift * total + SPANNED * dropped
 
 
-def _squared_residuals(subspace: Subspace, batch: Batch) -> float:
-    projection = Projection(subspace, batch.backend.float64_backend, "float64")
+def _squared_residuals(
+    subspace: Subspace, mean_remainder: HostArray | float, batch: Batch
+) -> float:
+    projection = Projection(subspace, batch.backend.float64_backend, "float64", mean_remainder)
     distances = to_host(projection.residuals(batch.values, scaled=True))
     return float(distances.sum() if batch.weights is None else distances @ batch.weights)
-
-
-def _of_rounded_mean(columns: Columns, components: HostArray) -> float:
-    """What the rounding of a large mean adds to the squared residuals about it."""
-    lost = (columns.mean_remainder / columns.units)[None, :]
-    return columns.weight * float(np.sum(basis.outside(lost, components) ** 2))
 
 
 def _with_dropped(eigen: Eigen, dropped: float, others: int) -> Eigen:
