@@ -180,7 +180,7 @@ def test_row_numbers_that_go_on_in_the_next_shard():
 
 def test_parquet_periods_and_lists():
     months = beside(
-        "month", pd.PeriodIndex(["2020-01", "2020-05", "2021-01"] + ["2022-02"] * 2, "M")
+        "month", pd.PeriodIndex(["2020-01", "2020-05", "2021-01"] + ["2022-02"] * 2, freq="M")
     )
     assert open_files(saved(months, ".parquet")).label_names == ("month",)
     with pytest.raises(InputError, match=r"list column 'box'.*columns="):

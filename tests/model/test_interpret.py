@@ -96,7 +96,7 @@ def test_a_model_that_lacks_what_is_needed_says_so():
 
 def test_supplementary_columns_by_name_by_index_and_with_gaps(tmp_path):
     pd = pytest.importorskip("pandas")
-    frame = pd.DataFrame(ARRESTS, columns=list("abcd"))
+    frame = pd.DataFrame(ARRESTS.copy(), columns=list("abcd"))
     frame.loc[3, "d"] = np.nan
     frame.to_csv(tmp_path / "t.csv", index=False)
     model = gpupca.fit(frame[list("abc")], 2)
