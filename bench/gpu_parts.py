@@ -33,7 +33,7 @@ SWEEPS = {  # tunable: the case, the precision, the values
     "cheap_float64": [(0, "full", [0]), (1, "full", [0])],
     "float64_rows": [(1, "float64", [16384, 131072])],
     "float32_rows": [(0, "float32", [512, 2048])],
-    "product_entries": [(0, "full", [2**16, 2**22]), (1, "full", [2**16, 2**18, 2**22])],
+    "product_entries": [(0, "float64", [2**16, 2**22]), (1, "float64", [2**16, 2**18, 2**22])],
     "float16_rows": [(0, "mixed", [4096, 16384, 32768])],
     "sum_threads": [(0, "mixed", [2**16, 2**20])],
     "host_eigh_size": [(1, "full", [0, 256]), (2, "full", [0, 512])],
