@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -16,7 +15,7 @@ from gpupca._errors import require
 from gpupca._io.chunked import ChunkedReader
 from gpupca._io.common import choose_array, reading
 from gpupca._io.packing import ATTRIBUTES
-from gpupca._io.unwritten import Layout, between, runs_of
+from gpupca._io.unwritten import Layout, between, chunk_grid, runs_of
 from gpupca._io.urls import Location
 
 OPTIONS = ("array", "accept_unwritten")
@@ -64,9 +63,7 @@ def _h5py() -> Any:
 
 def _absent_chunks(stored: Any) -> list[range]:
     """The rows that lack a chunk."""
-    down, across = (
-        math.ceil(n / size) for n, size in zip(stored.shape, stored.chunks, strict=True)
-    )
+    down, across = chunk_grid(stored.shape, stored.chunks)
     if stored.id.get_num_chunks() == down * across:
         return []
     counts = np.zeros(down, np.int64)

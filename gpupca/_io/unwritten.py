@@ -7,6 +7,7 @@ fill values count as unwritten only if the other rows make them too unlikely to 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -30,6 +31,11 @@ class Layout(NamedTuple):
     allocates_on_write: bool = True
     """Whether a stored chunk proves that something was written to it."""
     notes: tuple[str, ...] = ()
+
+
+def chunk_grid(shape: tuple[int, ...], chunk: tuple[int, ...]) -> tuple[int, ...]:
+    """How many chunks lie along each axis."""
+    return tuple(math.ceil(length / size) for length, size in zip(shape, chunk, strict=True))
 
 
 def runs_of(is_absent: NDArray[np.bool_], chunk_rows: int, n_rows: int) -> list[range]:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from gpupca._errors import InputError, require
 from gpupca._io.chunked import ChunkedReader
 from gpupca._io.common import choose_array, option, reading
-from gpupca._io.unwritten import Layout, runs_of
+from gpupca._io.unwritten import Layout, chunk_grid, runs_of
 from gpupca._io.urls import Location
 
 OPTIONS = ("array", "accept_unwritten")
@@ -58,18 +58,14 @@ class ZarrReader(ChunkedReader):
         return Layout(fill, stored.chunks[0], absent, omits_fill=True, notes=tuple(notes))
 
 
-def _grid(shape: tuple[int, ...], chunk: tuple[int, ...]) -> tuple[int, int]:
-    return math.ceil(shape[0] / chunk[0]), math.ceil(shape[1] / chunk[1])
-
-
 async def _stored_chunks(stored: Any) -> NDArray[np.bool_]:
     """Which chunks are in the store, or within a shard that is."""
     prefix = f"{stored.path}/" if stored.path else ""
     keys = {key async for key in stored.store.list_prefix(prefix)}
     unit = stored.shards or stored.chunks
-    down, across = _grid(unit, stored.chunks)
-    is_stored = np.zeros(_grid(stored.shape, stored.chunks), bool)
-    for i, j in np.ndindex(_grid(stored.shape, unit)):
+    down, across = chunk_grid(unit, stored.chunks)
+    is_stored = np.zeros(chunk_grid(stored.shape, stored.chunks), bool)
+    for i, j in np.ndindex(chunk_grid(stored.shape, unit)):
         key = prefix + stored.metadata.encode_chunk_key((i, j))
         if key in keys:
             block = is_stored[i * down : (i + 1) * down, j * across : (j + 1) * across]

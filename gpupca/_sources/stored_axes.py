@@ -12,6 +12,7 @@ from gpupca._errors import InputError
 from gpupca._io.formats import is_open_array
 from gpupca._io.packing import ATTRIBUTES
 from gpupca._io.paths import find_files
+from gpupca._io.unwritten import chunk_grid
 from gpupca._sources.axes import needs_flattening
 from gpupca._sources.files import is_paths
 
@@ -50,16 +51,14 @@ def _may_be_unfinished(stored: Any) -> bool:
         lacks_chunks = stored.nchunks_initialized < stored.nchunks
     else:
         fill = stored.fillvalue
-        lacks_chunks = bool(stored.chunks) and stored.id.get_num_chunks() < _n_chunks(stored)
+        lacks_chunks = False
+        if stored.chunks:
+            n_chunks = math.prod(chunk_grid(stored.shape, stored.chunks))
+            lacks_chunks = stored.id.get_num_chunks() < n_chunks
     # Such cells are missing values, which are never taken as data.
     if stored.dtype.kind == "f" and np.isnan(fill):
         return False
     return bool(lacks_chunks or np.all(stored[-1] == fill))
-
-
-def _n_chunks(stored: Any) -> int:
-    lengths = zip(stored.shape, stored.chunks, strict=True)
-    return math.prod(math.ceil(length / chunk) for length, chunk in lengths)
 
 
 def _mapped(path: Path) -> Any:
