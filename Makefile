@@ -37,6 +37,7 @@ lint: .venv/test
 campaign: native
 	$(BIN)/python -m tests.contract.campaign
 	$(BIN)/python -m tests.contract.campaign 1000 --compiled
+	$(BIN)/python -m tests.contract.campaign 1000 --krylov
 	$(BIN)/python -m tests.contract.campaign_models
 
 # ONLY selects cases, as in: make bench ONLY=distilgpt2

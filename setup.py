@@ -8,6 +8,8 @@ from setuptools import Extension, setup
 NATIVE = Path("gpupca/_backends/cpu/native")
 # Free-threaded Python has no stable ABI.
 HAS_STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
+# Fast math in a user's CFLAGS would undo the two-term shift and hide NaN.
+FLAGS = ["-O3", "-g0", "-fno-wrapv", "-fno-fast-math", "-fno-math-errno", "-ffp-contract=fast"]
 
 kernels = Extension(
     "gpupca._backends.cpu.native._compiled",
@@ -15,8 +17,7 @@ kernels = Extension(
     depends=sorted(path.as_posix() for path in NATIVE.glob("*.h")),
     define_macros=[("Py_LIMITED_API", "0x030B0000")] if HAS_STABLE_ABI else [],
     py_limited_api=HAS_STABLE_ABI,
-    # Fast math in a user's CFLAGS would undo the two-term shift and hide NaN.
-    extra_compile_args=["-O3", "-g0", "-fno-fast-math", "-fno-math-errno", "-ffp-contract=fast"],
+    extra_compile_args=FLAGS,
     optional=True,
 )
 

@@ -18,7 +18,7 @@ PARTS = [
     *("_planner", "_model", "_api", "_pickles", "__init__"),
 ]
 FRONT_ENDS = ["sklearn", "plot", "cli", "scanpy", "__main__"]
-SOLVERS = {"covariance", "gram", "svd", "krylov", "mixed", "textbook"}
+SOLVERS = {"covariance", "gram", "svd", "krylov", "row_krylov", "mixed", "textbook"}
 
 
 def module_name(path):

@@ -75,22 +75,21 @@ static void check_squares(const Dense *dense, const Csr *csr) {
 
 static void check_apply(const Dense *dense, const Csr *csr) {
     enum { COUNT = WIDTH * GROUP };
-    _Alignas(64) float singles[COUNT];
-    _Alignas(64) double doubles[COUNT];
+    double vectors[COUNT];
     double center[GROUP], sums[4][GROUP] = {{0}}, products[4][COUNT] = {{0}};
-    for (int i = 0; i < COUNT; i++) doubles[i] = singles[i] = (float)sin(i);
+    for (int i = 0; i < COUNT; i++) vectors[i] = (float)sin(i);
     for (int k = 0; k < GROUP; k++) {
         center[k] = k;
         for (int i = 0; i < ROWS; i++) {
             double score = -factors[i] * center[k];
-            for (int j = 0; j < WIDTH; j++) score += B[i][j] * doubles[j * GROUP + k];
-            for (int j = 0; j < WIDTH; j++) products[0][j * GROUP + k] += score * B[i][j];
+            for (int j = 0; j < WIDTH; j++) score += B[i][j] * vectors[k * WIDTH + j];
+            for (int j = 0; j < WIDTH; j++) products[0][k * WIDTH + j] += score * B[i][j];
             sums[0][k] += factors[i] * score;
         }
     }
-    plain_kernels.apply(dense, &(Pass){singles, center, sums[1], products[1]});
-    plain_kernels.csr_apply_float(csr, &(Pass){singles, center, sums[2], products[2]});
-    plain_kernels.csr_apply_double(csr, &(Pass){doubles, center, sums[3], products[3]});
+    plain_kernels.apply_float(dense, &(Pass){GROUP, vectors, center, sums[1], products[1]});
+    plain_kernels.csr_apply_float(csr, &(Pass){GROUP, vectors, center, sums[2], products[2]});
+    plain_kernels.csr_apply_double(csr, &(Pass){GROUP, vectors, center, sums[3], products[3]});
     for (int i = 1; i < 4; i++) {
         expect("apply", products[i], products[0], COUNT, i == 3 ? 1e-12 : 1e-5);
         expect("sums of scores", sums[i], sums[0], GROUP, i == 3 ? 1e-12 : 1e-5);

@@ -11,6 +11,7 @@ MOST_ATTEMPTS = 12  # chosen: two or three are usual
 LEAST_GRAM = 1e-200  # chosen: rows whose squares are smaller count as zero
 GRAM_RESOLUTION = 1e-15  # derived: a few eps; smaller eigenvalues of a Gram matrix are noise
 WELL_CONDITIONED = 1e-2  # chosen: with eigenvalues within this ratio, one pass loses two digits
+SHARE_TIE = 1e-15  # derived: a few eps; a total this near a share does not exceed it
 NUDGE = 1e-16  # derived: under eps, so that it changes only rows that are zero
 
 
@@ -28,7 +29,8 @@ class Wanted(NamedTuple):
         if self.share is None:
             return most if self.number is None else min(self.number, most)
         xp = namespace(shares)
-        return min(int(xp.count_nonzero(xp.cumulative_sum(shares) <= self.share)) + 1, most)
+        is_short = xp.cumulative_sum(shares) <= self.share * (1 + SHARE_TIE)
+        return min(int(xp.count_nonzero(is_short)) + 1, most)
 
     def after(self, shares: HostArray) -> Wanted:
         """What is still wanted once components with these shares have been found."""

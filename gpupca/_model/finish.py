@@ -96,5 +96,5 @@ def from_solution(
     floors = fitted.floors
     if element.is_float:  # values far from zero were rounded before they ever got here
         coarseness = EPS[precision] / 2 * columns.mean / columns.scale * ~columns.constant
-        floors = floors + np.sqrt(components**2 @ coarseness**2)
+        floors = floors + np.sqrt(fitted.weighted_squares(coarseness**2))
     return fitted._replace(resolved=np.sqrt(variances) > floors)

@@ -83,6 +83,10 @@ class Fitted(NamedTuple):
     def loadings(self) -> HostArray:
         return self.components.T * np.sqrt(self.explained_variance)
 
+    def weighted_squares(self, weights: HostArray) -> HostArray:
+        """``components**2 @ weights``. A product would wake BLAS's threads, which then spin."""
+        return np.einsum("ij,j->i", np.square(self.components, dtype=np.float64), weights)
+
     @property
     def floors(self) -> HostArray:
         """For each component, the standard deviation that the contract cannot tell from zero."""
@@ -90,7 +94,7 @@ class Fitted(NamedTuple):
         if self.column_variances is None:  # fitted under one floor for all components
             leaned_on = np.full(len(self.components), largest)
         else:
-            leaned_on = np.sqrt(self.components.astype(np.float64) ** 2 @ self.column_variances)
+            leaned_on = np.sqrt(self.weighted_squares(self.column_variances))
         return FLOOR_EPS * np.maximum(EPS[self.precision] * leaned_on, EPS["float64"] * largest)
 
     def subspace(self, whiten: bool) -> Subspace:

@@ -75,7 +75,7 @@ def _patience(work: Workload, route: Route, later: list[Route]) -> float:
     """For an iteration, the seconds of the best other solver that fits in memory."""
     if not route.cost.step_seconds:
         return math.inf
-    others = [other.cost for other in later if other.solver is not route.solver]
+    others = [other.cost for other in later if other.solver.name != route.solver.name]
     return min((cost.seconds for cost in others if plan_memory(work, cost)), default=math.inf)
 
 

@@ -12,12 +12,14 @@ from gpupca._solvers.covariance import CovarianceSolver, IntegerCovarianceSolver
 from gpupca._solvers.gram import GramSolver, IntegerGramSolver
 from gpupca._solvers.krylov import KrylovSolver
 from gpupca._solvers.mixed import MixedSolver
+from gpupca._solvers.row_krylov import RowKrylovSolver
 from gpupca._solvers.svd import SvdSolver
 from gpupca._solvers.workload import Cost, Workload
 
 COVARIANCE = CovarianceSolver()
 SVD = SvdSolver()
 MIXED = MixedSolver()
+ROW_KRYLOV = RowKrylovSolver()
 SOLVERS = {solver.name: solver for solver in (COVARIANCE, GramSolver(), SVD, KrylovSolver())}
 """Those that ``solver=`` can name."""
 QUANTIZED = {solver.name: solver for solver in (IntegerCovarianceSolver(), IntegerGramSolver())}
@@ -42,13 +44,17 @@ class Route(NamedTuple):
     def __str__(self) -> str:
         if self.solver is MIXED:
             return f"{self.solver.name} in mixed precision"
+        if self.solver is ROW_KRYLOV:
+            return f"{self.solver.name} between rows in {self.arithmetic}"
         return f"{self.solver.name} in {self.arithmetic}"
 
     def rules_out(self, failure: Exception, other: Route) -> bool:
         """Whether this route's failure shows that the other one would fail too."""
         if self.solver is MIXED or self.solver.is_quantized or other.solver.is_stable:
             return False
-        if isinstance(failure, TooSlow | TooLarge):
+        if isinstance(failure, TooSlow):
+            return other.solver.name == self.solver.name
+        if isinstance(failure, TooLarge):
             return other.solver is self.solver
         if other.precision == "float32":
             return True
@@ -57,11 +63,14 @@ class Route(NamedTuple):
 
 def routes(work: Workload, request: Request) -> list[Route]:
     """The cheapest first, and the stable ones, which cannot fail for accuracy, last."""
+    solvers: list[Solver]
     if request.solver == "auto":
         solvers = [solver for solver in SOLVERS.values() if solver.applies(work)]
     else:
         solvers = [SOLVERS[request.solver]]
         solvers[0].refuse_unsuitable(work)
+    if request.solver in ("auto", ROW_KRYLOV.name) and ROW_KRYLOV.applies(work):
+        solvers.append(ROW_KRYLOV)
     if request.precision == "mixed":
         MIXED.refuse_unsuitable(work)
 

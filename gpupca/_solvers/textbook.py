@@ -1,7 +1,7 @@
 """Small, easy arrays, on which planning and a sharp error estimate would cost more than the fit.
 
-They get the algorithm of `_core/pca.py` as it stands, in float64 and under a crude error bound.
-What fails that bound goes to the other solvers.
+They get the algorithm of `_core/pca.py`, in float64 and under a crude error bound. Compiled kernels
+may stand in for two of its steps. What fails the bound goes to the other solvers.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import numpy as np
 
 from gpupca._accuracy.contract import EPS, Errors, whole_spectrum
 from gpupca._backends import HostArray, is_array, is_sparse, to_host
-from gpupca._backends.cpu.compiled import small_eigh
+from gpupca._backends.cpu.compiled import small_covariance, small_eigh
 from gpupca._core import pca
 from gpupca._core.scaling import Columns
 from gpupca._core.spectrum import Wanted
@@ -56,7 +56,7 @@ def solve(problem: Problem, source: Source) -> Solution | None:
         return None
 
     mean = pca.column_means(X)
-    covariance = pca.covariance(pca.center(X, mean))
+    covariance = small_covariance(backend, X, mean)
     variances = to_host(covariance).diagonal()
     scale = _scale(problem, variances)
     if problem.scale is not False:

@@ -1,7 +1,8 @@
 """Random fits, each scored against the contract.
 
-Run it as ``python -m tests.contract.campaign [COUNT [FIRST]] [--compiled]``. With that flag every
-trial suits the compiled kernels; without it, one in four does.
+Run it as ``python -m tests.contract.campaign [COUNT [FIRST]] [--compiled | --krylov]``. With the
+first flag every trial suits the compiled kernels; without it, one in four does. With the second,
+every trial is a dense array for Krylov in narrow blocks, between the rows if it is wide.
 """
 
 import contextlib
@@ -19,6 +20,7 @@ import numpy as np
 import gpupca
 from gpupca._solvers import textbook, workload
 from gpupca._solvers.linalg import quantized
+from gpupca._solvers.row_krylov import RowKrylovSolver
 from tests.contract import hard_cases
 
 SPECTRA = {
@@ -50,13 +52,13 @@ def _shape(rng):
     return tuple(round(np.exp(rng.uniform(*np.log(bounds)))) for bounds in chosen)
 
 
-def _values(rng, traits):
+def _values(rng, traits, shape=None):
     def has(trait, odds):
         if found := rng.random() < odds:
             traits.append(trait)
         return found
 
-    (n, p), spectrum = _shape(rng), str(rng.choice(list(SPECTRA)))
+    (n, p), spectrum = shape or _shape(rng), str(rng.choice(list(SPECTRA)))
     traits.append(spectrum)
     rank = min(n - 1, p)
     scores = rng.standard_normal((n, rank))
@@ -150,6 +152,38 @@ def draw_compiled(seed):
     elif options["solver"] == "svd":
         options["solver"] = "auto"
     return Trial(X, kind, options, [*traits, "forced"])
+
+
+def draw_krylov(seed):
+    rng = np.random.default_rng([seed, 3])
+    traits = ["narrow blocks"]
+    shape = [int(rng.integers(130, 330)), int(rng.integers(330, 1500))]
+    if rng.random() < 0.3:
+        shape.reverse()
+    X = _table(rng, *shape) if rng.random() < 0.15 else _values(rng, traits, shape)
+    X = _typed(rng, X, rng.choice(["float32"] * 5 + ["float64"] * 3 + ["float16"]))
+    count = int(rng.integers(1, 40)) if rng.random() < 0.9 else rng.uniform(0.1, 0.7)
+    options = {"n_components": count, "solver": "krylov", "seed": seed}
+    if rng.random() < 0.2:
+        options["weights"] = 1 + rng.lognormal(0, rng.choice([0.3, 3]), len(X))
+    options |= [{}, {"scale": True}, {"center": False}][rng.choice(3, p=[0.7, 0.15, 0.15])]
+    return Trial(np.asarray(X, order=rng.choice(["C", "F"])), "array", options, traits)
+
+
+@contextlib.contextmanager
+def narrow_blocks():
+    """Make Krylov take its narrowest block, and work between rows wherever it can."""
+    cost = RowKrylovSolver.cost
+
+    def as_if_cheap(solver, work, precision):
+        true_cost = cost(solver, work, precision)
+        return true_cost._replace(seconds=true_cost.seconds / 1000)
+
+    with (
+        mock.patch.object(workload.Workload, "krylov_width", return_value=8),
+        mock.patch.object(RowKrylovSolver, "cost", as_if_cheap),
+    ):
+        yield
 
 
 @contextlib.contextmanager
@@ -295,6 +329,8 @@ def run(trial, routes=None):
     `routes` is a Counter of those that gave the results.
     """
     planning = integers_first() if "forced" in trial.traits else contextlib.nullcontext()
+    if "narrow blocks" in trial.traits:
+        planning = narrow_blocks()
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), planning:
         warnings.simplefilter("ignore", gpupca.GpupcaWarning)
         data, options = _as_kind(trial, folder)
@@ -334,11 +370,15 @@ def _judge(trial, model, reference):
 FINE = ("ok", "named solver refused")
 
 
-def main(count=2000, first=0, compiled_only=False):
+def draw_any(seed):
+    return draw_compiled(seed) if seed % 4 == 3 else draw(seed)
+
+
+def main(count=2000, first=0, drawing=draw_any):
     outcomes = Counter()
     routes = Counter()
     for seed in range(first, first + count):
-        trial = draw_compiled(seed) if compiled_only or seed % 4 == 3 else draw(seed)
+        trial = drawing(seed)
         outcome, detail = run(trial, routes)
         outcomes[outcome] += 1
         if outcome not in FINE:
@@ -351,5 +391,7 @@ def main(count=2000, first=0, compiled_only=False):
 
 
 if __name__ == "__main__":
-    numbers = [int(word) for word in sys.argv[1:] if word != "--compiled"]
-    sys.exit(main(*numbers, compiled_only="--compiled" in sys.argv))
+    flags = {"--compiled": draw_compiled, "--krylov": draw_krylov}
+    numbers = [int(word) for word in sys.argv[1:] if word not in flags]
+    chosen = [flags[word] for word in sys.argv[1:] if word in flags]
+    sys.exit(main(*numbers, drawing=chosen[0] if chosen else draw_any))

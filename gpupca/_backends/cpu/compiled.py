@@ -11,6 +11,7 @@ from gpupca._backends.base import Backend
 from gpupca._backends.cpu import native
 from gpupca._backends.cpu.kernels import SUBTOTAL_ROWS, NumpyKernels
 from gpupca._backends.sparse_kernels import split_rows, stays_sparse
+from gpupca._core import pca
 from gpupca._core.arrays import Array, HostArray, Precision
 from gpupca._core.sums import CHAIN, ShiftedRows, Sums, added_up
 
@@ -28,7 +29,7 @@ AVX2_RATES = Rates(floats=0.53, integers=0.84)  # measured
 MOST_SCATTER_COLUMNS = 640  # measured: BLAS multiplies wider rows about as fast
 # Measured: a block of wider rows leaves the cache, and BLAS is as fast.
 MOST_PASS_COLUMNS = {"float32": 40_000, "float64": 20_000}
-FLOAT64_PASS_ROWS = 48 * (CHAIN - 48)  # derived: the dense pass adds up blocks of 48 rows
+FLOAT64_PASS_ROWS = 36 * (CHAIN - 100)  # derived: the dense pass adds up blocks of 36 rows or more
 SMALL_SIZE = 72  # measured: LAPACK solves a larger matrix about as fast
 
 
@@ -104,6 +105,15 @@ def rates(backend: Backend) -> Rates:
     """The speed of the backend's arithmetic, going by its vector instructions."""
     variant = native.chosen() if isinstance(backend.kernels, CompiledKernels) else None
     return AVX2_RATES if variant is not None and variant.name == "avx2" else WIDE_RATES
+
+
+def small_covariance(backend: Backend, X: Array, mean: Array) -> Array:
+    """`pca.covariance` of float64 rows, centered as they are read if a compiled kernel can."""
+    variant = native.faster_at("scatter") if isinstance(backend.kernels, CompiledKernels) else None
+    if variant is None:
+        return pca.covariance(pca.center(X, mean))
+    _, scatter = variant.scatter(X, mean, None)
+    return scatter / (len(X) - 1)
 
 
 def small_eigh(backend: Backend, matrix: Array) -> tuple[HostArray, Array]:

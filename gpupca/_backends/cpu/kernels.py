@@ -152,8 +152,11 @@ class NumpyKernels(SparseKernels):
         scores = np.empty((rows.values.shape[0], matrix.shape[1]), precision)
         length = self._cached_rows(rows.values, precision, tuning.LEAST_PROJECT_ROWS)
         for span, block in self.blocks(rows, precision, length):
-            product = runs.product(block, matrix, scores[span])
-            product -= minus
+            if is_column_major(block):  # measured: BLAS repacks it faster this way round
+                scores[span] = runs.product(matrix.T, block.T).T
+            else:
+                runs.product(block, matrix, scores[span])
+            scores[span] -= minus
         return scores
 
     def times_symmetric(self, rows: Array, matrix: Array) -> Array:

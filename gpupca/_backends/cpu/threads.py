@@ -10,9 +10,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gpupca._backends.cpu import resources
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -21,6 +24,7 @@ THREAD_VARIABLES = ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS")
 
 _owner = threading.RLock()
 _claimed: list[int] = []  # the owner's worker count, while there is an owner
+_pools: dict[int, ThreadPoolExecutor] = {}  # the owner's, by size: its passes share their threads
 _changing_limit = threading.RLock()
 
 
@@ -109,6 +113,8 @@ def own_cores(*, share: bool = True) -> Iterator[int]:
                 _claimed.append(cores if share and limited else 1)
                 yield _claimed[0]
             finally:
+                while _pools:
+                    _pools.popitem()[1].shutdown()
                 _claimed.clear()
     finally:
         _owner.release()
@@ -142,7 +148,7 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int) ->
         yield from map(function, items)
         return
 
-    from concurrent.futures import Future, ThreadPoolExecutor
+    from concurrent.futures import ThreadPoolExecutor, wait
 
     with own_cores() as cores:
         if cores == 1:
@@ -150,16 +156,23 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int) ->
             return
         workers = min(workers, cores)
         pending: deque[Future[R]] = deque()
-        pool = ThreadPoolExecutor(workers, "gpupca", _limit_this_thread)
+        if workers not in _pools:
+            _pools[workers] = ThreadPoolExecutor(workers, "gpupca", _limit_this_thread)
+        pool = _pools[workers]
         try:
             for item in items:
                 pending.append(pool.submit(function, item))
                 if len(pending) > workers + 1:
-                    yield pending.popleft().result()
+                    yield _take_first(pending)
             while pending:
-                yield pending.popleft().result()
+                yield _take_first(pending)
         finally:
-            pool.shutdown(cancel_futures=True)
+            wait([future for future in pending if not future.cancel()])
+
+
+def _take_first(pending: deque[Future[R]]) -> R:
+    pending[0].result()  # if this wait is interrupted, the caller still knows of the task
+    return pending.popleft().result()
 
 
 def read_ahead(items: Iterator[T]) -> Iterator[T]:

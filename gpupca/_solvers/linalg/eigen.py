@@ -29,9 +29,8 @@ def planned_count(wanted: Wanted, size: int) -> int:
     return min(size, wanted.number or size)
 
 
-def step_overhead(backend: Backend, size: int, k: int) -> float:
+def step_overhead(backend: Backend, size: int, k: int, width: int) -> float:
     """The seconds of a Lanczos step apart from the product: mostly reorthogonalization."""
-    width = backend.tuning.krylov_width
     speeds = backend.tuning.speeds
     entries = size * lanczos.typical_basis(k, width)
     arithmetic = ORTHOGONALIZING_OPERATIONS * width / speeds.float64
@@ -41,8 +40,9 @@ def step_overhead(backend: Backend, size: int, k: int) -> float:
 def _step_seconds(backend: Backend, size: int, k: int) -> float:
     speeds = backend.tuning.speeds
     # A thin product runs at about half the peak rate.
-    each_entry = 4 * backend.tuning.krylov_width / speeds.float64 + 8 / speeds.memory
-    return size**2 * each_entry + step_overhead(backend, size, k)
+    width = backend.tuning.krylov_width
+    each_entry = 4 * width / speeds.float64 + 8 / speeds.memory
+    return size**2 * each_entry + step_overhead(backend, size, k, width)
 
 
 def _iteration_seconds(backend: Backend, size: int, problem: Problem) -> float:

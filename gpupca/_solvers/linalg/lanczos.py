@@ -36,6 +36,7 @@ CONVERGED_SHARE = 0.02  # a residual under this share of its value says nothing 
 MOST_POSTPONEMENT = 1.4  # of the next check, by the forecast alone
 BACKSTOP = 1.5  # give up after this many times the other method's seconds, whatever the forecast
 NEAR_END = 0.25  # of those seconds: if the residuals promise to need less, it gets twice as long
+EARLIEST_SHARE = 0.5  # of the steps that the residuals foretell, before which it is not checked
 CHEAP_CHECK = 0.02  # of a step: a check that is always worth making
 CHECK_PER_STEP = 0.03  # and what more it may cost for each step that it could save
 
@@ -107,12 +108,13 @@ def _converge(basis: Basis) -> Found:
     width = basis.width
     k = task.wanted.among(np.zeros(0), task.rank)
     due = expected_steps(k, width, task.contract)
+    earliest = 0.0
     steps = 0
     solving_seconds = 0.0
     while True:
         basis.step()
         steps += 1
-        if not _is_worth_checking(basis, k, steps_to_go=due - steps):
+        if not _is_worth_checking(basis, k, steps_to_go=due - steps, is_too_soon=steps < earliest):
             continue
         ritz = basis.ritz()
         if task.backend.is_gpu:  # BACKSTOP was measured on a CPU with these left out
@@ -138,6 +140,7 @@ def _converge(basis: Basis) -> Found:
                     return Found(eigen, is_partial=False)
                 needed = math.log(excess / SHARE_OF_ALLOWANCE) / (LATE_SPEEDUP * _rate(k, width))
                 due = steps + min(needed, steps)
+                earliest = steps + EARLIEST_SHARE * (due - steps)
                 if needed * task.step_seconds < NEAR_END * task.patience:
                     backstop = 2 * BACKSTOP
             else:
@@ -163,13 +166,15 @@ def _can_judge(basis: Basis, count: int) -> bool:
     return basis.is_exhausted or count + basis.width <= basis.dimension
 
 
-def _is_worth_checking(basis: Basis, k: int, steps_to_go: float) -> bool:
+def _is_worth_checking(basis: Basis, k: int, steps_to_go: float, is_too_soon: bool) -> bool:
     if basis.is_exhausted or _is_full(basis, k):
         return True
     if basis.dimension <= basis.width:
         return False
     if steps_to_go <= 0.5:
         return True
+    if is_too_soon:
+        return False
     # Before the forecast says so, look only if that is cheap beside the steps it may save.
     cost = basis.task.backend.tuning.eigh_seconds(basis.dimension) / basis.task.step_seconds
     return cost <= CHEAP_CHECK + CHECK_PER_STEP * steps_to_go

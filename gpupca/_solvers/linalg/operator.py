@@ -113,8 +113,17 @@ class Covariance:
         # then a float64 one, whatever precision was asked for.
         is_long = is_sparse and not (self.scan.backend.is_host and self.precision == "float32")
         drift = worst_drift(2 * self.scan.batch_rows if is_long else CHAIN, self.precision)
-        noise = INPUT_EPS * EPS[self.precision] * np.sqrt(leaning)
-        errors = drift * values + noise * (2 * np.sqrt(values) + noise)
-        if self.restored_mean is not None:
-            errors += 2 * drift * np.sqrt(leaning * values)
-        return Errors(errors, errors + noise * math.sqrt(values[0]))
+        errors = input_errors(values, leaning, drift, self.precision)
+        if self.restored_mean is None:
+            return errors
+        of_mean = 2 * drift * np.sqrt(leaning * values)
+        return errors.plus(Errors(of_mean, of_mean))
+
+
+def input_errors(
+    values: HostArray, leaning: HostArray, drift: float, precision: Precision
+) -> Errors:
+    """From rounding the operands of a pass, for vectors that lean on squares of these sizes."""
+    noise = INPUT_EPS * EPS[precision] * np.sqrt(leaning)
+    errors = drift * values + noise * (2 * np.sqrt(values) + noise)
+    return Errors(errors, errors + noise * math.sqrt(values[0]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,19 +11,22 @@ from gpupca._accuracy.contract import EPS, SPARE_VECTORS, Eigen, Errors, RouteFa
 from gpupca._backends import HOST, Backend, HostArray
 from gpupca._backends.cpu import native
 from gpupca._backends.cpu.compiled import is_compiled
-from gpupca._solvers.linalg.direct import SHARE_OF_ALLOWANCE, eigh_error
+from gpupca._solvers.linalg.direct import eigh_error
+from gpupca._solvers.linalg.lanczos import SHARE_OF_ALLOWANCE
 from gpupca._solvers.problem import Problem
 
 LEAST_SIZE = 96  # measured: LAPACK solves a smaller matrix whole in about the same time
 MOST_SHARE = 0.5  # measured: the same, for more vectors than this share of the size
-LEAST_RESIDUAL = 1e-4  # chosen: float32 seldom meets a stricter contract
-LEAST_EIGENVALUE_ERROR = 1e-6  # chosen: the same
+LEAST_RESIDUAL = 1e-6  # chosen: float32 and a few power steps seldom meet a stricter contract
+LEAST_EIGENVALUE_ERROR = 1e-9  # chosen: the same
+ROUGH_RESIDUAL = 1e-4  # measured: float32 alone usually meets a contract that allows this
+MOST_POWER_STEPS = 3  # chosen
 # Measured, in float64 operations of a large product.
-REDUCING_OPERATIONS = 2.6  # for each size^3
-REFINING_OPERATIONS = 16  # for each size^2 and vector
-# Derived: the matrix, two float32 arrays of its size, and five sets of vectors.
-MATRIX_BYTES = 16
-VECTOR_BYTES = 40
+REDUCING_OPERATIONS = 2.2  # for each size^3
+REFINING_OPERATIONS = 12  # for each size^2 and vector
+# Derived: the matrix, a float32 array of its size, and eight sets of vectors.
+MATRIX_BYTES = 12
+VECTOR_BYTES = 64
 
 
 def seconds(backend: Backend, size: int, problem: Problem) -> float:
@@ -36,8 +40,9 @@ def seconds(backend: Backend, size: int, problem: Problem) -> float:
     has_room = size * (2 * MATRIX_BYTES * size + VECTOR_BYTES * count) <= problem.memory
     if count > MOST_SHARE * size or not has_room or not is_compiled(backend, "eigen", "float32"):
         return math.inf
-    operations = size**2 * (REDUCING_OPERATIONS * size + REFINING_OPERATIONS * count)
-    return operations / backend.tuning.speeds.float64 + backend.tuning.eigh_seconds(count)
+    rounds = 1 if contract.residual >= ROUGH_RESIDUAL else 2
+    operations = size**2 * (REDUCING_OPERATIONS * size + rounds * REFINING_OPERATIONS * count)
+    return operations / backend.tuning.speeds.float64 + rounds * backend.tuning.eigh_seconds(count)
 
 
 def solve(matrix: HostArray, shares: HostArray, rank: int, problem: Problem) -> Eigen:
@@ -51,34 +56,68 @@ def solve(matrix: HostArray, shares: HostArray, rank: int, problem: Problem) -> 
     if not np.isfinite(rough_vectors).all():
         raise RouteFailed("the inverse iteration broke down")
 
+    squares = float(np.vdot(matrix, matrix))
     basis = _orthonormalized(rough_vectors)
+    ritz = _rayleigh_ritz(matrix, basis)
+    # As LAPACK's error, but in float32. Sums that drift show in the largest vectors' residuals.
+    backward = eigh_error(size) * EPS["float32"] / EPS["float64"] * math.sqrt(squares)
+    backward += float(ritz.residuals.max())
+    # What was dropped is found by subtraction, so the next eigenvalue must be resolved too.
+    if not ritz.values[kept] > backward:
+        raise RouteFailed("float32 does not resolve its small eigenvalues")
+
+    for steps_left in range(MOST_POWER_STEPS, -1, -1):
+        eigen = _with_errors(ritz, rough_values, backward, kept, matrix, squares, shares)
+        if problem.contract.excess(eigen) <= SHARE_OF_ALLOWANCE:
+            return eigen
+        if not (steps_left and ritz.values[-1] > backward):
+            break
+        # Rounding errors lie mostly along the small eigenvectors, which a product shrinks.
+        ritz = _rayleigh_ritz(matrix, _orthonormalized(ritz.images / ritz.values[:, None]))
+    raise RouteFailed("float32 does not resolve its small eigenvalues")
+
+
+class _Ritz(NamedTuple):
+    values: HostArray
+    vectors: HostArray
+    images: HostArray
+    residuals: HostArray
+
+
+def _rayleigh_ritz(matrix: HostArray, basis: HostArray) -> _Ritz:
     images = basis @ matrix
     values, coordinates = HOST.kernels.eigh(images @ basis.T)
     coordinates = np.ascontiguousarray(coordinates)
     vectors = coordinates @ basis
-    residuals = np.linalg.norm(coordinates @ images - values[:, None] * vectors, axis=1)
+    images = coordinates @ images
+    residuals = np.linalg.norm(images - values[:, None] * vectors, axis=1)
+    return _Ritz(values, vectors, images, residuals)
 
-    squares = float(np.vdot(matrix, matrix))
-    # As LAPACK's error, but in float32. Sums that drift show in the largest vectors' residuals.
-    backward = eigh_error(size) * EPS["float32"] / EPS["float64"] * math.sqrt(squares)
-    backward += float(residuals.max())
-    resolution = eigh_error(size) * values[0]
-    errors = _eigenvalue_errors(values, rough_values, residuals, backward)
-    values = np.maximum(values, 0)
+
+def _with_errors(
+    ritz: _Ritz,
+    rough_values: HostArray,
+    backward: float,
+    kept: int,
+    matrix: HostArray,
+    squares: float,
+    shares: HostArray,
+) -> Eigen:
+    resolution = eigh_error(len(matrix)) * ritz.values[0]
+    errors = _eigenvalue_errors(ritz.values, rough_values, ritz.residuals, backward)
+    values = np.maximum(ritz.values, 0)
     leading = values[:kept]
-    eigen = Eigen(
+    return Eigen(
         values=values,
-        vectors=vectors,
+        vectors=ritz.vectors,
         kept=kept,
-        errors=Errors(errors[:kept] + resolution, residuals[:kept] + resolution),
-        leaned_on=leaned_on(HOST, vectors[:kept], shares),
+        errors=Errors(errors[:kept] + resolution, ritz.residuals[:kept] + resolution),
+        leaned_on=leaned_on(HOST, ritz.vectors[:kept], shares),
         dropped=max(0.0, float(matrix.trace() - leading.sum())),
-        dropped_squares=max(squares - leading @ leading, values[kept:] @ values[kept:]),
+        dropped_squares=max(
+            squares - float(leading @ leading), float(values[kept:] @ values[kept:])
+        ),
     )
-    # What was dropped is found by subtraction, so the next eigenvalue must be resolved too.
-    if not (problem.contract.excess(eigen) <= SHARE_OF_ALLOWANCE and values[kept] > backward):
-        raise RouteFailed("float32 does not resolve its small eigenvalues")
-    return eigen
 
 
 def _orthonormalized(rows: HostArray) -> HostArray:

@@ -113,7 +113,7 @@ def test_ragged_shapes_with_each_shift_and_factors(variant, shape, order):
 
 
 @pytest.mark.parametrize("layout", [*LAYOUTS, "upward"])
-@pytest.mark.parametrize("shape", [(48, 12), (96, 240), (100, 256), (101, 492), (48, 499)], ids=str)
+@pytest.mark.parametrize("shape", [(48, 24), (96, 240), (101, 492), (48, 499), (1000, 50)], ids=str)
 def test_a_pass_with_no_shift_reads_whole_windows_in_place(variant, shape, layout):
     X = draw(np.random.default_rng(0), shape, "float32")
     check_apply(variant, X[::-1] if layout == "upward" else LAYOUTS[layout](X), None, None)
@@ -186,6 +186,30 @@ def test_every_float16_is_read_exactly(variant):
     X = np.arange(1 << 16, dtype=np.uint16).view(np.float16)[None]
     with np.errstate(invalid="ignore"):
         assert_array_equal(variant.squares(X, None, None)[0], X[0].astype(np.float64))
+
+
+@pytest.mark.parametrize("share", [0.2, 0.24, 0.26, 0.5, 1])
+def test_large_values_in_two_columns_do_not_overflow_their_sum(variant, share):
+    X = np.full((256, 70), np.sqrt((1 - share) / 255), np.float32)
+    X[0, ::5] = X[2, 1::7] = np.sqrt(share)
+    X[:, 40:] *= -1
+    check_gram(variant, X, None, None)
+
+
+def test_plain_rows_are_rounded_as_copied_ones_are(variant):
+    X = draw(np.random.default_rng(0), (600, 70), "float32")
+    shift = X[0].astype(np.float64)
+    check_gram(variant, X, shift, None)
+    in_place = variant.gram(X, shift, None, seed=1)
+    copied = variant.gram(LAYOUTS["strided"](X), shift, None, seed=1)
+    assert_allclose(in_place.product, copied.product, atol=1e-6 * copied.product.max())
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("shape", [(3300, 30), (30, 3300)], ids=str)
+def test_a_pass_flushes_its_running_sums(variant, shape, order):
+    X = LAYOUTS[order](draw(np.random.default_rng(0), shape, "float32"))
+    check_apply(variant, X, None, None, count=7)
 
 
 def test_outliers_and_units_do_not_overflow_the_integers(variant):

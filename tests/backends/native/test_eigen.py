@@ -72,8 +72,8 @@ def test_too_many_eigenvalues_are_refused(variant):
 def solve(variant, monkeypatch):
     monkeypatch.setattr(native, "faster_at", lambda kernel: variant)
 
-    def run(matrix, k):
-        problem = Problem(Wanted(k), True, False, Contract.of("float32", None), seed=0)
+    def run(matrix, k, precision="float32"):
+        problem = Problem(Wanted(k), True, False, Contract.of(precision, None), seed=0)
         return refined.solve(matrix, matrix.diagonal(), len(matrix), problem)
 
     return run
@@ -92,6 +92,21 @@ def test_the_refined_errors_are_bounds(solve, name):
     np.testing.assert_allclose(vectors @ vectors.T, np.eye(10), atol=1e-13)
     np.testing.assert_allclose(eigen.dropped, truth[10:].sum(), rtol=1e-6)
     np.testing.assert_allclose(eigen.dropped_squares, truth[10:] @ truth[10:], rtol=1e-6)
+
+
+def test_power_steps_reach_the_float64_contract(solve, monkeypatch):
+    matrix = rotated(RANKS**-2)
+    matrix /= matrix.trace()
+    truth = np.linalg.eigvalsh(matrix)[::-1][:10]
+    eigen = solve(matrix, 10, "float64")
+    vectors = eigen.vectors[:10]
+    residuals = np.linalg.norm(vectors @ matrix - eigen.leading[:, None] * vectors, axis=1)
+    assert (np.abs(eigen.leading - truth) <= eigen.errors.eigenvalue).all()
+    assert (eigen.errors.eigenvalue <= 1e-9 * truth).all()
+    assert (residuals <= 1e-6 * truth).all()
+    monkeypatch.setattr(refined, "MOST_POWER_STEPS", 0)
+    with pytest.raises(RouteFailed):
+        solve(matrix, 10, "float64")
 
 
 def test_a_spectrum_too_steep_for_float32_is_given_up(solve):

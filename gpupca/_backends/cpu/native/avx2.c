@@ -13,6 +13,9 @@
 #define KERNELS avx2_kernels
 #define LANES 8
 #define GRAM_TILE_ROWS 4 /* derived: 8 totals and their operands fit in 16 registers */
+#define PASS_TILE 3      /* derived: the same for 12 totals */
+#define KEEP_IN_REGISTER(vector) __asm__("" : "+x"(vector)) /* or GCC loads it for each use */
+#define TRADES_MULTIPLIES 1 /* measured: it has more adders than multipliers */
 #include "vectors.h"
 
 INLINE __m128i load_bytes(const char *from) { return _mm_loadl_epi64((const void *)from); }
@@ -27,6 +30,12 @@ INLINE Doubles load_widened(const float *from) { return _mm256_cvtps_pd(_mm_load
 
 INLINE Ints truncate_floats(Floats values) { return (Ints)_mm256_cvttps_epi32(values); }
 
+INLINE Ints larger_ints(Ints a, Ints b) { return (Ints)_mm256_max_epi32((__m256i)a, (__m256i)b); }
+
+INLINE Words join_halves(Words low, Words high) {
+    return (Words)_mm256_blend_epi16((__m256i)low, (__m256i)high, 0xaa);
+}
+
 INLINE Words add_pair_products(Words total, Words a, Words b) {
     Words products;
     /* Given intrinsics, GCC regroups the sums and copies them between registers at every step. */
@@ -34,6 +43,22 @@ INLINE Words add_pair_products(Words total, Words a, Words b) {
             : "+x"(total), "=x"(products)
             : "x"(a), "x"(b));
     return total;
+}
+
+/* add_pair_products of a0 + b1 and a1 + b0, which are added as pairs of int16. */
+INLINE Words add_crossed_products(Words total, Words a0, Words a1, Words b0, Words b1) {
+    Words first, second;
+    /* All 16 registers are in use, and given intrinsics GCC would move a total to memory. */
+    __asm__("vpaddw %6, %3, %1\n\tvpaddw %5, %4, %2\n\tvpmaddwd %2, %1, %1\n\tvpaddd %1, %0, %0"
+            : "+x"(total), "=&x"(first), "=x"(second)
+            : "x"(a0), "x"(a1), "x"(b0), "x"(b1));
+    return total;
+}
+
+INLINE void total_each_float(const Floats four[4], float totals[4]) {
+    const Floats halves =
+        _mm256_hadd_ps(_mm256_hadd_ps(four[0], four[1]), _mm256_hadd_ps(four[2], four[3]));
+    _mm_storeu_ps(totals, _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1));
 }
 
 INLINE void transpose(Floats square[LANES]) {

@@ -17,6 +17,13 @@
 #define KERNELS avx512_kernels
 #define LANES 16
 #define GRAM_TILE_ROWS 8 /* derived: 16 totals and their operands fit in 32 registers */
+#define PASS_TILE 6      /* derived: the same for 24 totals */
+#define TRADES_MULTIPLIES 0 /* derived: its multiply-add is one instruction */
+#ifdef EMULATE_AVX512
+#define KEEP_IN_REGISTER(vector) (void)(vector)
+#else
+#define KEEP_IN_REGISTER(vector) __asm__("" : "+v"(vector)) /* or GCC copies it at every use */
+#endif
 #include "vectors.h"
 
 INLINE __m128i load_bytes(const char *from) { return _mm_loadu_si128((const void *)from); }
@@ -31,11 +38,17 @@ INLINE Doubles load_widened(const float *from) { return _mm512_cvtps_pd(_mm256_l
 
 INLINE Ints truncate_floats(Floats values) { return (Ints)_mm512_cvttps_epi32(values); }
 
+INLINE Ints larger_ints(Ints a, Ints b) { return (a & (a > b)) | (b & (a <= b)); }
+
+INLINE Words join_halves(Words low, Words high) { return (low & 0xffff) | (high & 0xffff0000); }
+
+INLINE void total_each_float(const Floats four[4], float totals[4]) {
+    UNROLLED for (int i = 0; i < 4; i++) totals[i] = lane_total(four[i]);
+}
+
 INLINE Words add_pair_products(Words total, Words a, Words b) {
     total = (Words)_mm512_dpwssd_epi32((__m512i)total, (__m512i)a, (__m512i)b);
-#ifndef EMULATE_AVX512
-    __asm__("" : "+v"(total)); /* or GCC copies each total between registers at every step */
-#endif
+    KEEP_IN_REGISTER(total);
     return total;
 }
 

@@ -1,7 +1,7 @@
-/* The Krylov pass over a CSR matrix, as the function CSR_APPLY with arithmetic in REAL.
+/* The Krylov pass over a CSR matrix, with arithmetic in REAL. TYPED gives its name a suffix.
    Each row is used twice while it is in L1: for its scores, and to add them back. */
 
-static Status CSR_APPLY(const Csr *matrix, const Pass *pass) {
+static Status TYPED(csr_apply)(const Csr *matrix, const Pass *pass) {
     typedef REAL Reals __attribute__((vector_size(sizeof(Floats))));
     enum {
         VECTORS = GROUP * sizeof(REAL) / sizeof(Reals),
@@ -21,8 +21,15 @@ static Status CSR_APPLY(const Csr *matrix, const Pass *pass) {
     Reals *restrict subtotals = allocate(&space, matrix->width, sizeof(Group));
     /* A column is flushed when its count of terms wraps around, at 256. */
     uint8_t *restrict terms = allocate(&space, matrix->width, sizeof(uint8_t));
+    Reals *restrict vectors = allocate(&space, matrix->width, sizeof(Group));
+    double *product = allocate(&space, matrix->width * GROUP, sizeof(double));
     if (space.has_failed) return release(&space, NO_MEMORY);
-    const Reals *vectors = pass->vectors;
+    double center[GROUP] = {0};
+    memcpy(center, pass->center, pass->count * sizeof(double));
+    for (ptrdiff_t j = 0; j < matrix->width; j++) {
+        for (ptrdiff_t k = 0; k < pass->count; k++)
+            ((REAL *)vectors)[j * GROUP + k] = (REAL)pass->vectors[k * matrix->width + j];
+    }
     const ptrdiff_t *columns = reader.columns;
     const Element real = sizeof(REAL) == sizeof(float) ? FLOAT32 : FLOAT64;
     const int is_stored_as_needed =
@@ -43,7 +50,7 @@ static Status CSR_APPLY(const Csr *matrix, const Pass *pass) {
         const double factor = matrix->factors ? matrix->factors[row] : 1;
 
         double totals[GROUP];
-        for (int k = 0; k < GROUP; k++) totals[k] = -factor * pass->center[k];
+        for (int k = 0; k < GROUP; k++) totals[k] = -factor * center[k];
         for (ptrdiff_t start = 0; start < count; start += RUN) {
             const ptrdiff_t stop = smaller(start + RUN, count);
             Reals chains[CHAINS][VECTORS] = {{{0}}};
@@ -74,7 +81,7 @@ static Status CSR_APPLY(const Csr *matrix, const Pass *pass) {
             sums[k] += factor * rounded.values[k];
         }
         if (row % RUN == 0) {
-            for (int k = 0; k < GROUP; k++) pass->sums[k] += sums[k];
+            for (int k = 0; k < pass->count; k++) pass->sums[k] += sums[k];
             memset(sums, 0, sizeof sums);
         }
 
@@ -87,15 +94,15 @@ static Status CSR_APPLY(const Csr *matrix, const Pass *pass) {
             UNROLLED for (int k = 0; k < VECTORS; k++) subtotal[k] += scores[k] * value;
             if (__builtin_expect(++terms[column] == 0, 0)) {
                 for (int k = 0; k < GROUP; k++)
-                    pass->product[column * GROUP + k] += ((REAL *)subtotal)[k];
+                    product[column * GROUP + k] += ((REAL *)subtotal)[k];
                 memset(subtotal, 0, sizeof(Group));
             }
         }
     }
-    for (int k = 0; k < GROUP; k++) pass->sums[k] += sums[k];
-    for (ptrdiff_t i = 0; i < matrix->width * GROUP; i++) pass->product[i] += ((REAL *)subtotals)[i];
+    for (int k = 0; k < pass->count; k++) pass->sums[k] += sums[k];
+    for (ptrdiff_t j = 0; j < matrix->width; j++) {
+        for (ptrdiff_t k = 0; k < pass->count; k++)
+            pass->product[k * matrix->width + j] += product[j * GROUP + k] + ((REAL *)subtotals)[j * GROUP + k];
+    }
     return release(&space, DONE);
 }
-
-#undef REAL
-#undef CSR_APPLY

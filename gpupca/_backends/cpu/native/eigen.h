@@ -2,12 +2,12 @@
    float32, then bisection and inverse iteration in float64. The caller checks and refines them. */
 
 enum {
-    HALF_LANES = LANES / 2,
     SHIFT_VECTORS = 4, /* derived: independent divisions that hide the divider's latency */
     SHIFTS = SHIFT_VECTORS * HALF_LANES, /* eigenvalues that are found together */
     BISECTIONS = 34,        /* chosen: well past the precision of the reduction */
     INVERSE_ITERATIONS = 2, /* chosen: from a random start, one may not be enough */
-    REFLECTED_TOGETHER = 4, /* chosen: vectors that share each load of a reflector */
+    REFLECTED_VECTORS = SHIFTS / LANES,
+    REFLECTED_TOGETHER = 4, /* derived: rows, whose sums hide the multiplier's latency */
 };
 
 /* Chosen: beside entries near 1, smaller squares count as zero, and smaller pivots as this. */
@@ -19,31 +19,21 @@ typedef struct {
     ptrdiff_t size, pitch;
     /* The lower triangle, with each LANES x LANES square on the diagonal in full. */
     float *matrix;
-    float *reflectors; /* row i: the v of I - v v' that cleared row i */
+    /* Row i: the v of I - v v' that cleared row i. It takes the place of the matrix's next row. */
+    float *reflectors;
     double *diagonal;
     double *beside; /* entry i lies between rows i - 1 and i */
 } Reduction;
-
-INLINE float lane_total(Floats values) {
-    typedef float Four __attribute__((vector_size(16)));
-    Four fours[LANES / 4];
-    memcpy(fours, &values, sizeof fours);
-    UNROLLED for (int i = 1; i < LANES / 4; i++) fours[0] += fours[i];
-    return (fours[0][0] + fours[0][2]) + (fours[0][1] + fours[0][3]);
-}
-
-INLINE double total_of_doubles(Doubles values) {
-    double total = 0;
-    UNROLLED for (int lane = 0; lane < HALF_LANES; lane++) total += values[lane];
-    return total;
-}
 
 INLINE Floats *vector_at(const float *values) { return (Floats *)values; }
 
 /* A -= u w' + w u', and image += A v, on the first rows, in one sweep. */
 static void update_and_multiply(const Reduction *work, ptrdiff_t rows, const float *u,
                                 const float *w, const float *v, float *image) {
-    for (ptrdiff_t row = 0; row < rows; row += 2) {
+    const ptrdiff_t pairs = (rows + 1) / 2;
+    for (ptrdiff_t pair = 0; pair < pairs; pair++) {
+        /* Each sweep starts with the rows that the last one left in the cache. */
+        const ptrdiff_t row = 2 * (rows % 2 ? pair : pairs - 1 - pair);
         float *entries = work->matrix + row * work->pitch;
         const ptrdiff_t pitch = work->pitch;
         const ptrdiff_t square = row / LANES * LANES;
@@ -76,13 +66,14 @@ static double dot_in_float64(const float *a, const float *b, ptrdiff_t count) {
 
 /* Clear the rows from the last to the first. Each step's update waits for the next one's sweep.
    Every vector is zero past its own row. */
-static void tridiagonalize(const Reduction *work, float *w, float *image) {
-    const float *u = work->reflectors; /* row 0 stays zero */
+static void tridiagonalize(const Reduction *work, float *w, float *image, const float *zeros) {
+    const float *u = zeros;
     for (ptrdiff_t i = work->size - 1; i >= 0; i--) {
         const float *row = work->matrix + i * work->pitch;
         float *v = work->reflectors + i * work->pitch;
         work->diagonal[i] = row[i] - 2.0 * u[i] * w[i];
         if (i == 0) break;
+        memset(v + i, 0, (smaller(i + 2 * LANES, work->pitch) - i) * sizeof(float));
         for (ptrdiff_t j = 0; j < i; j++) v[j] = row[j] - w[j] * u[i] - u[j] * w[i];
         const double squares = dot_in_float64(v, v, i);
         double scale = 0;
@@ -166,23 +157,28 @@ static void iterate_inverse(const Reduction *work, Doubles shift, uint64_t seed,
     }
 }
 
-/* Turn REFLECTED_TOGETHER eigenvectors of T, as rows, into those of the matrix. */
-static void reflect_back(const Reduction *work, float *rows) {
-    const ptrdiff_t pitch = work->pitch;
-    for (ptrdiff_t i = 1; i < work->size; i++) {
-        const float *v = work->reflectors + i * pitch;
-        Floats along[REFLECTED_TOGETHER] = {{0}};
-        for (ptrdiff_t j = 0; j < i; j += LANES) {
-            UNROLLED for (int k = 0; k < REFLECTED_TOGETHER; k++)
-                along[k] += *vector_at(rows + k * pitch + j) * *vector_at(v + j);
+/* Turn SHIFTS eigenvectors of T into those of the matrix. Row j holds entry j of each.
+   One loop applies a reflector, and takes the next one's products with the result. */
+static void reflect_back(const Reduction *work, Floats (*rows)[REFLECTED_VECTORS]) {
+    Floats products[REFLECTED_VECTORS] = {{0}};
+    const float *v = work->reflectors + work->pitch;
+    for (ptrdiff_t i = 0; i < work->size; i++) {
+        /* The last has no next, and any row will do in its place. */
+        const float *next = work->reflectors + smaller(i + 1, work->size - 1) * work->pitch;
+        Floats sums[REFLECTED_TOGETHER][REFLECTED_VECTORS] = {{{0}}};
+        for (ptrdiff_t start = 0; start <= i; start += REFLECTED_TOGETHER) {
+            UNROLLED for (int c = 0; c < REFLECTED_TOGETHER; c++) {
+                const ptrdiff_t j = start + c;
+                UNROLLED for (int k = 0; k < REFLECTED_VECTORS; k++) {
+                    const Floats reflected = rows[j][k] - products[k] * v[j];
+                    rows[j][k] = reflected;
+                    sums[c][k] += reflected * next[j];
+                }
+            }
         }
-        float totals[REFLECTED_TOGETHER];
-        UNROLLED for (int k = 0; k < REFLECTED_TOGETHER; k++) totals[k] = lane_total(along[k]);
-        for (ptrdiff_t j = 0; j < i; j += LANES) {
-            const Floats vs = *vector_at(v + j);
-            UNROLLED for (int k = 0; k < REFLECTED_TOGETHER; k++)
-                *vector_at(rows + k * pitch + j) -= vs * totals[k];
-        }
+        UNROLLED for (int k = 0; k < REFLECTED_VECTORS; k++)
+            products[k] = (sums[0][k] + sums[1][k]) + (sums[2][k] + sums[3][k]);
+        v = next;
     }
 }
 
@@ -192,19 +188,19 @@ static Status eigenpairs(const double *matrix, ptrdiff_t size, ptrdiff_t count, 
     const ptrdiff_t pitch = round_up(size, 2 * LANES) + LANES;
     Workspace space = {0};
     Reduction work = {.size = size, .pitch = pitch};
-    work.matrix = allocate(&space, size * pitch, sizeof(float));
-    work.reflectors = allocate(&space, size * pitch, sizeof(float));
+    work.matrix = allocate(&space, (size + 1) * pitch, sizeof(float));
     work.diagonal = allocate(&space, size, sizeof(double));
     work.beside = allocate(&space, size + 1, sizeof(double));
-    float *scratch = allocate(&space, 2 * pitch, sizeof(float));
+    float *scratch = allocate(&space, 3 * pitch, sizeof(float));
     float *rows = allocate(&space, SHIFTS * pitch, sizeof(float));
     Doubles *z = allocate(&space, 2 * size, sizeof(Doubles));
     if (space.has_failed) return release(&space, NO_MEMORY);
+    work.reflectors = work.matrix + pitch;
     for (ptrdiff_t i = 0; i < size; i++) {
         const ptrdiff_t end = smaller(size, round_up(i + 1, LANES));
         for (ptrdiff_t j = 0; j < end; j++) work.matrix[i * pitch + j] = (float)matrix[i * size + j];
     }
-    tridiagonalize(&work, scratch, scratch + pitch);
+    tridiagonalize(&work, scratch, scratch + pitch, scratch + 2 * pitch);
 
     for (ptrdiff_t first = 0; first < count; first += SHIFTS) {
         const ptrdiff_t found = smaller(SHIFTS, count - first);
@@ -214,12 +210,11 @@ static Status eigenpairs(const double *matrix, ptrdiff_t size, ptrdiff_t count, 
             const int lane = k % HALF_LANES;
             if (lane == 0) iterate_inverse(&work, shifts[k / HALF_LANES], first + k, z + size, z);
             values[first + k] = shifts[k / HALF_LANES][lane];
-            for (ptrdiff_t j = 0; j < size; j++) rows[k * pitch + j] = (float)z[j][lane];
+            for (ptrdiff_t j = 0; j < size; j++) rows[j * SHIFTS + k] = (float)z[j][lane];
         }
-        for (ptrdiff_t k = 0; k < found; k += REFLECTED_TOGETHER)
-            reflect_back(&work, rows + k * pitch);
+        reflect_back(&work, (Floats(*)[REFLECTED_VECTORS])rows);
         for (ptrdiff_t k = 0; k < found; k++) {
-            for (ptrdiff_t j = 0; j < size; j++) vectors[(first + k) * size + j] = rows[k * pitch + j];
+            for (ptrdiff_t j = 0; j < size; j++) vectors[(first + k) * size + j] = rows[j * SHIFTS + k];
         }
     }
     return release(&space, DONE);

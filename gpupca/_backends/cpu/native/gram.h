@@ -4,9 +4,9 @@ enum {
     GRAM_ROWS = 256,       /* chosen: in a block. Longer blocks are rounded more coarsely. */
     PAIRS = GRAM_ROWS / 2, /* two rows share each 32-bit lane */
     PANEL = 2 * LANES,     /* columns that are packed together, and the width of a tile */
-    STRIP = 32,            /* chosen: columns that are read together, to stay in L1 */
-    SUM_CHAINS = 4,        /* derived: independent sums that hide the adder's latency */
-    PAIRS_PER_PREFETCH = 32, /* chosen */
+    MIRROR_STRIP = 32,     /* chosen: rows that are mirrored together, to stay in L1 */
+    QUAD = 4,              /* rows that are worked on together: two pairs */
+    PAIRS_PER_PREFETCH = 64, /* chosen */
     /* Derived: blocks in a 32-bit total. 64 * 256 * 255^2 is below 2^31. */
     BLOCKS_PER_FLUSH = 64,
 };
@@ -23,10 +23,13 @@ typedef struct {
     Reader reader;
     int is_exact;
     ptrdiff_t panels;
-    float *strip;     /* GRAM_ROWS x STRIP */
+    ptrdiff_t pairs;  /* of rows in this block: an even number */
+    float *strip;     /* GRAM_ROWS x PANEL */
     Words *packed;    /* panels x PAIRS x 2 */
     float *steps;     /* for each column: what 1 stands for in this block */
     uint32_t *random; /* for each column: the state of its dither */
+    uint32_t *own_products; /* for each column: of each even pair of rows with the next */
+    char *has_outlier;      /* for each LANES columns: whether a sum of two may overflow */
     Words *tiles;     /* the upper triangle by PANEL x PANEL squares: int32 if exact, else float32 */
 } Gram;
 
@@ -45,155 +48,246 @@ INLINE Words next_random(Words state) {
     return state ^ state << 5;
 }
 
-/* Total LANES columns of the strip, and choose their steps. `weights` may be NULL. */
-INLINE void measure_columns(Gram *work, const float *values, const float *weights, ptrdiff_t pairs,
-                            ptrdiff_t column, const GramTotals *totals) {
-    Floats sums[SUM_CHAINS] = {{0}};
-    Floats squares[SUM_CHAINS] = {{0}};
-    Words bits = {0};
-    for (ptrdiff_t i = 0; i < 2 * pairs; i += SUM_CHAINS) {
-        UNROLLED for (int k = 0; k < SUM_CHAINS; k++) {
-            Floats row = *(const Floats *)(values + (i + k) * STRIP);
-            sums[k] += weights ? row * weights[i + k] : row;
-            squares[k] += row * row;
-            bits |= (Words)row;
-        }
-    }
+/* One panel of a block, as float32 rows from which a shift is still to be subtracted. */
+typedef struct {
+    const char *values;
+    ptrdiff_t row_stride, rows, column;
+    const float *shift, *weights; /* each may be NULL */
+} Panel;
+
+INLINE Floats value_at(const Panel *panel, ptrdiff_t row, int vector) {
+    const char *from = panel->values + row * panel->row_stride + vector * sizeof(Floats);
+    if (!panel->shift) return load_floats(from);
+    return load_floats(from) - load_floats(panel->shift + vector * LANES);
+}
+
+/* What is known of LANES columns of a block. */
+typedef struct {
+    Floats sums, squares;
+    Ints peak;  /* the bits of a number that no value's square exceeds */
+    Words bits; /* of all the values together */
+} Tally;
+
+/* Add a tally to the totals, and choose the steps of its columns. */
+INLINE void choose_steps(Gram *work, Tally tally, ptrdiff_t column, const GramTotals *totals) {
     float sum[LANES], square[LANES], step[LANES];
-    Floats all_sums = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-    Floats all_squares = (squares[0] + squares[1]) + (squares[2] + squares[3]);
-    memcpy(sum, &all_sums, sizeof sum);
-    memcpy(square, &all_squares, sizeof square);
+    memcpy(sum, &tally.sums, sizeof sum);
+    memcpy(square, &tally.squares, sizeof square);
     for (int lane = 0; lane < LANES; lane++)
         step[lane] = sqrtf(square[lane] + LEAST_SQUARES) / SCALED_NORM;
-    Ints is_nonzero = bits << 1 != 0;
+    const Ints is_nonzero = tally.bits << 1 != 0;
     *(Ints *)(work->steps + column) = (Ints)load_floats(step) & is_nonzero;
 
-    ptrdiff_t count = smaller(LANES, work->reader.matrix->width - column);
+    /* Values of up to half the norm take up to half of int16's range. */
+    const Ints is_large = (Floats)tally.peak > (tally.squares + LEAST_SQUARES) / 4;
+    const ptrdiff_t count = smaller(LANES, work->reader.matrix->width - column);
+    int has_outlier = 0;
     for (ptrdiff_t lane = 0; lane < count; lane++) {
-        ptrdiff_t j = column + lane;
+        const ptrdiff_t j = column + lane;
         totals->sums[j] += sum[lane];
         totals->squares[j] += square[lane];
         if (!work->is_exact && work->steps[j] > totals->steps[j]) totals->steps[j] = work->steps[j];
+        has_outlier |= is_large[lane];
     }
+    work->has_outlier[column / LANES] = has_outlier && !work->is_exact;
 }
 
-/* Round a panel of the strip to whole steps: up or down at random, so as to be right on average.
-   In fixed point with 16 bits of fraction, that is adding 16 random bits and dropping them. */
-static void pack_rounded(Gram *work, const float *values, ptrdiff_t pairs, ptrdiff_t column) {
-    Words *packed = work->packed + column / PANEL * PAIRS * 2;
+INLINE void measure_panel(Gram *work, const Panel *panel, const GramTotals *totals) {
+    Tally tallies[2] = {0};
+    for (ptrdiff_t row = 0; row < panel->rows; row += QUAD) {
+        UNROLLED for (int k = 0; k < 2; k++) {
+            Floats sums, squares;
+            UNROLLED for (int i = 0; i < QUAD; i++) {
+                const Floats values = value_at(panel, row + i, k);
+                const Floats weighted = panel->weights ? values * panel->weights[row + i] : values;
+                sums = i ? sums + weighted : weighted;
+                squares = i ? squares + values * values : values * values;
+                tallies[k].bits |= (Words)values;
+            }
+            tallies[k].sums += sums;
+            tallies[k].squares += squares;
+            tallies[k].peak = larger_ints(tallies[k].peak, (Ints)squares);
+        }
+    }
+    UNROLLED for (int k = 0; k < 2; k++) choose_steps(work, tallies[k], panel->column + k * LANES, totals);
+}
+
+/* Round two rows to whole steps: up or down at random, so as to be right on average. In fixed point
+   with 16 bits of fraction, that is adding 16 random bits and dropping them. */
+INLINE Words round_pair(Floats even, Floats odd, Floats scales, Words random) {
+    const Words low = (Words)truncate_floats(even * scales) + (random & 0xffff);
+    const Words high = (Words)truncate_floats(odd * scales) + (random >> 16);
+    return join_halves(low >> 16, high);
+}
+
+INLINE Words exact_pair(Floats even, Floats odd) {
+    return join_halves((Words)truncate_floats(even), (Words)truncate_floats(odd) << 16);
+}
+
+INLINE void pack_integers(Gram *work, const Panel *panel, int is_exact) {
+    const ptrdiff_t column = panel->column;
+    Words *restrict packed = work->packed + column / PANEL * PAIRS * 2;
     Words *states = (Words *)(work->random + column);
     Words random[2] = {states[0], states[1]};
+    Words own[2] = {{0}};
     Floats scales[2];
     UNROLLED for (int k = 0; k < 2; k++) {
         Floats steps = load_floats(work->steps + column + k * LANES);
         scales[k] = (Floats)((Ints)(0x1p16f / steps) & (steps > 0));
     }
-    for (ptrdiff_t pair = 0; pair < pairs; pair++) {
+    for (ptrdiff_t row = 0; row < panel->rows; row += QUAD) {
         UNROLLED for (int k = 0; k < 2; k++) {
-            const float *from = values + 2 * pair * STRIP + k * LANES;
-            random[k] = next_random(random[k]);
-            Words even = (Words)truncate_floats(*(const Floats *)from * scales[k]);
-            Words odd = (Words)truncate_floats(*(const Floats *)(from + STRIP) * scales[k]);
-            even += random[k] & 0xffff;
-            odd += random[k] >> 16;
-            packed[2 * pair + k] = even >> 16 | (odd & 0xffff0000);
+            Words pairs[2];
+            UNROLLED for (int i = 0; i < 2; i++) {
+                const Floats even = value_at(panel, row + 2 * i, k);
+                const Floats odd = value_at(panel, row + 2 * i + 1, k);
+                if (!is_exact) random[k] = next_random(random[k]);
+                pairs[i] = is_exact ? exact_pair(even, odd) : round_pair(even, odd, scales[k], random[k]);
+                packed[row + 2 * i + k] = pairs[i];
+            }
+            if (TRADES_MULTIPLIES) own[k] = add_pair_products(own[k], pairs[0], pairs[1]);
         }
     }
-    states[0] = random[0];
-    states[1] = random[1];
-}
-
-static void pack_exact(Gram *work, const float *values, ptrdiff_t pairs, ptrdiff_t column) {
-    Words *packed = work->packed + column / PANEL * PAIRS * 2;
-    for (ptrdiff_t pair = 0; pair < pairs; pair++) {
-        UNROLLED for (int k = 0; k < 2; k++) {
-            const float *from = values + 2 * pair * STRIP + k * LANES;
-            Words even = (Words)truncate_floats(*(const Floats *)from);
-            Words odd = (Words)truncate_floats(*(const Floats *)(from + STRIP));
-            packed[2 * pair + k] = (even & 0xffff) | odd << 16;
-        }
+    UNROLLED for (int k = 0; k < 2; k++) {
+        states[k] = random[k];
+        *(Words *)(work->own_products + column + k * LANES) = own[k];
     }
 }
 
-static void pack_block(Gram *work, ptrdiff_t row, ptrdiff_t rows, const GramTotals *totals) {
+/* Plain float32 values are read twice where they lie, which is faster than copying them. */
+SEPARATE void pack_in_place(Gram *work, Window window, const GramTotals *totals) {
+    const Reader *reader = &work->reader;
+    const Dense *matrix = reader->matrix;
+    float shift[PANEL]; /* a copy, which the compiler can keep in registers */
+    memcpy(shift, reader->shift_high + window.column, sizeof shift);
+    const char *first = matrix->values + window.row * matrix->row_stride + window.column * sizeof(float);
+    const Panel panel = {first, matrix->row_stride, GRAM_ROWS, window.column, shift, NULL};
+    measure_panel(work, &panel, totals);
+    pack_integers(work, &panel, 0);
+}
+
+SEPARATE void pack_copied(Gram *work, Window window, const GramTotals *totals) {
+    const double *factors = work->reader.matrix->factors;
+    const ptrdiff_t rows = round_up(window.rows, QUAD);
+    read_window(&work->reader, window, work->strip, PANEL);
+    memset(work->strip + window.rows * PANEL, 0, (rows - window.rows) * PANEL * sizeof(float));
+    Panel panel = {(const char *)work->strip, PANEL * sizeof(float), rows, window.column, NULL, NULL};
+    if (factors) {
+        float weights[GRAM_ROWS] = {0};
+        for (ptrdiff_t i = 0; i < window.rows; i++) weights[i] = (float)factors[window.row + i];
+        Panel weighted = panel;
+        weighted.weights = weights;
+        measure_panel(work, &weighted, totals);
+    } else {
+        measure_panel(work, &panel, totals);
+    }
+    if (work->is_exact) pack_integers(work, &panel, 1);
+    else pack_integers(work, &panel, 0);
+}
+
+static void pack_block(Gram *work, ptrdiff_t row, const GramTotals *totals) {
     const Dense *matrix = work->reader.matrix;
-    const ptrdiff_t pairs = (rows + 1) / 2;
-    float weights[GRAM_ROWS];
-    if (matrix->factors) {
-        for (ptrdiff_t i = 0; i < GRAM_ROWS; i++)
-            weights[i] = i < rows ? (float)matrix->factors[row + i] : 0;
+    const int is_plain = has_adjacent(matrix, FLOAT32) && work->reader.has_short_shift &&
+                         !matrix->row_shift && !matrix->factors && !work->is_exact;
+    for (ptrdiff_t column = 0; column < matrix->width; column += PANEL) {
+        const Window window = window_at(matrix, row, GRAM_ROWS, column, PANEL);
+        const int is_whole = window.rows == GRAM_ROWS && window.columns == PANEL;
+        if (is_plain && is_whole) pack_in_place(work, window, totals);
+        else pack_copied(work, window, totals);
     }
-    const ptrdiff_t padding = round_up(rows, SUM_CHAINS) - rows;
-    memset(work->strip + rows * STRIP, 0, padding * STRIP * sizeof(float));
-    for (ptrdiff_t column = 0; column < matrix->width; column += STRIP) {
-        Window window = window_at(matrix, row, rows, column, STRIP);
-        read_window(&work->reader, window, work->strip, STRIP);
-        for (ptrdiff_t j = 0; j < window.columns; j += LANES) {
-            const float *values = work->strip + j;
-            if (matrix->factors) measure_columns(work, values, weights, pairs, column + j, totals);
-            else measure_columns(work, values, NULL, pairs, column + j, totals);
-        }
-        for (ptrdiff_t j = 0; j < window.columns; j += PANEL) {
-            if (work->is_exact) pack_exact(work, work->strip + j, pairs, column + j);
-            else pack_rounded(work, work->strip + j, pairs, column + j);
+}
+
+typedef Words TileSums[GRAM_TILE_ROWS][2];
+
+INLINE Words repeated(uint32_t word) { return (Words){0} + word; }
+
+/* Add the products of two pairs of rows. */
+INLINE void add_direct(TileSums sums, const uint32_t *left, const Words *right, int vectors) {
+    UNROLLED for (int pair = 0; pair < 2; pair++) {
+        UNROLLED for (int i = 0; i < GRAM_TILE_ROWS; i++) {
+            const Words a = repeated(left[pair * PANEL + i]);
+            UNROLLED for (int k = 0; k < vectors; k++)
+                sums[i][k] = add_pair_products(sums[i][k], a, right[2 * pair + k]);
         }
     }
 }
 
-/* Add GRAM_TILE_ROWS rows of the product, from `row` on, to the tile of one panel's columns.
-   Only the vectors from `first` to before `last` are made, of the panel's two. */
-INLINE void multiply_tile(const Gram *work, ptrdiff_t row, ptrdiff_t panel, ptrdiff_t pairs,
-                          Words *tile, Prefetcher *ahead, int first, int last) {
-    const uint32_t *left = (const uint32_t *)(work->packed + row / PANEL * PAIRS * 2) + row % PANEL;
-    const Words *right = work->packed + panel * PAIRS * 2;
-    Words sums[GRAM_TILE_ROWS][2];
+#if TRADES_MULTIPLIES
+/* The same with half the multiplies, by Winograd's identity
+   a0 b0 + a1 b1 = (a0 + b1)(a1 + b0) - a0 a1 - b0 b1. The caller subtracts the last two terms. */
+INLINE void add_crossed(TileSums sums, const uint32_t *left, const Words *right, int vectors) {
     UNROLLED for (int i = 0; i < GRAM_TILE_ROWS; i++) {
-        UNROLLED for (int k = 0; k < 2; k++) sums[i][k] = (Words){0};
-        __builtin_prefetch(tile + 2 * i, 1);
-        __builtin_prefetch(tile + 2 * i + 1, 1);
-    }
-    for (ptrdiff_t start = 0; start < pairs; start += PAIRS_PER_PREFETCH) {
-        prefetch_some(ahead);
-        const Words *end = right + 2 * smaller(PAIRS_PER_PREFETCH, pairs - start);
-        _Pragma("GCC unroll 4") for (; right != end; right += 2, left += PANEL) {
-            UNROLLED for (int i = 0; i < GRAM_TILE_ROWS; i++) {
-                Words repeated = (Words){0} + left[i];
-                UNROLLED for (int k = first; k < last; k++)
-                    sums[i][k] = add_pair_products(sums[i][k], repeated, right[k]);
-            }
-        }
-    }
-    UNROLLED for (int i = 0; i < GRAM_TILE_ROWS; i++) {
-        UNROLLED for (int k = first; k < last; k++) {
-            Words *total = tile + 2 * i + k;
-            if (work->is_exact) {
-                *total += sums[i][k];
-            } else {
-                Floats steps = load_floats(work->steps + panel * PANEL + k * LANES);
-                Floats scaled = __builtin_convertvector((Ints)sums[i][k], Floats) * steps;
-                *total = (Words)((Floats)*total + scaled * work->steps[row + i]);
-            }
-        }
+        const Words a0 = repeated(left[i]);
+        const Words a1 = repeated(left[PANEL + i]);
+        UNROLLED for (int k = 0; k < vectors; k++)
+            sums[i][k] = add_crossed_products(sums[i][k], a0, a1, right[k], right[2 + k]);
     }
 }
+#else
+#define add_crossed add_direct /* never reached */
+#endif
 
 INLINE Words *tiles_of_panel(const Gram *work, ptrdiff_t panel) {
     return work->tiles + panel * (panel + 1) / 2 * PANEL * 2;
 }
 
-static void multiply_block(const Gram *work, ptrdiff_t pairs, Window next) {
+/* Add to the tile of the product that starts at this row and column, and is so many vectors wide. */
+INLINE void add_to_tile(const Gram *work, size_t row, size_t column, Prefetcher *ahead, int vectors,
+                        int is_crossed) {
+    const size_t in_panel = column % PANEL / LANES;
+    Words *tile = tiles_of_panel(work, column / PANEL) + 2 * row + in_panel;
+    const uint32_t *left = (const uint32_t *)(work->packed + row / PANEL * PAIRS * 2) + row % PANEL;
+    const Words *right = work->packed + column / PANEL * PAIRS * 2 + in_panel;
+    const Words *own_products = (const Words *)(work->own_products + column);
+    TileSums sums = {0};
+    UNROLLED for (int i = 0; i < GRAM_TILE_ROWS; i++) {
+        UNROLLED for (int k = 0; k < vectors; k++) {
+            if (is_crossed) sums[i][k] = -(own_products[k] + work->own_products[row + i]);
+            __builtin_prefetch(tile + 2 * i + k, 1);
+        }
+    }
+    for (ptrdiff_t start = 0; start < work->pairs; start += PAIRS_PER_PREFETCH) {
+        prefetch_some(ahead);
+        const Words *end = right + 2 * smaller(PAIRS_PER_PREFETCH, work->pairs - start);
+        for (; right != end; right += 4, left += 2 * PANEL) {
+            if (is_crossed) add_crossed(sums, left, right, vectors);
+            else add_direct(sums, left, right, vectors);
+        }
+    }
+    const int is_exact = work->is_exact;
+    const float *steps = work->steps;
+    UNROLLED for (int k = 0; k < vectors; k++) {
+        const Floats column_steps = load_floats(steps + column + k * LANES);
+        UNROLLED for (int i = 0; i < GRAM_TILE_ROWS; i++) {
+            Words *total = tile + 2 * i + k;
+            const Floats scaled = __builtin_convertvector((Ints)sums[i][k], Floats) * column_steps;
+            if (is_exact) *total += sums[i][k];
+            else *total = (Words)((Floats)*total + scaled * steps[row + i]);
+        }
+    }
+}
+
+SEPARATE void multiply_tile(const Gram *work, size_t row, size_t column, int vectors, Prefetcher *ahead) {
+    const char *has_outlier = work->has_outlier;
+    const int is_crossed = TRADES_MULTIPLIES && !has_outlier[row / LANES] &&
+                           !has_outlier[column / LANES] && !has_outlier[column / LANES + vectors - 1];
+    if (is_crossed && vectors == 2) add_to_tile(work, row, column, ahead, 2, 1);
+    else if (is_crossed) add_to_tile(work, row, column, ahead, 1, 1);
+    else if (vectors == 2) add_to_tile(work, row, column, ahead, 2, 0);
+    else add_to_tile(work, row, column, ahead, 1, 0);
+}
+
+static void multiply_block(const Gram *work, Window next) {
     const Dense *matrix = work->reader.matrix;
     ptrdiff_t tile_count = work->panels * (work->panels + 1) / 2 * (PANEL / GRAM_TILE_ROWS);
     Prefetcher ahead = plan_window_prefetch(matrix, next, tile_count * (PAIRS / PAIRS_PER_PREFETCH));
-    for (ptrdiff_t panel = 0; panel < work->panels; panel++) {
-        const ptrdiff_t middle = panel * PANEL + LANES;
-        const ptrdiff_t end = smaller(middle + LANES, matrix->width);
+    for (ptrdiff_t start = 0; start < matrix->width; start += PANEL) {
+        const ptrdiff_t middle = start + LANES;
+        const ptrdiff_t end = smaller(start + PANEL, matrix->width);
         for (ptrdiff_t row = 0; row < end; row += GRAM_TILE_ROWS) {
-            Words *tile = tiles_of_panel(work, panel) + 2 * row;
-            if (end <= middle) multiply_tile(work, row, panel, pairs, tile, &ahead, 0, 1);
-            else if (row >= middle) multiply_tile(work, row, panel, pairs, tile, &ahead, 1, 2);
-            else multiply_tile(work, row, panel, pairs, tile, &ahead, 0, 2);
+            if (end <= middle) multiply_tile(work, row, start, 1, &ahead);
+            else if (row >= middle) multiply_tile(work, row, middle, 1, &ahead);
+            else multiply_tile(work, row, start, 2, &ahead);
         }
     }
 }
@@ -211,9 +305,9 @@ static void flush_tiles(const Gram *work, double *product) {
 }
 
 static void mirror_lower_triangle(double *product, ptrdiff_t width) {
-    for (ptrdiff_t start = 0; start < width; start += STRIP) {
-        for (ptrdiff_t i = 0; i < smaller(start + STRIP, width); i++) {
-            for (ptrdiff_t j = i < start ? start : i + 1; j < smaller(start + STRIP, width); j++)
+    for (ptrdiff_t start = 0; start < width; start += MIRROR_STRIP) {
+        for (ptrdiff_t i = 0; i < smaller(start + MIRROR_STRIP, width); i++) {
+            for (ptrdiff_t j = i < start ? start : i + 1; j < smaller(start + MIRROR_STRIP, width); j++)
                 product[i * width + j] = product[j * width + i];
         }
     }
@@ -226,10 +320,12 @@ static Status gram(const Dense *matrix, int is_exact, uint64_t seed, const GramT
     Workspace space = {0};
     Gram work = {.is_exact = is_exact, .panels = padded / PANEL};
     work.reader = open_reader(matrix, &space);
-    work.strip = allocate(&space, GRAM_ROWS * STRIP, sizeof(float));
+    work.strip = allocate(&space, GRAM_ROWS * PANEL, sizeof(float));
     work.packed = allocate(&space, padded * PAIRS, sizeof(uint32_t));
     work.steps = allocate(&space, padded, sizeof(float));
     work.random = allocate(&space, padded, sizeof(uint32_t));
+    work.own_products = allocate(&space, padded, sizeof(uint32_t));
+    work.has_outlier = allocate(&space, padded / LANES, sizeof(char));
     work.tiles = allocate(&space, tile_values, sizeof(uint32_t));
     if (space.has_failed) return release(&space, NO_MEMORY);
     if (width == 0) return release(&space, DONE);
@@ -242,8 +338,9 @@ static Status gram(const Dense *matrix, int is_exact, uint64_t seed, const GramT
             memset(work.tiles, 0, tile_values * sizeof(uint32_t));
         }
         ptrdiff_t rows = smaller(GRAM_ROWS, matrix->rows - row);
-        pack_block(&work, row, rows, totals);
-        multiply_block(&work, (rows + 1) / 2, window_at(matrix, row + rows, GRAM_ROWS, 0, width));
+        pack_block(&work, row, totals);
+        work.pairs = round_up(rows, QUAD) / 2;
+        multiply_block(&work, window_at(matrix, row + rows, GRAM_ROWS, 0, width));
     }
     flush_tiles(&work, totals->product);
     mirror_lower_triangle(totals->product, width);

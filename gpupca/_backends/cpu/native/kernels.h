@@ -16,9 +16,11 @@
 #include <string.h>
 
 #define INLINE static inline __attribute__((always_inline))
+/* For a loop that needs every register, and would lose some to a caller that inlined it. */
+#define SEPARATE static __attribute__((noinline))
 #define UNROLLED _Pragma("GCC unroll 16")
 
-/* Chosen: the vectors in one Krylov pass. As float32 they fill a cache line. */
+/* Chosen: the most vectors in one Krylov pass. As float32 they fill a cache line. */
 enum { GROUP = 16 };
 
 /* In the order of ELEMENTS in operands.py. Dense kernels read those up to UINT16, except that
@@ -55,16 +57,17 @@ typedef struct {
 } GramTotals;
 
 typedef struct {
-    const void *vectors;  /* width x GROUP, in the type of the arithmetic */
-    const double *center; /* GROUP */
-    double *sums;         /* GROUP */
-    double *product;      /* width x GROUP */
+    ptrdiff_t count;       /* of the vectors: at most GROUP */
+    const double *vectors; /* count x width */
+    const double *center;  /* count */
+    double *sums;          /* count */
+    double *product;       /* count x width */
 } Pass;
 
 typedef struct {
     Status (*gram)(const Dense *, int is_exact, uint64_t seed, const GramTotals *);
     Status (*scatter)(const Dense *, double *sums, double *product);
-    Status (*apply)(const Dense *, const Pass *);
+    Status (*apply_float)(const Dense *, const Pass *);
     Status (*apply_double)(const Dense *, const Pass *);
     Status (*squares)(const Dense *, double *sums, double *squares);
     Status (*csr_apply_float)(const Csr *, const Pass *);

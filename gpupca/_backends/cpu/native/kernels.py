@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpupca._backends.cpu.native import operands
-from gpupca._core.arrays import Array, HostArray, Precision
+from gpupca._core.arrays import Array, HostArray, Precision, spans
 
 try:
     compiled: Any = importlib.import_module("gpupca._backends.cpu.native._compiled")
@@ -25,8 +25,11 @@ GRAM_COLUMN_BYTES = 560
 GRAM_STRIP_BYTES = 1 << 15
 GRAM_PADDING = 32
 SCATTER_COLUMN_BYTES = 1100
-PASS_COLUMN_BYTES = {"float32": 270, "float64": 520}
+PASS_COLUMN_BYTES = {"float32": 650, "float64": 1160}
 PASS_PADDING = 256
+# Derived from the same: what a block of a column-major matrix takes beyond those.
+LONG_BLOCK_ROWS = 384
+LONG_BLOCK_BYTES = 2 << 20
 
 
 class Gram(NamedTuple):
@@ -75,7 +78,8 @@ def scatter_bytes(width: int) -> int:
 
 def pass_bytes(width: int, precision: Precision) -> int:
     """The most that a dense or sparse pass allocates in C."""
-    return PASS_COLUMN_BYTES[precision] * (width + PASS_PADDING)
+    long_block = min(LONG_BLOCK_BYTES, LONG_BLOCK_ROWS * width * np.dtype(precision).itemsize)
+    return PASS_COLUMN_BYTES[precision] * (width + PASS_PADDING) + long_block
 
 
 @dataclass(frozen=True)
@@ -188,7 +192,7 @@ class Variant:
             The matrix is read once for each 16 of them.
         center : ndarray of shape (count,)
         precision : {"float32", "float64"}
-            Of the products. For a dense matrix, float64 needs `has_scatter`, and each block of 48
+            Of the products. For a dense matrix, float64 needs `has_scatter`, and each block of 36
             rows is then added to one running total. The results are float64.
         """
         is_sparse = operands.is_csr(values)
@@ -203,24 +207,14 @@ class Variant:
         if vectors.shape != (count, width) or center.shape != (count,):
             raise ValueError("The vectors and their center do not match the matrix.")
 
-        sums = np.empty(count)
-        product = np.empty((count, width))
-        for start in range(0, count, GROUP):
-            size = min(GROUP, count - start)
-            span = slice(start, start + size)
-            columns = operands.aligned_zeros(width, GROUP, precision)
-            columns[:, :size] = vectors[span].T
-            group_center = np.zeros(GROUP)
-            group_center[:size] = center[span]
-            group_sums = np.zeros(GROUP)
-            group_product = np.zeros((width, GROUP))
-            group = (columns, group_center, group_sums, group_product)
-            if is_sparse:
-                compiled.csr_apply(self.name, fields, group, precision == "float64")
-            else:
-                compiled.apply(self.name, fields, group, precision == "float64")
-            sums[span] = group_sums[:size]
-            product[span] = group_product[:, :size].T
+        vectors = operands.packed(vectors, np.float64)
+        center = operands.packed(center, np.float64)
+        sums = np.zeros(count)
+        product = np.zeros((count, width))
+        kernel = compiled.csr_apply if is_sparse else compiled.apply
+        for span in spans(count, GROUP):
+            group = (len(sums[span]), vectors[span], center[span], sums[span], product[span])
+            kernel(self.name, fields, group, precision == "float64")
         return sums, product
 
     def eigenpairs(self, matrix: HostArray, count: int) -> tuple[HostArray, HostArray]:

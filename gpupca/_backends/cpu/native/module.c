@@ -4,7 +4,7 @@
 
 #include "kernels.h"
 
-enum { MOST_VIEWS = 12, VECTORS_ALIGNMENT = 64 };
+enum { MOST_VIEWS = 12 };
 
 /* Sets of elements, a bit for each. */
 enum { NARROW_ELEMENTS = (2 << UINT16) - 1, SCATTER_ELEMENTS = 1 << FLOAT32 | 1 << FLOAT64 };
@@ -103,16 +103,19 @@ static Csr hold_csr(Call *call, PyObject *fields) {
     return matrix;
 }
 
-static Pass hold_pass(Call *call, PyObject *fields, ptrdiff_t width, ptrdiff_t real_bytes) {
+static Pass hold_pass(Call *call, PyObject *fields, ptrdiff_t width) {
     Pass pass = {0};
     PyObject *vectors, *center, *sums, *product;
-    if (PyErr_Occurred() || !PyArg_ParseTuple(fields, "OOOO", &vectors, &center, &sums, &product))
+    int count;
+    if (PyErr_Occurred() ||
+        !PyArg_ParseTuple(fields, "iOOOO", &count, &vectors, &center, &sums, &product))
         return pass;
-    pass.vectors = hold_sized(call, vectors, width * GROUP, real_bytes, 0);
-    pass.center = hold_sized(call, center, GROUP, sizeof(double), 0);
-    pass.sums = hold_output(call, sums, GROUP);
-    pass.product = hold_output(call, product, width * GROUP);
-    if (width && (uintptr_t)pass.vectors % VECTORS_ALIGNMENT) refuse("The vectors are not aligned.");
+    if (count < 0 || count > GROUP) refuse("One pass cannot take that many vectors.");
+    pass.count = count;
+    pass.vectors = hold_sized(call, vectors, count * width, sizeof(double), 0);
+    pass.center = hold_sized(call, center, count, sizeof(double), 0);
+    pass.sums = hold_output(call, sums, count);
+    pass.product = hold_output(call, product, count * width);
     return pass;
 }
 
@@ -192,9 +195,9 @@ static PyObject *apply(PyObject *Py_UNUSED(module), PyObject *args) {
         return NULL;
     Call call = {0};
     Dense matrix = hold_dense(&call, fields, is_double ? SCATTER_ELEMENTS : NARROW_ELEMENTS);
-    Pass pass = hold_pass(&call, operands, matrix.width, is_double ? sizeof(double) : sizeof(float));
+    Pass pass = hold_pass(&call, operands, matrix.width);
     RUN_AND_RETURN(&call, is_double ? kernels->apply_double(&matrix, &pass)
-                                    : kernels->apply(&matrix, &pass));
+                                    : kernels->apply_float(&matrix, &pass));
 }
 
 static PyObject *csr_apply(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -205,7 +208,7 @@ static PyObject *csr_apply(PyObject *Py_UNUSED(module), PyObject *args) {
         return NULL;
     Call call = {0};
     Csr matrix = hold_csr(&call, fields);
-    Pass pass = hold_pass(&call, operands, matrix.width, is_double ? sizeof(double) : sizeof(float));
+    Pass pass = hold_pass(&call, operands, matrix.width);
     RUN_AND_RETURN(&call, is_double ? kernels->csr_apply_double(&matrix, &pass)
                                     : kernels->csr_apply_float(&matrix, &pass));
 }

@@ -14,7 +14,6 @@ DENSE_ELEMENTS = ("float32", "float16", "bfloat16", "bool", "int8", "uint8", "in
 ELEMENTS = (*DENSE_ELEMENTS, "float64", "int32", "uint32", "int64", "uint64")
 SCATTER_ELEMENTS = ("float32", "float64")
 EXACT_RANGES = {"bool": (0, 1), "int8": (-128, 127), "uint8": (0, 255)}
-CACHE_LINE = 64  # bytes; derived: the widest vector that a kernel loads
 
 
 @functools.lru_cache(64)
@@ -72,13 +71,13 @@ def has_exact_gram(values: Array, shift: HostArray | None) -> bool:
     return bool((np.rint(shift).clip(lowest, highest) == shift).all())
 
 
-def _packed(array: HostArray, dtype: Any = None) -> HostArray:
+def packed(array: HostArray, dtype: Any = None) -> HostArray:
     array = np.ascontiguousarray(array, dtype)
     return array if array.flags.aligned else array.copy()
 
 
 def _float64(array: HostArray | None) -> HostArray | None:
-    return None if array is None else _packed(array, np.float64)
+    return None if array is None else packed(array, np.float64)
 
 
 def _element_code(values: Array) -> int:
@@ -121,13 +120,5 @@ def csr_fields(
     for array in (matrix.indices, matrix.indptr):
         if array.dtype not in (np.int32, np.int64):
             raise ValueError("The sparse matrix is malformed: its indices are not int32 or int64.")
-    arrays = (_packed(matrix.data), element, _packed(matrix.indices), _packed(matrix.indptr))
+    arrays = (packed(matrix.data), element, packed(matrix.indices), packed(matrix.indptr))
     return *arrays, *matrix.shape, _float64(shift), _float64(factors)
-
-
-def aligned_zeros(rows: int, width: int, dtype: str) -> HostArray:
-    """A matrix that starts on a cache line."""
-    size = rows * width * np.dtype(dtype).itemsize
-    buffer = np.zeros(size + CACHE_LINE, np.uint8)
-    start = -buffer.ctypes.data % CACHE_LINE
-    return buffer[start : start + size].view(dtype).reshape(rows, width)

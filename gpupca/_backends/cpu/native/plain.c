@@ -4,6 +4,10 @@
 #define KERNELS plain_kernels
 #define LANES 4
 #define GRAM_TILE_ROWS 4
+#define PASS_TILE 3
+/* Whether the Gram product should trade half its multiplies for adds, by add_crossed_products. */
+#define TRADES_MULTIPLIES 0
+#define KEEP_IN_REGISTER(vector) (void)(vector)
 #include "vectors.h"
 
 #define EACH_LANE for (int lane = 0; lane < LANES; lane++)
@@ -29,6 +33,16 @@ INLINE Doubles load_widened(const float *from) { return (Doubles){from[0], from[
 INLINE Ints truncate_floats(Floats values) {
     Ints is_in_range = (values > -0x1p31f) & (values < 0x1p31f);
     return __builtin_convertvector((Floats)((Ints)values & is_in_range), Ints);
+}
+
+INLINE Ints larger_ints(Ints a, Ints b) { return (a & (a > b)) | (b & (a <= b)); }
+
+/* The low 16 bits of one, and the high 16 bits of the other. */
+INLINE Words join_halves(Words low, Words high) { return (low & 0xffff) | (high & 0xffff0000); }
+
+/* The sum of the lanes of each. */
+INLINE void total_each_float(const Floats four[4], float totals[4]) {
+    UNROLLED for (int i = 0; i < 4; i++) totals[i] = lane_total(four[i]);
 }
 
 /* Each lane of a and b holds two int16. Both of their products are added to the total. */

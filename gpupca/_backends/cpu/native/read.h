@@ -22,16 +22,18 @@ INLINE Window window_after(const Dense *matrix, Window window, ptrdiff_t rows, p
 typedef struct {
     const Dense *matrix;
     float *shift_high, *shift_low; /* for each column, padded with zeros */
+    int has_short_shift;           /* whether the second terms are all zero */
 } Reader;
 
 static Reader open_reader(const Dense *matrix, Workspace *space) {
-    Reader reader = {.matrix = matrix};
+    Reader reader = {.matrix = matrix, .has_short_shift = 1};
     reader.shift_high = allocate(space, matrix->width + LANES, sizeof(float));
     reader.shift_low = allocate(space, matrix->width + LANES, sizeof(float));
     if (space->has_failed || !matrix->column_shift) return reader;
     for (ptrdiff_t j = 0; j < matrix->width; j++) {
         reader.shift_high[j] = (float)matrix->column_shift[j];
         reader.shift_low[j] = (float)(matrix->column_shift[j] - reader.shift_high[j]);
+        if (reader.shift_low[j] != 0) reader.has_short_shift = 0;
     }
     return reader;
 }
@@ -127,6 +129,20 @@ INLINE int is_column_major(const Dense *matrix) {
     return llabs(matrix->row_stride) < llabs(matrix->column_stride);
 }
 
+/* Whether each row is an array of that type, which can be read where it lies. */
+INLINE int has_adjacent(const Dense *matrix, Element element) {
+    const ptrdiff_t bytes = element_bytes(element);
+    const int is_aligned = ((uintptr_t)matrix->values | (uintptr_t)matrix->row_stride) % bytes == 0;
+    return matrix->element == element && matrix->column_stride == bytes && is_aligned;
+}
+
+/* The factors stay behind, since they belong to rows. */
+INLINE Dense transposed(const Dense *matrix) {
+    return (Dense){matrix->values, matrix->element, matrix->width, matrix->rows,
+                   matrix->column_stride, matrix->row_stride, matrix->row_shift, matrix->column_shift,
+                   NULL};
+}
+
 INLINE void read_as(const Reader *reader, Window window, float *out, ptrdiff_t pitch,
                     Element element) {
     const float *high = reader->shift_high + window.column;
@@ -175,8 +191,8 @@ static Prefetcher plan_prefetch(const void *start, ptrdiff_t stretch_bytes, ptrd
         stretch_bytes *= stretches;
         stretches = 1;
     }
-    stretch_bytes += CACHE_LINE - 1; /* it may start anywhere in a line */
-    ptrdiff_t lines = stretches * round_up(stretch_bytes, CACHE_LINE) / CACHE_LINE;
+    stretch_bytes = round_up(stretch_bytes, CACHE_LINE) + CACHE_LINE; /* it may start within a line */
+    ptrdiff_t lines = stretches * stretch_bytes / CACHE_LINE;
     return (Prefetcher){(uintptr_t)start, 0, stretch_bytes, stretches, stride, lines / calls + 1};
 }
 
@@ -191,14 +207,22 @@ static Prefetcher plan_window_prefetch(const Dense *matrix, Window window, ptrdi
     return (Prefetcher){0};
 }
 
+INLINE void advance(Prefetcher *ahead, ptrdiff_t bytes) {
+    ahead->offset += bytes;
+    if (ahead->offset == ahead->stretch_bytes) {
+        ahead->start += ahead->stride;
+        ahead->offset = 0;
+        ahead->stretches--;
+    }
+}
+
 INLINE void prefetch_some(Prefetcher *ahead) {
-    for (ptrdiff_t line = 0; line < ahead->lines_per_call && ahead->stretches; line++) {
-        __builtin_prefetch((const void *)(ahead->start + ahead->offset), 0, 2);
-        ahead->offset += CACHE_LINE;
-        if (ahead->offset >= ahead->stretch_bytes) {
-            ahead->start += ahead->stride;
-            ahead->offset = 0;
-            ahead->stretches--;
-        }
+    ptrdiff_t wanted = ahead->lines_per_call * CACHE_LINE;
+    while (wanted > 0 && ahead->stretches) {
+        const ptrdiff_t bytes = smaller(wanted, ahead->stretch_bytes - ahead->offset);
+        const uintptr_t from = ahead->start + ahead->offset;
+        for (ptrdiff_t i = 0; i < bytes; i += CACHE_LINE) __builtin_prefetch((const void *)(from + i), 0, 2);
+        wanted -= bytes;
+        advance(ahead, bytes);
     }
 }

@@ -3,23 +3,29 @@
 #include "read.h"
 
 #include "csr.h"
-#include "dense.h"
 #include "gram.h"
+#include "squares.h"
 
 #include "eigen.h"
 #include "small_eigen.h"
 
 #include "scatter.h"
 
-#include "dense_double.h"
+#include "blocks.h"
 
 #define REAL float
-#define CSR_APPLY csr_apply_float
+#define TYPED(name) name##_float
 #include "csr_apply.h"
+#include "dense_apply.h"
+#undef REAL
+#undef TYPED
 
 #define REAL double
-#define CSR_APPLY csr_apply_double
+#define TYPED(name) name##_double
 #include "csr_apply.h"
+#include "dense_apply.h"
+#undef REAL
+#undef TYPED
 
 /* The operands are volatile, so that the compiler can neither foresee nor drop the arithmetic. */
 static double integer_peak(ptrdiff_t rounds) {
@@ -57,7 +63,7 @@ static double peak(int is_integer, ptrdiff_t rounds) {
 const Kernels KERNELS = {
     .gram = gram,
     .scatter = scatter,
-    .apply = dense_apply,
+    .apply_float = dense_apply_float,
     .apply_double = dense_apply_double,
     .squares = dense_squares,
     .csr_apply_float = csr_apply_float,

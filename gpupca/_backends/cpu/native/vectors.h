@@ -5,7 +5,7 @@ typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 typedef double Doubles __attribute__((vector_size(4 * LANES)));
 
-enum { CACHE_LINE = 64 };
+enum { CACHE_LINE = 64, HALF_LANES = LANES / 2 };
 
 INLINE ptrdiff_t smaller(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 
@@ -17,6 +17,20 @@ INLINE Floats load_floats(const void *from) {
     Floats values;
     memcpy(&values, from, sizeof values);
     return values;
+}
+
+INLINE float lane_total(Floats values) {
+    typedef float Four __attribute__((vector_size(16)));
+    Four fours[LANES / 4];
+    memcpy(fours, &values, sizeof fours);
+    UNROLLED for (int i = 1; i < LANES / 4; i++) fours[0] += fours[i];
+    return (fours[0][0] + fours[0][2]) + (fours[0][1] + fours[0][3]);
+}
+
+INLINE double total_of_doubles(Doubles values) {
+    double total = 0;
+    UNROLLED for (int lane = 0; lane < HALF_LANES; lane++) total += values[lane];
+    return total;
 }
 
 INLINE float half_to_float(uint16_t half) {
