@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -18,6 +19,9 @@ TOLERANCE = 1e-14  # chosen, of a row's squared Mahalanobis distance
 SPARE_STEPS = 10  # chosen: rounding delays conjugate gradients
 # Chosen. A gap in a dominant column starts far off, and its rounding misleads the others.
 RESTARTS = 4
+MOST_DIRECT_COMPONENTS = 40  # measured: with more, iterating is as fast as solving for each row
+PAIR_BLOCKS = 8  # derived: half of BYTES_PER_ENTRY, in float64, for the products of pairs
+RIDGE = 1e-13  # chosen: well above the rounding of a system whose entries are at most 1
 
 
 def _noise_variance(fitted: Fitted) -> float:
@@ -77,19 +81,45 @@ class GapFiller:
         mean = self._fitted.mean
         scale = self._fitted.scale
         incomplete = np.flatnonzero(gaps.any(axis=1))
+        k, p = self.directions.shape
+        is_direct = k <= MOST_DIRECT_COMPONENTS and k * k * p <= PAIR_BLOCKS * block_entries
+        is_direct &= k <= len(incomplete)  # or the products of pairs would be most of the work
         change = 0.0
-        for span in spans(len(incomplete), max(1, block_entries // len(mean))):
+        for span in spans(len(incomplete), max(1, block_entries // max(p, is_direct * k * k))):
             rows = incomplete[span]
             holes = gaps[rows]
             block = values[rows]
             # A constant column predicts nothing, and its gaps are its mean.
             guess = np.where(holes | ~self.varies, 0.0, (block - mean) / scale)
+            unknown = holes & self.varies
+            if is_direct:
+                guess += self._solve_in_scores(guess, unknown)
             for _ in range(RESTARTS):
-                if not self._reduce_distance(guess, holes & self.varies):
+                if not self._reduce_distance(guess, unknown):
                     break
             values[rows] = np.where(holes, guess * scale + mean, block)
             change += float((((values[rows] - block) / units) ** 2).sum())
         return change
+
+    @functools.cached_property
+    def _pair_products(self) -> HostArray:
+        """For each column, the outer product of its loadings, flattened."""
+        loadings = self.directions.T
+        return (loadings[:, :, None] * loadings[:, None, :]).reshape(len(loadings), -1)
+
+    def _solve_in_scores(self, known: HostArray, holes: HostArray) -> HostArray:
+        """The holes' values from a k x k system for each row, which spares most of the iteration.
+
+        With directions D and shrinkages S, the holes are D_h' S t for the completed row's scores t,
+        and (I - D_h D_h' S) t is the scores of the known cells.
+        """
+        k = len(self.directions)
+        shrinkage = 1 - self.noise_ratios
+        systems = np.eye(k) - (holes @ self._pair_products).reshape(len(holes), k, k) * shrinkage
+        # The ridge keeps rounding from making a system singular. The iteration corrects for it.
+        systems += RIDGE * np.eye(k)
+        scores = np.linalg.solve(systems, (known @ self.directions.T)[:, :, None])[:, :, 0]
+        return holes * ((scores * shrinkage) @ self.directions)
 
     def _times_precision(self, rows: HostArray) -> HostArray:
         """The product with the model's precision matrix, times the noise variance."""

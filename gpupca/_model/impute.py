@@ -13,6 +13,7 @@ import numpy as np
 from gpupca._backends import HOST, HostArray, to_host
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import GpupcaWarning, InputError, MemoryLimitError, Option
+from gpupca._model import extrapolation
 from gpupca._model.build import Built, fit_source
 from gpupca._model.gaps import BLOCK_ENTRIES, BYTES_PER_ENTRY, GapFiller
 from gpupca._model.parallel import keep_above_chance
@@ -30,6 +31,8 @@ from gpupca._sources.source import Source
 MOST_ROUNDS = 200  # chosen
 SETTLED = 1e-4  # chosen: the root mean square change of the filled values, in column deviations
 BYTES_PER_COLUMN_CELL = 48  # derived: the temporaries of one column's mean and spread
+EXTRAPOLATION_SHARE = 1 / 16  # chosen: of the spare memory; with less, the rounds go on without it
+FEWER = "Try fewer components, or leave out the columns with the most gaps."
 IMPUTE = Option("missing", "impute")
 DROP = Option("missing", "drop")
 
@@ -93,6 +96,11 @@ class _Refitter:
         self._request = request
         self.passes = 1
 
+    def set_aside(self, size: int) -> None:
+        """Leave the fits that many bytes less."""
+        if self._request.memory is not None:
+            self._request = self._request._replace(memory=self._request.memory - size)
+
     def fit(self, values: HostArray, wanted: Wanted) -> Built:
         source = self._source
         complete = ResidentSource.of(
@@ -153,21 +161,56 @@ def impute(
         counted_cells = round(float(np.count_nonzero(gaps, axis=1) @ source.weights))
 
     rank = _rank(refitter.fit(values, wanted).fitted, values.shape)
+    _warn_if_underdetermined(values.shape, cells, rank)
+    rounds, converged = _settle(values, gaps, spreads, rank, spare, refitter)
+    if not converged:
+        warnings.warn(
+            f"The imputed values had not settled after {MOST_ROUNDS} rounds. {FEWER}",
+            GpupcaWarning,
+            stacklevel=5,
+        )
+    return Imputed(values, rounds, converged, counted_cells)
+
+
+def _warn_if_underdetermined(shape: tuple[int, ...], cells: int, rank: int) -> None:
+    known = math.prod(shape) - cells
+    unknowns = rank * (sum(shape) - rank)
+    if known < unknowns:
+        warnings.warn(
+            f"The data has {known:,} known values, too few for the {unknowns:,} scores and "
+            f"loadings of {rank} components. The imputed values and variances may be far off. "
+            + FEWER,
+            GpupcaWarning,
+            stacklevel=6,
+        )
+
+
+def _settle(
+    values: HostArray,
+    gaps: HostArray,
+    spreads: HostArray,
+    rank: int,
+    spare: float,
+    refitter: _Refitter,
+) -> tuple[int, bool]:
+    """Fit and fill by turns. Returns the rounds taken, and whether the values settled."""
+    cells = int(np.count_nonzero(gaps))
     # Half of what is spare is for the model and its float64 directions.
     block_entries = int(min(BLOCK_ENTRIES, spare / 2 / BYTES_PER_ENTRY))
-    for iteration in range(1, MOST_ROUNDS + 1):
+    extrapolator = None
+    reserved = extrapolation.BYTES_PER_VALUE * cells
+    if reserved <= EXTRAPOLATION_SHARE * spare:
+        extrapolator = extrapolation.Extrapolator(np.broadcast_to(spreads, gaps.shape)[gaps])
+        refitter.set_aside(reserved)
+    for rounds in range(1, MOST_ROUNDS + 1):
         filler = GapFiller(refitter.fit(values, Wanted(rank)).fitted)
         change = filler.fill(values, gaps, spreads, block_entries)
         del filler  # the next fit may need its memory
         if math.sqrt(change / cells) <= SETTLED:
-            return Imputed(values, iteration, True, counted_cells)
-    warnings.warn(
-        f"The imputed values had not settled after {MOST_ROUNDS} rounds. Try fewer components, "
-        "or leave out the columns with the most gaps.",
-        GpupcaWarning,
-        stacklevel=5,
-    )
-    return Imputed(values, MOST_ROUNDS, False, counted_cells)
+            return rounds, True
+        if extrapolator is not None and rounds < MOST_ROUNDS:
+            values[gaps] = extrapolator.go_on_from(values[gaps].astype(np.float64))
+    return MOST_ROUNDS, False
 
 
 def _held_bytes(source: Source) -> int:

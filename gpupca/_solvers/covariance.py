@@ -17,6 +17,7 @@ from gpupca._accuracy.rounding import (
     near_duplicates_from,
 )
 from gpupca._backends import HOST, HostArray, Precision, take
+from gpupca._backends.cpu.compiled import MOST_SCATTER_COLUMNS
 from gpupca._core.moments import Summary, add_outer, diagonal_from_sums
 from gpupca._solvers.base import Attempt, Solver
 from gpupca._solvers.linalg import eigen as eigensolver
@@ -29,6 +30,7 @@ from gpupca._sources.scan import Scan
 BATCH_ROWS_PER_COLUMN = 16  # measured: shorter batches spend too much on adding up their totals
 # Measured: on a CPU, measuring the drift of fewer columns costs as much as a float64 product.
 LEAST_MEASURED_COLUMNS = 128
+BRIEF_SECONDS = 0.2  # measured: about twice as long as OpenBLAS's idle threads spin
 
 
 class CovarianceSolver(Solver):
@@ -42,7 +44,10 @@ class CovarianceSolver(Solver):
     def cost(self, work: Workload, precision: Precision) -> Cost:
         seconds = work.first_read_seconds
         seconds += work.square_seconds(work.p, work.n, precision, is_quantized=self.is_quantized)
-        return work.square_cost(work.p, work.n, seconds, BATCH_ROWS_PER_COLUMN * work.p)
+        cost = work.square_cost(work.p, work.n, seconds, BATCH_ROWS_PER_COLUMN * work.p)
+        if not self.is_quantized and _is_left_to_blas(work, cost):
+            return cost._replace(most_workers=1)
+        return cost
 
     def solve(self, problem: Problem, scan: Scan, attempt: Attempt) -> Solution:
         summary = summarise(scan, "scatter", attempt.precision)
@@ -63,6 +68,18 @@ class IntegerCovarianceSolver(CovarianceSolver):
     def solve(self, problem: Problem, scan: Scan, attempt: Attempt) -> Solution:
         summary, rounded = quantized.summarise(scan, problem)
         return solve_scatter(problem, summary, "float32", scan, rounded)
+
+
+def _is_left_to_blas(work: Workload, cost: Cost) -> bool:
+    """Whether BLAS's threads make a brief product, as they will solve it.
+
+    After each solve they spin for a while, and would take the cores from the next fit's workers.
+    """
+    if cost.is_all_passes or not work.backend.is_host or work.source.resident is None:
+        return False
+    if work.is_sparse or work.has_exact_product or work.p <= MOST_SCATTER_COLUMNS:
+        return False
+    return cost.seconds < BRIEF_SECONDS + work.eigensolve(work.p).seconds
 
 
 def solve_scatter(

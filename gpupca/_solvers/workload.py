@@ -14,7 +14,7 @@ from gpupca._backends.cpu import native
 from gpupca._backends.cpu.compiled import (
     MOST_PASS_COLUMNS,
     MOST_SCATTER_COLUMNS,
-    is_compiled,
+    compiled_kernels,
     rates,
 )
 from gpupca._core.spectrum import Wanted
@@ -109,6 +109,8 @@ class Workload:
         self.backend = backend
         self.speeds = backend.tuning.speeds
         self._rates = rates(backend)
+        self._compiled = compiled_kernels(backend, source.element.name)
+        self._eigensolves: dict[int, eigen.Plan] = {}
         self.p = source.n_features
         self.n = source.n_rows or max(ASSUMED_ROWS_PER_COLUMN * self.p, ASSUMED_ROWS)
         self.k = eigen.planned_count(problem.wanted, min(self.n, self.p))
@@ -146,8 +148,7 @@ class Workload:
 
     def is_compiled(self, kernel: native.Kernel) -> bool:
         """Whether this compiled kernel would read the rows."""
-        source = self.source
-        return source.backend.is_host and is_compiled(self.backend, kernel, source.element.name)
+        return self.source.backend.is_host and kernel in self._compiled
 
     def has_compiled_pass(self, precision: Precision, by_rows: bool = False) -> bool:
         """`by_rows` stands for a pass over the transpose, here and below."""
@@ -212,12 +213,17 @@ class Workload:
             is_all_passes=self.is_small_square(size),
         )
 
+    def eigensolve(self, size: int) -> eigen.Plan:
+        """Kept, since every route asks and a small fit would spend much of its time here."""
+        if size not in self._eigensolves:
+            self._eigensolves[size] = eigen.plan(self.backend, size, self.problem)
+        return self._eigensolves[size]
+
     def is_small_square(self, size: int) -> bool:
-        if eigen.refines(self.backend, size, self.problem):
+        plan = self.eigensolve(size)
+        if plan.refines:
             return True
-        if eigen.iterates(self.backend, size, self.problem):
-            return size <= THREADED_ITERATION_SIZE
-        return size <= THREADED_EIGH_SIZE
+        return size <= (THREADED_ITERATION_SIZE if plan.iterates else THREADED_EIGH_SIZE)
 
     def square_workers(self, size: int, length: int) -> float:
         if self.source.n_rows is None:
@@ -243,7 +249,7 @@ class Workload:
             products = length * size * (size + INTEGER_OVERHEAD_COLUMNS) / rate
         else:
             products = length * size * (size + PRODUCT_OVERHEAD_COLUMNS) / self.rate(precision)
-        solving = eigen.seconds(self.backend, size, self.problem)
+        solving = self.eigensolve(size).seconds
         if is_quantized:
             solving += QUANTIZED_SECONDS
         return products + traffic / self.speeds.memory + solving

@@ -145,3 +145,32 @@ def test_imputation_keeps_to_the_memory_limit(monkeypatch, n, p, k, dtype, megab
     model, peak = peak_bytes(gpupca.fit, X, k, missing="impute", memory=f"{megabytes}MB")
     assert model.report.iterations
     assert peak <= megabytes * 1e6
+
+
+def gappy_noise(shape, share):
+    rng = np.random.default_rng(0)
+    return np.where(rng.random(shape) < share, np.nan, rng.normal(size=shape))
+
+
+def test_extrapolation_reaches_the_same_values_in_fewer_rounds(monkeypatch):
+    X = gappy_noise((40, 200), 0.3)
+    fast = gpupca.fit(X, 3, missing="impute")
+    monkeypatch.setattr("gpupca._model.impute.EXTRAPOLATION_SHARE", 0)
+    plain = gpupca.fit(X, 3, missing="impute")
+    assert fast.report.iterations < plain.report.iterations / 2
+    np.testing.assert_allclose(fast.explained_variance, plain.explained_variance, rtol=1e-3)
+
+
+def test_solving_for_each_row_gives_what_iterating_does(monkeypatch):
+    units = np.logspace(0, 4, 12)
+    X = gappy_noise((60, 12), 0.3) * units
+    model = gpupca.fit(X, 3, missing="impute")
+    direct = model.complete(X)
+    monkeypatch.setattr(_gaps, "MOST_DIRECT_COMPONENTS", 0)
+    np.testing.assert_allclose(direct / units, model.complete(X) / units, atol=1e-5)
+
+
+def test_too_few_known_cells_for_the_components_are_warned_of():
+    with pytest.warns(gpupca.GpupcaWarning) as caught:
+        gpupca.fit(gappy_noise((100, 20), 0.6), 10, missing="impute")
+    assert "too few for the 1,100 scores and loadings of 10" in str(caught[0].message)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import functools
+from typing import NamedTuple, get_args
 
 import numpy as np
 
@@ -94,11 +95,16 @@ def _variant_for_pass(rows: ShiftedRows, precision: Precision) -> native.Variant
     return native.faster_at("apply") if native.has_scatter(rows.values) else None
 
 
-def is_compiled(backend: Backend, kernel: native.Kernel, element: str) -> bool:
-    """Whether the backend would run this compiled kernel on values of that type."""
-    if not (backend.is_host and native.takes(kernel, element)):
-        return False
-    return isinstance(backend.kernels, CompiledKernels) and native.faster_at(kernel) is not None
+def compiled_kernels(backend: Backend, element: str) -> frozenset[native.Kernel]:
+    """The compiled kernels that the backend would run on values of that type."""
+    variant = native.chosen() if isinstance(backend.kernels, CompiledKernels) else None
+    return frozenset() if variant is None else _faster_kernels(variant, element)
+
+
+@functools.cache
+def _faster_kernels(variant: native.Variant, element: str) -> frozenset[native.Kernel]:
+    kernels = [kernel for kernel in get_args(native.Kernel) if native.takes(kernel, element)]
+    return frozenset(kernel for kernel in kernels if native.is_faster(variant, kernel))
 
 
 def rates(backend: Backend) -> Rates:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from contextlib import suppress
+from typing import NamedTuple
 
 from gpupca._accuracy.contract import Eigen, RouteFailed
 from gpupca._backends import Array, Backend, HostArray
@@ -56,23 +57,22 @@ def _iteration_seconds(backend: Backend, size: int, problem: Problem) -> float:
     return steps * _step_seconds(backend, size, k) + checks
 
 
-def seconds(backend: Backend, size: int, problem: Problem) -> float:
-    """About how long `leading` takes."""
-    return min(
-        backend.tuning.eigh_seconds(size),
-        _iteration_seconds(backend, size, problem),
-        refined.seconds(backend, size, problem),
-    )
+class Plan(NamedTuple):
+    """How `leading` goes about a matrix."""
+
+    seconds: float
+    refines: bool
+    """Whether it tries the compiled solver first."""
+    iterates: bool
+    """Whether it tries an iteration before a full solve."""
 
 
-def iterates(backend: Backend, size: int, problem: Problem) -> bool:
-    """Whether `leading` tries an iteration before a full solve."""
-    return _iteration_seconds(backend, size, problem) < backend.tuning.eigh_seconds(size)
-
-
-def refines(backend: Backend, size: int, problem: Problem) -> bool:
-    """Whether `leading` tries the compiled solver before either."""
-    return refined.seconds(backend, size, problem) == seconds(backend, size, problem)
+def plan(backend: Backend, size: int, problem: Problem) -> Plan:
+    solving = backend.tuning.eigh_seconds(size)
+    iterating = _iteration_seconds(backend, size, problem)
+    refining = refined.seconds(backend, size, problem)
+    seconds = min(solving, iterating, refining)
+    return Plan(seconds, refines=refining == seconds, iterates=iterating < solving)
 
 
 def leading(
@@ -80,10 +80,11 @@ def leading(
 ) -> Eigen:
     """For a symmetric float64 matrix of trace 1. The `shares` of its columns set the floors."""
     size = matrix.shape[0]
-    if refines(backend, size, problem):
+    steps = plan(backend, size, problem)
+    if steps.refines:
         with suppress(RouteFailed):
             return refined.solve(matrix, shares, rank, problem)
-    if iterates(backend, size, problem):
+    if steps.iterates:
         task = Task(
             apply=functools.partial(backend.kernels.times_symmetric, matrix=matrix),
             backend=backend,

@@ -10,7 +10,7 @@ import numpy as np
 from gpupca._accuracy.contract import EPS, SPARE_VECTORS, Eigen, Errors, RouteFailed, leaned_on
 from gpupca._backends import HOST, Backend, HostArray
 from gpupca._backends.cpu import native
-from gpupca._backends.cpu.compiled import is_compiled
+from gpupca._backends.cpu.compiled import compiled_kernels
 from gpupca._solvers.linalg.direct import eigh_error
 from gpupca._solvers.linalg.lanczos import SHARE_OF_ALLOWANCE
 from gpupca._solvers.problem import Problem
@@ -38,7 +38,9 @@ def seconds(backend: Backend, size: int, problem: Problem) -> float:
         return math.inf
     count = problem.wanted.number + SPARE_VECTORS
     has_room = size * (2 * MATRIX_BYTES * size + VECTOR_BYTES * count) <= problem.memory
-    if count > MOST_SHARE * size or not has_room or not is_compiled(backend, "eigen", "float32"):
+    if count > MOST_SHARE * size or not has_room:
+        return math.inf
+    if "eigen" not in compiled_kernels(backend, "float32"):
         return math.inf
     rounds = 1 if contract.residual >= ROUGH_RESIDUAL else 2
     operations = size**2 * (REDUCING_OPERATIONS * size + rounds * REFINING_OPERATIONS * count)

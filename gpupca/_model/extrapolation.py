@@ -1,0 +1,38 @@
+"""Speeding up a slow fixed-point iteration by SQUAREM (Varadhan and Roland, 2008)."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpupca._backends import HostArray
+
+BYTES_PER_VALUE = 72  # derived: its unit, three iterates, two differences and three temporaries
+GROWTH = 4  # chosen: of the longest jump, each time that it is reached
+
+
+class Extrapolator:
+    """After every two steps, jumps along the parabola through the last three iterates."""
+
+    def __init__(self, units: HostArray) -> None:
+        self._units = units
+        self._iterates: list[HostArray] = []
+        self._longest = 1.0
+
+    def go_on_from(self, iterate: HostArray) -> HostArray:
+        """The input of the next step, given the output of the last."""
+        self._iterates.append(iterate)
+        if len(self._iterates) < 3:
+            return iterate
+        first, second, third = self._iterates
+        self._iterates = []  # the step after a jump only settles it
+        step = second - first
+        bend = third - second - step
+        bend_length = np.linalg.norm(bend / self._units)
+        if not bend_length > 0:
+            return iterate
+        length = min(
+            max(1.0, float(np.linalg.norm(step / self._units) / bend_length)), self._longest
+        )
+        if length == self._longest:
+            self._longest *= GROWTH
+        return first + 2 * length * step + length**2 * bend

@@ -1,0 +1,48 @@
+"""When Lanczos is given up for another route."""
+
+import numpy as np
+import pytest
+
+from gpupca._accuracy.contract import Contract, TooSlow
+from gpupca._backends import HOST
+from gpupca._core.spectrum import Wanted
+from gpupca._solvers.linalg import deflation, lanczos
+from gpupca._solvers.linalg.basis import Task
+
+SIZE = 600
+WIDTH = 8
+# A few large eigenvalues over a flat bulk, as in single-cell counts.
+VALUES = np.concatenate([np.linspace(60, 10, 12), np.linspace(2, 1, SIZE - 12)])
+VALUES /= VALUES.sum()
+
+
+def steps_to_converge(patience):
+    """With steps that count as a second each."""
+    steps = []
+    task = Task(
+        apply=lambda vectors: steps.append(1) or vectors * VALUES,
+        backend=HOST,
+        shares=VALUES,
+        rank=SIZE,
+        wanted=Wanted(16),
+        contract=Contract.of("float32", None),
+        step_seconds=1.0,
+        patience=patience,
+    )
+    found = deflation.leading(task, WIDTH, seed=0)
+    np.testing.assert_allclose(found.leading, VALUES[:16], rtol=1e-4)
+    return len(steps)
+
+
+def test_an_iteration_near_its_end_is_allowed_to_finish(monkeypatch):
+    needed = steps_to_converge(np.inf)
+    patience = 0.85 * needed / lanczos.BACKSTOP
+    assert steps_to_converge(patience) == needed
+    monkeypatch.setattr(lanczos, "NEAR_END", 0)
+    with pytest.raises(TooSlow):
+        steps_to_converge(patience)
+
+
+def test_an_iteration_far_from_its_end_is_given_up():
+    with pytest.raises(TooSlow):
+        steps_to_converge(steps_to_converge(np.inf) / 6)
