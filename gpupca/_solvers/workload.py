@@ -30,6 +30,7 @@ RESULT_BYTES = 32  # measured: the peak for each entry of the components, as the
 COMPLETION_BYTES = 48  # measured: what each entry of a component past the rank adds to that
 SQUARE_SHARED_BYTES = 24  # measured: for each entry of a square matrix that is solved
 SQUARE_WORKER_BYTES = 16  # derived: the same in each worker, for its total and one product
+STAGED_SPARSE_COPIES = 2  # derived: float32 values and indices, and the values in float64
 SPARSE_COPIES = 3  # derived: of a sparse batch, as it is cast, shifted and weighted
 
 # Time, all measured.
@@ -80,7 +81,7 @@ class Cost(NamedTuple):
     batch_share: float = 1.0
     """How much of the spare memory the batches may take."""
     is_staged: bool = False
-    """Whether host data is copied to the GPU once, for several passes."""
+    """Whether the data is put on the GPU once, in the form that several passes need."""
     is_all_passes: bool = False
     """Whether the work between passes is too small for BLAS's own threads to pay."""
     step_seconds: float = 0.0
@@ -125,8 +126,10 @@ class Workload:
         """What it takes to bring the data to the backend's memory."""
         if uploads:
             self.fetch_seconds += self.data_bytes / self.speeds.upload
-        has_room = self.data_bytes < problem.memory / 2
-        self._is_staged = uploads and source.resident is not None and has_room
+        # Sparse values are also widened once, and their batches are cut once.
+        self._staged_bytes = self.data_bytes * (STAGED_SPARSE_COPIES if self.is_sparse else 1)
+        self._may_stage = source.resident is not None and self._staged_bytes < problem.memory / 2
+        self._is_staged = uploads and self._may_stage
         start = self.speeds.start * min(1.0, self.data_bytes / FULL_START_BYTES)
         read = self.data_bytes / self.speeds.memory + start
         self.first_read_seconds = self.fetch_seconds + read
@@ -233,8 +236,11 @@ class Workload:
     def with_first_pass(self, cost: Cost) -> Cost:
         """Add the pass for the means to a solver that makes several, and stage the data."""
         cost = cost._replace(seconds=cost.seconds + self.first_read_seconds)
-        if self._is_staged:
-            return cost._replace(shared_bytes=cost.shared_bytes + self.data_bytes, is_staged=True)
+        iterates_on_sparse = self.backend.is_gpu and self.is_sparse and cost.step_seconds > 0
+        if self._is_staged or (iterates_on_sparse and self._may_stage):
+            return cost._replace(
+                shared_bytes=cost.shared_bytes + self._staged_bytes, is_staged=True
+            )
         return cost
 
     def square_seconds(

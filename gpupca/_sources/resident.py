@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpupca._backends import HOST, Array, Backend, HostArray, element_of, spans
+from gpupca._backends import HOST, Array, Backend, HostArray, element_of, spans, sparse
 from gpupca._sources import axes, budget
 from gpupca._sources.batch import Batch, Locate, numbered, offset_by
 from gpupca._sources.in_memory import chosen_table, is_plain
@@ -82,6 +82,8 @@ class ResidentSource(Source):
     values: Array
     subtracted: HostArray | None = None
     locate: Locate = numbered
+    kept_batches: dict[int, list[tuple[Array, Locate | None]]] | None = None
+    """Of staged values, by length. Cutting a sparse matrix on a GPU waits for it."""
 
     @classmethod
     def of(cls, matrix: Matrix, **fields: Any) -> ResidentSource:
@@ -109,16 +111,23 @@ class ResidentSource(Source):
     def _spans(self, length: int, most_bytes: float) -> Iterator[slice]:
         if self.density is None:
             return spans(self.values.shape[0], length)
-        table = ArrayTable(Matrix(self.values, self.backend, self.result_backend, None))
-        return table.spans(length, most_bytes)
+        most_entries = most_bytes / (self.element.size + sparse.INDEX_BYTES)
+        return sparse.spans_by_entries(self.values.indptr, length, most_entries)
 
     def read(self, batch_rows: int, workers: int) -> Iterator[tuple[Array, Locate | None]]:
         length = even_length(self.values.shape[0], batch_rows, workers)
+        if self.kept_batches is None:
+            return self._cut(length, batch_rows)
+        if length not in self.kept_batches:
+            self.kept_batches[length] = list(self._cut(length, batch_rows))
+        return iter(self.kept_batches[length])
+
+    def _cut(self, length: int, batch_rows: int) -> Iterator[tuple[Array, Locate | None]]:
         for span in self._spans(length, UNEVEN * batch_rows * self.row_bytes):
             yield rows_of(self.values, span), offset_by(self.locate, span.start)
 
     def staged_on(self, backend: Backend) -> Source:
-        return dataclasses.replace(self, values=backend.staged(self.values))
+        return dataclasses.replace(self, values=backend.staged(self.values), kept_batches={})
 
     def without_gaps(self, memory: int | None) -> Source:
         """Copy the complete rows if there is room. Otherwise every pass leaves out the rest."""

@@ -102,10 +102,10 @@ class CudaBackend(Backend):
         return values if precision is None else casts.cast(values, precision)
 
     def staged(self, values: Array) -> Array:
-        if self.holds(values):
-            return csr.cast(values, "float64") if is_sparse(values) else values
         if is_sparse(values):
-            return uploaded_sparse(values) if sparse.suits(values) else values
+            return csr.cast(uploaded_sparse(values), "float64") if sparse.suits(values) else values
+        if self.holds(values):
+            return values
         whole = None
         length = self.kernels.block_rows(values.shape[1], "float64")
         for span, block in self.raw_blocks(values, length):

@@ -33,28 +33,14 @@ def shift_for(summary: Summary, precision: Precision, *, sparse: bool) -> HostAr
 
 
 def _products(
-    whole: Array | None,
     shift: HostArray | None,
     vectors: Array,
     centre: Array,
     precision: Precision,
     batch: Batch,
 ) -> Sums:
-    if whole is not None and whole.shape == batch.values.shape:
-        batch = batch._replace(values=whole)
     kernels = batch.backend.at(precision).kernels
     return kernels.apply(batch.shifted(shift), vectors, centre, precision)
-
-
-def _cast_once(scan: Scan) -> Array | None:
-    """A sparse matrix on a GPU, ready for every pass. The plan has room if it is one batch."""
-    values = scan.source.resident
-    backend = scan.backend
-    if not backend.is_gpu or values is None or scan.source.density is None:
-        return None
-    if values.shape[0] > scan.batch_rows or not backend.holds(values):
-        return None
-    return backend.staged(values)
 
 
 class Covariance:
@@ -76,7 +62,6 @@ class Covariance:
         self.summary, self.columns = surveyed or survey(problem, scan, precision)
         summary = self.summary
 
-        self._whole = _cast_once(scan)
         self._shift = shift_for(summary, precision, sparse=scan.source.density is not None)
         rest_of_shift = summary.shift if self._shift is None else summary.shift - self._shift
         self._shifted_mean = rest_of_shift + summary.offset
@@ -92,9 +77,7 @@ class Covariance:
         """``vectors @ C``, in one pass."""
         in_data_units = vectors / self._placed_units
         centre = in_data_units @ self._placed_mean
-        task = functools.partial(
-            _products, self._whole, self._shift, in_data_units, centre, self.precision
-        )
+        task = functools.partial(_products, self._shift, in_data_units, centre, self.precision)
         # Centering the scores, then this correction, makes the mean's error second order.
         totals, products = self.scan.fold(task, Sums.plus)
         products = (products - totals[:, None] * self._placed_mean) / self._placed_units

@@ -87,8 +87,11 @@ def test_a_first_fit_compiles_few_kernels(options):
     assert 0 < int(run.stdout) <= 15
 
 
-@pytest.mark.parametrize("solver", ["covariance", "krylov"])
-def test_sparse_rows_are_not_sorted_checked_or_cast_again(emulator, tune, solver):
+@pytest.mark.parametrize(("solver", "batches"), [("covariance", 1), ("krylov", 1), ("krylov", 3)])
+def test_sparse_rows_are_not_sorted_checked_or_cast_again(
+    emulator, tune, monkeypatch, solver, batches
+):
+    monkeypatch.setattr("gpupca._solvers.workload.SPARSE_ROWS", 3000 // batches)
     if solver == "covariance":
         tune(block_bytes=100_000)
     X = decaying(3000, 100, np.float32)
@@ -101,9 +104,9 @@ def test_sparse_rows_are_not_sorted_checked_or_cast_again(emulator, tune, solver
     assert_within_contract(model, X)
     names = Counter(call.name for call in calls)
     assert not any("sort" in name for name in names)
-    assert names["cupyx_scipy_sparse_has_canonical_format"] <= 2  # as it is opened, and squared
+    assert names["cupyx_scipy_sparse_has_canonical_format"] <= 1 + batches  # opened, and squared
     if solver == "krylov":
         assert model.report.passes > 3
-        assert names["gpupca_widen_float32"] == 2  # for the variances, and for all the products
+        assert names["gpupca_widen_float32"] == 1
     else:
         assert sum(call.kind == "wait" for call in calls) < names["sparseToDense "]

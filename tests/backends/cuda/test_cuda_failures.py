@@ -40,7 +40,7 @@ def cause(request, cupy, emulator, leave_free, monkeypatch):
     """Breaks the first card, or all of them, and gives words that name the cause."""
     leave_free(0 if request.param == "full" else 1e9)
     if request.param == "full":
-        yield "Out of memory"
+        yield "of memory"  # an allocation fails, or the plan foresees that it would
     elif request.param == "busy":
         with emulator.busy(0):
             yield "cudaErrorDevicesUnavailable"
