@@ -145,8 +145,12 @@ class ColumnarReader(ABC):
 
     def _choose(self, file: Any, offered: list[str]) -> list[str]:
         index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
+        places = {name: place for place, name in enumerate(self._types)}
         for name in offered:
-            self.roles[name] = Role.IDENTIFIER if name in index else self._role_of(file, name)
+            if name in index:
+                self.roles[name] = Role.IDENTIFIER
+            else:
+                self.roles[name] = self._role_of(file, name, places[name])
         variables = [name for name in offered if roles.is_variable(self.roles[name])]
         vectors = [name for name in variables if arrow.is_vector(self._types[name])]
         if len(vectors) != 1:
@@ -162,16 +166,18 @@ class ColumnarReader(ABC):
         self.roles |= dict.fromkeys(others, Role.BESIDE_EMBEDDING)
         return vectors
 
-    def _role_of(self, file: Any, name: str) -> Role:
+    def _role_of(self, file: Any, name: str, place: int) -> Role:
         kind = self._types[name]
         if arrow.is_vector(kind):
             return Role.VARIABLE
         if pa.types.is_null(kind):
             return Role.EMPTY
         if arrow.is_number(kind):
-            is_first = name == next(iter(self._types))
             return roles.role_of_numbers(
-                name, is_first, lambda: arrow.numbers(self._head(file, name))
+                name,
+                place,
+                pa.types.is_floating(kind),
+                lambda: arrow.numbers(self._head(file, name)),
             )
         if pa.types.is_string(kind) or pa.types.is_large_string(kind):
             return roles.role_of_objects(name, self._head(file, name).to_pylist())

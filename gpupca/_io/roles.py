@@ -7,14 +7,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum, IntEnum
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from gpupca._io.common import quoted
 
 HEAD_ROWS = 200  # chosen: enough to tell a count or a code from a measurement
 MANY_WORDS = 20  # chosen: more than the ways to write "not detected"
-_FEWEST_SORTED = 5  # chosen: fewer values are often in order by chance
+_EXAMINED_COLUMNS = 32  # chosen: later ones are measurements, unless their names say otherwise
+_FEWEST_TELLING = 5  # chosen: fewer values are often in order, or close, by chance
 _DAYS = (18_264, 73_050)  # derived: a spreadsheet's numbers for the years 1950 to 2099
+_RECENT_DAYS = (36_526, 49_674)  # derived: the same for 2000 to 2035
+_DECADE = 3653
 _DATE_WORD = re.compile(r"(?i)date|(^|[\W_])(day|when|month|week|period|time)($|[\W_])")
 _ID = re.compile(
     r"((?i:(.*[\W_])?id|id[ _.]\w+|#|unnamed: 0|\.\.\.1|__index_level_\d+__|row ?names?)"
@@ -68,10 +71,14 @@ class Kind(IntEnum):
     TEXT = 8
 
 
-def role_of_numbers(name: str, is_first: bool, read_head: Callable[[], ArrayLike]) -> Role:
+def role_of_numbers(
+    name: str, place: int, is_float: bool, read_head: Callable[[], ArrayLike]
+) -> Role:
     """``read_head`` gives the first values, and is called only for the few columns in question."""
+    is_first = place == 0
     mentions_date = bool(_DATE_WORD.search(name))
-    if not (is_first or mentions_date or name.endswith("ID") or _is_named_like_id(name)):
+    is_suggestive = mentions_date or name.endswith("ID") or _is_named_like_id(name)
+    if not (is_first or is_suggestive or (place < _EXAMINED_COLUMNS and not is_float)):
         return Role.VARIABLE
     head = np.asarray(read_head(), np.float64)
     head = head[np.isfinite(head)]
@@ -82,8 +89,9 @@ def role_of_numbers(name: str, is_first: bool, read_head: Callable[[], ArrayLike
     may_be_days = _DAYS[0] <= head.min() and head.max() <= _DAYS[1]
     if name.lower() == "date" or (may_be_days and name.lower() == "day"):
         return Role.DATES
-    is_sorted = len(head) >= _FEWEST_SORTED and (np.diff(head) >= 0).all()
-    if may_be_days and (mentions_date or is_sorted):
+    is_sorted = len(head) >= _FEWEST_TELLING and (np.diff(head) >= 0).all()
+    is_judged_by_order = is_sorted and (is_first or is_suggestive)
+    if may_be_days and (mentions_date or is_judged_by_order or _are_recent_days(head)):
         return Role.DAY_NUMBERS
     is_distinct = len(np.unique(head)) == len(head)
     if _PERHAPS_ID.fullmatch(name):
@@ -93,6 +101,13 @@ def role_of_numbers(name: str, is_first: bool, read_head: Callable[[], ArrayLike
         return Role.ROW_NUMBERS if is_numbering else Role.COUNTING
     # CUSTOMERID, or LIPID.
     return Role.NAMED_LIKE_ID if name.endswith("ID") and is_distinct else Role.VARIABLE
+
+
+def _are_recent_days(head: NDArray[np.float64]) -> bool:
+    """Few measurements keep to so narrow a range, unless they are round amounts."""
+    is_recent = _RECENT_DAYS[0] <= head.min() and head.max() <= _RECENT_DAYS[1]
+    is_narrow = len(head) >= _FEWEST_TELLING and 0 < np.ptp(head) <= _DECADE
+    return bool(is_recent and is_narrow and (head % 10).any())
 
 
 def role_of_cells(name: str, counts: Sequence[int], distinct_words: int, as_numbers: Role) -> Role:

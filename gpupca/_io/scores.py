@@ -41,6 +41,7 @@ def write_scores(
     label_names: Sequence[str] = (),
     *,
     format: str | None = None,
+    title: str = "scores",
 ) -> tuple[str, ...]:
     """Write (scores, labels) pairs straight to ``path``, the label columns first.
 
@@ -53,7 +54,7 @@ def write_scores(
         label_names = ()
     written = _distinct(label_names, names)
     columns = ((scores, [labels[n] for n in label_names]) for scores, labels in batches)
-    writer.write_scores(Path(path), ScoreTable(columns, written, names, suffix))
+    writer.write_scores(Path(path), ScoreTable(columns, written, names, suffix, title))
     return written
 
 

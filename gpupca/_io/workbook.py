@@ -182,7 +182,7 @@ def write_scores(path: Path, table: ScoreTable) -> None:
     openpyxl = require("openpyxl", "tables", "Writing .xlsx files")
     check_size(0, len(table.header))
     book = openpyxl.Workbook(write_only=True)
-    sheet = book.create_sheet("scores")
+    sheet = book.create_sheet(table.title)
 
     def cell(text: str, is_number: bool) -> Any:
         if len(text) > _CELL_CHARACTERS or openpyxl.cell.cell.ILLEGAL_CHARACTERS_RE.search(text):

@@ -22,6 +22,8 @@ class ScoreTable(NamedTuple):
     names: Sequence[str]
     suffix: str
     """The kind of file that was asked for, which a temporary path need not show."""
+    title: str
+    """What the numbers are, for a format that names its tables."""
 
     @property
     def header(self) -> list[str]:

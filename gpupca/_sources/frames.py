@@ -133,7 +133,7 @@ def _role_of(nw: Any, frame: Any, name: str, place: int, kind: Any) -> roles.Rol
         return series.head(roles.HEAD_ROWS).drop_nulls().to_list()
 
     if kind.is_numeric() or kind == nw.Boolean or _holds_numbers(nw, frame, place):
-        return roles.role_of_numbers(name, place == 0, read_head)
+        return roles.role_of_numbers(name, place, kind.is_float(), read_head)
     if kind in (nw.String, nw.Object):
         return roles.role_of_objects(name, read_head())
     if kind.is_temporal() or kind in (nw.Categorical, nw.Enum):

@@ -20,7 +20,9 @@ def save_loadings(outputs: Outputs, name: str, loadings: Table) -> str:
     """Write a row for each variable. Returns the line that reports it."""
     labels = {"variable": np.array(loadings.rows, object)}
     with outputs.new(name) as path:
-        write_scores(path, [(loadings.values, labels)], loadings.columns, list(labels))
+        write_scores(
+            path, [(loadings.values, labels)], loadings.columns, list(labels), title="loadings"
+        )
     return f"Wrote {len(loadings.rows):,} x {len(loadings.columns):,} loadings to {name}."
 
 
@@ -40,7 +42,7 @@ def save_completed(
     batches = read_batches(model, files, memory, labels=True, exact=False)
     completed = ((model.complete(batch.values), batch.labels) for batch in batches)
     with outputs.new(name) as path:
-        write_scores(path, completed, variables, files.label_names)
+        write_scores(path, completed, variables, files.label_names, title="completed")
     return f"Wrote the table to {name}, with {counted(model.report.imputed_cells, 'cell')} filled."
 
 
@@ -59,7 +61,7 @@ def save_outliers(outputs: Outputs, name: str, findings: Findings) -> str:
         line[:2] = row.t_squared, row.q
         line[2:] = row.blame
     with outputs.new(name) as path:
-        write_scores(path, [(figures, labels)], columns, list(labels))
+        write_scores(path, [(figures, labels)], columns, list(labels), title="outliers")
     return f"Wrote the outliers to {name}. {findings.describe()}"
 
 

@@ -7,6 +7,7 @@ import lzma
 import sys
 import warnings
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -117,6 +118,16 @@ def test_measurements_that_cannot_be_read(column, message):
 def test_categories_are_labels(column):
     files = open_files(saved(beside("x", [word.replace("~", " ") for word in column.split()])))
     np.testing.assert_array_equal(values(files), X)
+
+
+@pytest.mark.parametrize("route", [".csv", ".xlsx", ".parquet"])
+def test_day_numbers_are_doubted_under_any_name(route):
+    with pytest.raises(InputError, match=r"'visited'.*dates"):
+        open_files(saved(DATA.assign(visited=[43891, 43861, 44938, 43875, 43974]), route))
+    amounts = DATA.assign(
+        pay=[41000, 43500, 42250, 40900, 44000], people=[38001, 45123, 41877, 49002, 36999]
+    )
+    assert open_files(saved(amounts, route)).n_features == 5
 
 
 def test_percentages_and_brackets():
@@ -244,6 +255,11 @@ def test_ods():
     pytest.importorskip("odf")
     NAMED.to_excel("t.ods")
     assert_is_named(open_files("t.ods"))
+
+
+def test_xlsb():
+    """The file holds NAMED, and was written by SheetJS."""
+    assert_is_named(open_files(Path(__file__).with_name("towns.xlsb")))
 
 
 def test_xls():

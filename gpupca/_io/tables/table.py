@@ -138,7 +138,8 @@ class TableReader:
             elif j == first and j in self._header.unnamed:
                 self.roles[name] = Role.IDENTIFIER
             else:
-                role = roles.role_of_numbers(name, j == first, partial(survey.head.take, j, axis=1))
+                read_head = partial(survey.head.take, j, axis=1)
+                role = roles.role_of_numbers(name, j - first, counts[j][Kind.POINT] > 0, read_head)
                 n_words = len(survey.words.get(j, ()))
                 self.roles[name] = roles.role_of_cells(name, counts[j], n_words, role)
         order = [names[j] for j in chosen] or self.roles
