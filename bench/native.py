@@ -2,8 +2,9 @@
 
     python -m bench.native [--only TEXT] [--variants avx2 plain] [--scale 0.25]
 
-The peak is that of the same variant's multiply-add on registers: int16 for the Gram products and
-float32 for the rest. A Gram product counts one triangle, and float64 arithmetic has half that peak.
+The peak is that of the same variant's multiply-add on registers: int16 for the Gram products, with
+Winograd's identity where the variant uses it, and float32 for the rest.
+A Gram product counts one triangle, and float64 arithmetic has half that peak.
 Times are the thread's CPU time.
 """
 
@@ -20,7 +21,8 @@ from threadpoolctl import threadpool_limits
 from bench import report
 from gpupca._backends.cpu import native
 
-VECTORS = 16
+DENSE_VECTORS = 8  # as the planner chooses on a few cores
+SPARSE_VECTORS = 16
 REPEATS = 5
 PEAK_ROUNDS = 1_000_000
 LIBRARY_BLOCK_BYTES = 1 << 20
@@ -38,6 +40,7 @@ CASES = [
     ("scatter", 200_000, 256, "float64", "C"),
     ("apply", 8_000, 8_000, "float32", "C"),
     ("apply", 8_000, 8_000, "float32", "F"),
+    ("apply", 50_000, 1_000, "float32", "F"),
     ("apply", 8_000, 8_000, "float16", "C"),
     ("apply", 4_000, 8_000, "float64", "C"),
     ("squares", 8_000, 8_000, "float32", "C"),
@@ -90,12 +93,13 @@ def run_by_blocks(X, dtype, function, least_rows):
 def describe_work(kernel, X):
     rows, width = X.shape
     precision = "float64" if X.dtype == np.float64 else "float32"
-    shift = None if kernel.startswith("csr") else np.full(width, 128.0)
-    vectors = np.random.default_rng(1).standard_normal((VECTORS, width), precision)
+    shift = None if kernel in ("apply", "csr_apply", "csr_squares") else np.full(width, 128.0)
+    count = SPARSE_VECTORS if kernel.startswith("csr") else DENSE_VECTORS
+    vectors = np.random.default_rng(1).standard_normal((count, width), precision)
     columns = np.ascontiguousarray(vectors.T)
 
     def apply(variant):
-        variant.apply(X, shift, None, vectors, np.zeros(VECTORS), precision)
+        variant.apply(X, shift, None, vectors, np.zeros(count), precision)
 
     def squares(variant):
         variant.squares(X, shift, None)
@@ -118,11 +122,11 @@ def describe_work(kernel, X):
         library = partial(library_gram, "float64")
         return Work(lambda v: v.scatter(X, shift, None), library, triangle)
     if kernel == "apply":
-        return Work(apply, library_apply, 4 * VECTORS * X.size)
+        return Work(apply, library_apply, 4 * count * X.size)
     if kernel == "squares":
         return Work(squares, library_squares, 3 * X.size)
     if kernel == "csr_apply":
-        return Work(apply, lambda: X.T @ (X @ columns), 4 * VECTORS * X.nnz)
+        return Work(apply, lambda: X.T @ (X @ columns), 4 * count * X.nnz)
     ones = np.ones(rows)
     return Work(squares, lambda: (X.T @ ones, X.power(2, "float64").T @ ones), 3 * X.nnz)
 

@@ -6,6 +6,7 @@ import math
 
 from gpupca._backends import Precision
 from gpupca._backends.cpu import native
+from gpupca._solvers import pass_cost
 from gpupca._solvers.base import Attempt
 from gpupca._solvers.linalg import eigen, lanczos
 from gpupca._solvers.linalg.basis import VECTOR_BYTES
@@ -36,8 +37,8 @@ def iteration_cost(work: Workload, precision: Precision, by_rows: bool) -> Cost:
     """Of the steps alone, with vectors that have an entry for each column or else for each row."""
     size = work.n if by_rows else work.p
     length = work.p if by_rows else work.n
-    width = min(work.krylov_width(precision, by_rows), size)
-    step = work.pass_seconds(width, precision, by_rows)
+    width = min(pass_cost.krylov_width(work, precision, by_rows), size)
+    step = pass_cost.pass_seconds(work, width, precision, by_rows)
     step += eigen.step_overhead(work.backend, size, work.k, width)
     steps = min(lanczos.expected_steps(work.k, width, work.problem.contract), size / width)
     checks = eigen.RITZ_CHECKS * work.backend.tuning.eigh_seconds(int(steps * width))

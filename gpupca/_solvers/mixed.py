@@ -22,6 +22,7 @@ from gpupca._solvers.linalg.basis import outside, row_lengths
 from gpupca._solvers.linalg.direct import eigh_error
 from gpupca._solvers.linalg.operator import Covariance, rounded_mean
 from gpupca._solvers.linalg.passes import SMALLEST_SAFE, describe_columns, refuse_dominant_columns
+from gpupca._solvers.pass_cost import pass_seconds
 from gpupca._solvers.problem import Draws, Problem, Solution, check_null_space, require_finite
 from gpupca._solvers.workload import DENSIFYING_BYTES, Cost, Workload
 from gpupca._sources.batch import Batch
@@ -65,7 +66,7 @@ class MixedSolver(Solver):
         traffic = ROUNDED_BYTES + DENSIFYING_BYTES if work.is_sparse else ROUNDED_BYTES
         seconds = work.n * p * (p / work.speeds.float16 + traffic / work.speeds.memory)
         seconds += work.square_seconds(p, 0, precision)
-        seconds += work.pass_seconds(_subspace_size(work.k, p) + PROBES, precision)
+        seconds += pass_seconds(work, _subspace_size(work.k, p) + PROBES, precision)
         return work.with_first_pass(work.square_cost(p, work.n, seconds, BATCH_ROWS_PER_COLUMN * p))
 
     def solve(self, problem: Problem, scan: Scan, attempt: Attempt) -> Solution:

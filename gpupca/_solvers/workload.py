@@ -9,7 +9,6 @@ import math
 from typing import NamedTuple
 
 from gpupca._backends import Backend, Precision
-from gpupca._backends.arrays import is_column_major
 from gpupca._backends.cpu import native
 from gpupca._backends.cpu.compiled import (
     MOST_PASS_COLUMNS,
@@ -19,7 +18,7 @@ from gpupca._backends.cpu.compiled import (
 )
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import InputError
-from gpupca._solvers.linalg import eigen, lanczos, quantized
+from gpupca._solvers.linalg import eigen, quantized
 from gpupca._solvers.problem import Problem
 from gpupca._sources.source import Source
 
@@ -36,16 +35,10 @@ SPARSE_COPIES = 3  # derived: of a sparse batch, as it is cast, shifted and weig
 # Time, all measured.
 SQUARE_TRAFFIC_BYTES = 100  # moved for each entry of a square matrix, to merge and scale it
 DENSIFYING_BYTES = 16  # moved for each entry of a sparse matrix that is made dense
-WIDENING_BYTES = 8  # moved for each entry that is cast to the working precision
 PRODUCT_OVERHEAD_COLUMNS = 64  # a narrow square product takes as long as one this much wider
-PASS_OVERHEAD_VECTORS = 10  # the same for a pass with a block of vectors
 FULL_START_BYTES = 1e7  # a pass over less data is cheaper to start
 # The same for the compiled kernels.
 INTEGER_OVERHEAD_COLUMNS = 48
-COMPILED_OVERHEAD_VECTORS = 1
-SLOW_COLUMN_MAJOR_WIDTH = 12_000  # at this width, a column-major pass takes twice as long
-MEASURED_CORES = 2  # on which the speeds were measured
-COMPILED_SPARSE_SPEEDUP = 2.5
 COMPILED_BATCH_MULTIPLE = 8  # spares them the start and end of each call
 QUANTIZED_SECONDS = 3e-4  # of estimating the error of the rounding
 
@@ -154,7 +147,7 @@ class Workload:
         return self.source.backend.is_host and kernel in self._compiled
 
     def has_compiled_pass(self, precision: Precision, by_rows: bool = False) -> bool:
-        """`by_rows` stands for a pass over the transpose, here and below."""
+        """`by_rows` stands for a pass over the transpose."""
         if self.is_sparse:
             return self.is_compiled("csr_apply")
         if (self.n if by_rows else self.p) > MOST_PASS_COLUMNS[precision]:
@@ -264,44 +257,3 @@ class Workload:
         """The arithmetic of turning left singular vectors into components."""
         imaging = 2 * self.k * self.p * self.n / self.rate(precision)
         return imaging + 8 * self.k**2 * self.p / self.rate("float64")
-
-    def krylov_width(self, precision: Precision, by_rows: bool) -> int:
-        """A narrower block takes more passes and less arithmetic, which pays on a few cores."""
-        usual = self.backend.tuning.krylov_width
-        if self.is_sparse or not self.has_compiled_pass(precision, by_rows):
-            return usual
-        speedup = self.backend.workers() / MEASURED_CORES
-
-        def seconds(width: int) -> float:
-            steps = lanczos.expected_steps(self.k, width, self.problem.contract)
-            return steps * self._compiled_pass_seconds(width, precision, by_rows, speedup)
-
-        return min(usual, max(1, usual // 2), key=seconds)
-
-    def _compiled_pass_seconds(
-        self, width: int, precision: Precision, by_rows: bool, speedup: float = 1
-    ) -> float:
-        """It reads memory while it multiplies."""
-        operations = 4.0 * (width + COMPILED_OVERHEAD_VECTORS) * self.n * self.p
-        values = self.source.resident
-        if values is not None and is_column_major(values) != by_rows:
-            operations *= 1 + (self.n if by_rows else self.p) / SLOW_COLUMN_MAJOR_WIDTH
-        seconds = operations / (speedup * self.rate(precision))
-        return self.reread_seconds + max(0, seconds - self.data_bytes / self.speeds.memory)
-
-    def pass_seconds(self, width: int, precision: Precision, by_rows: bool = False) -> float:
-        """Both products with a block of that many vectors: four operations an entry for each."""
-        entries = self.n * self.p
-        density = self.source.density
-        is_compiled = self.has_compiled_pass(precision, by_rows)
-        if density is not None:
-            sparse_rate = self.rate(precision) * self.speeds.sparse
-            if is_compiled:
-                sparse_rate *= COMPILED_SPARSE_SPEEDUP
-            return self.reread_seconds + 4 * width * entries * density / sparse_rate
-        if is_compiled:
-            return self._compiled_pass_seconds(width, precision, by_rows)
-        seconds = 4 * (width + PASS_OVERHEAD_VECTORS) * entries / self.rate(precision)
-        if self.source.element.name != precision:
-            seconds += WIDENING_BYTES * entries / self.speeds.memory
-        return self.reread_seconds + seconds

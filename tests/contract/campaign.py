@@ -18,7 +18,7 @@ from unittest import mock
 import numpy as np
 
 import gpupca
-from gpupca._solvers import textbook, workload
+from gpupca._solvers import pass_cost, textbook, workload
 from gpupca._solvers.linalg import quantized
 from gpupca._solvers.row_krylov import RowKrylovSolver
 from tests.contract import hard_cases
@@ -180,7 +180,7 @@ def narrow_blocks():
         return true_cost._replace(seconds=true_cost.seconds / 1000)
 
     with (
-        mock.patch.object(workload.Workload, "krylov_width", return_value=8),
+        mock.patch.object(pass_cost, "krylov_width", return_value=8),
         mock.patch.object(RowKrylovSolver, "cost", as_if_cheap),
     ):
         yield

@@ -42,8 +42,20 @@ INLINE Ints larger_ints(Ints a, Ints b) { return (a & (a > b)) | (b & (a <= b));
 
 INLINE Words join_halves(Words low, Words high) { return (low & 0xffff) | (high & 0xffff0000); }
 
+/* The first halves of a and b, interleaved, plus their second halves. */
+INLINE Floats add_interleaved(Floats a, Floats b) {
+    const Ints low = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
+    const Ints high = low + LANES / 2;
+    const Floats first = _mm512_permutex2var_ps(a, (__m512i)low, b);
+    const Floats second = _mm512_permutex2var_ps(a, (__m512i)high, b);
+    return first + second;
+}
+
 INLINE void total_each_float(const Floats four[4], float totals[4]) {
-    UNROLLED for (int i = 0; i < 4; i++) totals[i] = lane_total(four[i]);
+    const Floats mixed =
+        add_interleaved(add_interleaved(four[0], four[2]), add_interleaved(four[1], four[3]));
+    const Four folded = folded_to_four(mixed);
+    memcpy(totals, &folded, sizeof folded);
 }
 
 INLINE Words add_pair_products(Words total, Words a, Words b) {

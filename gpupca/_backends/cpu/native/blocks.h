@@ -1,13 +1,14 @@
 /* How the dense Krylov pass cuts a matrix into blocks, and each block into windows. */
 
 enum {
-    BUNDLE = 4,                               /* vectors that are multiplied together */
-    TILE_BYTES = PASS_TILE * sizeof(Floats),  /* of a line, in a tile of combinations */
-    LOOKAHEAD_TILES = 3,                      /* measured */
-    PASS_LINES = 36,        /* measured: in a window; a multiple of PASS_TILE */
+    BUNDLE = 4,                              /* vectors that are multiplied together */
+    TILE_BYTES = PASS_TILE * sizeof(Floats), /* of a line, in a tile of combinations */
+    FETCHES_PER_TERM = 1 + TILE_BYTES / 256, /* derived: enough to keep up with two bundles */
+    LOOKAHEAD_TILES = 3,                     /* measured */
+    PASS_LINES = 36,                         /* measured: in a window; a multiple of PASS_TILE */
     PASS_LENGTH = 480,      /* measured: of a window's lines; a multiple of PASS_TILE * LANES */
     WINDOWS_PER_FLUSH = 64, /* chosen: in a running sum */
-    /* Measured: a block of a column-major matrix takes about these bytes, in whole units of rows. */
+    /* Measured: a block of a column-major matrix has about these bytes, in units of rows. */
     COLUMN_BLOCK_BYTES = 2 << 20,
     COLUMN_BLOCK_UNIT = 96,
 };
@@ -28,11 +29,11 @@ typedef struct {
     ptrdiff_t formed_pitch;
     ptrdiff_t combined;   /* windows that were added to each running sum */
     Prefetcher ahead;
-    ptrdiff_t bytes_per_term, bytes_owed; /* of the next block, for each term of a tile's sums */
+    ptrdiff_t bytes_per_fetch, bytes_owed; /* of the next block */
 } Blocks;
 
-static void open_blocks(Blocks *blocks, const Dense *matrix, ptrdiff_t real_bytes, ptrdiff_t vectors,
-                        Workspace *space) {
+static void open_blocks(Blocks *blocks, const Dense *matrix, ptrdiff_t real_bytes,
+                        ptrdiff_t vectors, Workspace *space) {
     Dense *lines = &blocks->lines;
     blocks->by_columns = is_column_major(matrix);
     *lines = blocks->by_columns ? transposed(matrix) : *matrix;
@@ -44,7 +45,7 @@ static void open_blocks(Blocks *blocks, const Dense *matrix, ptrdiff_t real_byte
 
     /* Each of a tile's terms reads TILE_BYTES of formed values, in two sweeps for each bundle. */
     const ptrdiff_t stored_bytes = TILE_BYTES / real_bytes * element_bytes(matrix->element);
-    blocks->bytes_per_term = 1 + stored_bytes / (2 * vectors / BUNDLE);
+    blocks->bytes_per_fetch = 1 + stored_bytes / (2 * vectors / BUNDLE * FETCHES_PER_TERM);
 
     ptrdiff_t length = matrix->width;
     blocks->rows = blocks->most_lines = PASS_LINES;
@@ -80,20 +81,23 @@ typedef struct {
 } Trickle;
 
 INLINE void fetch_next(Trickle *ahead) {
-    __builtin_prefetch((const void *)ahead->address, 0, 2);
-    ahead->address += ahead->step;
+    UNROLLED for (int i = 0; i < FETCHES_PER_TERM; i++) {
+        __builtin_prefetch((const void *)ahead->address, 0, 2);
+        ahead->address += ahead->step;
+    }
 }
 
 INLINE Trickle next_trickle(Blocks *blocks, ptrdiff_t terms) {
+    const ptrdiff_t fetches = terms * FETCHES_PER_TERM;
     Prefetcher *ahead = &blocks->ahead;
     Trickle trickle = {(uintptr_t)blocks, 0};
-    blocks->bytes_owed += terms * blocks->bytes_per_term;
+    blocks->bytes_owed += fetches * blocks->bytes_per_fetch;
     if (blocks->bytes_owed <= 0 || !ahead->stretches) return trickle;
-    const ptrdiff_t wanted = smaller(blocks->bytes_owed, terms * CACHE_LINE);
+    const ptrdiff_t wanted = smaller(blocks->bytes_owed, fetches * CACHE_LINE);
     const ptrdiff_t bytes = smaller(wanted, ahead->stretch_bytes - ahead->offset);
     trickle.address = ahead->start + ahead->offset;
-    trickle.step = blocks->bytes_per_term;
-    if (bytes != terms * trickle.step) trickle.step = (bytes + terms - 1) / terms;
+    trickle.step = blocks->bytes_per_fetch;
+    if (bytes != fetches * trickle.step) trickle.step = (bytes + fetches - 1) / fetches;
     blocks->bytes_owed -= bytes;
     advance(ahead, bytes);
     return trickle;
@@ -109,11 +113,12 @@ INLINE Window window_within(Window block, ptrdiff_t line, ptrdiff_t place, ptrdi
 /* Past the block's end, it has no lines. */
 INLINE Window next_window(Window block, Window window, ptrdiff_t tile_length) {
     const ptrdiff_t place = window.column + window.columns;
-    if (place < block.column + block.columns) return window_within(block, window.row, place, tile_length);
+    if (place < block.column + block.columns)
+        return window_within(block, window.row, place, tile_length);
     return window_within(block, window.row + PASS_LINES, block.column, tile_length);
 }
 
-/* The window where it lies in the matrix, if it is of whole tiles and needs no forming; else NULL. */
+/* The window where it lies in the matrix, if it is whole tiles and needs no forming; or NULL. */
 INLINE const void *in_place(const Blocks *blocks, Window window, ptrdiff_t tile_length) {
     const Dense *lines = &blocks->lines;
     if (!blocks->is_plain || window.rows % PASS_TILE || window.columns % tile_length) return NULL;

@@ -48,6 +48,7 @@ def _check_results(variant: Variant) -> list[HostArray]:
     )
     results = [
         *variant.gram(values, shift, factors, seed=0),
+        *variant.gram(values, shift, None, seed=0),
         *variant.exact_gram(np.asfortranarray(integers, np.uint8), shift),
         *variant.scatter(values, shift, factors),
         *variant.scatter(values.astype(np.float64), shift, None),

@@ -102,7 +102,8 @@ static Status TYPED(csr_apply)(const Csr *matrix, const Pass *pass) {
     for (int k = 0; k < pass->count; k++) pass->sums[k] += sums[k];
     for (ptrdiff_t j = 0; j < matrix->width; j++) {
         for (ptrdiff_t k = 0; k < pass->count; k++)
-            pass->product[k * matrix->width + j] += product[j * GROUP + k] + ((REAL *)subtotals)[j * GROUP + k];
+            pass->product[k * matrix->width + j] +=
+                product[j * GROUP + k] + ((REAL *)subtotals)[j * GROUP + k];
     }
     return release(&space, DONE);
 }

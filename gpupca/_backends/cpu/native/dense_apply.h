@@ -2,7 +2,7 @@
 
    The matrix is taken as lines of adjacent values: its rows, or its columns if it is column-major.
    A block of rows is swept twice while it is in the cache. One sweep takes dot products with the
-   lines, and the other combines them. The memory order decides which of the two gives the scores. */
+   lines, and the other combines them. The memory order decides which gives the scores. */
 
 #define Reals TYPED(Reals)
 #define Sweeps TYPED(Sweeps)
@@ -55,7 +55,8 @@ SEPARATE void TYPED(combine_tile)(const REAL *lines, ptrdiff_t pitch, const REAL
     Reals sums[BUNDLE][PASS_TILE] = {0};
     for (ptrdiff_t line = 0; line < line_count; line++, weights += count, lines += pitch) {
         fetch_next(&ahead);
-        __builtin_prefetch((const void *)((uintptr_t)lines + lookahead));
+        UNROLLED for (int i = 0; i < FETCHES_PER_TERM; i++)
+            __builtin_prefetch((const void *)((uintptr_t)lines + lookahead + i * CACHE_LINE));
         Reals values[PASS_TILE];
         UNROLLED for (int i = 0; i < PASS_TILE; i++) values[i] = TYPED(load)(lines + i * STEP);
         UNROLLED for (int k = 0; k < BUNDLE; k++) {
@@ -63,7 +64,8 @@ SEPARATE void TYPED(combine_tile)(const REAL *lines, ptrdiff_t pitch, const REAL
         }
     }
     UNROLLED for (int k = 0; k < BUNDLE; k++) {
-        UNROLLED for (int i = 0; i < PASS_TILE; i++) ((Reals *)(out + k * out_pitch))[i] += sums[k][i];
+        Reals *totals = (Reals *)(out + k * out_pitch);
+        UNROLLED for (int i = 0; i < PASS_TILE; i++) totals[i] += sums[k][i];
     }
 }
 
@@ -90,7 +92,8 @@ static void TYPED(sweep_block)(Sweeps *work, Window block, int is_combining, int
             REAL *formed = work->formed;
             pitch = blocks->formed_pitch;
             if (!blocks->is_plain) formed += line * pitch + place;
-            if (is_first || blocks->is_plain) TYPED(form_window)(&blocks->reader, window, formed, pitch);
+            if (is_first || blocks->is_plain)
+                TYPED(form_window)(&blocks->reader, window, formed, pitch);
             lines = formed;
         }
         const ptrdiff_t length = round_up(window.columns, TILE_LENGTH);
@@ -99,9 +102,10 @@ static void TYPED(sweep_block)(Sweeps *work, Window block, int is_combining, int
                 for (ptrdiff_t k = 0; k < count; k += BUNDLE) {
                     /* Between them, the bundles fetch all of a tile that comes a little later. */
                     const ptrdiff_t lookahead = TILE_BYTES * LOOKAHEAD_TILES + k * bytes_per_vector;
-                    TYPED(combine_tile)(lines + j, pitch, work->across + line * count + k, count,
-                                        window.rows, work->subtotals + k * blocks->pitch + place + j,
-                                        blocks->pitch, lookahead, next_trickle(blocks, window.rows));
+                    TYPED(combine_tile)(
+                        lines + j, pitch, work->across + line * count + k, count, window.rows,
+                        work->subtotals + k * blocks->pitch + place + j, blocks->pitch, lookahead,
+                        next_trickle(blocks, window.rows));
                 }
             }
             const int is_last_of_lines = place + window.columns == block.columns;
@@ -109,8 +113,9 @@ static void TYPED(sweep_block)(Sweeps *work, Window block, int is_combining, int
         } else {
             for (ptrdiff_t i = 0; i < window.rows; i += PASS_TILE) {
                 for (ptrdiff_t k = 0; k < count; k += BUNDLE)
-                    TYPED(dot_tile)(lines + i * pitch, pitch, work->along + k * blocks->pitch + place,
-                                    blocks->pitch, length, work->dots + (line + i) * count + k, count,
+                    TYPED(dot_tile)(lines + i * pitch, pitch,
+                                    work->along + k * blocks->pitch + place, blocks->pitch, length,
+                                    work->dots + (line + i) * count + k, count,
                                     next_trickle(blocks, length * sizeof(REAL) / sizeof(Reals)));
             }
         }
@@ -159,7 +164,8 @@ static Status TYPED(dense_apply)(const Dense *matrix, const Pass *pass) {
     REAL *vectors = by_columns ? work.across : work.along;
     for (ptrdiff_t k = 0; k < pass->count; k++) {
         for (ptrdiff_t j = 0; j < width; j++)
-            vectors[j * of_columns.place + k * of_columns.vector] = (REAL)pass->vectors[k * width + j];
+            vectors[j * of_columns.place + k * of_columns.vector] =
+                (REAL)pass->vectors[k * width + j];
     }
 
     for (ptrdiff_t row = 0; row < matrix->rows; row += blocks->rows) {

@@ -198,7 +198,8 @@ static Status eigenpairs(const double *matrix, ptrdiff_t size, ptrdiff_t count, 
     work.reflectors = work.matrix + pitch;
     for (ptrdiff_t i = 0; i < size; i++) {
         const ptrdiff_t end = smaller(size, round_up(i + 1, LANES));
-        for (ptrdiff_t j = 0; j < end; j++) work.matrix[i * pitch + j] = (float)matrix[i * size + j];
+        for (ptrdiff_t j = 0; j < end; j++)
+            work.matrix[i * pitch + j] = (float)matrix[i * size + j];
     }
     tridiagonalize(&work, scratch, scratch + pitch, scratch + 2 * pitch);
 
@@ -214,7 +215,8 @@ static Status eigenpairs(const double *matrix, ptrdiff_t size, ptrdiff_t count, 
         }
         reflect_back(&work, (Floats(*)[REFLECTED_VECTORS])rows);
         for (ptrdiff_t k = 0; k < found; k++) {
-            for (ptrdiff_t j = 0; j < size; j++) vectors[(first + k) * size + j] = rows[j * SHIFTS + k];
+            for (ptrdiff_t j = 0; j < size; j++)
+                vectors[(first + k) * size + j] = rows[j * SHIFTS + k];
         }
     }
     return release(&space, DONE);

@@ -18,7 +18,11 @@
 #define INLINE static inline __attribute__((always_inline))
 /* For a loop that needs every register, and would lose some to a caller that inlined it. */
 #define SEPARATE static __attribute__((noinline))
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)") /* or it would not wait for inlining */
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 /* Chosen: the most vectors in one Krylov pass. As float32 they fill a cache line. */
 enum { GROUP = 16 };

@@ -179,7 +179,8 @@ static PyObject *gram(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *scatter(PyObject *Py_UNUSED(module), PyObject *args) {
     const Kernels *kernels;
     PyObject *fields, *first, *second;
-    if (!PyArg_ParseTuple(args, "O&OOO", to_kernels, &kernels, &fields, &first, &second)) return NULL;
+    if (!PyArg_ParseTuple(args, "O&OOO", to_kernels, &kernels, &fields, &first, &second))
+        return NULL;
     Call call = {0};
     Dense matrix = hold_dense(&call, fields, SCATTER_ELEMENTS);
     double *sums = hold_output(&call, first, matrix.width);
@@ -216,7 +217,8 @@ static PyObject *csr_apply(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *squares(PyObject *Py_UNUSED(module), PyObject *args) {
     const Kernels *kernels;
     PyObject *fields, *first, *second;
-    if (!PyArg_ParseTuple(args, "O&OOO", to_kernels, &kernels, &fields, &first, &second)) return NULL;
+    if (!PyArg_ParseTuple(args, "O&OOO", to_kernels, &kernels, &fields, &first, &second))
+        return NULL;
     Call call = {0};
     Dense matrix = hold_dense(&call, fields, NARROW_ELEMENTS);
     double *sums = hold_output(&call, first, matrix.width);
@@ -227,7 +229,8 @@ static PyObject *squares(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *csr_squares(PyObject *Py_UNUSED(module), PyObject *args) {
     const Kernels *kernels;
     PyObject *fields, *first, *second;
-    if (!PyArg_ParseTuple(args, "O&OOO", to_kernels, &kernels, &fields, &first, &second)) return NULL;
+    if (!PyArg_ParseTuple(args, "O&OOO", to_kernels, &kernels, &fields, &first, &second))
+        return NULL;
     Call call = {0};
     Csr matrix = hold_csr(&call, fields);
     double *sums = hold_output(&call, first, matrix.width);
@@ -285,6 +288,7 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_compiled", .m_methods = methods};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_compiled",
+                                 .m_methods = methods};
 
 PyMODINIT_FUNC PyInit__compiled(void) { return PyModuleDef_Init(&definition); }

@@ -71,7 +71,8 @@ INLINE void read_by_rows(const Dense *matrix, Window window, const float *high, 
     for (ptrdiff_t i = 0; i < window.rows; i++) {
         _Pragma("GCC unroll 2") for (ptrdiff_t j = 0; j < whole; j += LANES) {
             Floats values = load_adjacent(first + i * down + j * bytes, element);
-            *(Floats *)(out + i * pitch + j) = values - load_floats(high + j) - load_floats(low + j);
+            *(Floats *)(out + i * pitch + j) =
+                values - load_floats(high + j) - load_floats(low + j);
         }
     }
     for (ptrdiff_t j = whole; j < window.columns; j += LANES) {
@@ -87,7 +88,8 @@ INLINE void read_by_rows(const Dense *matrix, Window window, const float *high, 
             Floats values;
             if (i < safe_rows) values = (Floats)((Ints)load_adjacent(from, element) & is_inside);
             else values = load_strided(from, across, count, element);
-            *(Floats *)(out + i * pitch + j) = values - load_floats(high + j) - load_floats(low + j);
+            *(Floats *)(out + i * pitch + j) =
+                values - load_floats(high + j) - load_floats(low + j);
         }
     }
 }
@@ -138,9 +140,16 @@ INLINE int has_adjacent(const Dense *matrix, Element element) {
 
 /* The factors stay behind, since they belong to rows. */
 INLINE Dense transposed(const Dense *matrix) {
-    return (Dense){matrix->values, matrix->element, matrix->width, matrix->rows,
-                   matrix->column_stride, matrix->row_stride, matrix->row_shift, matrix->column_shift,
-                   NULL};
+    return (Dense){
+        .values = matrix->values,
+        .element = matrix->element,
+        .rows = matrix->width,
+        .width = matrix->rows,
+        .row_stride = matrix->column_stride,
+        .column_stride = matrix->row_stride,
+        .column_shift = matrix->row_shift,
+        .row_shift = matrix->column_shift,
+    };
 }
 
 INLINE void read_as(const Reader *reader, Window window, float *out, ptrdiff_t pitch,
@@ -191,7 +200,8 @@ static Prefetcher plan_prefetch(const void *start, ptrdiff_t stretch_bytes, ptrd
         stretch_bytes *= stretches;
         stretches = 1;
     }
-    stretch_bytes = round_up(stretch_bytes, CACHE_LINE) + CACHE_LINE; /* it may start within a line */
+    /* It may start anywhere in a line. */
+    stretch_bytes = round_up(stretch_bytes, CACHE_LINE) + CACHE_LINE;
     ptrdiff_t lines = stretches * stretch_bytes / CACHE_LINE;
     return (Prefetcher){(uintptr_t)start, 0, stretch_bytes, stretches, stride, lines / calls + 1};
 }
@@ -202,8 +212,10 @@ static Prefetcher plan_window_prefetch(const Dense *matrix, Window window, ptrdi
     const ptrdiff_t down = matrix->row_stride;
     const ptrdiff_t across = matrix->column_stride;
     const char *first = matrix->values + window.row * down + window.column * across;
-    if (across == bytes) return plan_prefetch(first, window.columns * bytes, window.rows, down, calls);
-    if (down == bytes) return plan_prefetch(first, window.rows * bytes, window.columns, across, calls);
+    if (across == bytes)
+        return plan_prefetch(first, window.columns * bytes, window.rows, down, calls);
+    if (down == bytes)
+        return plan_prefetch(first, window.rows * bytes, window.columns, across, calls);
     return (Prefetcher){0};
 }
 
@@ -221,7 +233,8 @@ INLINE void prefetch_some(Prefetcher *ahead) {
     while (wanted > 0 && ahead->stretches) {
         const ptrdiff_t bytes = smaller(wanted, ahead->stretch_bytes - ahead->offset);
         const uintptr_t from = ahead->start + ahead->offset;
-        for (ptrdiff_t i = 0; i < bytes; i += CACHE_LINE) __builtin_prefetch((const void *)(from + i), 0, 2);
+        for (ptrdiff_t i = 0; i < bytes; i += CACHE_LINE)
+            __builtin_prefetch((const void *)(from + i), 0, 2);
         wanted -= bytes;
         advance(ahead, bytes);
     }

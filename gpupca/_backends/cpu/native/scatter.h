@@ -75,7 +75,8 @@ INLINE void scatter_tile(const double *left, const Doubles *right, ptrdiff_t row
     }
     for (ptrdiff_t start = 0; start < rows; start += SCATTER_ROWS_PER_PREFETCH) {
         prefetch_some(ahead);
-        const Doubles *end = right + SCATTER_VECTORS * smaller(SCATTER_ROWS_PER_PREFETCH, rows - start);
+        const Doubles *end =
+            right + SCATTER_VECTORS * smaller(SCATTER_ROWS_PER_PREFETCH, rows - start);
         for (; right != end; right += SCATTER_VECTORS, left += SCATTER_PANEL) {
             UNROLLED for (int i = 0; i < HALF_LANES; i++) {
                 UNROLLED for (int k = 0; k < count; k++) sums[i][k] += right[k] * left[i];

@@ -19,7 +19,8 @@ INLINE Doubles *doubles_at(const double *values) { return (Doubles *)values; }
 
 static double small_dot(const double *a, const double *b, ptrdiff_t count) {
     Doubles totals = {0};
-    for (ptrdiff_t j = 0; j < count; j += HALF_LANES) totals += *doubles_at(a + j) * *doubles_at(b + j);
+    for (ptrdiff_t j = 0; j < count; j += HALF_LANES)
+        totals += *doubles_at(a + j) * *doubles_at(b + j);
     return total_of_doubles(totals);
 }
 
@@ -140,7 +141,8 @@ static Status small_eigh(const double *matrix, ptrdiff_t size, double *values, d
     for (ptrdiff_t i = 0; i < size; i++) unit = fmax(unit, matrix[i * size + i]);
     if (unit == 0) unit = 1;
     for (ptrdiff_t i = 0; i < size; i++) {
-        for (ptrdiff_t j = 0; j < size; j++) work.matrix[i * pitch + j] = matrix[i * size + j] / unit;
+        for (ptrdiff_t j = 0; j < size; j++)
+            work.matrix[i * pitch + j] = matrix[i * size + j] / unit;
     }
     reduce_small(&work, scratch, scratch + pitch);
     multiply_reflectors(&work);

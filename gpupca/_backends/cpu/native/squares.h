@@ -9,7 +9,8 @@ enum {
 
 /* Add one window of unshifted values to the column totals, in float64. */
 INLINE void add_window_squares(const Dense *matrix, Window window, const float *values,
-                               ptrdiff_t pitch, double *sums, double *squares, Prefetcher *ahead, int by_rows) {
+                               ptrdiff_t pitch, double *sums, double *squares, Prefetcher *ahead,
+                               int by_rows) {
     enum { HALF = LANES / 2, VECTORS = 4, RUN = VECTORS * HALF };
     for (ptrdiff_t start = 0; start < window.columns; start += RUN) {
         const ptrdiff_t column = window.column + start;
@@ -24,7 +25,8 @@ INLINE void add_window_squares(const Dense *matrix, Window window, const float *
             double factor = by_rows && matrix->factors ? matrix->factors[window.row + i] : 1;
             const float *from = values + i * pitch + start;
             UNROLLED for (int k = 0; k < VECTORS; k++) {
-                Doubles value = (load_widened(from + k * HALF) - shift.vectors[k] - row_shift) * factor;
+                Doubles value =
+                    (load_widened(from + k * HALF) - shift.vectors[k] - row_shift) * factor;
                 sum[k] += value * factor;
                 square[k] += value * value;
             }
@@ -53,7 +55,8 @@ static Status dense_squares(const Dense *matrix, double *sums, double *squares) 
         for (ptrdiff_t column = 0; column < matrix->width; column += columns) {
             Window window = window_at(matrix, row, SQUARES_ROWS, column, columns);
             Window next = window_after(matrix, window, SQUARES_ROWS, columns);
-            ptrdiff_t calls = 1 + window.rows * window.columns / (2 * LANES * SQUARES_ROWS_PER_PREFETCH);
+            ptrdiff_t calls =
+                1 + window.rows * window.columns / (2 * LANES * SQUARES_ROWS_PER_PREFETCH);
             Prefetcher ahead = plan_window_prefetch(matrix, next, calls);
             const float *values = copy;
             ptrdiff_t pitch = columns;

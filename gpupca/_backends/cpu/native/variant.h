@@ -3,8 +3,11 @@
 #include "read.h"
 
 #include "csr.h"
-#include "gram.h"
 #include "squares.h"
+
+#include "gram_pack.h"
+
+#include "gram.h"
 
 #include "eigen.h"
 #include "small_eigen.h"
@@ -35,12 +38,18 @@ static double integer_peak(ptrdiff_t rounds) {
     for (ptrdiff_t round = 0; round < rounds; round++) {
         UNROLLED for (int k = 0; k < 2; k++) {
             Words right = opaque;
-            UNROLLED for (int i = 0; i < GRAM_TILE_ROWS; i++)
+            UNROLLED for (int i = 0; i < GRAM_TILE_ROWS; i++) {
+#if TRADES_MULTIPLIES
+                totals[i][k] = add_crossed_products(totals[i][k], left[i], left[i], right, right);
+#else
                 totals[i][k] = add_pair_products(totals[i][k], left[i], right);
+#endif
+            }
         }
     }
     UNROLLED for (int i = 0; i < GRAM_TILE_ROWS; i++) opaque = totals[i][0] + totals[i][1];
-    return (double)rounds * GRAM_TILE_ROWS * 2 * LANES * 4;
+    const int per_lane = TRADES_MULTIPLIES ? 8 : 4; /* the multiplies and adds that it stands for */
+    return (double)rounds * GRAM_TILE_ROWS * 2 * LANES * per_lane;
 }
 
 static double float_peak(ptrdiff_t rounds) {

@@ -4,6 +4,7 @@ typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 typedef double Doubles __attribute__((vector_size(4 * LANES)));
+typedef float Four __attribute__((vector_size(16)));
 
 enum { CACHE_LINE = 64, HALF_LANES = LANES / 2 };
 
@@ -19,12 +20,16 @@ INLINE Floats load_floats(const void *from) {
     return values;
 }
 
-INLINE float lane_total(Floats values) {
-    typedef float Four __attribute__((vector_size(16)));
+INLINE Four folded_to_four(Floats values) {
     Four fours[LANES / 4];
     memcpy(fours, &values, sizeof fours);
     UNROLLED for (int i = 1; i < LANES / 4; i++) fours[0] += fours[i];
-    return (fours[0][0] + fours[0][2]) + (fours[0][1] + fours[0][3]);
+    return fours[0];
+}
+
+INLINE float lane_total(Floats values) {
+    const Four four = folded_to_four(values);
+    return (four[0] + four[2]) + (four[1] + four[3]);
 }
 
 INLINE double total_of_doubles(Doubles values) {
