@@ -50,6 +50,7 @@ bench-all: .venv/bench .venv/native
 	$(BENCH) -m pytest bench/bench_large.py bench/bench_kernels.py --table bench/results/large.md
 	$(BENCH) -m bench.escalation > bench/results/escalation.md
 	$(BENCH) -m bench.scaling docs/scaling.png > bench/results/scaling.md
+	$(BENCH) -m bench.planner 2 > bench/results/planner.txt
 	$(BENCH) -m bench.accuracy > bench/results/accuracy.md
 
 .venv/pip:
