@@ -19,7 +19,7 @@ TOLERANCE = 1e-14  # chosen, of a row's squared Mahalanobis distance
 SPARE_STEPS = 10  # chosen: rounding delays conjugate gradients
 # Chosen. A gap in a dominant column starts far off, and its rounding misleads the others.
 RESTARTS = 4
-MOST_DIRECT_COMPONENTS = 40  # measured: with more, iterating is as fast as solving for each row
+MOST_DIRECT_COMPONENTS = 40  # chosen: the solves grow as k cubed, and iterating only as k
 PAIR_BLOCKS = 8  # derived: half of BYTES_PER_ENTRY, in float64, for the products of pairs
 RIDGE = 1e-13  # chosen: well above the rounding of a system whose entries are at most 1
 
@@ -82,10 +82,12 @@ class GapFiller:
         scale = self._fitted.scale
         incomplete = np.flatnonzero(gaps.any(axis=1))
         k, p = self.directions.shape
-        is_direct = k <= MOST_DIRECT_COMPONENTS and k * k * p <= PAIR_BLOCKS * block_entries
-        is_direct &= k <= len(incomplete)  # or the products of pairs would be most of the work
+        # With fewer rows than components, the products of pairs would be most of the work.
+        has_few_components = k <= min(MOST_DIRECT_COMPONENTS, len(incomplete))
+        is_direct = has_few_components and k * k * p <= PAIR_BLOCKS * block_entries
+        row_entries = max(p, k * k) if is_direct else p
         change = 0.0
-        for span in spans(len(incomplete), max(1, block_entries // max(p, is_direct * k * k))):
+        for span in spans(len(incomplete), max(1, block_entries // row_entries)):
             rows = incomplete[span]
             holes = gaps[rows]
             block = values[rows]

@@ -30,7 +30,7 @@ from gpupca._sources.scan import Scan
 BATCH_ROWS_PER_COLUMN = 16  # measured: shorter batches spend too much on adding up their totals
 # Measured: on a CPU, measuring the drift of fewer columns costs as much as a float64 product.
 LEAST_MEASURED_COLUMNS = 128
-BRIEF_SECONDS = 0.2  # measured: about twice as long as OpenBLAS's idle threads spin
+BRIEF_SECONDS = 0.2  # chosen: longer than OpenBLAS's idle threads spin
 
 
 class CovarianceSolver(Solver):

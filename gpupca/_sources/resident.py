@@ -111,6 +111,7 @@ class ResidentSource(Source):
     def _spans(self, length: int, most_bytes: float) -> Iterator[slice]:
         if self.density is None:
             return spans(self.values.shape[0], length)
+        # By the source's own type, since staged values may have been widened.
         most_entries = most_bytes / (self.element.size + sparse.INDEX_BYTES)
         return sparse.spans_by_entries(self.values.indptr, length, most_entries)
 

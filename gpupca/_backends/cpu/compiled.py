@@ -95,9 +95,13 @@ def _variant_for_pass(rows: ShiftedRows, precision: Precision) -> native.Variant
     return native.faster_at("apply") if native.has_scatter(rows.values) else None
 
 
+def _variant_of(backend: Backend) -> native.Variant | None:
+    return native.chosen() if isinstance(backend.kernels, CompiledKernels) else None
+
+
 def compiled_kernels(backend: Backend, element: str) -> frozenset[native.Kernel]:
     """The compiled kernels that the backend would run on values of that type."""
-    variant = native.chosen() if isinstance(backend.kernels, CompiledKernels) else None
+    variant = _variant_of(backend)
     return frozenset() if variant is None else _faster_kernels(variant, element)
 
 
@@ -109,7 +113,7 @@ def _faster_kernels(variant: native.Variant, element: str) -> frozenset[native.K
 
 def rates(backend: Backend) -> Rates:
     """The speed of the backend's arithmetic, going by its vector instructions."""
-    variant = native.chosen() if isinstance(backend.kernels, CompiledKernels) else None
+    variant = _variant_of(backend)
     return AVX2_RATES if variant is not None and variant.name == "avx2" else WIDE_RATES
 
 

@@ -19,7 +19,7 @@ LEAST_SIZE = 96  # measured: LAPACK solves a smaller matrix whole in about the s
 MOST_SHARE = 0.5  # measured: the same, for more vectors than this share of the size
 LEAST_RESIDUAL = 1e-6  # chosen: float32 and a few power steps seldom meet a stricter contract
 LEAST_EIGENVALUE_ERROR = 1e-9  # chosen: the same
-ROUGH_RESIDUAL = 1e-4  # measured: float32 alone usually meets a contract that allows this
+ROUGH_RESIDUAL = 1e-4  # chosen: float32 alone usually meets a contract that allows this
 MOST_POWER_STEPS = 3  # chosen
 # Measured, in float64 operations of a large product.
 REDUCING_OPERATIONS = 2.2  # for each size^3

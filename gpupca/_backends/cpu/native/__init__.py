@@ -11,7 +11,6 @@ from gpupca._backends.cpu.native.choice import (
 )
 from gpupca._backends.cpu.native.kernels import (
     GRAM_CHAINS,
-    PASS_CHAIN,
     Gram,
     Variant,
     gram_bytes,
@@ -22,7 +21,6 @@ from gpupca._backends.cpu.native.operands import has_exact_gram, has_scatter, re
 
 __all__ = [
     "GRAM_CHAINS",
-    "PASS_CHAIN",
     "SWITCH",
     "VARIANTS",
     "Gram",

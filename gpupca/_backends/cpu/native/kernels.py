@@ -19,7 +19,6 @@ except ImportError:  # installed without a C compiler
 GROUP = 16  # derived: as in kernels.h, the vectors that one pass takes
 # Derived from the C sources: the most terms in one float32 running sum.
 GRAM_CHAINS = (64, 66)  # of products, and of a column
-PASS_CHAIN = 256
 # Derived from the C sources: their buffers, and the most columns by which they round a width up.
 GRAM_COLUMN_BYTES = 560
 GRAM_STRIP_BYTES = 1 << 15

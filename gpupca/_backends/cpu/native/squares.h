@@ -11,7 +11,7 @@ enum {
 INLINE void add_window_squares(const Dense *matrix, Window window, const float *values,
                                ptrdiff_t pitch, double *sums, double *squares, Prefetcher *ahead,
                                int by_rows) {
-    enum { HALF = LANES / 2, VECTORS = 4, RUN = VECTORS * HALF };
+    enum { VECTORS = 4, RUN = VECTORS * HALF_LANES };
     for (ptrdiff_t start = 0; start < window.columns; start += RUN) {
         const ptrdiff_t column = window.column + start;
         const ptrdiff_t count = smaller(RUN, window.columns - start);
@@ -26,7 +26,7 @@ INLINE void add_window_squares(const Dense *matrix, Window window, const float *
             const float *from = values + i * pitch + start;
             UNROLLED for (int k = 0; k < VECTORS; k++) {
                 Doubles value =
-                    (load_widened(from + k * HALF) - shift.vectors[k] - row_shift) * factor;
+                    (load_widened(from + k * HALF_LANES) - shift.vectors[k] - row_shift) * factor;
                 sum[k] += value * factor;
                 square[k] += value * value;
             }
