@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from gpupca._errors import InputError
-from gpupca._io.common import listed, option
+from gpupca._io.common import listed, refusal
 from gpupca._io.reader import Reader
 from gpupca._io.roles import DOUBTFUL, Role, is_variable
 from gpupca._io.urls import Location
@@ -55,11 +55,10 @@ def check_alike(path: Location, reader: Reader, lead_path: Location, lead: Reade
             "Save every shard in the same way."
         )
     if different := sorted(set(ours or ()) ^ set(theirs or ())):
-        raise InputError(
+        raise refusal(
             f"{path} and {lead_path} have different features: only one of them has "
-            f"{listed(map(repr, different))} as numbers. Name the shared columns with ",
-            option("columns"),
-            ", or leave the odd file out.",
+            f"{listed(map(repr, different))} as numbers.",
+            "Name the shared columns with {columns}, or leave the odd file out.",
         )
     if reader.n_features != lead.n_features:
         raise InputError(

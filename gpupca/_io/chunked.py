@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from gpupca._errors import InputError
 from gpupca._io.changes import Watch, changed
-from gpupca._io.common import ArrayReader, listed, option, reading
+from gpupca._io.common import ArrayReader, listed, reading, refusal
 from gpupca._io.origin import Origin
 from gpupca._io.packing import Packing
 from gpupca._io.unwritten import Layout, find_unwritten
@@ -71,11 +71,10 @@ class ChunkedReader(ArrayReader):
 
     def _unwritten(self, runs: list[range], cause: str) -> InputError:
         rows = listed(f"{run[0]} to {run[-1]}" if len(run) > 1 else run[0] for run in runs)
-        return InputError(
-            f"Values in rows {rows} of {self.source} {cause}. Complete the array, or take "
-            "them as they read with ",
-            option("accept_unwritten", True),
-            ".",
+        return refusal(
+            f"Values in rows {rows} of {self.source} {cause}.",
+            "Complete the array, or take them as they read with {accept_unwritten}.",
+            accept_unwritten=True,
         )
 
     def _stored_rows(self, max_rows: int) -> Iterator[NDArray[Any]]:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
+from string import Formatter
 from types import MappingProxyType
 from typing import Any
 
@@ -30,6 +31,21 @@ NESTED_NOTE = "Nested columns left out"
 def option(name: str, value: object = ...) -> Option:
     """An argument of `open_files`, as a part of a message."""
     return Option(name, value, "open_files")
+
+
+def refusal(problem: str, remedy: str, **values: object) -> InputError:
+    """An error whose ``remedy`` names options of `open_files` in braces: "Pass {header}."
+
+    ``values`` are those that it advises. One that is an `Option` stands as it is, so that a remedy
+    can name an option twice. Users' text belongs in ``problem``, where braces mean nothing.
+    """
+    parts: list[str | Option] = [f"{problem} "]
+    for text, name, _, _ in Formatter().parse(remedy):
+        parts.append(text)
+        if name:
+            value = values.get(name, ...)
+            parts.append(value if isinstance(value, Option) else option(name, value))
+    return InputError(*parts)
 
 
 class ArrayReader(ABC):

@@ -1,9 +1,11 @@
 """The table of file formats.
 
-A format is a row here and one module, which is imported when such a file is met. The module has
+A format is a row here and a module, which is imported when such a file is met. The module has
 `OPTIONS`, the keywords of `open_files` that apply, and ``open_file(path, **options)``, which
-returns a `Reader`. If it takes scores, it has ``write_scores(path, table)``, and if it can hold
-only so many, ``check_size(n_rows, n_columns)``.
+returns a `Reader`. A table of text cells has only ``FileSource(path, options)``, a `Source`.
+
+If the format takes scores, its writer, which may be the same module, has
+``write_scores(path, table)``, and if it can hold only so many, ``check_size(n_rows, n_columns)``.
 """
 
 from __future__ import annotations
@@ -20,6 +22,7 @@ from typing import Any, NamedTuple
 from gpupca._errors import InputError, require
 from gpupca._io.common import option
 from gpupca._io.hdf5 import Hdf5Reader
+from gpupca._io.options import TableOptions
 from gpupca._io.reader import Reader
 from gpupca._io.urls import Location, Url
 from gpupca._io.zarr import ZarrReader, is_zarr
@@ -27,13 +30,15 @@ from gpupca._io.zarr import ZarrReader, is_zarr
 
 class Format(NamedTuple):
     module: str
-    """Its file in this folder."""
+    """The one that reads it, in this package."""
     suffixes: tuple[str, ...]
     extra: str = ""
     """The extra that installs its libraries."""
-    reads_with: str = ""
+    reads_with: tuple[str, ...] = ()
     score_suffixes: tuple[str, ...] = ()
-    writes_with: str = ""
+    writer: str = ""
+    """The module that writes scores, if it is another."""
+    writes_with: tuple[str, ...] = ()
     holds_labels: bool = True
     may_be_compressed: bool = False
     is_table: bool = False
@@ -43,24 +48,31 @@ class Format(NamedTuple):
     reads_urls: bool = False
     """If not, a URL is downloaded first."""
 
-    def load(self, library: str, purpose: str) -> ModuleType:
-        """The format's module, or an error that names the extra if ``library`` is absent."""
-        if library:
+    def load_reader(self, purpose: str) -> ModuleType:
+        return self._load(self.module, self.reads_with, purpose)
+
+    def load_writer(self, purpose: str) -> ModuleType:
+        return self._load(self.writer or self.module, self.writes_with, purpose)
+
+    def _load(self, module: str, libraries: Sequence[str], purpose: str) -> ModuleType:
+        """Raises an error that names the extra if a library is absent."""
+        for library in libraries:
             require(library, self.extra, purpose)
-        return importlib.import_module(f"gpupca._io.{self.module}")
+        return importlib.import_module(f"gpupca._io.{module}")
 
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".lzma", ".zip")
-ZARR = Format("zarr", (".zarr",), "zarr", "zarr", reads_urls=True)
+ZARR = Format("zarr", (".zarr",), "zarr", ("zarr",), reads_urls=True)
 HUGGING_FACE = Format("hugging_face", (), is_columnar=True)
 FORMATS = (
     Format("npy", (".npy",), score_suffixes=(".npy",), holds_labels=False, reads_urls=True),
     Format(
-        "text",
+        "tables.text",
         (".csv", ".tsv", ".txt", ".tab", ".dat"),
         "tables",
-        "pyarrow",
+        ("pyarrow", "fsspec", "chardet"),
         score_suffixes=(".csv", ".tsv"),
+        writer="csv_scores",
         may_be_compressed=True,
         is_table=True,
     ),
@@ -68,9 +80,9 @@ FORMATS = (
         "parquet",
         (".parquet", ".pq"),
         "parquet",
-        "pyarrow.parquet",
+        ("pyarrow.parquet",),
         score_suffixes=(".parquet",),
-        writes_with="pyarrow.parquet",
+        writes_with=("pyarrow.parquet",),
         is_columnar=True,
         reads_urls=True,
     ),
@@ -78,21 +90,22 @@ FORMATS = (
         "ipc",
         (".arrow", ".arrows", ".feather", ".ipc"),
         "parquet",
-        "pyarrow",
+        ("pyarrow",),
         is_columnar=True,
         reads_urls=True,
     ),
     Format(
-        "workbook",
+        "tables.workbook",
         (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"),
         "tables",
-        "python_calamine",
+        ("python_calamine", "pyarrow"),
         score_suffixes=(".xlsx",),
-        writes_with="openpyxl",
+        writer="xlsx_scores",
+        writes_with=("openpyxl",),
         is_table=True,
     ),
-    Format("safetensors", (".safetensors",), "safetensors", "safetensors"),
-    Format("hdf5", (".h5", ".hdf5", ".hdf"), "hdf5", "h5py", reads_urls=True),
+    Format("safetensors", (".safetensors",), "safetensors", ("safetensors",)),
+    Format("hdf5", (".h5", ".hdf5", ".hdf"), "hdf5", ("h5py",), reads_urls=True),
     ZARR,
 )
 
@@ -135,16 +148,19 @@ def open_path(path: Location, options: Mapping[str, Any], defaults: TableDefault
     format = format_of(path)
     if format is None:
         raise InputError(f"Cannot tell the format of {path}. {known_suffixes()}")
-    module = format.load(format.reads_with, f"Reading {path}")
-    _check_options(path, options, module.OPTIONS)
+    module = format.load_reader(f"Reading {path}")
+    _check_options(path, options, TableOptions._fields if format.is_table else module.OPTIONS)
     if isinstance(path, Url) and not format.reads_urls:
         path = path.local_copy
-    if format.is_columnar:
-        options = {"usual_columns": defaults.columns, **options}
     if format.is_table:
+        from gpupca._io.tables.table import TableReader  # It needs pyarrow.
+
         if not path.is_file():
             raise InputError(f"{path} is not a file. Check the path.")
-        options = {"na": defaults.missing_codes, "usual_decimal": defaults.decimal, **options}
+        settings = TableOptions(na=defaults.missing_codes)._replace(**options)
+        return TableReader(module.FileSource(path, settings), settings, defaults.decimal)
+    if format.is_columnar:
+        options = {"usual_columns": defaults.columns, **options}
     return module.open_file(path, **options)
 
 
@@ -164,7 +180,7 @@ def is_hugging_face(data: object) -> bool:
 def open_array(stored: Any, options: Mapping[str, Any], defaults: TableDefaults) -> Reader:
     """The reader of an open h5py Dataset, Zarr array or Hugging Face dataset."""
     if is_hugging_face(stored):
-        module = HUGGING_FACE.load("", "")
+        module = HUGGING_FACE.load_reader("Reading a dataset")
         _check_options("the dataset", options, module.OPTIONS)
         return module.DatasetReader(stored, usual_columns=defaults.columns, **options)
     is_hdf5 = _is_instance(stored, "h5py", "Dataset")

@@ -4,12 +4,29 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpupca._errors import InputError
 from gpupca._io.common import listed, option
+
+_DELIMITER_NAMES = {"tab": "\t", r"\t": "\t", "space": " "}
+
+
+class TableOptions(NamedTuple):
+    """The keywords of `open_files` for tables, which describes them."""
+
+    columns: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    sheet: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: int | str | None = None
+    skip_lines: Sequence[int] = ()
+    na: Sequence[str] = ()
+    keep_totals: bool = False
 
 
 def check_options(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -32,7 +49,16 @@ def check_options(given: Mapping[str, Any]) -> dict[str, Any]:
             raise InputError(option("skip_lines"), " takes numbers of lines, counted from 1.")
     if "header" in options:
         options["header"] = _header_line(options["header"])
+    if options.get("delimiter"):
+        options["delimiter"] = _separator(options["delimiter"])
     return options
+
+
+def _separator(given: str) -> str:
+    separator = _DELIMITER_NAMES.get(given, given)
+    if len(separator) != 1 or separator in '"\r\n':
+        raise InputError(option("delimiter", given), " is not one character, tab or space.")
+    return separator
 
 
 def _header_line(header: object) -> int | str:

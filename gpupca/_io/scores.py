@@ -61,8 +61,7 @@ def write_scores(
 def _load_writer(suffix: str, path: PathName) -> ModuleType:
     if suffix not in _WRITABLE:
         raise InputError(f"Cannot write scores to {path}. End its name in {', '.join(_WRITABLE)}.")
-    format = _WRITABLE[suffix]
-    return format.load(format.writes_with, f"Writing {suffix} files")
+    return _WRITABLE[suffix].load_writer(f"Writing {suffix} files")
 
 
 def _distinct(label_names: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from gpupca._errors import GpupcaWarning, InputError
 from gpupca._io import roles
 from gpupca._io.alignment import check_alike, shared_features, should_follow
 from gpupca._io.changes import Watch
-from gpupca._io.common import convert, listed, option, promote
+from gpupca._io.common import convert, listed, promote, refusal
 from gpupca._io.formats import TableDefaults, is_open_array, is_table, open_array, open_path
 from gpupca._io.options import check_options
 from gpupca._io.origin import Origin
@@ -98,13 +98,11 @@ class Files:
         found = {name: role for reader in self._readers for name, role in reader.roles.items()}
         if doubts := self._doubts():
             name, role = next(iter(doubts.items()))
-            raise InputError(
+            raise refusal(
                 f"Column {name!r} of {listed(self.paths, 1)} {role.value}, so it may be a variable "
-                "or a label. Keep it as a label with ",
-                option("exclude", [*self._options.get("exclude", ()), *doubts]),
-                ", or name the variables with ",
-                option("columns"),
-                ".",
+                "or a label.",
+                "Keep it as a label with {exclude}, or name the variables with {columns}.",
+                exclude=[*self._options.get("exclude", ()), *doubts],
             )
         self._is_confirmed = True
         surprising = {name: role for name, role in found.items() if role not in roles.EXPECTED}

@@ -103,7 +103,7 @@ def test_limits_of_a_sheet(output, monkeypatch):
     for label in ("a\x01", "a" * 40_000):
         with pytest.raises(InputError, match="cannot hold the label"):
             write_labels(output, "id", [label])
-    monkeypatch.setattr("gpupca._io.workbook._SHEET_ROWS", 40)
+    monkeypatch.setattr("gpupca._io.xlsx_scores._SHEET_ROWS", 40)
     with pytest.raises(InputError, match="39 rows"):
         write_scores(output, [(SCORES, {})], NAMES)
 

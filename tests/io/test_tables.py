@@ -11,7 +11,7 @@ import pytest
 
 from gpupca._errors import InputError
 from gpupca._io import TableDefaults, open_files, open_with_defaults
-from gpupca._io.text import MOST_COLUMNS
+from gpupca._io.tables.text import MOST_COLUMNS
 from gpupca.cli._arguments import as_flag
 
 pytest.importorskip("pyarrow")
@@ -232,7 +232,7 @@ def test_last_line_is_checked_like_the_first(table):
 
 
 def test_memory_does_not_grow_with_the_rows(table, tmp_path, monkeypatch):
-    monkeypatch.setattr("gpupca._io.tables.table.BLOCK_CELLS", 2000)
+    monkeypatch.setattr("gpupca._io.tables.survey.BLOCK_CELLS", 2000)
 
     def peak(n_rows):
         table(long_table(n_rows))

@@ -1,1 +1,1 @@
-"""What text tables and workbooks share: from rows of text to a matrix."""
+"""The reader of text tables and workbooks: from a file to rows of text, and on to a matrix."""

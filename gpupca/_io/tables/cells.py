@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal
 from itertools import chain
 from typing import Any
@@ -13,22 +14,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gpupca._io.origin import EXACT_INTEGERS, Origin
+from gpupca._io.origin import EXACT_INTEGERS
 from gpupca._io.roles import Kind
-from gpupca._io.tables.source import EITHER
+from gpupca._io.tables.source import Row
 
-_SPACER = "[ '\u2019\u00a0\u2009\u202f]"
-_UNIT = "[ \u00a0\u202f]?[$€£¥₹%]"
-_MISSING = (
-    r"n/?a|n\.a\.|<na>|-?nan|null|none|\\n|[-\x{2013}\x{2014}?.]|--"
-    r"|#(n/a|div/0!|value!|ref!|name\?|num!|null!)"
-)
+Cells = NDArray[np.object_]
+Values = NDArray[np.float64]
 
 
 def _signed(number: str) -> str:
     """Accountants put a negative number in brackets."""
-    amount = rf"([$€£¥₹] ?)?({number})({_UNIT})?"
-    return rf"(([-+\x{{2212}}]|[$€£¥₹]-)?{amount}|\$?\({amount}\))"
+    amount = f"([$€£¥₹] ?)?({number})([ \u00a0\u202f]?[$€£¥₹%])?"
+    return rf"([-+\x{{2212}}]|[$€£¥₹]-)?{amount}|\$?\({amount}\)"
 
 
 def _number(decimal: str, thousands: str) -> str:
@@ -37,102 +34,90 @@ def _number(decimal: str, thousands: str) -> str:
     return _signed(rf"({whole}({decimal}\d*)?|{decimal}\d+)(e[-+\x{{2212}}]?\d+)?")
 
 
-_WHOLE = _signed(rf"\d+(e[-+]?\d+)?|\d{{1,3}}({_SPACER}\d{{3}})+|inf|infinity")
+EITHER = r"[1-9]\d{0,2}[.,]\d{3}"
+_SPACER = "[ '\u2019\u00a0\u2009\u202f]"
 _DIGITS = r"[-+]?[.,]?\d[\d.,]*"
-_MEASURE = r"[^-/:\d\s][^\d\s]{0,5}[23]?"
+_UNIT = r"[^-/:\d\s][^\d\s]{0,5}[23]?"
 # The first pattern that matches decides, so the common ones come early.
 _PATTERNS = (
     (Kind.POINT, r"-?\d+\.(\d\d?|\d{4,})"),  # a short cut for most cells
     (Kind.EITHER, _signed(EITHER)),
     (Kind.PADDED, r"0\d+"),
-    (Kind.WHOLE, f"{_WHOLE}|true|false"),
+    (Kind.WHOLE, _signed(rf"\d+(e[-+]?\d+)?|\d{{1,3}}({_SPACER}\d{{3}})+|inf|infinity")),
     (Kind.POINT, _number(r"\.", ",")),
     (Kind.BLANK, ""),
-    (Kind.MISSING, _MISSING),
     (Kind.COMMA, _number(",", r"\.")),
-    (Kind.ALMOST, rf"[<>~≈≤≥]=? ?{_DIGITS}.*|{_DIGITS}( {_MEASURE}|-|d[-+]\d+| ?±.*)"),
-    (Kind.ALMOST, rf"[-+]?\d*[.,]\d+{_MEASURE}"),  # 1.5kg, while 6h and 4WD are words
+    (Kind.WHOLE, "true|false"),
+    (Kind.MISSING, r"n/?a|n\.a\.|<na>|-?nan|null|none|\\n|[-\x{2013}\x{2014}?.]|--"),
+    (Kind.MISSING, r"#(n/a|div/0!|value!|ref!|name\?|num!|null!)"),
+    (Kind.ALMOST, rf"[<>~≈≤≥]=? ?{_DIGITS}.*|{_DIGITS}( {_UNIT}|-|d[-+]\d+| ?±.*)"),
+    (Kind.ALMOST, rf"[-+]?\d*[.,]\d+{_UNIT}"),  # 1.5kg, while 6h and 4WD are words
 )
-_PLAIN_SPELLINGS = (
-    ("(?i)true", "1"),
-    ("(?i)false", "0"),
-    ("[(\u2212]", "-"),
-    (r"[^-.\dA-Za-z]", ""),
-)
+_PLAIN_SPELLINGS = {"(?i)true": "1", "(?i)false": "0", "[(\u2212]": "-", r"[^-.\dA-Za-z]": ""}
 
 
-class Cells:
-    """A rectangle of cells without the spaces around them, in an Arrow array, row after row."""
+def as_cells(rows: Sequence[Row], width: int) -> Cells:
+    """A rectangle, in which each row is cut or padded to ``width``."""
+    fitted = (row if len(row) == width else (row + [""] * width)[:width] for _, row in rows)
+    return np.fromiter(chain.from_iterable(fitted), object, len(rows) * width).reshape(-1, width)
 
-    def __init__(self, text: Any, width: int) -> None:
-        self.text = text
-        self.width = width
 
-    @classmethod
-    def of(cls, rows: Sequence[list[str]], width: int) -> Cells:
-        """Cut or pad each row to ``width``."""
-        fitted = (row if len(row) == width else (row + [""] * width)[:width] for row in rows)
-        text = pa.array(list(chain.from_iterable(fitted)), pa.large_string())
-        text = pc.utf8_trim_whitespace(text)
-        if not pc.all(pc.string_is_ascii(text)).as_py():
-            is_full_width = pc.match_substring_regex(text, r"^[\x{ff0b}-\x{ff19}]+$")
-            text = pc.if_else(is_full_width, pc.utf8_normalize(text, "NFKC"), text)
-        return cls(text, width)
+def matching(cells: Cells, pattern: str) -> NDArray[np.bool_]:
+    found = pc.match_substring_regex(_as_arrow(cells), f"(?i)^({pattern})$")
+    return np.asarray(found).reshape(cells.shape)
 
-    def select(self, columns: Sequence[int]) -> Cells:
-        starts = np.arange(0, len(self.text), self.width)
-        return Cells(self.text.take(np.add.outer(starts, columns).ravel()), len(columns))
 
-    def strings(self) -> NDArray[Any]:
-        return np.asarray(self.text).reshape(-1, self.width)
+def parse(cells: Cells, na: Sequence[str] = (), decimal: str = ".") -> tuple[NDArray[Any], Values]:
+    """Each cell's kind, and its value or NaN. ``decimal`` decides only what is ambiguous."""
+    text = _as_arrow(cells)
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        is_full_width = pc.match_substring_regex(text, r"^[\x{ff0b}-\x{ff19}]+$")
+        text = pc.if_else(is_full_width, pc.utf8_normalize(text, "NFKC"), text)
+    kinds = np.full(cells.size, Kind.TEXT, np.int8)
+    for kind, pattern in _PATTERNS:
+        left = kinds == Kind.TEXT
+        found = pc.match_substring_regex(text.filter(left), f"(?i)^({pattern})$")
+        kinds[left] = np.where(np.asarray(found), kind, Kind.TEXT)
+    is_number = kinds < Kind.ALMOST
+    has_comma = (kinds == Kind.COMMA) | ((kinds == Kind.EITHER) & (decimal == ","))
+    values = np.full(cells.size, np.nan)
+    values[is_number] = _values(text.filter(is_number), has_comma[is_number])
+    if na:  # A code that is a number matches however it is written.
+        codes = np.array(na, object)
+        is_missing = np.isin(values, parse(codes, (), decimal)[1]) | np.isin(cells.ravel(), codes)
+        kinds[is_missing] = Kind.MISSING
+        values[is_missing] = np.nan
+    return kinds.reshape(cells.shape), values.reshape(cells.shape)
 
-    def contain(self, pattern: str) -> NDArray[np.bool_]:
-        return np.asarray(pc.match_substring_regex(self.text, pattern)).reshape(-1, self.width)
 
-    def have_percent_sign(self) -> NDArray[np.bool_]:
-        return np.asarray(pc.match_substring(self.text, "%")).reshape(-1, self.width)
+def read_numbers(cells: Cells, na: Sequence[str], decimal: str) -> Values:
+    if decimal == "." and not na:
+        with suppress(ValueError):  # Most blocks are plain numbers and need no sorting out.
+            return _as_arrow(cells).cast("float64").to_numpy().reshape(cells.shape)
+    return parse(cells, na, decimal)[1]
 
-    def parse(self, na: Sequence[str] = (), decimal: str = ".") -> tuple[NDArray[Any], ...]:
-        """Each cell's kind, and its value or NaN. ``decimal`` decides only what is ambiguous."""
-        kinds = np.full(len(self.text), Kind.TEXT, np.int8)
-        for kind, pattern in _PATTERNS:
-            left = kinds == Kind.TEXT
-            hit = pc.match_substring_regex(self.text.filter(left), f"(?i)^({pattern})$")
-            kinds[left] = np.where(np.asarray(hit), kind, Kind.TEXT)
-        values = self._values(kinds, decimal)
-        if na:  # A code that is a number matches however it is written.
-            codes = Cells.of([list(na)], len(na))
-            is_missing = np.isin(values, codes.parse((), decimal)[1])
-            is_missing |= np.asarray(pc.is_in(self.text, codes.text))
-            kinds[is_missing] = Kind.MISSING
-            values[is_missing] = np.nan
-        return kinds.reshape(-1, self.width), values.reshape(-1, self.width)
 
-    def _values(self, kinds: NDArray[np.int8], decimal: str) -> NDArray[np.float64]:
-        readable = kinds < Kind.ALMOST
-        has_comma = (kinds == Kind.COMMA) | ((kinds == Kind.EITHER) & (decimal == ","))
-        text = self.text.filter(readable)
-        if has_comma.any():
-            with_point = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
-            text = pc.if_else(has_comma[readable], with_point, text)
-        values = np.full(len(kinds), np.nan)
-        try:
-            values[readable] = text.cast("float64").to_numpy()
-        except ValueError:  # Some carry a currency, a percent sign or thousands separators.
-            divisor = np.where(np.asarray(pc.match_substring(text, "%")), 100, 1)
-            for pattern, plain in _PLAIN_SPELLINGS:
-                text = pc.replace_substring_regex(text, pattern, plain)
-            values[readable] = text.cast("float64").to_numpy() / divisor
-        return values
+def lost_digits(cells: Cells, values: Values, decimal: str) -> Values:
+    """What float64 has rounded off each long integer."""
+    lost = np.zeros(values.shape)
+    for i, j in np.argwhere(np.isfinite(values) & (np.abs(values) >= EXACT_INTEGERS)):
+        if not re.search("[eE%]", cells[i, j]):  # With an exponent, it was a float when written.
+            digits = re.sub(rf"[^\d{decimal}]", "", cells[i, j]).replace(",", ".")
+            lost[i, j] = Decimal(digits) - Decimal(abs(values[i, j]))
+    return lost * np.sign(values)
 
-    def minus(self, values: NDArray[Any], decimal: str, origin: Origin) -> NDArray[np.float64]:
-        """``values - origin``, with the digits of long integers that ``values`` has lost."""
-        differences = values - origin
-        rounded = np.flatnonzero(np.isfinite(values) & (np.abs(values) >= EXACT_INTEGERS))
-        for position, text in zip(rounded, self.text.take(rounded).to_pylist(), strict=True):
-            if not re.search("[eE%]", text):  # With an exponent, it was a float when written.
-                digits = re.sub(rf"[^\d{decimal}]", "", text).replace(",", ".")
-                value = values.flat[position]
-                lost = Decimal(digits) - Decimal.from_float(abs(value))
-                differences.flat[position] += float(lost if value > 0 else -lost)
-        return differences
+
+def _as_arrow(cells: Cells) -> Any:
+    return pa.array(cells.ravel(), pa.large_string())
+
+
+def _values(text: Any, has_comma: NDArray[np.bool_]) -> Values:
+    if has_comma.any():
+        with_point = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
+        text = pc.if_else(has_comma, with_point, text)
+    with suppress(ValueError):  # unless some have a currency, a percent sign or thousands
+        return text.cast("float64").to_numpy()
+    divisor = np.where(np.asarray(pc.match_substring(text, "%")), 100, 1)
+    for pattern, plain in _PLAIN_SPELLINGS.items():
+        text = pc.replace_substring_regex(text, pattern, plain)
+    return text.cast("float64").to_numpy() / divisor

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupca._io.tables.cells import Cells
+from gpupca._io.tables.cells import Cells, Values, matching
 
-Values = NDArray[np.float64]
-
-_TOTAL = "(grand |sub-?)?totals?|totale|sum|summe|gesamt|insgesamt|合計|合计|итого"
+_TOTAL = "((grand |sub-?)?totals?|totale|sum|summe|gesamt|insgesamt|合計|合计|итого)"
+_AVERAGE = "(mean|average|avg|median|mittelwert)[.:]?"
 # All chosen.
 _TAIL_ROWS = 10
 _SUM_TOLERANCE = 2e-3  # for parts that were rounded
@@ -19,117 +18,95 @@ _UNLIKELY = 1e-5
 _MOST_COLUMNS = 0.75  # the share that must match
 _TELLING = 0.1  # A cell that matches by chance more often than this proves nothing.
 _REPEAT_CHANCE = 0.05  # that a cell of data repeats an extreme
+_RECURRING = 3  # A name or a value that occurs this often is a category or a level.
 
 
 class Totals:
-    """Keeps the first row, the last few, and running statistics of the rest."""
+    """Keeps the first row, the last few, and running statistics of those above them."""
 
     def __init__(self, width: int) -> None:
+        self._count, self._nonzero, self._sum, self._squares = np.zeros((4, width))
+        self._lowest, self._highest = np.full((2, width), np.nan)
+        self._group_sum = np.zeros(width)
+        self._first: tuple[int, Values] | None = None
         self._tail = np.empty((0, width))
         self._tail_lines: list[int] = []
-        self._first: tuple[int, Values] | None = None
-        self._above = _Statistics(width)
-        self._group_sums = np.zeros(width)
         self._named: list[int] = []
         self._averages: list[int] = []
 
-    def add(self, lines: Sequence[int], cells: Cells, values: Values) -> None:
-        """``cells`` need hold only the columns with words."""
+    def add(self, lines: list[int], labels: Cells, values: Values) -> None:
         self._first = self._first or (lines[0], values[0].copy())
         # A subtotal may be anywhere, so only rows that say so are compared with their group.
         start = 0
-        mentions_total = cells.contain(rf"(?i)(^| )({_TOTAL})(:| |$)").any(1)
-        is_just_total = cells.contain(f"(?i)^({_TOTAL}):?$").sum(1) > 0
-        for i in np.flatnonzero(mentions_total).tolist():
-            sums = self._group_sums + np.nansum(values[start:i], 0)
-            if is_just_total[i] or _is_sum(values[i], sums):
+        for i in np.flatnonzero(matching(labels, f"(?s)(.* )?{_TOTAL}([: ].*)?").any(1)).tolist():
+            group_sum = self._group_sum + np.nansum(values[start:i], 0)
+            if _is_sum(values[i], group_sum) or matching(labels[i], f"{_TOTAL}:?").any():
                 self._named.append(lines[i])
-            self._group_sums[:] = 0
+            self._group_sum[:] = 0
             start = i + 1
-        self._group_sums += np.nansum(values[start:], 0)
-        is_average = cells.contain("(?i)^(mean|average|avg|median|mittelwert)[.:]?$").any(1)
-        self._averages += np.array(lines)[is_average][: 3 - len(self._averages)].tolist()
+        self._group_sum += np.nansum(values[start:], 0)
+        if len(self._averages) < _RECURRING:
+            self._averages += [lines[i] for i in np.flatnonzero(matching(labels, _AVERAGE).any(1))]
         rows = np.vstack([self._tail, values])
-        self._above.add(rows[:-_TAIL_ROWS])
+        self._count_in(rows[:-_TAIL_ROWS])
         self._tail = rows[-_TAIL_ROWS:]
         self._tail_lines = [*self._tail_lines, *lines][-_TAIL_ROWS:]
 
     def find(self, features: list[int]) -> list[int]:
         """The lines of such rows. Call it once, after the last `add`."""
-        above = self._above
         for i, row in enumerate(self._tail):
-            if above.count.max() > 2:  # The sum of a row or two proves nothing.
-                rest = self._tail[i:, features]
-                chances = np.array([above.chances_of(values, features) for values in rest])
-                matches = chances.min(1) < 1
-                # Each statistic counts once. Quartiles may lie among them, and match nothing.
-                is_block = matches[0] and matches.mean() > 0.5
-                is_summary = is_block and chances.min(0).prod() < _UNLIKELY
-                # A median, or a mean of few digits, needs its name too. A category would recur.
-                if self._tail_lines[i] in self._averages and len(self._averages) < 3:
-                    is_summary |= above.is_central(row, features)
-                if is_summary:
-                    return sorted({*self._named, *self._tail_lines[i:]})
-                if above.are_summed_by(row, features):
-                    return sorted({*self._named, self._tail_lines[i]})
-            above.add(row[None])
-        if self._first and above.are_summed_by(2 * self._first[1], features):
-            return sorted({*self._named, self._first[0]})
+            if self._count.max() > 2 and self._starts_statistics(i, features):
+                return [*self._named, *self._tail_lines[i:]]
+            if self._is_total(row, features):
+                return [*self._named, self._tail_lines[i]]
+            self._count_in(row[None])
+        if self._first and self._is_total(2 * self._first[1], features):  # It is in the sum.
+            return [*self._named, self._first[0]]
         return self._named
 
-
-class _Statistics:
-    def __init__(self, width: int) -> None:
-        self.count, self._nonzero, self._sum, self._squares = np.zeros((4, width))
-        self._lowest, self._highest = np.full((2, width), np.nan)
-
-    def add(self, rows: Values) -> None:
-        self.count += (~np.isnan(rows)).sum(0)
+    def _count_in(self, rows: Values) -> None:
+        self._count += (~np.isnan(rows)).sum(0)
         self._nonzero += (np.abs(rows) > 0).sum(0)
         self._sum += np.nansum(rows, 0)
         self._squares += np.nansum(rows**2, 0)
         self._lowest = np.fmin.reduce(np.vstack([self._lowest, rows]))
         self._highest = np.fmax.reduce(np.vstack([self._highest, rows]))
 
-    def are_summed_by(self, row: Values, features: list[int]) -> bool:
-        telling = np.where(self._nonzero > 2, row, np.nan)
-        return self.count.max() > 3 and _is_sum(telling[features], self._sum[features])
+    def _is_total(self, row: Values, features: list[int]) -> bool:
+        telling = np.where(self._nonzero > 2, row, np.nan)  # The sum of two proves nothing.
+        return self._count.max() > 3 and _is_sum(telling[features], self._sum[features])
 
-    def _mean_and_deviation(self, features: list[int]) -> tuple[Values, Values]:
-        count = self.count[features]
+    def _starts_statistics(self, start: int, features: list[int]) -> bool:
+        rows = self._tail[start:, features]
+        count = self._count[features]
         mean = self._sum[features] / count
-        return mean, np.sqrt((self._squares[features] - count * mean**2) / (count - 1))
-
-    def is_central(self, row: Values, features: list[int]) -> bool:
-        mean, deviation = self._mean_and_deviation(features)
-        return not (np.abs(row[features] - mean) > deviation).any()
-
-    def chances_of(self, row: Values, features: list[int]) -> list[float]:
-        """That a row of data is as near as this to the count, mean, deviation and extremes."""
-        count = self.count[features]
-        mean, deviation = self._mean_and_deviation(features)
-        last_digit = np.abs(row) * 1e-6
+        deviation = np.sqrt((self._squares[features] - count * mean**2) / (count - 1))
+        # A median, or a mean of few digits, is known only with the help of its name.
+        is_named = self._tail_lines[start] in self._averages and len(self._averages) < _RECURRING
+        if is_named and not (np.abs(rows[0] - mean) > deviation).any():
+            return True
+        last_digit = np.abs(rows) * 1e-6
         for decimals in range(6, -1, -1):
-            last_digit[row == row.round(decimals)] = 10.0**-decimals
-        chance = last_digit / deviation
-        # The deviation may have either divisor.
-        off = np.minimum(np.abs(row - deviation), np.abs(row - deviation * np.sqrt(1 - 1 / count)))
-        repeat = np.maximum(chance, _REPEAT_CHANCE)
-        return [
-            _TELLING if (row == count).all() else 1.0,
-            _joint_chance(row, np.abs(row - mean) <= last_digit, chance),
-            _joint_chance(row, off <= last_digit, chance),
-            _joint_chance(row, row == self._lowest[features], repeat),
-            _joint_chance(row, row == self._highest[features], repeat),
-        ]
+            last_digit[rows == rows.round(decimals)] = 10.0**-decimals
+        moments = (mean, deviation, deviation * np.sqrt(1 - 1 / count))  # with either divisor
+        is_moment = _are_near(rows, moments, last_digit)
+        extremes = (self._lowest[features], self._highest[features])
+        is_near = is_moment | _are_near(rows, (count, *extremes), last_digit / 2)
+        chances = np.maximum(last_digit / deviation, np.where(is_moment, 0, _REPEAT_CHANCE))
+        # A curve that has levelled off, or a factor of a trial, stays at its extreme.
+        is_level = (rows[:, None] == self._tail[:, features]).sum(1) >= _RECURRING
+        telling = is_near & (rows != 0) & (chances < _TELLING) & (is_moment | ~is_level)
+        _, distinct = np.unique(rows[telling], return_index=True)  # A repeated value adds nothing.
+        starts_here = telling[0].any() or (rows[0] == count).all()
+        is_block = is_near.any(1).mean() > 0.5  # Quartiles may lie among them, and match nothing.
+        return bool(starts_here and is_block and chances[telling][distinct].prod() < _UNLIKELY)
 
 
-def _joint_chance(row: Values, is_near: NDArray[np.bool_], chances: Values) -> float:
-    if is_near.sum() < _MOST_COLUMNS * np.isfinite(row).sum():
-        return 1.0
-    telling = is_near & (row != 0) & (chances < _TELLING)
-    _, distinct = np.unique(row[telling], return_index=True)  # A repeated value adds nothing.
-    return float(chances[telling][distinct].prod())
+def _are_near(rows: Values, statistics: Sequence[Values], tolerance: Values) -> NDArray[np.bool_]:
+    """The cells that match a statistic which most of their row matches."""
+    needed = _MOST_COLUMNS * np.isfinite(rows).sum(1, keepdims=True)
+    matches = [np.abs(rows - statistic) <= tolerance for statistic in statistics]
+    return np.any([cells & (cells.sum(1, keepdims=True) >= needed) for cells in matches], 0)
 
 
 def _is_sum(row: Values, sums: Values) -> bool:

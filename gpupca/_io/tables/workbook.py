@@ -1,0 +1,149 @@
+"""Workbooks: a sheet as numbered rows of text, if it is small enough to load."""
+
+from __future__ import annotations
+
+import datetime
+import re
+import zipfile
+from collections.abc import Iterator
+from functools import cache
+from itertools import chain, islice
+from pathlib import Path, PurePosixPath
+from typing import Any
+from xml.etree import ElementTree
+
+import python_calamine as calamine
+
+from gpupca._errors import InputError
+from gpupca._io.common import option, quoted, reading, refusal
+from gpupca._io.options import TableOptions
+from gpupca._io.origin import EXACT_INTEGERS
+from gpupca._io.tables.cells import EITHER
+from gpupca._io.tables.source import Row, Source
+
+# All chosen. A small file may be as repetitive, and a small sheet as empty, as it likes.
+MOST_BYTES = 1 << 30
+MOST_CELLS = 50_000_000
+MOST_EXPANSION = 200
+MOST_CELLS_PER_VALUE = 20
+_FEW_BYTES = 10 << 20
+_FEW_CELLS = 1_000_000
+# Patterns measure a sheet several times faster than an XML parser. Addresses are optional.
+_ROW = re.compile(rb"<row\b(?:[^<>]*\sr=.(\d+))?")
+_FILLED_CELL = re.compile(rb"<c\b(?:[^<>]*?\sr=.([A-Za-z]+)(\d+))?[^<>]*(?<!/)>\s*<[^/]")
+_SHARED_TEXT = re.compile(rb"t=.s\b[^<>]*>\s*(?:<f[^<]*(?:</f>)?\s*)?<v>\s*(\d+)")
+
+
+class FileSource(Source):
+    unit = "row"
+
+    def __init__(self, path: Path, options: TableOptions) -> None:
+        with reading(path, "a workbook without a password"):
+            grids = _load_sheets(path, options.sheet)
+        tables = [name for name, grid in grids.items() if _holds_numbers(grid)]
+        tables = tables or [name for name, grid in grids.items() if grid] or list(grids)[:1]
+        if len(tables) != 1:
+            raise refusal(f"{path.name} has the tables {quoted(tables)}.", "Pass {sheet}.")
+        self.name = f"sheet {tables[0]!r} in {path.name}"
+        self.notes = [f"Read {self.name}, one of {len(grids)}."] if len(grids) > 1 else []
+        rows = {n: row for n, row in enumerate(grids[tables[0]], 1) if n not in options.skip_lines}
+        self._rows = rows
+        self._texts: dict[str, list[Row]] = {}  # by decimal mark
+        words = {cell for cell in chain(*rows.values()) if type(cell) is str}
+        self.implies_point = not any(map(re.compile(rf"\D*{EITHER}\D*").fullmatch, words))
+        cells = chain.from_iterable(map(enumerate, rows.values()))
+        self.rounded = {j for j, x in cells if type(x) is float and abs(x) > EXACT_INTEGERS}
+        number_lines = (line for line, row in rows.items() if {float, int} & set(map(type, row)))
+        self.last_text_line = next(number_lines, 1) - 1
+
+    def rows(self, decimal: str) -> Iterator[Row]:
+        if decimal not in self._texts:
+            rows = ((n, [_shown(cell, decimal) for cell in row]) for n, row in self._rows.items())
+            self._texts[decimal] = [(line, row) for line, row in rows if any(row)]
+        return iter(self._texts[decimal])
+
+
+def _shown(cell: object, decimal: str) -> str:
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0").replace(".", decimal)
+    if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
+        return str(cell.date())
+    return str(cell).upper() if isinstance(cell, bool) else str(cell).strip()
+
+
+def _holds_numbers(grid: list[list[Any]]) -> bool:
+    """Whether a sheet is more than notes, which may have a number or two."""
+    numbers = (cell for cell in chain(*grid) if re.fullmatch(r"[-+]?\d[\d.,]*", str(cell)))
+    return len(list(islice(numbers, 3))) == 3
+
+
+def _load_sheets(path: Path, sheet: str | None) -> dict[str, list[list[Any]]]:
+    most_bytes = min(MOST_BYTES, max(_FEW_BYTES, MOST_EXPANSION * path.stat().st_size))
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > most_bytes:
+                raise InputError(f"{path.name} unpacks to over {most_bytes:,} bytes. Save as CSV.")
+            if damaged := archive.testzip():  # It also finds an entry that is longer than it says.
+                raise zipfile.BadZipFile(f"{damaged} fails its checksum")
+    with calamine.CalamineWorkbook.from_path(path) as book:
+        if sheet is not None and sheet not in book.sheet_names:
+            problem = f"{path.name} has no sheet {sheet!r}. "
+            raise InputError(problem, option("sheet"), f" takes {quoted(book.sheet_names)}.")
+        shown = calamine.SheetVisibleEnum.Visible
+        visible = [each.name for each in book.sheets_metadata if each.visible == shown]
+        wanted = visible if sheet is None else [sheet]
+        if path.suffix.lower() in (".xlsx", ".xlsm"):
+            with zipfile.ZipFile(path) as archive:
+                _check_xlsx(archive, wanted, most_bytes)
+        grids = {}
+        for name in wanted:
+            cells = book.get_sheet_by_name(name, load_merged_cells=False)
+            last_row, last_column = cells.end or (0, 0)
+            _check_extent(name, last_row + 1, last_column + 1, MOST_CELLS)
+            grids[name] = cells.to_python(skip_empty_area=False)
+        return grids
+
+
+def _check_xlsx(archive: zipfile.ZipFile, wanted: list[str], most_bytes: int) -> None:
+    """Calamine loads a sheet as a full rectangle, with a copy of its text in each cell."""
+
+    def read(ending: str) -> bytes:
+        names = (name for name in archive.namelist() if name.lower().endswith(ending.lower()))
+        return b"".join(map(archive.read, names))
+
+    links = ElementTree.fromstring(read("/workbook.xml.rels"))
+    targets = {link.get("Id"): PurePosixPath(link.get("Target", "")).name for link in links}
+    text_sizes = [len(text) for text in re.split(rb"</(?:\w+:)?si>", read("sharedStrings.xml"))]
+    for sheet in ElementTree.fromstring(read("/workbook.xml")).findall(".//{*}sheet"):
+        fields = {key.rpartition("}")[2]: value for key, value in sheet.items()}
+        if (name := fields["name"]) in wanted:
+            xml = re.sub(rb"<\w+:", b"<", read(f"/{targets[fields['id']]}"))
+            _check_extent(name, *_measure(xml))
+            if sum(text_sizes[int(i)] for i in _SHARED_TEXT.findall(xml)) > most_bytes:
+                raise InputError(f"{name!r} has over {most_bytes:,} bytes of text. Save as CSV.")
+
+
+def _measure(xml: bytes) -> tuple[int, int, int]:
+    """The last filled row and column of a sheet, and the cells that its values may spread over."""
+    n_values = n_rows = n_columns = row = 0
+    parts = _ROW.split(xml)
+    for number, cells in zip(parts[1::2], parts[2::2], strict=True):
+        row = int(number or row + 1)
+        if filled := _FILLED_CELL.findall(cells):
+            letters, digits = zip(*filled, strict=True)
+            n_values += len(filled)
+            n_rows = max(n_rows, *(int(each or row) for each in set(digits)))
+            n_unaddressed = cells.count(b"<c") if b"" in letters else 0
+            n_columns = max(n_columns, n_unaddressed, *map(_column_number, letters))
+    return n_rows, n_columns, min(MOST_CELLS, max(_FEW_CELLS, MOST_CELLS_PER_VALUE * n_values))
+
+
+@cache
+def _column_number(letters: bytes) -> int:
+    return sum(26**i * (code - ord("A") + 1) for i, code in enumerate(reversed(letters.upper())))
+
+
+def _check_extent(name: str, n_rows: int, n_columns: int, most_cells: int) -> None:
+    if n_rows * n_columns > most_cells:
+        problem = f"Sheet {name!r} reaches row {n_rows} and column {n_columns}, past the limit of "
+        raise InputError(problem, f"{most_cells:,} cells. Delete any stray cells, or save as CSV.")
