@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import itertools
 import lzma
 import sys
 import warnings
@@ -169,6 +170,24 @@ def test_summary_rows_are_known_by_their_values(statistics):
         open_files(path)
     assert f"skip_lines={lines}" in str(caught.value)
     np.testing.assert_array_equal(values(open_files(path, skip_lines=lines)), X)
+
+
+@pytest.mark.parametrize("decimals", [0, 4])
+def test_the_rows_of_describe_at_another_precision_than_the_data(decimals):
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame(rng.normal(20, 3, (30, 4)).round(decimals), columns=list("abcd"))
+    path = written(pd.concat([frame, frame.describe().round(2)]).to_csv(index=False))
+    with pytest.raises(InputError) as caught:
+        open_files(path)
+    assert f"skip_lines={list(range(32, 40))}" in str(caught.value)
+
+
+def test_data_that_ends_at_its_extremes():
+    trial = list(itertools.product((150, 200), (12, 48), (5.5, 8.5), (310, 420), (0.25, 0.75)))
+    curves = np.minimum(np.arange(20) / 14, 1)[:, None] * [91.5, 47.25, 230.5, 12.75, 66.5]
+    for rows in (np.array(trial), curves):
+        path = saved(pd.DataFrame(rows, columns=list("abcde")))
+        np.testing.assert_array_equal(values(open_files(path)), rows)
 
 
 def test_a_subtotal_is_known_by_its_group():

@@ -180,6 +180,10 @@ def test_errors(table, text, options, message):
     assert_refused(message, table, text, **options)
 
 
+def test_braces_in_a_cell_stay_text_in_the_message(table):
+    assert_refused(r"'\{header\}' in column 'rain'", table, CLEAN.replace("8.125", "{header}"))
+
+
 def test_decimal_mark_is_not_guessed(table):
     text = "a;b\n1.234;5\n2.500;7\n"
     with pytest.raises(InputError, match=r"'1\.234' on line 2.*open_files\(\.\.\., decimal=','\)"):
