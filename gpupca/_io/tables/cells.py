@@ -23,9 +23,9 @@ Values = NDArray[np.float64]
 
 
 def _signed(number: str) -> str:
-    """Accountants put a negative number in brackets."""
+    """Accountants put a negative number in brackets, or its sign last."""
     amount = f"([$€£¥₹] ?)?({number})([ \u00a0\u202f]?[$€£¥₹%])?"
-    return rf"([-+\x{{2212}}]|[$€£¥₹]-)?{amount}|\$?\({amount}\)"
+    return rf"([-+\x{{2212}}]|[$€£¥₹]-)?{amount}|\$?\({amount}\)|{amount}-"
 
 
 def _number(decimal: str, thousands: str) -> str:
@@ -43,6 +43,7 @@ _PATTERNS = (
     (Kind.POINT, r"-?\d+\.(\d\d?|\d{4,})"),  # a short cut for most cells
     (Kind.EITHER, _signed(EITHER)),
     (Kind.PADDED, r"0\d+"),
+    (Kind.ALMOST, r"\d+-"),  # a negative number, a grade or an open range
     (Kind.WHOLE, _signed(rf"\d+(e[-+]?\d+)?|\d{{1,3}}({_SPACER}\d{{3}})+|inf|infinity")),
     (Kind.POINT, _number(r"\.", ",")),
     (Kind.BLANK, ""),
@@ -53,7 +54,13 @@ _PATTERNS = (
     (Kind.ALMOST, rf"[<>~≈≤≥]=? ?{_DIGITS}.*|{_DIGITS}( {_UNIT}|-|d[-+]\d+| ?±.*)"),
     (Kind.ALMOST, rf"[-+]?\d*[.,]\d+{_UNIT}"),  # 1.5kg, while 6h and 4WD are words
 )
-_PLAIN_SPELLINGS = {"(?i)true": "1", "(?i)false": "0", "[(\u2212]": "-", r"[^-.\dA-Za-z]": ""}
+_PLAIN_SPELLINGS = {
+    "(?i)true": "1",
+    "(?i)false": "0",
+    "[(\u2212]": "-",
+    "^(.*)-$": r"-\1",
+    r"[^-.\dA-Za-z]": "",
+}
 
 
 def as_cells(rows: Sequence[Row], width: int) -> Cells:
