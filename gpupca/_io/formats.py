@@ -2,7 +2,7 @@
 
 A format is a row here and a module, which is imported when such a file is met. The module has
 `OPTIONS`, the keywords of `open_files` that apply, and ``open_file(path, **options)``, which
-returns a `Reader`. A table of text cells has only ``FileSource(path, options)``, a `Source`.
+returns a `Reader`. A table of text cells has only ``TableFile(path, options)``, a `Source`.
 
 If the format takes scores, its writer, which may be the same module, has
 ``write_scores(path, table)``, and if it can hold only so many, ``check_size(n_rows, n_columns)``.
@@ -158,7 +158,7 @@ def open_path(path: Location, options: Mapping[str, Any], defaults: TableDefault
         if not path.is_file():
             raise InputError(f"{path} is not a file. Check the path.")
         settings = TableOptions(na=defaults.missing_codes)._replace(**options)
-        return TableReader(module.FileSource(path, settings), settings, defaults.decimal)
+        return TableReader(module.TableFile(path, settings), settings, defaults.decimal)
     if format.is_columnar:
         options = {"usual_columns": defaults.columns, **options}
     return module.open_file(path, **options)

@@ -29,7 +29,7 @@ _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
 _NUMBER = re.compile(r'[^\w"]*\d[-+\d.,eE]*[^\w"]*')
 
 
-class FileSource(Source):
+class TableFile(Source):
     unit = "line"
 
     def __init__(self, path: Path, options: TableOptions) -> None:

@@ -34,7 +34,7 @@ _FILLED_CELL = re.compile(rb"<c\b(?:[^<>]*?\sr=.([A-Za-z]+)(\d+))?[^<>]*(?<!/)>\
 _SHARED_TEXT = re.compile(rb"t=.s\b[^<>]*>\s*(?:<f[^<]*(?:</f>)?\s*)?<v>\s*(\d+)")
 
 
-class FileSource(Source):
+class TableFile(Source):
     unit = "row"
 
     def __init__(self, path: Path, options: TableOptions) -> None:
