@@ -23,15 +23,17 @@ Values = NDArray[np.float64]
 
 
 def _signed(number: str) -> str:
-    """Accountants put a negative number in brackets, or its sign last."""
+    """Accountants put a negative number in brackets."""
     amount = f"([$€£¥₹] ?)?({number})([ \u00a0\u202f]?[$€£¥₹%])?"
-    return rf"([-+\x{{2212}}]|[$€£¥₹]-)?{amount}|\$?\({amount}\)|{amount}-"
+    return rf"([-+\x{{2212}}]|[$€£¥₹]-)?{amount}|\$?\({amount}\)"
 
 
 def _number(decimal: str, thousands: str) -> str:
     gap = f"({thousands}|{_SPACER})"
     whole = rf"(\d+|[1-9]\d{{0,2}}({gap}\d{{2,3}})*{gap}\d{{3}})"
-    return _signed(rf"({whole}({decimal}\d*)?|{decimal}\d+)(e[-+\x{{2212}}]?\d+)?")
+    usual = _signed(rf"({whole}({decimal}\d*)?|{decimal}\d+)(e[-+\x{{2212}}]?\d+)?")
+    # A minus comes last only after decimals: "2-" may be a grade, and "5.-" is a price of 5.
+    return rf"{usual}|{whole}{decimal}\d+-"
 
 
 EITHER = r"[1-9]\d{0,2}[.,]\d{3}"
@@ -41,9 +43,8 @@ _UNIT = r"[^-/:\d\s][^\d\s]{0,5}[23]?"
 # The first pattern that matches decides, so the common ones come early.
 _PATTERNS = (
     (Kind.POINT, r"-?\d+\.(\d\d?|\d{4,})"),  # a short cut for most cells
-    (Kind.EITHER, _signed(EITHER)),
+    (Kind.EITHER, f"{_signed(EITHER)}|{EITHER}-"),
     (Kind.PADDED, r"0\d+"),
-    (Kind.ALMOST, r"\d+-"),  # a negative number, a grade or an open range
     (Kind.WHOLE, _signed(rf"\d+(e[-+]?\d+)?|\d{{1,3}}({_SPACER}\d{{3}})+|inf|infinity")),
     (Kind.POINT, _number(r"\.", ",")),
     (Kind.BLANK, ""),
