@@ -182,6 +182,13 @@ def test_the_rows_of_describe_at_another_precision_than_the_data(decimals):
     assert f"skip_lines={list(range(32, 40))}" in str(caught.value)
 
 
+@pytest.mark.parametrize("statistics", [["min", "max"], ["max", "min"]])
+def test_a_minimum_and_a_maximum_under_rows_that_repeat(statistics):
+    frame = pd.concat([DATA[:2]] * 3)
+    with pytest.raises(InputError, match=r"skip_lines=\[8, 9\]"):
+        open_files(saved(pd.concat([frame, frame.agg(statistics)])))
+
+
 def test_data_that_ends_at_its_extremes():
     trial = list(itertools.product((150, 200), (12, 48), (5.5, 8.5), (310, 420), (0.25, 0.75)))
     curves = np.minimum(np.arange(20) / 14, 1)[:, None] * [91.5, 47.25, 230.5, 12.75, 66.5]

@@ -90,14 +90,16 @@ class Totals:
             last_digit[rows == rows.round(decimals)] = 10.0**-decimals
         moments = (mean, deviation, deviation * np.sqrt(1 - 1 / count))  # with either divisor
         is_moment = _are_near(rows, moments, last_digit)
-        extremes = (self._lowest[features], self._highest[features])
+        extremes = np.array([self._lowest[features], self._highest[features]])
         is_near = is_moment | _are_near(rows, (count, *extremes), last_digit / 2)
         chances = np.maximum(last_digit / deviation, np.where(is_moment, 0, _REPEAT_CHANCE))
         # A curve that has levelled off, or a factor of a trial, stays at its extreme.
         is_level = (rows[:, None] == self._tail[:, features]).sum(1) >= _RECURRING
+        is_range = _are_both_extremes(rows, extremes, last_digit / 2)
+        is_level &= not is_range
         telling = is_near & (rows != 0) & (chances < _TELLING) & (is_moment | ~is_level)
         _, distinct = np.unique(rows[telling], return_index=True)  # A repeated value adds nothing.
-        starts_here = telling[0].any() or (rows[0] == count).all()
+        starts_here = is_range or telling[0].any() or (rows[0] == count).all()
         is_block = is_near.any(1).mean() > 0.5  # Quartiles may lie among them, and match nothing.
         return bool(starts_here and is_block and chances[telling][distinct].prod() < _UNLIKELY)
 
@@ -107,6 +109,14 @@ def _are_near(rows: Values, statistics: Sequence[Values], tolerance: Values) -> 
     needed = _MOST_COLUMNS * np.isfinite(rows).sum(1, keepdims=True)
     matches = [np.abs(rows - statistic) <= tolerance for statistic in statistics]
     return np.any([cells & (cells.sum(1, keepdims=True) >= needed) for cells in matches], 0)
+
+
+def _are_both_extremes(rows: Values, extremes: Values, tolerance: Values) -> bool:
+    """Whether the rows are just the minimum and the maximum, in either order."""
+    if len(rows) != 2:
+        return False
+    orders = (extremes, extremes[::-1])
+    return any(_are_near(rows, [order], tolerance).any(1).all() for order in orders)
 
 
 def _is_sum(row: Values, sums: Values) -> bool:
