@@ -75,7 +75,8 @@ class TableReader:
             else:
                 read_head = partial(survey.head.take, j, axis=1)
                 role = roles.role_of_numbers(name, j - first, counts[Kind.POINT] > 0, read_head)
-                self.roles[name] = roles.role_of_cells(name, counts, len(survey.words[j]), role)
+                n_words = len(survey.words.get(j, ()))
+                self.roles[name] = roles.role_of_cells(name, counts, n_words, role)
         order = [self._names[j] for j in chosen] or self.roles
         self.feature_names = tuple(name for name in order if roles.is_variable(self.roles[name]))
         self.label_names = tuple(n for n, role in self.roles.items() if not roles.is_variable(role))

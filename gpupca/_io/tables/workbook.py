@@ -120,7 +120,8 @@ def _check_xlsx(archive: zipfile.ZipFile, wanted: list[str], most_bytes: int) ->
             xml = re.sub(rb"<\w+:", b"<", read(f"/{targets[fields['id']]}"))
             _check_extent(name, *_measure(xml))
             if sum(text_sizes[int(i)] for i in _SHARED_TEXT.findall(xml)) > most_bytes:
-                raise InputError(f"{name!r} has over {most_bytes:,} bytes of text. Save as CSV.")
+                problem = f"Sheet {name!r} has over {most_bytes:,} bytes of text."
+                raise InputError(problem, " Save as CSV.")
 
 
 def _measure(xml: bytes) -> tuple[int, int, int]:
