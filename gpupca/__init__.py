@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from gpupca._model.rotation import Rotation
     from gpupca._model.table import Table
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "AccuracyError",
