@@ -30,14 +30,21 @@ constexpr int PINNED = -1;  // in place of a device's number
 struct Block { size_t size; int device; };
 struct Access { Address first, last; bool writes; long tick; const char* what; };
 struct Upload { std::string_view source; size_t hash; long tick; };
+struct Download { void* target; std::string bytes; long tick; };
 struct Stream {
     int device = 0;
     unsigned flags = 0;
     Clock clock{};
     std::vector<Access> pending{};
     std::vector<Upload> uploads{};
+    std::vector<Download> downloads{};
 };
 struct Event { int device = 0; Clock clock{}; double seconds = 0; int polls = 0; };
+struct Card {  // filled in from cupy_rig/cards.py
+    const char* name;
+    int major, minor, multiprocessors, clock, memory_clock, bus_bits;
+    int float64_ratio, float16_group, extra_bits;
+};
 
 static long setting(const char* name, long fallback) {
     return getenv(name) ? atol(getenv(name)) : fallback;
@@ -57,7 +64,7 @@ void (*rig_observer)(const char* kind, const char* name, size_t amount);
 int rig_faults;
 // Tests change these three through cupy_rig.
 size_t rig_capacity = setting("RIG_MEMORY_MB", 4096) << 20;
-int rig_float64_ratio = setting("RIG_FLOAT64_RATIO", 2);
+Card rig_card;
 int rig_busy_device = -1;
 }
 
@@ -92,6 +99,11 @@ static int host_waits(const Clock& clock) {
             if (each.tick > done) return false;
             if (std::hash<std::string_view>()(each.source) != each.hash)
                 status = rig_fault("upload", "pinned memory changed before the copy was awaited");
+            return true;
+        });
+        std::erase_if(stream.downloads, [&](Download& each) {
+            if (each.tick > done) return false;
+            each.bytes.copy(static_cast<char*>(each.target), each.bytes.size());
             return true;
         });
     }
@@ -229,14 +241,18 @@ API cudaMemcpyAsync(void* to, const void* from, size_t size, int kind, Address h
     if (rig_begin(handle, what) || (to_card && touch(handle, Address(to), size, true, what)) ||
         (from_card && touch(handle, Address(from), size, false, what)))
         return INVALID;
-    memmove(to, from, size);
     Stream& stream = stream_at(key_of(handle));
-    if (!from_card && block_of(Address(from), size)) {
-        const std::string_view source(static_cast<const char*>(from), size);
-        stream.uploads.push_back(
-            {source, std::hash<std::string_view>()(source), stream.clock[key_of(handle)]});
+    const long tick = stream.clock[key_of(handle)];
+    const std::string_view source(static_cast<const char*>(from), size);
+    if (!to_card && block_of(Address(to), size)) {  // pinned memory is NaN until the host waits
+        stream.downloads.push_back({to, std::string(source), tick});
+        memset(to, 0xff, size);
+        return 0;
     }
-    return !to_card && !block_of(Address(to), size) ? host_waits(stream.clock) : 0;
+    memmove(to, from, size);
+    if (!from_card && block_of(Address(from), size))
+        stream.uploads.push_back({source, std::hash<std::string_view>()(source), tick});
+    return to_card ? 0 : host_waits(stream.clock);
 }
 API cudaMemcpy(void* to, const void* from, size_t size, int kind) {
     if (int status = cudaMemcpyAsync(to, from, size, kind, 0)) return status;
@@ -329,7 +345,7 @@ API cudaEventElapsedTime(float* out, Event* start, Event* end) {
     return 0;
 }
 
-// Devices. Each describes itself like an H100, and has no peer access.
+// Devices. They are all alike, and have no peer access.
 
 API cudaGetLastError() { return 0; }
 API cudaDriverGetVersion(int* out) { *out = 13000; return 0; }
@@ -348,11 +364,15 @@ API cudaSetDevice(int device) {
 API cudaDeviceCanAccessPeer(int* out, int, int) { return *out = 0; }
 API cudaDeviceGetAttribute(int* out, int attribute, int) {
     switch (attribute) {
-        case cudaDevAttrComputeCapabilityMajor: *out = 9; break;
-        case cudaDevAttrMultiProcessorCount: *out = 132; break;
+        case cudaDevAttrComputeCapabilityMajor: *out = rig_card.major; break;
+        case cudaDevAttrComputeCapabilityMinor: *out = rig_card.minor; break;
+        case cudaDevAttrMultiProcessorCount: *out = rig_card.multiprocessors; break;
+        case cudaDevAttrClockRate: *out = rig_card.clock; break;
+        case cudaDevAttrMemoryClockRate: *out = rig_card.memory_clock; break;
+        case cudaDevAttrGlobalMemoryBusWidth: *out = rig_card.bus_bits; break;
         case cudaDevAttrMaxThreadsPerBlock: *out = 1024; break;
         case cudaDevAttrWarpSize: *out = 32; break;
-        case cudaDevAttrSingleToDoublePrecisionPerfRatio: *out = rig_float64_ratio; break;
+        case cudaDevAttrSingleToDoublePrecisionPerfRatio: *out = rig_card.float64_ratio; break;
         default: *out = 0;
     }
     return 0;
@@ -360,8 +380,9 @@ API cudaDeviceGetAttribute(int* out, int attribute, int) {
 API cudaGetDeviceProperties(cudaDeviceProp* out, int device) {
     if (device < 0 || device >= devices) return NO_DEVICE;
     memset(out, 0, offsetof(cudaDeviceProp, reserved));
-    strcpy(out->name, "CPU emulation (not a GPU)");
-    out->totalGlobalMem = rig_capacity, out->multiProcessorCount = 132, out->major = 9;
+    strcpy(out->name, rig_card.name);
+    out->totalGlobalMem = rig_capacity, out->multiProcessorCount = rig_card.multiprocessors;
+    out->major = rig_card.major, out->minor = rig_card.minor;
     out->warpSize = 32, out->maxThreadsPerBlock = 1024;
     return 0;
 }

@@ -70,9 +70,17 @@ def capacity(size):
     return _setting("rig_capacity", ctypes.c_size_t, int(size))
 
 
-def float64_ratio(ratio):
-    """Inside the block, the cards say that float64 is this many times slower than float32."""
-    return _setting("rig_float64_ratio", ctypes.c_int, ratio)
+@contextmanager
+def card_model(name):
+    """Inside the block, the cards describe themselves as "h100" or "ada", and round as it does."""
+    from cupy_rig import cards, native
+
+    before = cards.Card.from_buffer_copy(native.card)
+    native.stand_for(cards.CARDS[name])
+    try:
+        yield
+    finally:
+        native.stand_for(before)
 
 
 def busy(index):

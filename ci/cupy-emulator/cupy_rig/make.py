@@ -27,6 +27,12 @@ def device():
     run("g++", *flags, *STRICT, *headers, SOURCES / "device.cpp", "-o", HOME / "libcuda.so.1")
 
 
+def sums():
+    flags = "-std=c++20", "-O3", "-mavx2", "-mfma", "-fPIC", "-shared"
+    arithmetic = "-ffp-contract=fast", "-fno-strict-aliasing"
+    run("g++", *flags, *arithmetic, *STRICT, SOURCES / "sums.cpp", "-o", HOME / "libsums.so")
+
+
 def runtime_offsets():
     (extension,) = PACKAGES.glob("cupy_backends/cuda/api/runtime.*.so")
     found = re.findall(r"(?m)^(\w+) [tT] (cuda[A-Z]\w+|PyInit_runtime)$", run("nm", extension))
@@ -62,6 +68,7 @@ if __name__ == "__main__":
     shutil.rmtree(HOME, ignore_errors=True)
     (HOME / "kernels").mkdir(parents=True)
     device()
+    sums()
     prelude()
     symbols = {name: library(name, soname) for name, soname in LIBRARIES.items()}
     (HOME / "symbols.json").write_text(json.dumps(symbols | {"runtime": runtime_offsets()}))

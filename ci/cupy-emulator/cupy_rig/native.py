@@ -9,6 +9,7 @@ import functools
 import importlib
 import json
 import mmap
+import os
 import struct
 import traceback
 from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
@@ -16,6 +17,7 @@ from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
 from cuda import pathfinder
 
 from cupy_rig import HOME, LIBRARIES
+from cupy_rig.cards import CARDS, Card
 
 device = ctypes.CDLL(str(HOME / "libcuda.so.1"), ctypes.RTLD_GLOBAL)
 device.rig_begin.argtypes = c_size_t, c_char_p
@@ -24,6 +26,7 @@ device.rig_adopt.argtypes = c_size_t, c_size_t
 device.rig_device_of.argtypes = (c_size_t,)
 Observer = ctypes.CFUNCTYPE(None, c_char_p, c_char_p, c_size_t)
 observer, faults = c_void_p.in_dll(device, "rig_observer"), c_int.in_dll(device, "rig_faults")
+card = Card.in_dll(device, "rig_card")
 
 _TYPES = {"p": c_size_t, "i": c_int, "l": c_int64}
 _BINDINGS = ["cuda.bindings.cyruntime", "cuda.bindings.cydriver"]
@@ -34,6 +37,11 @@ injected = {}  # a library call's name -> the status that it returns instead of 
 
 class Refused(Exception):
     """Arguments that NVIDIA's documentation does not allow."""
+
+
+def stand_for(model):
+    """Make every card this `Card`."""
+    ctypes.pointer(card)[0] = model
 
 
 def _address(function):
@@ -98,6 +106,7 @@ def _imported():
 
 
 def install(runtime_path):
+    stand_for(CARDS[os.environ.get("RIG_CARD", "h100")])
     symbols = json.loads((HOME / "symbols.json").read_text())
     stubs = {name: ctypes.CDLL(str(HOME / file)) for name, file in LIBRARIES.items()}
     is_linked = "cudaMalloc" in symbols["runtime"]
