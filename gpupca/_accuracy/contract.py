@@ -30,6 +30,10 @@ class TooSlow(RouteFailed):
     """An iteration would take longer than the alternative."""
 
 
+class SumsTooLong(RouteFailed):
+    """The drift of long float32 sums is all that is wrong."""
+
+
 class TooLarge(RouteFailed):
     """What a route has found out shows that it would pass the memory limit."""
 

@@ -15,6 +15,7 @@ from gpupca._accuracy.contract import (
     Contract,
     Eigen,
     Errors,
+    SumsTooLong,
     outside_weights,
 )
 from gpupca._backends import CHAIN, Array, Backend, HostArray, Precision, spans, to_host
@@ -61,7 +62,7 @@ class Drift(NamedTuple):
     def measured(cls, on_diagonal: float) -> Drift:
         """For float32 sums, from the worst relative error that was seen on the diagonal."""
         least = 2 * EPS["float32"]
-        drift = least + max(least, OFF_DIAGONAL_FACTOR * on_diagonal)
+        drift = least + max(OFF_DIAGONAL_FACTOR * on_diagonal, least)  # in this order, NaN stays
         return cls(drift, drift)
 
 
@@ -228,6 +229,8 @@ def certify(
     at_best = rounding.add_to(eigen, Drift.measured(0.0), contract)
     if measure_drift is not None and contract.excess(at_best) <= 1:
         result = rounding.add_to(eigen, Drift.measured(measure_drift()), contract)
+        if not contract.excess(result) <= 1 and drift.products > worst_drift(CHAIN, "float32"):
+            raise SumsTooLong("its long sums drift by more than the contract allows")
     contract.enforce(result)
     return result
 

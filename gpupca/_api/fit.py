@@ -158,6 +158,9 @@ def fit(
         result_backend = rows.result_backend
         if rows.left_out:
             _warn_of_columns("A column that is always missing is left out", rows.left_out)
+        del rows  # with any copy of the data
+    if fitted.report.backend == "cupy" and not result_backend.is_gpu:
+        backend_named(fitted.report.device).give_back_memory()  # the caller has no use for it
 
     # Imputation does its own parallel analysis.
     if _arguments.is_parallel(n_components) and fitted.parallel_thresholds is None:

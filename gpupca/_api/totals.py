@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpupca._accuracy.contract import Contract
-from gpupca._backends import HOST, Backend, Element, HostArray, take
+from gpupca._backends import HOST, REUSED_BYTES, Backend, Element, HostArray, take
 from gpupca._core.moments import Summary
 from gpupca._errors import InputError
 from gpupca._planner.summaries import take_moments
@@ -51,6 +51,8 @@ class Totals(NamedTuple):
                 summary = take_moments(source, Tally(fewest_rows=0))
         except NoWeight:
             return self._replace(summary=None, origin=source.origin)
+        if not self.result_backend.is_gpu:
+            source.backend.give_back_memory(beyond=REUSED_BYTES)
         if source.origin is not None:
             summary = _with_origin(summary, source.origin)
         return self._replace(summary=summary, origin=source.origin)

@@ -11,7 +11,7 @@ from gpupca._backends.arrays import (
     take,
     to_host,
 )
-from gpupca._backends.base import Backend
+from gpupca._backends.base import REUSED_BYTES, Backend
 from gpupca._backends.cpu.backend import HOST
 from gpupca._backends.cpu.threads import one_blas_thread, own_cores, read_ahead
 from gpupca._backends.dispatch import (
@@ -31,6 +31,7 @@ from gpupca._core.sums import CHAIN, ShiftedRows, Sums
 __all__ = [
     "CHAIN",
     "HOST",
+    "REUSED_BYTES",
     "Array",
     "Backend",
     "Device",

@@ -31,6 +31,8 @@ DEFAULT_TUNING = Tuning(
     qr_batch_bytes=1 << 20,
 )
 BLOCKS_IN_MEMORY = 32  # chosen: under a memory limit, a block takes at most this share of it
+# Chosen: between calls that come in a loop, so much may stay cached, which saves allocating it.
+REUSED_BYTES = 64 << 20
 PROBE_ENTRY = 1 + 2.0**-18  # derived: float32 holds it, and TF32 and the 16-bit types do not
 PROBE_SIZE = 128  # chosen: large enough for a library to use tensor cores
 
@@ -100,13 +102,13 @@ class Backend:
         return self if precision == "float32" or self.has_float64 else self.float64_backend
 
     def multiplies_in_float32(self) -> bool:
-        """False if a global setting makes float32 products drop digits, as TF32 does."""
+        """False if a global setting makes the library's ``@`` drop digits, as TF32 does."""
         probe = self.zeros((PROBE_SIZE, PROBE_SIZE), "float32") + PROBE_ENTRY
         identity = self.xp.eye(PROBE_SIZE, dtype=probe.dtype, device=self.device)
         return bool(self.xp.all(probe @ identity == PROBE_ENTRY))
 
     def with_short_sums(self) -> Backend:
-        """This backend with float64 running sums short enough for rows seen only once."""
+        """This backend with its shortest running sums, which drift the least."""
         return self
 
     # Memory and threads.
@@ -118,6 +120,9 @@ class Backend:
     def available_memory(self) -> float:
         """What a fit may use by default, in bytes."""
         return math.inf
+
+    def give_back_memory(self, beyond: int = 0) -> None:
+        """Let other libraries have the memory that this one caches, if it is over so many bytes."""
 
     def active(self) -> AbstractContextManager[Any]:
         """The context for any work here. Overflow is found from the totals, so it is quiet."""
@@ -170,6 +175,10 @@ class Backend:
     def staged(self, values: Array) -> Array:
         """The values in the place from which many passes are cheapest."""
         return values
+
+    def reads_directly(self, values: Array) -> bool:
+        """Whether these values are elsewhere, and come here at no more cost than a copy there."""
+        return False
 
     def raw_blocks(self, values: Array, length: int) -> Iterator[tuple[slice, Array]]:
         """Dense blocks on this device, in their own type. Each is valid until the next is taken."""

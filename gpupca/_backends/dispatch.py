@@ -10,7 +10,7 @@ import array_api_compat as compat
 import numpy as np
 
 from gpupca._backends import sparse
-from gpupca._backends.arrays import element_of, is_cupy, is_sparse, to_host
+from gpupca._backends.arrays import element_of, is_cupy, is_sparse, own_device, to_host
 from gpupca._backends.base import Backend
 from gpupca._backends.cpu.backend import HOST
 from gpupca._backends.generic import backend_holding
@@ -20,6 +20,7 @@ from gpupca._errors import DeviceError, InputError, Option
 # Derived: DLPack's codes for kinds of memory.
 _DLPACK_CPU = 1
 _DLPACK_CUDA = 2
+_DLPACK_PINNED = 3
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ def adopt(values: Array) -> tuple[Array, Backend]:
     if is_torch or compat.is_jax_array(values):
         kind = _memory_kind(values)
         numpy_lacks = element_of(values.dtype).name.startswith(("bfloat", "float8"))
-        if kind == _DLPACK_CPU and not (is_torch and numpy_lacks):
+        if kind in (_DLPACK_CPU, _DLPACK_PINNED) and not (is_torch and numpy_lacks):
             return to_host(values), HOST
         if kind == _DLPACK_CUDA:
             from gpupca._backends.cuda import runtime
@@ -148,7 +149,8 @@ def deliver(result: Array, result_backend: Backend) -> Any:
     if is_cupy(result) and not result_backend.is_gpu and result_backend.name in ("torch", "jax"):
         probe = result_backend.zeros((1,), "float32")
         if _memory_kind(probe) == _DLPACK_CUDA and probe.__dlpack_device__()[1] == result.device.id:
-            return result_backend.xp.from_dlpack(result)
+            with own_device(result):
+                return result_backend.xp.from_dlpack(result)
     narrowed = element_of(result.dtype).name == "float64" and not result_backend.has_float64
     with result_backend.active():
         return result_backend.put(result, "float32" if narrowed else None)

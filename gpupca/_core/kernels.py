@@ -40,6 +40,10 @@ class Kernels:
         """Whether `rounded_scatter` really multiplies in float16, and so saves time."""
         return False
 
+    def multiplies_in_float32(self) -> bool:
+        """False if a global setting makes these kernels' float32 products drop digits."""
+        return self.backend.multiplies_in_float32()
+
     def scatter(self, rows: ShiftedRows, precision: Precision) -> Sums:
         """Column sums and B'B."""
         blocks = self._weighted_blocks(rows, precision)
@@ -94,7 +98,8 @@ class Kernels:
         """``B @ matrix - minus``, for operands that are already here in that precision."""
         length = self.block_rows(rows.values.shape[1], precision)
         blocks = self.blocks(rows, precision, length)
-        return self.backend.join([pca.scores(block, matrix.T) - minus for _, block in blocks])
+        scores = [self._scores_by_short_sums(block, matrix.T) - minus for _, block in blocks]
+        return self.backend.join(scores)
 
     def times_symmetric(self, rows: Array, matrix: Array) -> Array:
         """``rows @ matrix``, for a few rows."""
@@ -197,8 +202,8 @@ class Kernels:
 
     def _scores_by_short_sums(self, block: Array, vectors: Array) -> Array:
         """No running sum that is left to the library is longer than CHAIN."""
-        xp = self.backend.xp
-        terms = [
-            pca.scores(block[:, span], vectors[:, span]) for span in spans(block.shape[1], CHAIN)
-        ]
-        return terms[0] if len(terms) == 1 else xp.sum(xp.stack(terms), axis=0)
+        first, *rest = spans(block.shape[1], CHAIN)
+        scores = pca.scores(block[:, first], vectors[:, first])
+        for span in rest:
+            scores = scores + pca.scores(block[:, span], vectors[:, span])
+        return scores

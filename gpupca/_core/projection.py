@@ -127,6 +127,7 @@ class Projection:
             and n * max(width, result_width) * element.size <= ONE_BLOCK_BYTES
             and element.name == self.precision
             and self.backend.holds(values)
+            and self._formulas_keep_digits
         )
 
     def _put(self, values: HostArray) -> Array:
@@ -142,6 +143,10 @@ class Projection:
         if shift is None:
             return _Centering(None, None, self._put(mean @ self._forward))
         return _Centering(shift, self._put(shift), self._put((mean - shift) @ self._forward))
+
+    @functools.cached_property
+    def _formulas_keep_digits(self) -> bool:
+        return self.precision == "float64" or bool(self.backend.multiplies_in_float32())
 
     @functools.cached_property
     def _backward(self) -> tuple[Array, Array]:

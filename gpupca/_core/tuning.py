@@ -43,14 +43,16 @@ class Tuning(NamedTuple):
     streamed_batch_bytes: float
     qr_batch_bytes: int
     has_slow_float64: bool = True
-    float64_chain: int | None = None
-    """The most rows in one float64 running sum, for kernels that let it be set."""
+    has_short_sums: bool = False
+    """Whether kernels that can choose keep their running sums short, at some cost in speed."""
     host_eigh_size: float = math.inf
     """The largest eigenproblem that is solved on the host."""
     eigh_latency: float = 0.0
     """Seconds for each row of a larger one."""
     eigh_rate: float = math.inf
     """Its cubed rows per second."""
+    eigh_workspace: float = 0.0
+    """Its bytes of workspace for each entry of the matrix, beyond what the host would take."""
 
     def batch_bytes(self, resident: bool) -> float:
         """How much of the data one kernel call should get."""
@@ -69,3 +71,7 @@ class Tuning(NamedTuple):
         if size <= self.host_eigh_size:
             return HOST_EIGH_START + size**2 * (size + HOST_EIGH_SMALL_PENALTY) / HOST_EIGH_RATE
         return size * self.eigh_latency + size**3 / self.eigh_rate
+
+    def eigh_bytes(self, size: int) -> float:
+        """What a dense eigensolve allocates here, and would not on the host."""
+        return 0.0 if size <= self.host_eigh_size else self.eigh_workspace * size**2

@@ -12,6 +12,7 @@ import numpy as np
 
 from gpupca._backends import (
     HOST,
+    REUSED_BYTES,
     Array,
     Backend,
     HostArray,
@@ -35,6 +36,7 @@ from gpupca._model.operations import (
     Distances,
     Operation,
     Q,
+    RotatedScores,
 )
 from gpupca._model.state import Fitted
 from gpupca._sources.batch import Batch, offset_by
@@ -109,16 +111,18 @@ class Projector:
         residuals = operation.has_residuals
         if operation.needs_float64 or operation.preparation.needs_float64:
             precision = "float64"
-        key = (backend.identity, precision, whiten, residuals)
+        uses_matmul = residuals or isinstance(operation, RotatedScores)  # others use only kernels
+        key = (backend.identity, precision, whiten, residuals, uses_matmul)
         if key not in self._projections:
             subspace = self.fitted.subspace(whiten)
             if self.fitted.column_variances is not None:
                 subspace = subspace._replace(spread=np.sqrt(self.fitted.column_variances))
             if precision == "float32" and cancels_in_float32(self.fitted, whiten, residuals):
                 precision = "float64"
+            multiplier = backend if uses_matmul else backend.kernels
             with backend.active():
                 if precision == "float32" and not (
-                    subspace.fits_float32() and backend.multiplies_in_float32()
+                    subspace.fits_float32() and multiplier.multiplies_in_float32()
                 ):
                     precision = "float64"
                 self._projections[key] = Projection(subspace, backend.at(precision), precision)
@@ -143,6 +147,13 @@ class Projector:
 
     def apply(self, operation: Operation, matrix: Matrix, locate: Callable[[int], str]) -> Array:
         """For one matrix. `locate` names a row of it in a message."""
+        result = self._apply(operation, matrix, locate)
+        if not matrix.result_backend.is_gpu:
+            backend = self.engine if matrix.backend.is_host else matrix.backend
+            backend.give_back_memory(beyond=REUSED_BYTES)
+        return result
+
+    def _apply(self, operation: Operation, matrix: Matrix, locate: Callable[[int], str]) -> Array:
         values, backend, result_backend, names = matrix
         n, width = values.shape
         preparation = operation.preparation

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from gpupca._accuracy.contract import RouteFailed, TooLarge
+from gpupca._accuracy.contract import RouteFailed, SumsTooLong, TooLarge
 from gpupca._backends import Backend
 from gpupca._errors import AccuracyError, GpupcaError, Option
 from gpupca._planner import summaries
@@ -38,7 +38,7 @@ def solve(
             return Outcome(solution, COVARIANCE.name, "float64", why, solution.backend)
 
     problem = problem._replace(memory=request.memory_on(backend))
-    work = Workload(problem, source, backend)
+    work = Workload(problem, source.bound_for(backend), backend)
     if not source.repeatable and request.solver == "auto" and request.precision != "mixed":
         return summaries.solve_in_one_pass(work, tally)
     return _try_routes(work, request, tally)
@@ -64,6 +64,8 @@ def _try_routes(work: Workload, request: Request, tally: Tally) -> Outcome:
             if isinstance(failure, TooLarge):
                 too_large.append((failure.needed, route))
             waiting = [other for other in waiting if not route.rules_out(failure, other)]
+            if isinstance(failure, SumsTooLong) and not route.has_short_sums:
+                waiting.insert(0, route._replace(has_short_sums=True))
             continue
         why = "; ".join([*failures, _reason(request, bool(failures), bool(too_large))])
         multiplier = work.backend.at("float64" if route.arithmetic == "float64" else "float32")
@@ -83,7 +85,7 @@ def _run(
     work: Workload, route: Route, plan: MemoryPlan, attempt: Attempt, tally: Tally
 ) -> Solution:
     problem = work.problem
-    backend = work.backend
+    backend = work.backend.with_short_sums() if route.has_short_sums else work.backend
     source = work.source.staged_on(backend) if route.cost.is_staged else work.source
     scan = Scan(source, backend, plan.batch_rows, plan.workers, tally)
     keeps_cores = plan.workers > 1 and route.cost.is_all_passes

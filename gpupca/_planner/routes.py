@@ -32,6 +32,7 @@ class Route(NamedTuple):
     solver: Solver
     precision: Precision
     cost: Cost
+    has_short_sums: bool = False
 
     @classmethod
     def of(cls, solver: Solver, work: Workload, precision: Precision) -> Route:
@@ -46,6 +47,8 @@ class Route(NamedTuple):
             return f"{self.solver.name} in mixed precision"
         if self.solver is ROW_KRYLOV:
             return f"{self.solver.name} between rows in {self.arithmetic}"
+        if self.has_short_sums:
+            return f"{self.solver.name} in {self.arithmetic} with short sums"
         return f"{self.solver.name} in {self.arithmetic}"
 
     def rules_out(self, failure: Exception, other: Route) -> bool:
@@ -76,7 +79,8 @@ def routes(work: Workload, request: Request) -> list[Route]:
 
     # A float32 route may fail, which an iterator would not survive.
     is_narrow = work.source.element.precision == "float32"
-    allows_float32 = is_narrow and work.source.repeatable and work.backend.multiplies_in_float32()
+    may_fail = is_narrow and work.source.repeatable
+    allows_float32 = may_fail and work.backend.kernels.multiplies_in_float32()
     found = []
     for solver in solvers:
         found.append(Route.of(solver, work, "float64"))

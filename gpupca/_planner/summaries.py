@@ -14,7 +14,8 @@ from gpupca._planner.request import Outcome, Request
 from gpupca._planner.routes import COVARIANCE, SOLVERS, SVD
 from gpupca._solvers.base import Solver
 from gpupca._solvers.covariance import solve_scatter
-from gpupca._solvers.linalg import one_pass, remainder
+from gpupca._solvers.linalg import one_pass, one_pass_float32, remainder
+from gpupca._solvers.linalg.one_pass_float32 import Float32Products
 from gpupca._solvers.problem import RESCALE, Problem, Solution
 from gpupca._solvers.svd import solve_factor
 from gpupca._solvers.workload import MAKE_REPEATABLE, Workload, component_count, result_bytes
@@ -28,8 +29,16 @@ SVD_BYTES = 88
 
 def solve_in_one_pass(work: Workload, tally: Tally) -> Outcome:
     """For rows that allow no second try."""
+    in_float32 = Float32Products(work.problem, work.p) if _may_try_float32(work) else None
     try:
-        solution, solver = _solve(work.problem, _summarise(work, tally), None)
+        summary = _summarise(work, tally, in_float32)
+        if in_float32 is None or not in_float32.error:
+            solution, solver = _solve(work.problem, summary, None)
+            arithmetic = "float64"
+        else:
+            solution, solver = _solve(in_float32.left_for_float64(work.problem), summary, None)
+            solution = in_float32.add_errors_to(solution, was_factored=solver is SVD)
+            arithmetic = "float32"
     except TooLarge as failure:
         raise too_little_memory(
             f"Fitting {work.p:,} columns in one pass",
@@ -43,7 +52,18 @@ def solve_in_one_pass(work: Workload, tally: Tally) -> Outcome:
             + MAKE_REPEATABLE
         ) from None
     why = "an iterator allows one pass, and this route is safe on any data"
-    return Outcome(solution, solver.name, "float64", why, work.backend.float64_backend)
+    return Outcome(solution, solver.name, arithmetic, why, work.backend.float64_backend)
+
+
+def _may_try_float32(work: Workload) -> bool:
+    """On a CPU it would save no more than the pass that checks it costs."""
+    if not (work.backend.is_gpu and work.source.element.precision == "float32"):
+        return False
+    if not one_pass_float32.applies(work.problem, work.p):
+        return False
+    saved = COVARIANCE.cost(work, "float64").seconds - COVARIANCE.cost(work, "float32").seconds
+    of_checking = work.data_bytes / work.speeds.memory
+    return saved > of_checking and work.backend.kernels.multiplies_in_float32()
 
 
 def take_moments(source: Source, tally: Tally) -> Summary:
@@ -90,7 +110,7 @@ def solve_moments(problem: Problem, summary: Summary, request: Request) -> Outco
     return Outcome(solution, solver.name, "float64", why, summary.backend)
 
 
-def _summarise(work: Workload, tally: Tally) -> Summary:
+def _summarise(work: Workload, tally: Tally, in_float32: Float32Products | None = None) -> Summary:
     if work.source.element.precision == "float32":  # float64 products of most such data are safe
         cost = COVARIANCE.cost(work, "float64")
         # The summary is kept while a copy is solved, for the SVD to fall back on.
@@ -103,14 +123,15 @@ def _summarise(work: Workload, tally: Tally) -> Summary:
     scan = Scan(work.source, work.backend.with_short_sums(), plan.batch_rows, plan.workers, tally)
     keeps_cores = plan.workers > 1 and cost.is_all_passes
     with work.backend.busy() if keeps_cores else nullcontext():
-        return one_pass.by_products_or_qr(scan, work.problem)
+        return one_pass.by_products_or_qr(scan, work.problem, in_float32)
 
 
 def _solve(problem: Problem, summary: Summary, named: Solver | None) -> tuple[Solution, Solver]:
     """By the covariance if the summary is a scatter matrix and that passes; else by the SVD."""
     entries = math.prod(summary.matrix.shape)
     if summary.form == "scatter" and named is not SVD:
-        problem.reserve(COVARIANCE_BYTES * entries, "the eigensolver")
+        workspace = summary.backend.tuning.eigh_bytes(len(summary.shift))
+        problem.reserve(COVARIANCE_BYTES * entries + workspace, "the eigensolver")
         try:
             solution = solve_scatter(problem, summary.copied(), "float64")
             return remainder.sharpen(problem, None, solution, "float64"), COVARIANCE

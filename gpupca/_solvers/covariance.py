@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from gpupca._accuracy.contract import TINY, moved_to_host
+from gpupca._accuracy.contract import moved_to_host
 from gpupca._accuracy.rounding import (
     Drift,
     Rounding,
@@ -22,7 +22,7 @@ from gpupca._core.moments import Summary, add_outer, diagonal_from_sums
 from gpupca._solvers.base import Attempt, Solver
 from gpupca._solvers.linalg import eigen as eigensolver
 from gpupca._solvers.linalg import quantized
-from gpupca._solvers.linalg.passes import describe_columns, summarise
+from gpupca._solvers.linalg.passes import describe_columns, drift_against, summarise
 from gpupca._solvers.problem import Problem, Solution, check_null_space, with_zero_columns
 from gpupca._solvers.workload import Cost, Workload
 from gpupca._sources.scan import Scan
@@ -153,10 +153,4 @@ def solve_scatter(
 
 
 def _measure_drift(scan: Scan, summary: Summary, diagonal: HostArray) -> float:
-    """The worst relative error of a column's sum or sum of squares, against a float64 pass."""
-    exact = summarise(scan, "diagonal", "float64")
-    sizes = summary.magnitudes + TINY
-    mean_errors = (exact.shift - summary.shift) + (exact.offset - summary.offset)
-    of_squares = np.abs(diagonal - exact.diagonal()) / sizes
-    of_sums = np.abs(mean_errors) * np.sqrt(summary.weight / sizes)
-    return float(max(of_squares.max(), of_sums.max()))
+    return drift_against(summarise(scan, "diagonal", "float64"), summary, diagonal)

@@ -196,6 +196,7 @@ class Workload:
     def square_cost(self, size: int, length: int, seconds: float, least_rows: int = 1) -> Cost:
         """For a solver that adds up a size x size matrix over that many rows, and solves it."""
         shared_bytes = SQUARE_SHARED_BYTES * size**2 + self.result_bytes
+        shared_bytes += self.backend.tuning.eigh_bytes(size)
         cost = self.streaming_cost(seconds, shared_bytes, SQUARE_WORKER_BYTES * size**2, least_rows)
         if self.is_compiled("gram") or self.is_compiled("scatter"):
             # Their buffers take the place of one product, and a long batch adds a subtotal.

@@ -42,7 +42,7 @@ class Probe:
 
     def fingerprint(self, batch: Batch) -> HostArray:
         """Rows of totals: the weight, the sums, and the sums of squares. They add over batches."""
-        precision = self._precision if batch.backend.multiplies_in_float32() else "float64"
+        precision = self._precision if batch.backend.kernels.multiplies_in_float32() else "float64"
         backend = batch.backend.at(precision)
         directions = backend.put(self._directions, precision)
         zeros = backend.zeros((DIRECTIONS,), precision)

@@ -191,6 +191,10 @@ class Source:
         """These rows, less those that have a NaN."""
         return dataclasses.replace(self, drops_gaps=True)
 
+    def bound_for(self, backend: Backend) -> Source:
+        """These rows, read in the way that suits work on that backend."""
+        return self
+
     def staged_on(self, backend: Backend) -> Source:
         """These rows, in the place from which many passes on that backend are cheapest."""
         return self

@@ -11,7 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from gpupca._backends import Array, HostArray, copied, is_array, is_sparse, own_device, to_host
+from gpupca._backends import (
+    HOST,
+    Array,
+    Backend,
+    HostArray,
+    copied,
+    is_array,
+    is_sparse,
+    own_device,
+    to_host,
+)
 from gpupca._errors import InputError
 from gpupca._sources import axes, budget, frames, items, labels
 from gpupca._sources import origin as origins
@@ -212,6 +222,7 @@ class StreamSource(Source):
     """Of weights that were given with several axes, the first of which runs over all batches."""
     weight_labels: Any = None
     """To check against the rows' labels, which come batch by batch."""
+    destination: Backend = HOST
 
     @property
     def repeatable(self) -> bool:
@@ -240,6 +251,9 @@ class StreamSource(Source):
         for table in self.first_pass.known:
             _require_mask_axes(shape, table)
         return dataclasses.replace(self, mask_shape=shape)
+
+    def bound_for(self, backend: Backend) -> Source:
+        return dataclasses.replace(self, destination=backend) if backend.is_gpu else self
 
     def repeated(self) -> StreamSource:
         """The same stream, which is iterated anew for each pass."""
@@ -295,6 +309,8 @@ class StreamSource(Source):
                 return values.toarray()
         if table.backend.device_name != self.backend.device_name:
             values = to_host(values)  # from which any backend can fetch it
+        if self.destination.reads_directly(values):
+            return self.destination.staged(values)
         # A generator may refill its buffer while workers still read it.
         return values if _is_stored(self.stream) else copied(values)
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from gpupca._backends import sparse
 from gpupca._backends.arrays import is_cupy, is_sparse, to_host
-from gpupca._backends.base import BLOCKS_IN_MEMORY, PROBE_ENTRY, PROBE_SIZE, Backend
-from gpupca._backends.cuda import casts, csr, runtime
+from gpupca._backends.base import BLOCKS_IN_MEMORY, Backend
+from gpupca._backends.cuda import casts, csr, gemm, runtime
 from gpupca._backends.cuda.self_check import CudaKernels
-from gpupca._backends.cuda.transfer import uploaded, uploaded_sparse
-from gpupca._backends.cuda.tuning import count, tuned, tuning_for
+from gpupca._backends.cuda.transfer import is_pinned, uploaded, uploaded_sparse
+from gpupca._backends.cuda.tuning import tuned, tuning_for
 from gpupca._core.arrays import Array, Precision
 from gpupca._core.tuning import Tuning
 
@@ -35,11 +35,10 @@ class CudaBackend(Backend):
         self._cupy = runtime.load()
         self._index = self._cupy.cuda.runtime.getDevice() if index is None else index
         self._stream = stream
-        card = runtime.card(self._index)
         super().__init__(
             importlib.import_module("array_api_compat.cupy"),
             self._cupy.cuda.Device(self._index),
-            tuning or tuning_for(card.multiprocessors, card.float64_ratio, card.has_tensor_cores),
+            tuning or tuning_for(runtime.card(self._index)),
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -65,15 +64,13 @@ class CudaBackend(Backend):
     def multiplies_in_float32(self) -> bool:
         setting = self._index, self._cupy._core.get_compute_type(np.float32)
         if setting not in _keeps_float32_digits:
-            # Made and judged on the host, so that nothing is compiled.
-            probe = np.full((PROBE_SIZE, PROBE_SIZE), PROBE_ENTRY, np.float32)
-            product = self.put(probe) @ self.put(np.eye(PROBE_SIZE), "float32")
-            _keeps_float32_digits[setting] = np.array_equal(to_host(product), probe)
+            _keeps_float32_digits[setting] = gemm.keeps_float32_digits(
+                lambda a, b, out: self._cupy.matmul(a, b, out=out)
+            )
         return _keeps_float32_digits[setting]
 
     def with_short_sums(self) -> Backend:
-        chain = min(count("float64_rows"), count("one_pass_rows"))
-        return CudaBackend(self._index, self._stream, self.tuning._replace(float64_chain=chain))
+        return CudaBackend(self._index, self._stream, self.tuning._replace(has_short_sums=True))
 
     def within(self, memory: int | None) -> Backend:
         allowed = (memory or self.available_memory()) / BLOCKS_IN_MEMORY
@@ -88,6 +85,12 @@ class CudaBackend(Backend):
         with runtime.working_on(self._index, self._stream, waits=False):
             cached = self._cupy.get_default_memory_pool().free_bytes()
             return tuned("memory_share") * (self._cupy.cuda.runtime.memGetInfo()[0] + cached)
+
+    def give_back_memory(self, beyond: int = 0) -> None:
+        with runtime.working_on(self._index, self._stream, waits=False):
+            pool = self._cupy.get_default_memory_pool()
+            if pool.free_bytes() > beyond:
+                pool.free_all_blocks()
 
     def active(self) -> AbstractContextManager[Any]:
         return runtime.working_on(self._index, self._stream)
@@ -113,6 +116,9 @@ class CudaBackend(Backend):
                 whole = self._cupy.empty(values.shape, block.dtype)
             whole[span] = block
         return whole
+
+    def reads_directly(self, values: Array) -> bool:
+        return isinstance(values, np.ndarray) and is_pinned(values)
 
     def raw_blocks(self, values: Array, length: int) -> Iterator[tuple[slice, Array]]:
         if sparse.suits(values):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from importlib import resources
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,79 +43,6 @@ __device__ inline void convert(float x, __half& y) { y = __float2half_rn(x); }
 __device__ inline void convert(double x, __half& y) { y = __float2half_rn((float)x); }
 """
 
-# A thread block takes a run of rows. Each thread owns one column, so a warp reads neighbours.
-_SHIFT_SOURCE = r"""
-template <class From, class To> __device__ inline void convert(From x, To& y) { y = (To)x; }
-__device__ inline void convert(float x, double& y) {
-    Float32 number;
-    number.value = x;
-    y = widen_bits(number.bits);
-}
-__device__ inline void convert(BrainFloat x, double& y) { y = widen_bits((unsigned)x.bits << 16); }
-__device__ inline void convert(BrainFloat x, float& y) {
-    Float32 number;
-    number.bits = (unsigned)x.bits << 16;
-    y = number.value;
-}
-
-template <class Real>
-__device__ inline Real shifted(In x, Real shift, const double* row_shift, const double* factors,
-                               int is_weighted, long long i) {
-    Real value;
-    convert(x, value);
-    if (row_shift) shift = (Real)row_shift[i];
-    if (!factors) return value - shift;
-    const Real factor = (Real)factors[i];
-    return is_weighted ? value - factor * shift : (value - shift) * factor;
-}
-
-#define AHEAD 4  // loads in flight for each thread
-
-extern "C" __global__ void gpupca_shift_rows(
-        const In* __restrict__ x, long long row_step, long long column_step,
-        long long rows, long long columns,
-        const double* column_shift, const double* row_shift, const double* factors, int is_weighted,
-        const double* scaling, Out* __restrict__ out, long long out_step,
-        double* __restrict__ sums, int powers) {
-    const long long j = blockIdx.x * (long long)blockDim.x + threadIdx.x;
-    if (j >= columns) return;
-    const long long run = (rows + gridDim.y - 1) / gridDim.y;
-    const long long start = blockIdx.y * run;
-    const long long stop = start + run < rows ? start + run : rows;
-    const long long step = blockDim.y;
-    const Summed summed_shift = column_shift ? (Summed)column_shift[j] : 0;
-    const Work shift = (Work)summed_shift;
-    const Work scale = scaling ? (Work)scaling[j] : 1;
-    double first = 0;
-    double second = 0;
-    for (long long base = start + threadIdx.y; base < stop; base += AHEAD * step) {
-        In loaded[AHEAD];
-        #pragma unroll
-        for (int a = 0; a < AHEAD; a++) {
-            const long long i = base + a * step;
-            loaded[a] = x[(i < stop ? i : base) * row_step + j * column_step];
-        }
-        #pragma unroll
-        for (int a = 0; a < AHEAD; a++) {
-            const long long i = base + a * step;
-            if (i >= stop) break;
-            if (out) {
-                const Work value = shifted(loaded[a], shift, row_shift, factors, is_weighted, i);
-                convert(scaling ? value * scale : value, out[i * out_step + j]);
-            }
-            if (!powers) continue;
-            const double value =
-                shifted(loaded[a], summed_shift, row_shift, factors, is_weighted, i);
-            first += factors ? factors[i] * value : value;
-            if (powers > 1) second += value * value;
-        }
-    }
-    const long long lane = blockIdx.y * step + threadIdx.y;
-    if (powers) sums[lane * powers * columns + j] += first;
-    if (powers > 1) sums[(lane * powers + 1) * columns + j] += second;
-}
-"""
-
 # A thread owns one entry. Each row of the grid adds every gridDim.y-th slot to its own total.
 ADD_SOURCE = r"""
 template <class Real>
@@ -143,28 +71,32 @@ extern "C" __global__ void gpupca_add_slots(
 """
 
 
-def shift_source(in_type: str, out_type: str) -> str:
+def shift_source(in_type: str, out_type: str, in_pairs: bool = False) -> str:
     """The CUDA source that reads rows of one type and writes them in another."""
     is_narrow = in_type in NARROW_FLOATS and out_type != "float64"
     work = "float" if is_narrow else "double"
     # Sums beside a float16 product must be exact; beside another, they are of the same values.
-    summed = "double" if out_type == "float16" else work
+    summed = work
+    if out_type == "float16":
+        summed = "Pair" if is_narrow and in_pairs else "double"
     lines = [
         casts.PREAMBLE,
         _HALF_SOURCE if "float16" in (in_type, out_type) else "",
         "struct BrainFloat { unsigned short bits; };",
+        "struct Pair;",
         f"typedef {C_TYPES[in_type]} In;",
         f"typedef {C_TYPES[out_type]} Out;",
         f"typedef {work} Work;",
-        f"typedef {summed} Summed;",
-        _SHIFT_SOURCE,
+        f"typedef {summed} Sum;",
+        resources.files(__package__).joinpath("shift_rows.cu").read_text(),
     ]
     return "\n".join(lines)
 
 
 @functools.cache
-def _shift_kernel(in_type: str, out_type: str) -> Any:
-    return runtime.load().RawKernel(shift_source(in_type, out_type), "gpupca_shift_rows")
+def _shift_kernel(in_type: str, out_type: str, in_pairs: bool) -> Any:
+    source = shift_source(in_type, out_type, in_pairs)
+    return runtime.load().RawKernel(source, "gpupca_shift_rows")
 
 
 @functools.cache
@@ -212,10 +144,16 @@ def _lanes(n_rows: int, n_columns: int) -> int:
 
 
 class ColumnSums:
-    """Sums of each column, and with two `powers` of its squares, over blocks of so many rows."""
+    """Sums of each column, and with two `powers` of its squares, over blocks of so many rows.
 
-    def __init__(self, n_rows: int, n_columns: int, powers: int = 1) -> None:
+    `in_pairs` has the exact sums beside a float16 product taken in pairs of float32.
+    """
+
+    def __init__(
+        self, n_rows: int, n_columns: int, powers: int = 1, *, in_pairs: bool = False
+    ) -> None:
         self.slots = runtime.load().zeros((_lanes(n_rows, n_columns), powers, n_columns))
+        self.in_pairs = in_pairs
 
     def totals(self) -> Array:
         """A row for each power."""
@@ -235,8 +173,9 @@ def shift_rows(
     across, down = _thread_block(p)
     lanes, powers = (_lanes(n, p), 0) if sums is None else sums.slots.shape[:2]
     row_step, column_step = (stride // block.dtype.itemsize for stride in block.strides)
+    kernel = _shift_kernel(block.dtype.name, out_type, sums is not None and sums.in_pairs)
     launch(
-        _shift_kernel(block.dtype.name, out_type), (-(-p // across), lanes // down), (across, down),
+        kernel, (-(-p // across), lanes // down), (across, down),
         block, row_step, column_step, n, p,
         shift.of_columns, shift.of_rows, shift.factors, shift.is_weighted,
         shift.scaling, out, 0 if out is None else out.shape[1],

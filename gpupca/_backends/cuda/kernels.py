@@ -9,7 +9,7 @@ import numpy as np
 from gpupca._backends import sparse
 from gpupca._backends.arrays import HostArray, is_sparse, to_host
 from gpupca._backends.cpu.backend import HOST
-from gpupca._backends.cuda import csr, fused, linalg, products, runtime, transfer
+from gpupca._backends.cuda import csr, fused, gemm, linalg, products, runtime, transfer
 from gpupca._backends.cuda.fused import ColumnSums, Shift
 from gpupca._backends.cuda.products import Products, Runs
 from gpupca._backends.cuda.tuning import RESIDENT_BLOCKS, count
@@ -19,6 +19,8 @@ from gpupca._core.kernels import Kernels
 from gpupca._core.sums import CHAIN, SUBTOTAL_TERMS, ShiftedRows, Sums, added_up
 
 RUN_ROWS_PER_COLUMN = 4  # derived: float32 slots then add two bytes of traffic to each entry
+
+_keeps_float32_digits: dict[str, bool] = {}  # by card
 
 
 def _whole_runs(length: int, run: int = CHAIN) -> int:
@@ -32,9 +34,18 @@ class TunedKernels(SparseKernels):
     def _panel_width(self) -> int:
         return count("panel_width")
 
+    def multiplies_in_float32(self) -> bool:
+        card = self.backend.device_name
+        if card not in _keeps_float32_digits:
+            _keeps_float32_digits[card] = gemm.keeps_float32_digits(gemm.multiply)
+        return _keeps_float32_digits[card]
+
     def chains(self, width: int, precision: Precision) -> tuple[int, int]:
+        is_short = self.backend.tuning.has_short_sums
         if precision == "float64":
-            longest = self.backend.tuning.float64_chain or count("float64_rows")
+            longest = count("one_pass_rows" if is_short else "float64_rows")
+        elif is_short:
+            longest = CHAIN
         else:
             longest = min(count("float32_rows"), _whole_runs(RUN_ROWS_PER_COLUMN * width))
             longest = max(CHAIN, longest)
@@ -134,13 +145,13 @@ class TunedKernels(SparseKernels):
         length = self._runs(rows, p, CHAIN).block_rows  # only the sums are buffered
         sums = ColumnSums(length, p, powers=2)
         for _, raw, shift in self._raw_blocks(rows, length):
-            fused.shift_rows(raw, shift, "float64", None, sums)
+            fused.shift_rows(raw, shift, precision, None, sums)
         return Sums(*sums.totals())
 
     def rounded_scatter(self, rows: ShiftedRows, units: HostArray) -> tuple[Sums, Array]:
         p = rows.values.shape[1]
         runs = self._runs(rows, 2 * products.aligned(p), count("float16_rows"))
-        sums = ColumnSums(runs.block_rows, p, powers=2)
+        sums = ColumnSums(runs.block_rows, p, 2, in_pairs=self.backend.tuning.has_slow_float64)
         triangle = Products((p, p), "float16", runs, products.panels(p, self._panel_width))
         scaling = self._vector(1 / units)
         for _, block in self._shifted_blocks(rows, "float16", runs.block_rows, sums, scaling):
@@ -164,7 +175,7 @@ class TunedKernels(SparseKernels):
         buffers = cupy.empty((2, runs.block_rows, width), precision)
         for span, block in self._shifted_blocks(rows, precision, runs.block_rows):
             scores, centered = buffers[:, : len(block)]
-            cupy.cublas.gemm("N", "N", block, columns, out=scores)
+            gemm.multiply_by_short_sums(block, columns, scores)
             fused.shift_rows(scores, centering.at(span), precision, centered, sums)
             images.add(centered, block)
         return Sums(sums.totals()[0], images.total())
@@ -177,7 +188,7 @@ class TunedKernels(SparseKernels):
         n, p = rows.values.shape
         scores = runtime.load().empty((n, matrix.shape[1]), precision)
         for span, block in self._shifted_blocks(rows, precision, self.block_rows(p, precision)):
-            runtime.load().cublas.gemm("N", "N", block, matrix, out=scores[span])
+            gemm.multiply_by_short_sums(block, matrix, scores[span])
         scores -= minus
         return scores
 

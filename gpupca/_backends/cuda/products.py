@@ -6,11 +6,12 @@ strided-batched call multiplies them all, and each run's product goes to a slot 
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._backends.cuda import fused, runtime
+from gpupca._backends.cuda import fused, gemm, runtime
 from gpupca._backends.cuda.tuning import count
 from gpupca._core.arrays import Array, spans
 
@@ -100,48 +101,14 @@ class Products:
 
     def _multiply(self, a: Array, b: Array, slots: Array) -> None:
         beta = float(self._shares_slots)
+        runs_of_a = a.reshape(len(slots), -1, a.shape[1])
+        runs_of_b = b.reshape(len(slots), -1, b.shape[1])
         if self._by_syrk:
             # Only a C-ordered block with a C-ordered `out` is both right and copy-free in CuPy.
-            for run, slot in zip(a.reshape(len(slots), -1, a.shape[1]), slots, strict=True):
+            for run, slot in zip(runs_of_a, slots, strict=True):
                 runtime.load().cublas.syrk("T", run, out=slot, beta=beta)
-        elif self._panels:
-            for panel in self._panels:
-                stop = a.shape[1] if panel is self._panels[-1] else panel.stop  # with any padding
-                _multiply_runs(a, b, slots, beta, slice(panel.start, stop))
-        else:
-            _multiply_runs(a, b, slots, beta, slice(0, a.shape[1]))
-
-
-def _multiply_runs(a: Array, b: Array, slots: Array, beta: float, panel: slice) -> None:
-    """``slot[panel, panel.start:] = a[:, panel].T @ b[:, panel.start:] + beta * slot``, by runs.
-
-    CuPy's public products would copy these slices, and cannot take float16 into float32.
-    """
-    from cupy_backends.cuda.libs import cublas
-
-    cuda = runtime.load().cuda
-    codes = {2: cuda.runtime.CUDA_R_16F, 4: cuda.runtime.CUDA_R_32F, 8: cuda.runtime.CUDA_R_64F}
-    given = codes[a.itemsize]
-    compute = cublas.CUBLAS_COMPUTE_64F if a.itemsize == 8 else cublas.CUBLAS_COMPUTE_32F
-    scalars = np.array([1, beta], slots.dtype)
-    run = len(a) // len(slots)
-    a_width = a.shape[1]
-    b_width = b.shape[1]
-    skipped = panel.start * a.itemsize
-    corner = slots.data.ptr + panel.start * (b_width + 1) * slots.itemsize
-
-    handle = cuda.device.get_cublas_handle()
-    mode = cublas.getPointerMode(handle)
-    cublas.setPointerMode(handle, cublas.CUBLAS_POINTER_MODE_HOST)
-    try:
-        # cuBLAS is column-major and so sees every array transposed: slot' = b' (a')'.
-        cublas.gemmStridedBatchedEx(
-            handle, cublas.CUBLAS_OP_N, cublas.CUBLAS_OP_T,
-            b_width - panel.start, panel.stop - panel.start, run, scalars.ctypes.data,
-            b.data.ptr + skipped, given, b_width, run * b_width,
-            a.data.ptr + skipped, given, a_width, run * a_width, scalars[1:].ctypes.data,
-            corner, codes[slots.itemsize], b_width, a_width * b_width,
-            len(slots), compute, cublas.CUBLAS_GEMM_DEFAULT,
-        )  # fmt: skip
-    finally:
-        cublas.setPointerMode(handle, mode)
+            return
+        starts = [panel.start for panel in self._panels] if self._panels else [0]
+        for start, stop in pairwise([*starts, a.shape[1]]):  # the last takes any padding
+            left = runs_of_a[:, :, start:stop].transpose(0, 2, 1)
+            gemm.multiply(left, runs_of_b[:, :, start:], slots[:, start:stop, start:], beta)

@@ -10,20 +10,20 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 import array_api_compat as compat
 import numpy as np
 
 from gpupca._backends.arrays import element_of
+from gpupca._backends.cuda.card import Card
 from gpupca._backends.cuda.tuning import tuned
 from gpupca._core.arrays import Array
 from gpupca._errors import USE_CPU, DeviceError, GpupcaError, MemoryLimitError, out_of_memory
 
 _CUDA_PACKAGES = {"cupy", "cupyx", "cupy_backends", "cuda", "nvmath"}
 _PROBE_SOURCE = '#include <cuda_fp16.h>\nextern "C" __global__ void probe() {}'
-TENSOR_CORE_GENERATION = 7  # derived: the first compute capability that has them
 
 _this_thread = threading.local()
 
@@ -59,17 +59,6 @@ def load() -> Any:
     return cupy
 
 
-class Card(NamedTuple):
-    """What a card says of itself."""
-
-    name: str
-    multiprocessors: int
-    memory: int
-    float64_ratio: int
-    """How many times slower float64 is than float32, tensor cores aside."""
-    has_tensor_cores: bool
-
-
 @functools.cache
 def card(index: int) -> Card:
     """Ask the card with this index about itself."""
@@ -77,13 +66,19 @@ def card(index: int) -> Card:
     if index >= (count := runtime.getDeviceCount()):
         raise DeviceError(f"There is no cuda:{index}. Use cuda:0 to cuda:{count - 1}.")
     facts = runtime.getDeviceProperties(index)
-    ratio = runtime.deviceGetAttribute(runtime.cudaDevAttrSingleToDoublePrecisionPerfRatio, index)
+
+    def attribute(name: str) -> int:
+        return runtime.deviceGetAttribute(getattr(runtime, f"cudaDevAttr{name}"), index)
+
     return Card(
         name=facts["name"].decode(),
+        capability=(facts["major"], facts["minor"]),
         multiprocessors=facts["multiProcessorCount"],
+        clock=1e3 * attribute("ClockRate"),
         memory=facts["totalGlobalMem"],
-        float64_ratio=ratio,
-        has_tensor_cores=facts["major"] >= TENSOR_CORE_GENERATION,
+        memory_clock=1e3 * attribute("MemoryClockRate"),
+        bus_width=attribute("GlobalMemoryBusWidth") // 8,
+        float64_ratio=attribute("SingleToDoublePrecisionPerfRatio"),
     )
 
 
@@ -183,6 +178,13 @@ def stream_of(tensor: Array) -> Any:
     return load().cuda.Stream.from_external(_Foreign(pointer)) if pointer else None
 
 
+def _made_current_in_torch(values: Array) -> AbstractContextManager[Any]:
+    """torch exports only the tensors of its current card."""
+    if compat.is_torch_array(values):
+        return sys.modules["torch"].cuda.device_of(values)
+    return nullcontext()
+
+
 def view(values: Array) -> Array | None:
     """A CuPy view of a torch or JAX array on a card, if CuPy can hold its type."""
     name = element_of(values.dtype).name
@@ -191,5 +193,8 @@ def view(values: Array) -> Array | None:
     with suppress(ImportError, DeviceError):
         if name == "bfloat16":
             importlib.import_module("ml_dtypes")
-        return load().from_dlpack(values)
+        cupy = load()
+        _, index = values.__dlpack_device__()
+        with cupy.cuda.Device(index), _made_current_in_torch(values):
+            return cupy.from_dlpack(values)
     return None

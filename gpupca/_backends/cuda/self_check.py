@@ -88,6 +88,29 @@ class _SmallKernels(TunedKernels):
     _panel_width = PANEL_WIDTH
 
 
+class _Twins(Kernels):
+    """The portable kernels, in place of tuned ones that were trusted to keep float32's digits."""
+
+    def _safe(self, precision: Precision) -> Precision:
+        return precision if self.multiplies_in_float32() else "float64"
+
+    def scatter(self, rows: ShiftedRows, precision: Precision) -> Sums:
+        return super().scatter(rows, self._safe(precision))
+
+    def squares(self, rows: ShiftedRows, precision: Precision) -> Sums:
+        return super().squares(rows, self._safe(precision))
+
+    def apply(self, rows: ShiftedRows, vectors: Array, centre: Array, precision: Precision) -> Sums:
+        return super().apply(rows, vectors, centre, self._safe(precision))
+
+    def project(
+        self, rows: ShiftedRows, matrix: Array, minus: Array, precision: Precision
+    ) -> Array:
+        put = self.backend.put
+        safe = self._safe(precision)
+        return put(super().project(rows, put(matrix, safe), put(minus, safe), safe), precision)
+
+
 def _small_rows(type_name: str) -> list[ShiftedRows]:
     """On the host: as they are; shifted and weighted in the other order; and one column alone."""
     values = np.maximum(100 * _operand(ROWS, COLUMNS) - 30, 0).astype(type_name)
@@ -135,7 +158,7 @@ def _judge(backend: Any, trial: _Trial, case: Case) -> str | None:
         raise
     except Exception as error:  # whatever it was, the twin may do without it
         fault = f"raised {runtime.gist(error)}"
-    if fault is not None and (of_twin := _mismatch(Kernels(small), trial, case)) is not None:
+    if fault is not None and (of_twin := _mismatch(_Twins(small), trial, case)) is not None:
         raise DeviceError(
             f"{case.card} fails its self-check: even the portable kernel `{case.kernel}` "
             f"{of_twin}. Check the driver and the CUDA libraries.",
@@ -195,32 +218,31 @@ class CudaKernels(TunedKernels):
     ) -> Iterator[tuple[slice, Array]]:
         if self._passes("blocks", _try_blocks, rows, precision):
             return super().blocks(rows, precision, length)
-        return Kernels(self.backend).blocks(rows, precision, length)
+        return _Twins(self.backend).blocks(rows, precision, length)
 
     def scatter(self, rows: ShiftedRows, precision: Precision) -> Sums:
         if self._passes("scatter", _try_scatter, rows, precision):
             return super().scatter(rows, precision)
-        return Kernels(self.backend).scatter(rows, precision)
+        return _Twins(self.backend).scatter(rows, precision)
 
     def squares(self, rows: ShiftedRows, precision: Precision) -> Sums:
-        # The tuned kernel adds in float64 whatever is asked.
-        if self._passes("squares", _try_squares, rows, "float64"):
+        if self._passes("squares", _try_squares, rows, precision):
             return super().squares(rows, precision)
-        return Kernels(self.backend).squares(rows, precision)
+        return _Twins(self.backend).squares(rows, precision)
 
     def rounded_scatter(self, rows: ShiftedRows, units: HostArray) -> tuple[Sums, Array]:
         if self._passes("rounded_scatter", _try_rounded_scatter, rows, "float64"):
             return super().rounded_scatter(rows, units)
-        return Kernels(self.backend).rounded_scatter(rows, units)
+        return _Twins(self.backend).rounded_scatter(rows, units)
 
     def apply(self, rows: ShiftedRows, vectors: Array, centre: Array, precision: Precision) -> Sums:
         if self._passes("apply", _try_apply, rows, precision):
             return super().apply(rows, vectors, centre, precision)
-        return Kernels(self.backend).apply(rows, vectors, centre, precision)
+        return _Twins(self.backend).apply(rows, vectors, centre, precision)
 
     def project(
         self, rows: ShiftedRows, matrix: Array, minus: Array, precision: Precision
     ) -> Array:
         if self._passes("project", _try_project, rows, precision):
             return super().project(rows, matrix, minus, precision)
-        return Kernels(self.backend).project(rows, matrix, minus, precision)
+        return _Twins(self.backend).project(rows, matrix, minus, precision)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections.abc import Iterator
@@ -39,17 +40,27 @@ def start_download(values: Array) -> HostArray:
     return pinned
 
 
+def is_pinned(values: HostArray) -> bool:
+    """Whether the card can read these values as they lie."""
+    if not (values.flags.c_contiguous and values.dtype.isnative):
+        return False
+    return bool(runtime.load().cuda.pinned_memory.is_memory_pinned(values.ctypes.data))
+
+
 class _Slot:
-    """A pinned buffer and its twin on the card, with the events that guard each."""
+    """A buffer on the card and its pinned twin, with the events that guard each."""
 
     def __init__(self, cupy: Any, size: int) -> None:
-        import cupyx
-
-        self.pinned = cupyx.empty_pinned((size,), np.uint8)
         self.device = cupy.empty((size,), np.uint8)
         self.sent: Any = None
         # The pool may have handed out memory that earlier work on this stream still reads.
         self.used = cupy.cuda.get_current_stream().record()
+
+    @functools.cached_property
+    def pinned(self) -> HostArray:
+        import cupyx
+
+        return cupyx.empty_pinned(self.device.shape, np.uint8)
 
 
 def _fill(pool: ThreadPoolExecutor, threads: int, target: HostArray, source: HostArray) -> None:
@@ -95,11 +106,15 @@ def uploaded(values: Array, length: int) -> Iterator[tuple[slice, Array]]:
                 source = rows.T if flipped else rows
                 size = rows.nbytes
                 dtype = source.dtype.newbyteorder("=")
-                if slot.sent is not None:
-                    slot.sent.synchronize()
-                _fill(pool, threads, slot.pinned[:size].view(dtype).reshape(source.shape), source)
+                if is_pinned(source):
+                    pinned = source
+                else:
+                    if slot.sent is not None:
+                        slot.sent.synchronize()
+                    pinned = slot.pinned[:size].view(dtype).reshape(source.shape)
+                    _fill(pool, threads, pinned, source)
                 copier.wait_event(slot.used)
-                slot.device[:size].set(slot.pinned[:size], stream=copier)
+                slot.device[:size].set(pinned.reshape(-1).view(np.uint8), stream=copier)
                 slot.sent = copier.record()
                 compute.wait_event(slot.sent)
                 block = slot.device[:size].view(dtype).reshape(source.shape)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from typing import Literal, NamedTuple
 
+from gpupca._backends.cuda.card import Card
 from gpupca._core.tuning import Speeds, Tuning
 
 MIB = 1 << 20
 BUFFERS = 6  # derived: two uploads, the shifted block, and the products' temporaries
 RESIDENT_BLOCKS = 4  # derived: of those, what one buffer may take if nothing is uploaded
 SPARSE_RATE = 0.02  # chosen: of a sparse product, as a share of the dense rate
-EIGH_FLOAT64_RATIO = 8  # chosen: an eigensolve slows only where float64 is slower than this
+EIGH_WORKSPACE = 8 * 3.4  # reported: the bytes that cuSOLVER's syevd asks for, for each entry
 
 
 class Tunable(NamedTuple):
@@ -28,7 +29,7 @@ TUNABLES = {
     "float64_rows":    Tunable(65536,     "estimated", "most rows in one float64 sum of products"),
     "one_pass_rows":   Tunable(2048,      "estimated", "the same for rows that are seen only once"),
     "float32_rows":    Tunable(16384,     "estimated", "most rows in one float32 sum"),
-    "float16_rows":    Tunable(32768,     "estimated", "the same on tensor cores, which truncate"),
+    "float16_rows":    Tunable(2048,      "estimated", "the same on tensor cores, which truncate"),
     "panel_width":     Tunable(256,       "estimated", "narrowest column panel of a Gram triangle"),
     "most_panels":     Tunable(4,         "estimated", "panels; 4 do 10/16 of a full product"),
     "product_entries": Tunable(1 << 20,   "estimated", "results of a product that fills a card"),
@@ -36,16 +37,17 @@ TUNABLES = {
     "krylov_width":    Tunable(32,        "estimated", "vectors in a Krylov block"),
     "host_eigh_size":  Tunable(128,       "estimated", "largest eigensolve done on the host"),
     "eigh_latency":    Tunable(1.2e-5,    "estimated", "seconds per row of a device eigensolve"),
-    "eigh_rate":       Tunable(7e11,      "estimated", "its cubed rows per second, on an H100"),
+    "eigh_traffic":    Tunable(2.7,       "estimated", "its bytes moved, for each cubed row"),
+    "eigh_flops":      Tunable(5,         "estimated", "its operations, for each cubed row"),
     "step_seconds":    Tunable(8e-4,      "estimated", "launches and waits in one Lanczos step"),
     "sum_threads":     Tunable(1 << 18,   "estimated", "threads in the column kernels"),
     "fill_threads":    Tunable(8,         "estimated", "host threads that fill a pinned buffer"),
     "stream_bytes":    Tunable(256 * MIB, "estimated", "rows of a stream gathered for one upload"),
     "memory_share":    Tunable(0.8,       "estimated", "of free device memory, used by default"),
     "cheap_float64":   Tunable(4,         "estimated", "largest float32:float64 ratio to widen at"),
-    "sm_flops":        Tunable(3.8e11,    "estimated", "float32 rate of one multiprocessor"),
-    "sm_bandwidth":    Tunable(1.5e10,    "estimated", "bytes per second, per multiprocessor"),
-    "tensor_speedup":  Tunable(10,        "estimated", "of float16 products over float32"),
+    "flops_share":     Tunable(0.75,      "estimated", "of the peak, in a float32 product"),
+    "tensor_share":    Tunable(0.5,       "estimated", "the same in float16, in short sums"),
+    "bandwidth_share": Tunable(0.6,       "estimated", "of the peak, in a pass over the rows"),
     "upload_rate":     Tunable(2e10,      "estimated", "bytes per second from host arrays"),
     "cold_start":      Tunable(1.5,       "estimated", "seconds to import CuPy and start CUDA"),
     "warm_start":      Tunable(0.01,      "estimated", "seconds of overhead after that"),
@@ -63,22 +65,23 @@ def count(name: str) -> int:
     return int(TUNABLES[name].value)
 
 
-def tuning_for(multiprocessors: int, float64_ratio: int, has_tensor_cores: bool) -> Tuning:
-    """The settings for a card whose float64 is so many times slower than its float32."""
-    has_slow_float64 = float64_ratio > tuned("cheap_float64")
+def tuning_for(card: Card) -> Tuning:
+    """The settings for this card."""
+    has_slow_float64 = card.float64_ratio > tuned("cheap_float64")
     # Data-center cards run float64 products on tensor cores, as fast as float32.
-    slowdown = float64_ratio if has_slow_float64 else 1
-    rate = multiprocessors * tuned("sm_flops")
+    slowdown = card.float64_ratio if has_slow_float64 else 1
+    rate = tuned("flops_share") * card.float32_flops
     speeds = Speeds(
         float32=rate,
         float64=rate / slowdown,
-        float16=rate * tuned("tensor_speedup") if has_tensor_cores else rate,
-        memory=multiprocessors * tuned("sm_bandwidth"),
+        float16=tuned("tensor_share") * card.float16_flops,
+        memory=tuned("bandwidth_share") * card.bandwidth,
         upload=tuned("upload_rate"),
         step=tuned("step_seconds"),
         start=tuned("step_seconds") / 2,
         sparse=SPARSE_RATE,
     )
+    eigh_seconds = tuned("eigh_traffic") / speeds.memory + tuned("eigh_flops") / speeds.float64
     return Tuning(
         speeds=speeds,
         krylov_width=count("krylov_width"),
@@ -88,8 +91,8 @@ def tuning_for(multiprocessors: int, float64_ratio: int, has_tensor_cores: bool)
         streamed_batch_bytes=tuned("stream_bytes"),
         qr_batch_bytes=count("block_bytes"),
         has_slow_float64=has_slow_float64,
-        float64_chain=count("float64_rows"),
         host_eigh_size=count("host_eigh_size"),
         eigh_latency=tuned("eigh_latency"),
-        eigh_rate=tuned("eigh_rate") * min(1.0, EIGH_FLOAT64_RATIO / slowdown),
+        eigh_rate=1 / eigh_seconds,
+        eigh_workspace=EIGH_WORKSPACE,
     )

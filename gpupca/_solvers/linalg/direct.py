@@ -50,7 +50,8 @@ def solve(backend: Backend, matrix: Array, shares: HostArray, rank: int, problem
         can_improve = levels.settled < large <= min(eigen.kept, rank - 1)
         if not can_improve or _is_sharp(eigen, levels, shares, problem):
             return eigen
-        problem.reserve(LEVEL_BYTES * size**2, "solving the small eigenvalues again")
+        needed = LEVEL_BYTES * size**2 + backend.tuning.eigh_bytes(size)
+        problem.reserve(needed, "solving the small eigenvalues again")
         del eigen
         levels = _next_level(backend, matrix, shares, levels, large)
 

@@ -13,6 +13,7 @@ from gpupca._backends import HostArray, spans, to_host
 from gpupca._core import moments
 from gpupca._core.centering import median
 from gpupca._core.moments import Summary
+from gpupca._solvers.linalg.one_pass_float32 import Float32Products
 from gpupca._solvers.linalg.passes import SMALLEST_SAFE, summarise_batch
 from gpupca._solvers.problem import Problem
 from gpupca._sources.batch import Batch
@@ -36,11 +37,13 @@ def by_qr(scan: Scan) -> Summary:
     return _merge_all(scan.fold(_qr_of, _merge_pairwise))
 
 
-def by_products_or_qr(scan: Scan, problem: Problem) -> Summary:
+def by_products_or_qr(
+    scan: Scan, problem: Problem, in_float32: Float32Products | None = None
+) -> Summary:
     """As good as `by_qr` for this contract, and much faster on most data."""
     contract = problem.contract
     if contract.eps == EPS["float32"]:
-        summarise = functools.partial(_scatter_or_qr_of, problem, scan.workers)
+        summarise = functools.partial(_scatter_or_qr_of, problem, scan.workers, in_float32)
         return scan.fold(summarise, functools.partial(merge, contract))
     if contract.eigenvalue >= 2 * CHOLESKY_ERROR:
         return _merge_all(scan.fold(_cholesky_or_qr_of, _merge_pairwise))
@@ -97,10 +100,14 @@ def _has_few_rows(n_rows: int, p: int) -> bool:
     return n_rows <= FEW_ROWS_SHARE * p
 
 
-def _scatter_or_qr_of(problem: Problem, workers: int, batch: Batch) -> Summary:
-    """For float32 rows: the float64 scatter, unless its rounding could show in the result."""
+def _scatter_or_qr_of(
+    problem: Problem, workers: int, in_float32: Float32Products | None, batch: Batch
+) -> Summary:
+    """For float32 rows: the cheapest summary whose rounding cannot show in the result."""
     p = batch.values.shape[1]
     if not _has_few_rows(batch.n_rows, p):
+        if in_float32 is not None and (rounded := in_float32.summarise(batch)) is not None:
+            return rounded
         summary = summarise_batch("scatter", "float64", batch)
         if _is_safe_as_scatter(summary, problem.contract):
             return summary

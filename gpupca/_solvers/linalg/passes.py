@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._accuracy.contract import EPS, RouteFailed
+from gpupca._accuracy.contract import EPS, TINY, RouteFailed
 from gpupca._backends import HOST, HostArray, Precision, Sums, is_sparse, take, to_host
 from gpupca._core import moments
 from gpupca._core.moments import Form, Summary
@@ -85,6 +85,15 @@ def _summarise_about(
         for batch in scan.batches():
             batch.refuse_nonfinite()
     return summary
+
+
+def drift_against(exact: Summary, summary: Summary, diagonal: HostArray) -> float:
+    """The worst relative error of a column's sum or sum of squares, against a float64 pass."""
+    sizes = summary.magnitudes + TINY
+    mean_errors = (exact.shift - summary.shift) + (exact.offset - summary.offset)
+    of_squares = np.abs(diagonal - exact.diagonal()) / sizes
+    of_sums = np.abs(mean_errors) * np.sqrt(summary.weight / sizes)
+    return float(np.max([of_squares, of_sums]))
 
 
 def describe_columns(

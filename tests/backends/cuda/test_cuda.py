@@ -1,59 +1,19 @@
 """The CUDA path's own logic. Tests with `emulator` skip on a real card; the rest run on both."""
 
 import contextlib
-import gc
 import re
-import subprocess
-import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpupca
-from gpupca._backends import ShiftedRows, backend_named, dispatch, overrides
+from gpupca._backends import ShiftedRows, backend_named, overrides
 from gpupca._backends.cuda import self_check
 from gpupca._backends.cuda.transfer import uploaded
 from gpupca._planner import plan
-from tests.support import SOLVERS, assert_same_model, assert_within_contract, decaying, host
-
-
-def library_calls(calls, routine):
-    """The type, first size and operation count of each call of a cuBLAS or cuSOLVER routine."""
-    found = []
-    for call in calls:
-        if call.kind == "library" and call.name.startswith(routine):
-            dtype, size = re.match(r"\w+ (\w+) \D*(\d+)", call.name).groups()
-            found.append(SimpleNamespace(dtype=dtype, size=int(size), flops=call.amount))
-    return found
-
-
-def row_bytes_sent(calls):
-    uploads = [call for call in calls if call.kind == "upload"]
-    return sum(call.amount for call in uploads if call.line.startswith("transfer.py"))
-
-
-def streams_used(calls):
-    return {call.stream for call in calls if call.kind in ("kernel", "library")}
-
-
-@contextlib.contextmanager
-def device_memory(cupy):
-    """Measure the most that is allocated at once inside the block."""
-    gc.collect()
-    pool = cupy.get_default_memory_pool()
-    pool.free_all_blocks()
-    before = pool.used_bytes()
-
-    class Peak(cupy.cuda.MemoryHook):
-        peak = 0
-
-        def malloc_postprocess(self, **_):
-            self.peak = max(self.peak, pool.used_bytes() - before)
-
-    with Peak() as hook:
-        yield hook
+from tests.backends.cuda.support import device_memory, library_calls, row_bytes_sent, streams_used
+from tests.support import SOLVERS, assert_within_contract, decaying, host
 
 
 @pytest.mark.parametrize("layout", ["C", "F", "strided", "big-endian"])
@@ -67,29 +27,6 @@ def test_uploads_rotate_two_buffers_and_end_with_a_short_block(card, layout, n):
     assert all(piece.dtype == np.int16 for _, piece in pieces)
     assert [span.stop for span, _ in pieces] == [*range(64, n, 64), n]
     assert_array_equal(np.vstack([host(piece) for _, piece in pieces]), X)
-
-
-WITHOUT_A_WAIT = """
-import cupy, numpy as np
-from gpupca._backends.cuda.transfer import uploaded
-
-{skip} = lambda *_: None
-[piece.copy() for _, piece in uploaded(np.arange(1200.0).reshape(300, 4), 64)]
-"""
-
-
-@pytest.mark.parametrize(
-    ("skip", "fault"),
-    [
-        ("cupy.cuda.stream._BaseStream.wait_event", "races with"),
-        ("cupy.cuda.Event.synchronize", "pinned memory changed"),
-    ],
-)
-def test_the_emulator_notices_a_missing_wait(emulator, skip, fault):
-    code = WITHOUT_A_WAIT.format(skip=skip)
-    assert (
-        fault in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    )
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -147,39 +84,32 @@ def test_a_large_product_does_only_a_triangle(card, emulator, tune):
     assert 0.5 * whole < sum(call.flops for call in library_calls(calls, "gemm")) < 0.65 * whole
 
 
-@pytest.mark.parametrize(("ratio", "precision"), [(2, "float64"), (64, "float32")])
-def test_the_cards_float64_rate_picks_the_precision(card, emulator, fresh_cards, ratio, precision):
+@pytest.mark.parametrize(("model", "precision"), [("h100", "float64"), ("ada", "float32")])
+def test_the_cards_float64_rate_picks_the_precision(card, emulator, fresh_cards, model, precision):
     X = decaying(40_000, 30, np.float32)
-    with emulator.float64_ratio(ratio), emulator.watch() as calls:
-        model = gpupca.fit(card(X), 4)
-    over_rows = [call for call in calls if call.line.startswith("products.py")]
+    with emulator.card_model(model), emulator.watch() as calls:
+        fitted = gpupca.fit(card(X), 4)
+    over_rows = [call for call in calls if call.line.startswith("gemm.py")]
     assert {call.dtype for call in library_calls(over_rows, "gemm")} == {precision}
-    assert_within_contract(model, X)
+    assert_within_contract(fitted, X)
 
 
 @pytest.mark.parametrize("order", "CF")
-@pytest.mark.parametrize("method", [{"panel_width": 16}, {"syrk_width": 1}])
-def test_cublas_is_given_only_operands_that_it_need_not_copy(
-    cupy, tune, monkeypatch, method, order
-):
-    tune(block_bytes=200_000, **method)
-    operands = []
-
-    def recording(routine):
-        def call(*arguments, out, **options):
-            operands.extend(each for each in (*arguments, out) if isinstance(each, cupy.ndarray))
-            return routine(*arguments, out=out, **options)
-
-        return call
-
+def test_syrk_is_given_only_operands_that_it_need_not_copy(cupy, tune, monkeypatch, order):
+    tune(block_bytes=200_000, syrk_width=1)
     data = cupy.asarray(np.asarray(decaying(1000, 77), np.float32, order))
     backend_named("cuda")  # this loads cupy.cublas
-    for name in ("gemm", "syrk"):
-        monkeypatch.setattr(cupy.cublas, name, recording(getattr(cupy.cublas, name)))
-    for solver in ("covariance", "krylov"):
-        gpupca.fit(data, 4, solver=solver).transform(data)
+    syrk = cupy.cublas.syrk
+    operands = []
+
+    def recording(flag, rows, *, out, **options):
+        operands.extend([rows, out])
+        return syrk(flag, rows, out=out, **options)
+
+    monkeypatch.setattr(cupy.cublas, "syrk", recording)
+    gpupca.fit(data, 4, solver="covariance")
     assert operands
-    assert all(each.flags.c_contiguous or each.flags.f_contiguous for each in operands)
+    assert all(each.flags.c_contiguous for each in operands)
 
 
 def test_half_precision_products_are_aligned_for_tensor_cores(card, emulator, tune):
@@ -236,6 +166,21 @@ def test_the_long_blocks_of_resident_data_keep_to_memory(cupy, shape, options):
     assert 0 < memory.peak < 5e6
 
 
+@pytest.mark.parametrize("kind", ["array", "iterator", "moments"])
+def test_the_eigensolvers_workspace_counts_toward_memory(cupy, kind):
+    data = cupy.asarray(decaying(1500, 500, np.float32))
+    given = gpupca.Moments.of(data) if kind == "moments" else data
+    solver = "auto" if kind == "iterator" else "covariance"
+    fitted = 0
+    for limit in np.geomspace(8e6, 60e6, 16):
+        rows = iter(cupy.split(data, 10)) if kind == "iterator" else given
+        with device_memory(cupy) as memory, contextlib.suppress(gpupca.MemoryLimitError):
+            gpupca.fit(rows, 40, solver=solver, memory=limit)
+            fitted += 1
+        assert memory.peak < limit
+    assert 0 < fitted < 16
+
+
 @pytest.mark.parametrize("solver", ["auto", "krylov", "svd"])
 @pytest.mark.parametrize("limit", ["memory", "card"])
 def test_data_larger_than_the_card_is_sent_narrow(
@@ -263,6 +208,17 @@ def test_data_that_fits_is_sent_once_for_many_passes(emulator):
     assert row_bytes_sent(calls) == X.nbytes
 
 
+@pytest.mark.parametrize(
+    ("model", "published"),
+    [("h100", (67e12, 3.35e12)), ("ada", (83e12, 1.01e12))],
+)
+def test_the_planners_rates_are_the_cards_own(emulator, fresh_cards, tune, model, published):
+    tune(flops_share=1, bandwidth_share=1)
+    with emulator.card_model(model):
+        speeds = backend_named("cuda").tuning.speeds
+    assert_allclose((speeds.float32, speeds.memory), published, 0.01)
+
+
 def test_auto_counts_start_up_and_transfer(emulator, fresh_cards, monkeypatch):
     class Chosen(BaseException):
         pass
@@ -271,7 +227,7 @@ def test_auto_counts_start_up_and_transfer(emulator, fresh_cards, monkeypatch):
         raise Chosen(backend.device_name)
 
     def chosen(n, p):
-        with emulator.float64_ratio(2), pytest.raises(Chosen) as stopped:
+        with emulator.card_model("h100"), pytest.raises(Chosen) as stopped:
             gpupca.fit(np.broadcast_to(np.float32(0), (n, p)), 8)
         return str(stopped.value)
 
@@ -288,16 +244,20 @@ def test_auto_chooses_tensor_cores_unless_their_kernel_is_not_in_use(
     class Planned(BaseException):
         pass
 
-    def stop(work, request, tally):
+    def planned(work, request, tally):
         raise Planned(plan.routes(work, request)[0])
 
     def is_mixed(precision, **options):
         values = cupy.broadcast_to(cupy.zeros((1, 1), np.float32), (1_000_000, 1024))
-        with emulator.float64_ratio(2), emulator.capacity(80e9), pytest.raises(Planned) as stopped:
+        with (
+            emulator.card_model("h100"),
+            emulator.capacity(80e9),
+            pytest.raises(Planned) as stop,
+        ):
             gpupca.fit(values, 64, precision=precision, **options)
-        return stopped.value.args[0].arithmetic == "mixed"
+        return stop.value.args[0].arithmetic == "mixed"
 
-    monkeypatch.setattr(plan, "_try_routes", stop)
+    monkeypatch.setattr(plan, "_try_routes", planned)
     assert [is_mixed(name) for name in ("auto", "full", "mixed")] == [True, False, True]
     assert not is_mixed("auto", tol=1e-6)
     with monkeypatch.context() as patch:
@@ -345,7 +305,7 @@ def test_a_refusal_by_cusolver_is_redone_on_the_host(card, emulator, solver, rou
 
 def test_tiny_factorizations_stay_on_the_host_and_large_ones_iterate(card, emulator, fresh_cards):
     def sizes_solved(X, k):
-        with emulator.float64_ratio(2), emulator.watch() as calls:
+        with emulator.card_model("h100"), emulator.watch() as calls:
             gpupca.fit(card(X), k, solver="covariance")
         return [call.size for call in library_calls(calls, "syevd")]
 
@@ -354,40 +314,6 @@ def test_tiny_factorizations_stay_on_the_host_and_large_ones_iterate(card, emula
     rng = np.random.default_rng(0)
     X = rng.standard_normal((2100, 2048), np.float32) / np.arange(1, 2049, dtype=np.float32)
     assert all(size < 500 for size in sizes_solved(X, 8))
-
-
-def test_a_torch_tensor_on_a_card_is_viewed_and_keeps_its_stream(cupy, emulator, monkeypatch):
-    torch = pytest.importorskip("torch")
-    X = decaying(300, 8, np.float32)
-    memory = cupy.asarray(X, blocking=True)
-    stream = cupy.cuda.Stream(non_blocking=True)
-    tensor = torch.from_numpy(X)
-    # This torch has no CUDA, so the tensor presents CuPy's memory and stream as its own.
-    with monkeypatch.context() as patch:
-        patch.setattr(torch.Tensor, "__dlpack__", lambda _, **options: memory.__dlpack__(**options))
-        patch.setattr(torch.Tensor, "__dlpack_device__", lambda _: memory.__dlpack_device__())
-        patch.setattr(
-            torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=stream.ptr)
-        )
-        assert dispatch.adopt(tensor)[0].data.ptr == memory.data.ptr
-        with emulator.watch() as calls:
-            model = gpupca.fit(tensor, 3)
-    assert (model.report.backend, row_bytes_sent(calls)) == ("cupy", 0)
-    assert streams_used(calls) == {stream.ptr}
-    assert_same_model(model.to("cpu"), gpupca.fit(X, 3), 1e-4)
-
-
-@pytest.mark.parametrize("library", ["torch", "jax"])
-def test_real_cuda_tensors_take_the_tuned_path(card, library):
-    module, X = pytest.importorskip(library), decaying(3000, 8, np.float32)
-    data = module.from_numpy(X) if library == "torch" else module.numpy.asarray(X)
-    data = data.cuda() if library == "torch" and module.cuda.is_available() else data
-    if data.__dlpack_device__()[0] != 2:
-        pytest.skip(f"this {library} has no CUDA")
-    model = gpupca.fit(data, 3)
-    assert model.report.backend == "cupy"
-    assert type(model.transform(data)) is type(model.components) is type(data)
-    assert_within_contract(model, X)
 
 
 def test_a_model_from_a_card_loads_without_cupy(card, tmp_path):

@@ -14,7 +14,7 @@ from tests.support import assert_within_contract, decaying
 
 @pytest.fixture(autouse=True)
 def _fast_float64(emulator, fresh_cards):
-    with emulator.float64_ratio(2):
+    with emulator.card_model("h100"):
         yield
 
 

@@ -17,7 +17,7 @@ K = 100
 @pytest.fixture(autouse=True)
 def _eager_for_a_card(emulator, fresh_cards, tune):
     tune(cold_start=0, warm_start=0, step_seconds=0, eigh_latency=0)
-    with emulator.float64_ratio(2):
+    with emulator.card_model("h100"):
         assert gpupca.fit(X, K).report.device == "cuda:0"
         yield
 
@@ -95,7 +95,7 @@ def test_a_failure_in_the_middle_of_a_file_loses_no_rows(emulator, monkeypatch, 
     np.save(tmp_path / "x.npy", X)
     monkeypatch.setattr(runtime, "probe", lambda index: None)
     with emulator.failing("cublasGemmStridedBatchedEx", status=13):
-        model = gpupca.fit(tmp_path / "x.npy", K, memory="5MB")
+        model = gpupca.fit(tmp_path / "x.npy", K, memory="8MB")
     assert "CUBLAS_STATUS_EXECUTION_FAILED" in str(model.report)
     assert (model.report.device, model.n_samples) == ("cpu", len(X))
     assert_within_contract(model, X)

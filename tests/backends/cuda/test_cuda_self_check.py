@@ -74,9 +74,11 @@ def test_a_model_is_used_with_sound_kernels_only(card, monkeypatch, name):
 
 def test_a_fault_in_the_cuda_source_for_one_type_is_found(card, monkeypatch):
     honest = fused._shift_kernel
-    monkeypatch.setattr(
-        fused, "_shift_kernel", lambda given, out: honest(given.replace("int16", "float16"), out)
-    )
+
+    def confused(given, *others):
+        return honest(given.replace("int16", "float16"), *others)
+
+    monkeypatch.setattr(fused, "_shift_kernel", confused)
     assert not gpupca.fit(card(X), 4, **ROUTES["scatter"]).report.notes
     integers = (10 * X).astype(np.int16)
     model = gpupca.fit(card(integers), 4, **ROUTES["scatter"])
@@ -85,13 +87,8 @@ def test_a_fault_in_the_cuda_source_for_one_type_is_found(card, monkeypatch):
 
 
 def test_a_product_that_skips_a_panel_is_found(card, monkeypatch):
-    honest = products._multiply_runs
-
-    def first_panel_only(a, b, slots, beta, panel):
-        if not panel.start:
-            honest(a, b, slots, beta, panel)
-
-    monkeypatch.setattr(products, "_multiply_runs", first_panel_only)
+    honest = products.panels
+    monkeypatch.setattr(products, "panels", lambda *sizes: honest(*sizes)[1:] or honest(*sizes))
     assert "`rounded_scatter`" in gpupca.fit(card(X), 4, **MIXED).report.notes[0]
 
 
