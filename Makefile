@@ -7,7 +7,8 @@ BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 
 NATIVE = setup.py $(wildcard gpupca/_backends/cpu/native/*.[ch])
 
-.PHONY: native demo test test-cupy test-single-cell lint campaign bench bench-all
+.PHONY: native demo test test-cupy test-single-cell lint campaign campaign-cupy bench bench-all
+.PHONY: wheels rehearse-gpu
 
 # The compiled kernels, beside their sources. Installing builds them too.
 native: .venv/test .venv/native
@@ -22,9 +23,21 @@ test: native
 # The real CuPy on a CPU, not a GPU run. ci/cupy-emulator/README.md lists the RIG_ variables.
 CUPY ?= 14.3
 RIG_DEVICES ?= 2
+ON_EMULATOR = OPENBLAS_NUM_THREADS=1 RIG_DEVICES=$(RIG_DEVICES) $(EMULATOR)/run .venv-cupy-$(CUPY)
 test-cupy: .venv-cupy-$(CUPY)/built .venv/native
-	RIG_DEVICES=$(RIG_DEVICES) GPUPCA_BACKENDS=cupy,cupy-portable SCIPY_ARRAY_API=1 OPENBLAS_NUM_THREADS=1 \
-	  $(EMULATOR)/run .venv-cupy-$(CUPY) -m pytest -q --numprocesses 2 -m cupy
+	GPUPCA_BACKENDS=cupy,cupy-portable SCIPY_ARRAY_API=1 \
+	  $(ON_EMULATOR) -m pytest -q --numprocesses 2 -m cupy
+
+# What ci/gpu needs on a machine with no network, for that machine's Python on x86-64 Linux.
+WHEELS_PYTHON ?= 3.12
+wheels: .venv/pip
+	rm -rf .wheels
+	$(BIN)/python -m pip download --quiet --dest .wheels --group gpu --no-deps --only-binary :all: \
+	  --python-version $(WHEELS_PYTHON) \
+	  --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64
+
+rehearse-gpu: .venv-bare/built wheels
+	ci/gpu-rehearsal
 
 test-single-cell: .venv-single-cell/built .venv/native
 	.venv-single-cell/bin/python -m pytest -q tests/single_cell tests/sources/test_annotated.py
@@ -39,6 +52,12 @@ campaign: native
 	$(BIN)/python -m tests.contract.campaign 1000 --compiled
 	$(BIN)/python -m tests.contract.campaign 1000 --krylov
 	$(BIN)/python -m tests.contract.campaign_models
+
+campaign-cupy: .venv-cupy-$(CUPY)/built .venv/native
+	for card in h100 ada; do \
+	  RIG_CARD=$$card $(ON_EMULATOR) -m tests.contract.campaign --cuda || exit; \
+	  RIG_CARD=$$card $(ON_EMULATOR) -m tests.contract.campaign 1000 --cuda --narrow || exit; \
+	done
 
 # ONLY selects cases, as in: make bench ONLY=distilgpt2
 bench: .venv/bench .venv/native
@@ -76,10 +95,19 @@ bench-all: .venv/bench .venv/native
 
 # An environment for one CuPy and its emulator. It borrows every other library from .venv.
 SITE = -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
-.venv-cupy-%/built: $(shell find $(EMULATOR) -type f -not -name '*.pyc' -not -name '*.md') | .venv/test
+EMULATOR_SOURCES = $(shell find $(EMULATOR) -type f -not -name '*.pyc' -not -name '*.md')
+.venv-cupy-%/built: $(EMULATOR_SOURCES) | .venv/test
 	rm -rf $(@D)
 	PYTHON=$(BIN)/python $(EMULATOR)/build $(@D) $*
 	$(BIN)/python $(SITE) > "$$($(@D)/bin/python $(SITE))/borrowed.pth"
+	touch $@
+
+# Like a GPU machine: nothing is borrowed. PYENV_VERSION lets pyenv's shim find the interpreter.
+.venv-bare/built: $(EMULATOR_SOURCES)
+	rm -rf $(@D)
+	PYENV_VERSION=3.12 python3.12 -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet "numpy==2.5.*" scipy scikit-learn pytest pytest-xdist
+	$(EMULATOR)/build $(@D) 14.2
 	touch $@
 
 # scanpy needs an older pandas, so it gets an environment too, which borrows the rest.

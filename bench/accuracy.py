@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 from bench import peers, report
-from tests.contract import hard_cases
+from gpupca._check import contenders, hard_cases, page
 
 
 def _chunked(X, k):
@@ -16,9 +16,9 @@ def _chunked(X, k):
 
 
 LIBRARIES = {
-    "gpupca": peers.ours,
-    "scikit-learn": peers.sklearn,
-    "torch.pca_lowrank": peers.torch,
+    "gpupca": contenders.ours,
+    "scikit-learn": contenders.sklearn,
+    "torch.pca_lowrank": contenders.torch_lowrank,
     "faiss": peers.faiss,
     "dask-ml": _chunked,
 }
@@ -27,7 +27,7 @@ LIBRARIES = {
 def outcome(fit, case, truth):
     X = case.X
     try:
-        variances, components = map(np.asarray, fit(X, case.k))
+        variances, components = map(np.asarray, fit(X, case.k)[:2])
     except Exception:
         return "raises"
     score = hard_cases.score(truth, X.dtype, variances, components)
@@ -43,7 +43,7 @@ def main():
     counts = [Counter(column) for column in list(zip(*lines, strict=True))[1:]]
     kinds = ("ok", "outside", "wrong by over 1%", "raises")
     totals = [[f"**{kind}**", *(str(count[kind]) for count in counts)] for kind in kinds]
-    print(report.machine(), report.markdown(["Case", *LIBRARIES], totals + lines), sep="\n\n")
+    print(report.machine(), page.table(["Case", *LIBRARIES], totals + lines), sep="\n\n")
 
 
 if __name__ == "__main__":

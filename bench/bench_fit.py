@@ -11,9 +11,10 @@ from joblib import Memory
 from sklearn.decomposition import PCA
 
 import gpupca
-from bench import data, peers, released
+from bench import inputs, peers, released
 from bench.conftest import ROWS
 from bench.report import Row
+from gpupca._check import contenders, data, hard_cases
 
 CASES = [
     (4_000_000, 32, "float32", 8),
@@ -26,12 +27,12 @@ CASES = [
     (1000, 50, "float64", 5),
 ]
 CONTENDERS = {
-    "gpupca": functools.partial(peers.ours, device="cpu"),
-    "scikit-learn": peers.sklearn,
-    "scikit-learn covariance_eigh": functools.partial(peers.sklearn, solver="covariance_eigh"),
-    "scikit-learn arpack": functools.partial(peers.sklearn, solver="arpack"),
-    "scikit-learn full": functools.partial(peers.sklearn, solver="full"),
-    "torch.pca_lowrank": peers.torch,
+    "gpupca": functools.partial(contenders.ours, device="cpu"),
+    "scikit-learn": contenders.sklearn,
+    "scikit-learn covariance_eigh": functools.partial(contenders.sklearn, solver="covariance_eigh"),
+    "scikit-learn arpack": functools.partial(contenders.sklearn, solver="arpack"),
+    "scikit-learn full": functools.partial(contenders.sklearn, solver="full"),
+    "torch.pca_lowrank": contenders.torch_lowrank,
     "faiss": peers.faiss,
     "bare X'X": lambda X, k: X.T @ X if len(X) >= X.shape[1] else X @ X.T,
     "bare X'X and eigh": lambda X, k: np.linalg.eigh(X.T @ X),
@@ -55,20 +56,20 @@ def made_once(function):
 
 @made_once
 def synthetic(n, p, dtype, k):
-    X = data.images(n, p) if dtype == "uint8" else data.synthetic(n, p, dtype)
-    return X, data.true_variances(X, k)
+    X = inputs.images(n, p) if dtype == "uint8" else data.synthetic(n, p, dtype)
+    return X, inputs.true_variances(X, k)
 
 
 @made_once
 def embeddings(k):
-    X = data.token_embeddings()
-    return X, data.true_variances(X, k)
+    X = inputs.token_embeddings()
+    return X, inputs.true_variances(X, k)
 
 
 @made_once
 def log_counts(n, p, density, k):
-    matrix = data.counts(n, p, density).log1p()
-    return matrix, data.true_sparse_variances(matrix, k)
+    matrix = inputs.counts(n, p, density).log1p()
+    return matrix, inputs.true_sparse_variances(matrix, k)
 
 
 @pytest.fixture
@@ -84,7 +85,7 @@ def compete(measure, turn, request):
         case = f"{n:,} x {p:,} {X.dtype}{filled}, k={len(truth)}"
         run = functools.partial(fit, X, len(truth))
         judge = None if contender.startswith("bare") else error
-        measure(table, case, contender, run, judge, data.allowed_error(X.dtype))
+        measure(table, case, contender, run, judge, hard_cases.tolerance(X.dtype)[0])
 
     def run(table, contender, make):
         folder = request.config.getoption("--release")
@@ -101,7 +102,7 @@ def compete(measure, turn, request):
             pytest.skip("it would take too long")
         if contender == RELEASE:
             with released.imported_from(folder) as package:
-                fit = functools.partial(peers.ours, package=package, device="cpu")
+                fit = functools.partial(contenders.ours, package=package, device="cpu")
                 time(table, f"gpupca {package.__version__}", fit, X, truth)
         elif contender == WIDENED:
             widened = X.astype(np.float32)

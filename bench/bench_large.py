@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 from sklearn.decomposition import IncrementalPCA
 
-from bench import data, peers
+from bench import inputs, peers
 from bench.bench_fit import synthetic
 from bench.conftest import ROWS
 from bench.report import Row
+from gpupca._check import contenders, data, hard_cases
 
 
 def incremental(batches, k):
@@ -27,8 +28,8 @@ def test_stream(measure, shrink, turn, contender):
     X, truth = synthetic(shrink(500_000), 256, "float32", 32)
     batches = np.split(X, range(shrink(10_000), len(X), shrink(10_000)))
     run = {
-        "gpupca": lambda: peers.ours(iter(batches), 32),
-        "gpupca, from a list": lambda: peers.ours(batches, 32),
+        "gpupca": lambda: contenders.ours(iter(batches), 32),
+        "gpupca, from a list": lambda: contenders.ours(batches, 32),
         "IncrementalPCA": lambda: incremental(batches, 32),
     }[contender]
     case = f"{len(X):,} x 256 float32 in batches of {len(batches[0]):,}, k=32"
@@ -41,9 +42,13 @@ def test_dask(measure, shrink, turn, dtype, contender):
     da, _ = pytest.importorskip("dask.array"), pytest.importorskip("dask_ml")
     X, truth = synthetic(shrink(500_000), 256, dtype, 32)
     array = da.from_array(X, (max(300, len(X) // 20), -1), name=False).persist()
-    run = peers.ours if contender == "gpupca" else functools.partial(peers.dask_ml, solver="full")
+    run = (
+        contenders.ours
+        if contender == "gpupca"
+        else functools.partial(peers.dask_ml, solver="full")
+    )
     case = f"{len(X):,} x 256 {dtype} in {array.npartitions} chunks, k=32"
-    allowed = data.allowed_error(dtype)
+    allowed = hard_cases.tolerance(dtype)[0]
     measure(
         "Dask",
         case,
@@ -68,7 +73,7 @@ print(json.dumps([seconds, peak, model.explained_variance.tolist()]))
 def test_shards(shrink, tmp_path):
     """Copies of one 100 MB shard, whose variances are therefore known."""
     shard = data.synthetic(shrink(65_105), 768, "float16")
-    truth, paths = data.true_variances(shard, 32), [tmp_path / f"{i}.npy" for i in range(50)]
+    truth, paths = inputs.true_variances(shard, 32), [tmp_path / f"{i}.npy" for i in range(50)]
     try:
         for path in paths:
             np.save(path, shard)

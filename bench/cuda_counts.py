@@ -20,7 +20,7 @@ from gpupca._backends.cuda import fused
 RANK = 512  # of the part of the data whose variances fall as 1 / i; the rest is noise
 ROWS_DRAWN = 1 << 24  # entries at a time
 FAR = 30  # means, in deviations, that need a shift
-NEAR = 0.5  # and those of `bench.data.synthetic`, which mostly need none
+NEAR = 0.5  # and those of the benchmarks' data, which mostly need none
 
 
 class Case(NamedTuple):
@@ -71,7 +71,7 @@ brackets are the part of it that a process does only once: the self-checks and t
 
 
 def rows_on_card(cupy, n, p, means):
-    """Variances that fall as 1 / i along random directions, as in `bench.data`, but cheaper."""
+    """Variances that fall as 1 / i along random directions, as in the benchmarks, but cheaper."""
     rng = np.random.default_rng(0)
     rank = min(n, p, RANK)
     directions = np.linalg.qr(rng.standard_normal((p, rank)))[0].T

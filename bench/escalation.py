@@ -8,6 +8,7 @@ import numpy as np
 
 import gpupca
 from bench import report
+from gpupca._check import page
 
 COLUMNS = 256
 K = 32
@@ -41,11 +42,11 @@ def main(rows=200_000):
         multiple = seconds / baselines.setdefault(dtype, seconds)
         route = f"{found.solver} in {found.precision}"
         case = [dtype, str(decades), str(tol or "default")]
-        lines.append([*case, route, str(found.passes), report.duration(seconds), f"{multiple:.1f}"])
+        lines.append([*case, route, str(found.passes), page.duration(seconds), f"{multiple:.1f}"])
     header = ["Type", "Decades from the first eigenvalue to the kth", "tol"]
     header += ["Route", "Passes", "Time", "Multiple"]
     title = f"{rows:,} x {COLUMNS}, k={K}"
-    print(report.machine(), title, report.markdown(header, lines), sep="\n\n")
+    print(report.machine(), title, page.table(header, lines), sep="\n\n")
 
 
 if __name__ == "__main__":

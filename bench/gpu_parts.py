@@ -1,21 +1,18 @@
 """What is measured on a card. Each part yields rows."""
 
 import functools
-import importlib.util
-import statistics
 import subprocess
 import sys
 from collections import Counter
 from contextlib import ExitStack
-from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
 
 import gpupca
-from bench import data
 from gpupca._backends import backend_named, to_host
 from gpupca._backends.cuda import tuning
+from gpupca._check import contenders, data, speed
 from gpupca._solvers.linalg import eigen
 
 RESIDENT = [
@@ -34,7 +31,7 @@ SWEEPS = {  # tunable: the case, the precision, the values
     "float64_rows": [(1, "float64", [16384, 131072])],
     "float32_rows": [(0, "float32", [512, 2048])],
     "product_entries": [(0, "float64", [2**16, 2**22]), (1, "float64", [2**16, 2**18, 2**22])],
-    "float16_rows": [(0, "mixed", [4096, 16384, 32768])],
+    "float16_rows": [(0, "mixed", [1024, 2048, 8192])],
     "sum_threads": [(0, "mixed", [2**16, 2**20])],
     "host_eigh_size": [(1, "full", [0, 256]), (2, "full", [0, 512])],
     "krylov_width": [(2, "full", [16, 64]), (4, "full", [16, 32, 64])],
@@ -42,130 +39,65 @@ SWEEPS = {  # tunable: the case, the precision, the values
 # Left to itself, the planner takes Krylov on the wide shapes, where the others would be idle.
 SWEPT_SOLVERS = dict.fromkeys(SWEEPS, "covariance") | {"krylov_width": "krylov"}
 OPTIONS = {
+    "auto": {},
     "full": {"precision": "full"},
     "mixed": {"precision": "mixed", "solver": "covariance"},
 }
 
 
-def _route(report):
-    return f"{report.solver} in {report.precision}, {report.passes} passes"
-
-
-def _fitted(variances, transform, route=""):
-    return SimpleNamespace(variances=variances, transform=transform, route=route)
-
-
-def _ours(X, k, **options):
-    model = gpupca.fit(X, k, **options)
-    return _fitted(model.explained_variance, model.transform, _route(model.report))
-
-
-def _sklearn(X, k, solver):
-    import sklearn
-    from sklearn.decomposition import PCA
-
-    def dispatched(function, *arguments):
-        with sklearn.config_context(array_api_dispatch=True):
-            return function(*arguments)
-
-    model = dispatched(PCA(k, svd_solver=solver, power_iteration_normalizer="QR").fit, X)
-    return _fitted(model.explained_variance_, functools.partial(dispatched, model.transform))
-
-
-def _torch(X, k):
-    import torch
-
-    tensor = torch.from_dlpack(X).float()
-    _, values, vectors = torch.pca_lowrank(tensor, q=k)
-    mean = tensor.mean(0)
-    return _fitted(
-        values**2 / (len(X) - 1), lambda rows: (torch.from_dlpack(rows) - mean) @ vectors
-    )
-
-
-def _plain(xp, X, k):
-    """Center, gemm, eigh: cuML's steps, with a fast mean."""
-    X = X.astype(np.float32, copy=False)
-    mean = xp.ones(len(X), X.dtype) @ X / len(X)
-    centered = X - mean
-    values, vectors = xp.linalg.eigh(centered.T @ centered / (len(X) - 1))
-    return _fitted(values[::-1][:k], lambda rows: (rows - mean) @ vectors[:, ::-1][:, :k])
-
-
-def _cuml(X, k):
-    from cuml.decomposition import PCA
-
-    model = PCA(n_components=k, output_type="cupy").fit(X)
-    return _fitted(model.explained_variance_, model.transform)
-
-
-def _contenders(machine):
-    rivals = {
-        "scikit-learn auto": ("sklearn", functools.partial(_sklearn, solver="auto")),
-        "scikit-learn covariance_eigh": (
-            "sklearn",
-            functools.partial(_sklearn, solver="covariance_eigh"),
-        ),
-        "plain CuPy": ("numpy", functools.partial(_plain, machine.xp)),
-        "torch.pca_lowrank": ("torch", _torch),
-        "cuML": ("cuml", _cuml),
-    }
-    ours = {
-        f"gpupca {name}": functools.partial(_ours, **options) for name, options in OPTIONS.items()
-    }
-    return ours | {
-        name: run for name, (needs, run) in rivals.items() if importlib.util.find_spec(needs)
-    }
-
-
-def _scored(machine, X, k):
-    truth = data.true_variances(X, k, machine.xp)
-    return lambda fitted: data.error_of(to_host(fitted.variances), truth)
+def _workloads(machine):
+    size = machine.size
+    for n, p, dtype, k in RESIDENT:
+        yield "1/i", speed.dense(machine, size(n), size(p), k, dtype)
+    yield "1/i^2", speed.dense(machine, size(1_000_000), size(1024), 32, spectrum="1/i^2")
+    yield "log counts", speed.log_counts(machine, size(500_000), size(2000), 50)
 
 
 def resident(machine):
     """Fit and transform, and the ratio to the fastest rival that meets the contract."""
-    ratios = {"gpupca full": [], "gpupca mixed": []}
-    for n, p, dtype, k in RESIDENT:
-        X, rows = machine.synthetic(n, p, dtype), {}
-        case, error = f"{X.shape} {dtype} k={k}", _scored(machine, X, k)
-        for name, fit in _contenders(machine).items():
-            kept = []
-            rows[name] = row = machine.time(lambda: kept.append(fit(X, k)) or kept[0], error)  # noqa: B023
-            if name in ratios and not row.get("error", 0) <= 1e-4:
-                row["failure"] = "outside the contract"
-            route = kept[0].route if kept else ""
-            yield {"case": case, "work": "fit", "contender": name, "route": route} | row
-            if kept:
-                timing = machine.time(functools.partial(kept[0].transform, X))
-                yield {"case": case, "work": "transform", "contender": name} | timing
-        right = {name: row["warm"] for name, row in rows.items() if row.get("error", 1) <= 1e-4}
-        best = min((seconds for name, seconds in right.items() if name not in ratios), default=None)
-        for name in ratios.keys() & right.keys() if best else ():
-            ratios[name] += [best / right[name]] * (dtype == "float32")
-            yield {"case": case, "work": "fit", "contender": name, "speed-up": best / right[name]}
-    for name, found in ratios.items():
-        if found:
-            yield {
-                "case": f"geometric mean of {len(found)} float32 cases",
-                "contender": name,
-                "speed-up": statistics.geometric_mean(found),
-            }
+    ours = {
+        f"gpupca {name}": functools.partial(contenders.ours, **options)
+        for name, options in OPTIONS.items()
+    }
+    for kind, workload in _workloads(machine):
+        case = f"{workload.name}, {kind}"
+        results = []
+        for result in speed.race(machine, workload, ours):
+            results.append(result)
+            yield from _rows_of(machine, workload, result, {"case": case})
+        accurate = [result for result in results if result.is_accurate]
+        best = min((each.timing.warm for each in accurate if not each.is_ours), default=None)
+        for result in accurate:
+            if result.is_ours and best:
+                speed_up = best / result.timing.warm
+                yield {"case": case, "contender": result.contender, "speed-up": speed_up}
+
+
+def _rows_of(machine, workload, result, row):
+    row = row | {"contender": result.contender}
+    if result.timing is None:
+        yield row | {"work": "fit", "failure": result.note}
+        return
+    fit = {"work": "fit", "route": result.note, **result.timing._asdict(), "error": result.error}
+    yield row | fit | ({"failure": "outside the contract"} if result.misses else {})
+    if result.fitted.transform is not None:
+        transform = functools.partial(result.fitted.transform, workload.X)
+        yield row | {"work": "transform"} | machine.row(transform)
 
 
 def _pinned_copy(machine, size):
     source, target = np.ones(size, np.uint8), machine.xp.empty(size, np.uint8)
-    if not machine.on_gpu:
-        return machine.time(lambda: np.copyto(target, source))
+    if not machine.is_card:
+        return machine.row(lambda: np.copyto(target, source))
     import cupyx
 
     pinned = cupyx.empty_like_pinned(source)
-    return machine.time(lambda: target.set(pinned))
+    return machine.row(lambda: target.set(pinned))
 
 
 def ceilings(machine):
     """What the card can do at best, and what starting it costs."""
-    xp, size = machine.xp, 2**30 if machine.on_gpu else 2**20
+    xp, size = machine.xp, 2**20 if machine.is_small else 2**30
 
     def rate(what, amount, row):
         return {"what": what, **row} | (
@@ -173,23 +105,23 @@ def ceilings(machine):
         )
 
     source = xp.ones(size, np.uint8)
-    yield rate("copy on the card, bytes read and written", 2 * size, machine.time(source.copy))
+    yield rate("copy on the card, bytes read and written", 2 * size, machine.row(source.copy))
     yield rate("pinned upload, bytes", size, _pinned_copy(machine, size))
     for dtype in ("float64", "float32", "float16"):
         A = xp.random.default_rng(0).standard_normal((machine.size(8192),) * 2).astype(dtype)
         yield rate(
             f"{dtype} product, flops",
             2 * len(A) ** 3,
-            machine.time(functools.partial(xp.matmul, A, A)),
+            machine.row(functools.partial(xp.matmul, A, A)),
         )
     code = f"import gpupca, numpy; gpupca.fit(numpy.eye(300), 2, device='{machine.device}')"
-    yield {"what": "a new process, to its first fit"} | machine.time(
+    yield {"what": "a new process, to its first fit"} | machine.row(
         lambda: subprocess.run([sys.executable, "-c", code], check=True)
     )
     tiny = functools.partial(
         gpupca.fit, np.random.default_rng(0).random((1000, 50)), 2, device=machine.device
     )
-    yield {"what": "a tiny fit"} | machine.time(tiny)
+    yield {"what": "a tiny fit"} | machine.row(tiny)
 
 
 def _tuned(name, value):
@@ -200,13 +132,13 @@ def _tuned(name, value):
 def host_data(machine):
     """End to end from a NumPy array, against the pinned-copy rate."""
     part = machine.synthetic(1_000_000, 1024)
-    truth = data.true_variances(part, 64, machine.xp) * (4 * len(part) - 4) / (4 * len(part) - 1)
-    X, size = np.tile(to_host(part), (4, 1)), 2**28 if machine.on_gpu else 2**20
+    truth = data.repeated_variances(data.true_variances(part, 64, machine.xp), len(part), 4)
+    X, size = np.tile(to_host(part), (4, 1)), 2**20 if machine.is_small else 2**28
     ceiling = size / _pinned_copy(machine, size)["warm"]
     fit = functools.partial(gpupca.fit, X, 64, device=machine.device)
 
     def timed(work, function, error=None):
-        row = machine.time(function, error)
+        row = machine.row(function, error)
         return {
             "work": work,
             **row,
@@ -253,7 +185,7 @@ def stages(machine):
                 total, model = machine.once(fit)
             yield {
                 "case": f"{X.shape} {dtype}",
-                "route": _route(model.report),
+                "route": contenders.route_of(model.report),
                 "warm": total,
                 "other ms": 1e3 * total - spent.total(),
                 **spent,
@@ -271,11 +203,11 @@ def eigensolvers(machine):
             "p": len(C),
             "way": "eigh alone",
             "planned ms": 1e3 * backend.tuning.eigh_seconds(len(C)),
-        } | machine.time(functools.partial(backend.kernels.eigh, C))
-        yield {"p": len(C), "way": "fit, as planned"} | machine.time(fit)
+        } | machine.row(functools.partial(backend.kernels.eigh, C))
+        yield {"p": len(C), "way": "fit, as planned"} | machine.row(fit)
         for way, seconds in (("fit by eigh", np.inf), ("fit by iteration", 0.0)):
             with mock.patch.object(eigen, "_iteration_seconds", return_value=seconds):
-                yield {"p": len(C), "way": way} | machine.time(fit)
+                yield {"p": len(C), "way": way} | machine.row(fit)
 
 
 def sweeps(machine):
@@ -305,7 +237,7 @@ def sweeps(machine):
                     changes.enter_context(_tuned("cheap_float64", 0))
                 elif precision == "float64":  # as on a data-center card
                     changes.enter_context(_tuned("cheap_float64", np.inf))
-                row = machine.time(fit, lambda model: model.report.error_estimate)
+                row = machine.row(fit, lambda model: model.report.error_estimate)
             yield {
                 "case": str(X.shape),
                 "solver": SWEPT_SOLVERS[name],

@@ -7,12 +7,13 @@ import time
 import numpy as np
 
 import gpupca
-from bench import data
 from bench.report import machine
+from gpupca._check import data
 
 SHAPES = [(200_000, 50), (30_000, 500), (8000, 1500), (2500, 2500), (1200, 10_000), (300, 20_000)]
 COMPONENTS = [3, 20, 100]
 DTYPES = ["float32", "float64"]
+SPECTRA = ("1/i", "fast", "flat")
 
 
 def seconds(X, k, solver):
@@ -40,7 +41,7 @@ def cell(X, k, rounds):
 def main(rounds=3):
     print(machine(), end="\n\n")
     cells = []
-    for (n, p), dtype, spectrum in itertools.product(SHAPES, DTYPES, data.SPECTRA):
+    for (n, p), dtype, spectrum in itertools.product(SHAPES, DTYPES, SPECTRA):
         X = data.synthetic(n, p, dtype, spectrum)
         for k in (k for k in COMPONENTS if k < p):
             report = gpupca.fit(X, k, device="cpu").report

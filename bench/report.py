@@ -1,18 +1,11 @@
 """Measurements as Markdown tables."""
 
-import os
-import platform
 import statistics
-from importlib.metadata import PackageNotFoundError, version
 from itertools import groupby
-from pathlib import Path
 from typing import NamedTuple
 
-from threadpoolctl import threadpool_info
-
 from gpupca._backends import HOST
-
-LIBRARIES = ["numpy", "scipy", "scikit-learn", "torch", "faiss-cpu", "dask", "dask-ml", "scanpy"]
+from gpupca._check import page
 
 
 class Row(NamedTuple):
@@ -30,34 +23,7 @@ class Row(NamedTuple):
 
 
 def machine():
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    name = next(
-        (line.partition(": ")[2] for line in lines if "model name" in line), platform.machine()
-    )
-    kernels = {lib.get("architecture") for lib in threadpool_info() if "numpy" in lib["filepath"]}
-    found = []
-    for library in LIBRARIES:
-        try:
-            found.append(f"{library} {version(library)}")
-        except PackageNotFoundError:
-            continue
-    blas = ", ".join(map(str, kernels))
-    hardware = f"{name}, {os.cpu_count()} cores, BLAS kernels {blas}"
-    return f"{hardware}; gpupca's kernels {HOST.kernels.description}; {', '.join(found)}"
-
-
-def duration(seconds):
-    for unit, size in (("s", 1), ("ms", 1e-3)):
-        if seconds >= size:
-            return f"{seconds / size:.3g} {unit}"
-    return f"{seconds * 1e6:.3g} µs"
-
-
-def markdown(header, lines):
-    return "\n".join(
-        f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *lines]
-    )
+    return f"{page.processor()}; gpupca's kernels {HOST.kernels.description}; {page.versions()}"
 
 
 def best_of_turns(rows):
@@ -74,7 +40,7 @@ def _line(row, ours):
     return [
         row.case,
         row.contender,
-        duration(row.seconds),
+        page.duration(row.seconds),
         f"{row.seconds / ours:.2f}",
         peak,
         error,
@@ -91,7 +57,7 @@ def tables(rows, baseline="gpupca"):
         ours = {row.case: row.seconds for row in reversed(group)}
         ours |= {row.case: row.seconds for row in group if row.contender == baseline}
         header = ["Case", "Contender", "Time", "Ratio", "Extra memory", "Eigenvalue error"]
-        parts += [f"## {title}", markdown(header, [_line(row, ours[row.case]) for row in group])]
+        parts += [f"## {title}", page.table(header, [_line(row, ours[row.case]) for row in group])]
         ratios = [r.seconds / ours[r.case] for r in group if r.contender == "scikit-learn"]
         if title == "fit" and ratios:
             mean, least = statistics.geometric_mean(ratios), min(ratios)

@@ -6,15 +6,19 @@ import time
 
 import matplotlib.pyplot as plt
 
-from bench import data, peers, report
+from bench import report
 from bench.conftest import with_peak
+from gpupca._check import contenders, data, page
 
 K = 16
 SERIES = {
     "rows, at 256 columns": [(n, 256) for n in (100_000, 300_000, 1_000_000)],
     "columns, at 30,000 rows": [(30_000, p) for p in (32, 128, 512, 2048, 8192)],
 }
-CONTENDERS = {"gpupca": functools.partial(peers.ours, device="cpu"), "scikit-learn": peers.sklearn}
+CONTENDERS = {
+    "gpupca": functools.partial(contenders.ours, device="cpu"),
+    "scikit-learn": contenders.sklearn,
+}
 
 
 def measured(run):
@@ -40,7 +44,7 @@ def main(path):
                 results[name].append(measured(functools.partial(fit, X, K)))
                 seconds, megabytes = results[name][-1]
                 lines.append(
-                    [f"{n:,} x {p:,}", name, report.duration(seconds), f"{megabytes:.1f} MB"]
+                    [f"{n:,} x {p:,}", name, page.duration(seconds), f"{megabytes:.1f} MB"]
                 )
         sizes = [shape[column] for shape in shapes]
         for row, measure in enumerate(("fit time (s)", "extra memory (MB)")):
@@ -56,7 +60,7 @@ def main(path):
     figure.savefig(path, dpi=90)
     print(
         report.machine(),
-        report.markdown(["Shape", "Contender", "Time", "Extra memory"], lines),
+        page.table(["Shape", "Contender", "Time", "Extra memory"], lines),
         sep="\n\n",
     )
 

@@ -15,7 +15,7 @@ ROOT = Path(gpupca.__file__).parent
 # Each may import itself and those before it.
 PARTS = [
     *("_errors", "_core", "_backends", "_io", "_sources", "_arguments", "_accuracy", "_solvers"),
-    *("_planner", "_model", "_api", "_pickles", "__init__"),
+    *("_planner", "_model", "_api", "_pickles", "__init__", "_check"),
 ]
 FRONT_ENDS = ["sklearn", "plot", "cli", "scanpy", "__main__"]
 SOLVERS = {"covariance", "gram", "svd", "krylov", "row_krylov", "mixed", "textbook"}
@@ -73,7 +73,7 @@ def test_no_solver_imports_another():
 def test_libraries_are_named_only_where_they_belong():
     for module, path in MODULES.items():
         libraries = {name.partition(".")[0] for name in imported_names(module)}
-        if part_of(module) != "_backends":
+        if part_of(module) != "_backends" and module != "gpupca._check.contenders":
             assert not libraries & {"cupy", "cupyx", "cupy_backends", "torch", "jax"}, module
         if part_of(module) == "_core":
             assert not re.search(r"(?i)numpy|scipy|cupy|torch|jax|dask", path.read_text()), module

@@ -1,6 +1,5 @@
 """The benchmark scripts run, at small size. No time is checked."""
 
-import json
 import os
 import subprocess
 import sys
@@ -43,32 +42,19 @@ def test_the_cost_of_escalating():
 
 
 def test_the_gpu_benchmarks_on_the_cpu(tmp_path):
-    result = run(sys.executable, "-m", "bench.gpu", tmp_path, "--cpu", "--seconds", "3000")
+    options = "--device", "cpu", "--small", "--seconds", "3000"
+    result = run(sys.executable, "-m", "bench.gpu", tmp_path / "page.md", *options)
     assert result.returncode == 0, result.stdout + result.stderr
-    parts = {path.stem: json.loads(path.read_text()) for path in tmp_path.glob("*.json")}
-    assert len(parts) == 6
-    for part in parts.values():
-        assert "not a GPU run" in part["machine"]
-        assert [row for row in part["rows"] if "failure" in row] == []
-    assert "speed-up" in parts["resident"]["rows"][-1]
-    fits = [row for row in parts["resident"]["rows"] if "route" in row]
-    mixed = [row["route"] for row in fits if row["contender"] == "gpupca mixed"]
-    assert {route.split()[0] for route in mixed} == {"covariance"}
-
-
-def test_a_contender_with_a_slow_first_call_is_warmed(monkeypatch):
-    from bench.gpu_machine import Machine
-
-    machine = Machine(cpu=True)
-    seconds = iter([20.0, 0.25])
-    monkeypatch.setattr(machine, "once", lambda function: (next(seconds), function()))
-    row = machine.time(lambda: None)
-    assert (row["cold"], row["warm"]) == (20.0, 0.25)
+    page = (tmp_path / "page.md").read_text()
+    assert page.startswith("# Benchmarks on the CPU")
+    assert page.count("\n## ") == 6
+    assert "speed-up" in page
+    assert "gpupca mixed | fit | covariance in mixed" in page
 
 
 def test_every_swept_tunable_is_read_by_its_fit(card, monkeypatch):
     from bench import gpu_parts
-    from bench.gpu_machine import Machine
+    from bench.gpu_machine import Bench
 
     read = set()
 
@@ -81,9 +67,9 @@ def test_every_swept_tunable_is_read_by_its_fit(card, monkeypatch):
         read.clear()
         return {"report": function().report, "read": set(read)}
 
-    machine = Machine(cpu=False)
+    machine = Bench("cuda", is_small=True)
     monkeypatch.setattr(machine, "size", lambda full: min(full, 300))
-    monkeypatch.setattr(machine, "time", time)
+    monkeypatch.setattr(machine, "row", time)
     monkeypatch.setattr(cuda_tuning, "TUNABLES", Watched(cuda_tuning.TUNABLES))
     rows = list(gpu_parts.sweeps(machine))
     assert {row["tunable"] for row in rows} == set(gpu_parts.SWEEPS)
@@ -101,13 +87,16 @@ def test_one_failing_part_does_not_lose_the_others(tmp_path, monkeypatch):
         raise RuntimeError("the card fell off the bus")
 
     monkeypatch.setattr(gpu_parts, "PARTS", {"a": failing, "b": lambda machine: [{"kept": 2}]})
-    assert gpu.main([str(tmp_path), "--cpu"]) == 1
-    first, second = (json.loads((tmp_path / f"{name}.json").read_text())["rows"] for name in "ab")
-    assert (first[0], second) == ({"kept": 1}, [{"kept": 2}])
-    assert "off the bus" in first[1]["failure"]
+    assert gpu.main([str(tmp_path / "page.md"), "--device", "cpu"]) == 1
+    first, second = (tmp_path / "page.md").read_text().split("## b")
+    assert "| 1 |" in first
+    assert "off the bus" in first
+    assert "| 2 |" in second
 
 
 def test_the_gpu_script_fails_without_a_card(tmp_path):
+    pytest.importorskip("cupy")
     result = run("bash", "ci/gpu", tmp_path, PYTHON=sys.executable, CUDA_VISIBLE_DEVICES="")
     assert result.returncode == 1
-    assert 'device="cpu"' in result.stdout
+    assert "no usable driver or card" in result.stdout
+    assert [path.name for path in tmp_path.iterdir()] == ["check.md"]

@@ -15,5 +15,7 @@ jobs:
           fetch-depth: 0 # ci/package installs from the checkout's git URL
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version: | # the last is the default
+            3.12
+            3.11
       - run: .ci/run

@@ -78,6 +78,13 @@ def _parse_size(text: str) -> int | None:
         raise argparse.ArgumentTypeError(f"{text!r} is not a size, such as 512MB or 2GB") from None
 
 
+def _add_resources(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--device", metavar="D", default="auto", help="auto, cpu, cuda or cuda:N")
+    command.add_argument(
+        "--memory", metavar="M", type=_parse_size, help="the most to use, such as 2GB"
+    )
+
+
 def _add_input(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "files",
@@ -85,10 +92,7 @@ def _add_input(command: argparse.ArgumentParser) -> None:
         nargs="+",
         help="files, globs, folders, URLs, or - for standard input",
     )
-    command.add_argument("--device", metavar="D", default="auto", help="auto, cpu, cuda or cuda:N")
-    command.add_argument(
-        "--memory", metavar="M", type=_parse_size, help="the most to use, such as 2GB"
-    )
+    _add_resources(command)
     group = command.add_argument_group("reading files")
     for name, settings in _READING.items():
         group.add_argument(f"--{name.replace('_', '-')}", default=None, **settings)
@@ -126,6 +130,8 @@ def make_parser() -> argparse.ArgumentParser:
     show.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     show.add_argument("--json", action="store_true", help=_JSON_HELP)
     _add_command(commands, "devices", "list the devices that can be used here", "")
+    purpose = "check gpupca's accuracy and speed on this machine, and print a Markdown page"
+    _add_resources(_add_command(commands, "check", purpose, "[--device D] [--memory M]"))
     return root
 
 

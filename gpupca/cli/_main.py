@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gpupca.cli._arguments import make_parser
+from gpupca.cli._check import check
 from gpupca.cli._fit import fit
 from gpupca.cli._process import run
 from gpupca.cli._show import devices, show
@@ -16,6 +17,7 @@ _COMMANDS = {
     "compress": compress,
     "show": show,
     "devices": devices,
+    "check": check,
 }
 
 

@@ -1,8 +1,11 @@
 """Random fits, each scored against the contract.
 
-Run it as ``python -m tests.contract.campaign [COUNT [FIRST]] [--compiled | --krylov]``. With the
-first flag every trial suits the compiled kernels; without it, one in four does. With the second,
-every trial is a dense array for Krylov in narrow blocks, between the rows if it is wide.
+Run it as ``python -m tests.contract.campaign [COUNT [FIRST]] [FLAGS]``.
+
+--compiled  Every trial suits the compiled kernels. Without it, one in four does.
+--krylov    Every trial is a dense array for Krylov in narrow blocks, between the rows if wide.
+--narrow    Every trial is long and float32, for tensor cores or for an iterator's float32 products.
+--cuda      The work is done on a card, or on ci/cupy-emulator.
 """
 
 import contextlib
@@ -11,6 +14,7 @@ import sys
 import tempfile
 import warnings
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -18,10 +22,11 @@ from unittest import mock
 import numpy as np
 
 import gpupca
+from gpupca._backends import backend_named
+from gpupca._check import hard_cases
 from gpupca._solvers import pass_cost, textbook, workload
 from gpupca._solvers.linalg import quantized
 from gpupca._solvers.row_krylov import RowKrylovSolver
-from tests.contract import hard_cases
 
 SPECTRA = {
     "flat": lambda rng, i: np.ones(len(i)),
@@ -170,6 +175,23 @@ def draw_krylov(seed):
     return Trial(np.asarray(X, order=rng.choice(["C", "F"])), "array", options, traits)
 
 
+def draw_narrow(seed):
+    rng = np.random.default_rng([seed, 4])
+    traits = []
+    shape = int(rng.integers(3000, 40_000)), int(rng.integers(40, 130))
+    X = _table(rng, *shape) if rng.random() < 0.15 else _values(rng, traits, shape)
+    if rng.random() < 0.2:  # runs of rows that repeat are rounded alike
+        X = np.resize(X[: rng.choice([64, 512, 2048])], shape)
+    options = {"n_components": int(rng.integers(1, 33)), "solver": "auto", "seed": seed}
+    kind = str(rng.choice(["array", "array", "list", "iterator", "iterator"]))
+    if kind != "iterator":
+        options["precision"] = str(rng.choice(["mixed", "mixed", "full"]))
+    if rng.random() < 0.2:
+        options["weights"] = 1 + rng.lognormal(0, rng.choice([0.3, 3]), len(X))
+    options |= [{}, {"scale": True}, {"center": False}][rng.choice(3, p=[0.7, 0.15, 0.15])]
+    return Trial(_typed(rng, X, rng.choice(["float32"] * 5 + ["float16"])), kind, options, traits)
+
+
 @contextlib.contextmanager
 def narrow_blocks():
     """Make Krylov take its narrowest block, and work between rows wherever it can."""
@@ -230,10 +252,12 @@ def draw_spectrum(seed):
     return Trial(X, kind, options, traits)
 
 
-def _as_kind(trial, folder):
-    X, options = trial.X, dict(trial.options)
+def _as_kind(trial, folder, device):
+    X, options = trial.X, trial.options | {"device": device}
+    if device != "auto" and trial.kind not in ("sparse", "files", "dask"):
+        X = backend_named(device).put(X)
     edges = np.sort(np.random.default_rng(options["seed"]).integers(0, len(X), 4))
-    batches = np.split(X, edges)
+    batches = [X[start:stop] for start, stop in pairwise([0, *edges, len(X)])]
     if trial.kind == "moments":
         weights = np.split(options.pop("weights"), edges) if "weights" in options else [None] * 5
         parts = (gpupca.Moments.of(b, weights=w) for b, w in zip(batches, weights, strict=True))
@@ -323,7 +347,7 @@ def _has_right_noise(model, truth, dtype):
     return abs(np.sqrt(model.noise_variance * others) - dropped) <= 0.005 * dropped + floor
 
 
-def run(trial, routes=None):
+def run(trial, routes=None, device="auto"):
     """The trial's outcome; anything but "ok" or "named solver refused" is a fault.
 
     `routes` is a Counter of those that gave the results.
@@ -333,15 +357,16 @@ def run(trial, routes=None):
         planning = narrow_blocks()
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), planning:
         warnings.simplefilter("ignore", gpupca.GpupcaWarning)
-        data, options = _as_kind(trial, folder)
+        data, options = _as_kind(trial, folder, device)
         try:
-            model = gpupca.fit(data, **options)
+            model = gpupca.fit(data, **options).to("cpu")
         except gpupca.AccuracyError as error:
             if options["solver"] not in ("auto", "svd"):
                 return "named solver refused", None
             return "refused", error
     if routes is not None:
         rows = "sparse" if trial.kind == "sparse" else "8-bit" if trial.X.itemsize == 1 else "dense"
+        rows += " iterator" * (trial.kind == "iterator")
         routes[f"{rows} {model.report.solver} in {model.report.precision}"] += 1
     outcome = _judge(trial, model, hard_cases.reference)
     return outcome if outcome[0] == "ok" else _judge(trial, model, _sharper_reference)
@@ -374,12 +399,12 @@ def draw_any(seed):
     return draw_compiled(seed) if seed % 4 == 3 else draw(seed)
 
 
-def main(count=2000, first=0, drawing=draw_any):
+def main(count=2000, first=0, drawing=draw_any, device="auto"):
     outcomes = Counter()
     routes = Counter()
     for seed in range(first, first + count):
         trial = drawing(seed)
-        outcome, detail = run(trial, routes)
+        outcome, detail = run(trial, routes, device)
         outcomes[outcome] += 1
         if outcome not in FINE:
             X, kind, options, traits = trial
@@ -391,7 +416,7 @@ def main(count=2000, first=0, drawing=draw_any):
 
 
 if __name__ == "__main__":
-    flags = {"--compiled": draw_compiled, "--krylov": draw_krylov}
-    numbers = [int(word) for word in sys.argv[1:] if word not in flags]
-    chosen = [flags[word] for word in sys.argv[1:] if word in flags]
-    sys.exit(main(*numbers, drawing=chosen[0] if chosen else draw_any))
+    flags = {"--compiled": draw_compiled, "--krylov": draw_krylov, "--narrow": draw_narrow}
+    numbers = [int(word) for word in sys.argv[1:] if word not in (*flags, "--cuda")]
+    drawing = next((flags[word] for word in sys.argv[1:] if word in flags), draw_any)
+    sys.exit(main(*numbers, drawing=drawing, device="cuda" if "--cuda" in sys.argv else "auto"))

@@ -12,8 +12,8 @@ from unittest import mock
 import numpy as np
 
 import gpupca
+from gpupca._check import hard_cases
 from gpupca._model import impute as _impute
-from tests.contract import hard_cases
 
 NEW_ROWS = 100
 COLUMN_KINDS = {

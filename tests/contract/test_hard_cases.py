@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpupca
-from tests.contract import hard_cases
+from gpupca._check import hard_cases
 from tests.support import SOLVERS, host
 
 cases = pytest.mark.parametrize("name", hard_cases.CASES)

@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 
 from gpupca._backends import to_host as host
-from tests.contract import hard_cases
+from gpupca._check import hard_cases
 
 IN_CI = bool(os.environ.get("CI"))
 SOLVERS = ["covariance", "gram", "svd", "krylov"]
