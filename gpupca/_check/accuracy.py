@@ -131,7 +131,7 @@ def _outcome(trial: Trial, X: HostArray, truth: Reference, runner: Runner) -> Ou
     except Exception as error:  # whatever it is, the page should say so and go on
         return Outcome(fault=page.failure(error))
     score = hard_cases.score(truth, X.dtype, *figures)
-    fault = " ".join(model.report.notes)
+    fault = ""
     if score.relative_error > model.report.error_estimate:
         fault = "the error is larger than the report's estimate"
     return Outcome(max(score[:5]), route_of(model.report), fault, scores)

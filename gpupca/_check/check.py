@@ -106,6 +106,8 @@ class Check:
         return f"### {title}: {workload.name}\n\n{speed.table(results)}"
 
     def _verdict(self) -> str:
+        for card in self._cards:
+            self.misses += [note.removesuffix(".") for note in card.failed_kernels()]
         result = f"**Missed:** {'; '.join(self.misses)}." if self.misses else "**Passed.**"
         scope = "" if self._cards else " No card was checked."
         seconds = time.monotonic() - self._started

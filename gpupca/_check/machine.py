@@ -71,6 +71,10 @@ class Machine:
         )
         return library.csr_matrix(tuple(map(self.put, parts)), shape=(len(lengths), rows.shape[1]))
 
+    def failed_kernels(self) -> tuple[str, ...]:
+        """A sentence for each that has failed its self-check so far."""
+        return self._backend.kernels.notes
+
     def free_bytes(self) -> float:
         return self._backend.available_memory()
 

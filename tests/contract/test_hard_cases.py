@@ -1,6 +1,7 @@
 """The accuracy contract on the hard inputs, for every backend and solver."""
 
 import functools
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -113,3 +114,17 @@ def test_a_wide_iterator_is_refused_under_a_memory_limit():
     X = hard_cases.CASES["wide_f32"].X
     with pytest.raises(gpupca.MemoryLimitError, match="repeatable"):
         gpupca.fit(iter(batches(X)), 5, memory="100MB")
+
+
+def test_the_reference_is_sharp_beside_a_large_column():
+    """Its small eigenvalues multiply up to a determinant, which is found here exactly."""
+    X = hard_cases.CASES["timestamp_f64"].X[::10]
+    rows = np.vectorize(Fraction)(X)
+    rows -= rows.sum(axis=0) / len(rows)
+    matrix = rows.T @ rows / (len(rows) - 1)
+    determinant = 1
+    while len(matrix):
+        determinant *= matrix[0, 0]
+        matrix = matrix[1:, 1:] - np.outer(matrix[1:, 0], matrix[0, 1:]) / matrix[0, 0]
+    product = hard_cases.reference(X, 6).eigenvalues.prod()
+    assert abs(product / float(determinant) - 1) < 5e-15

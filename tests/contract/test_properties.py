@@ -49,6 +49,15 @@ def test_campaign(seed):
     assert outcome in campaign.FINE, detail
 
 
+@pytest.mark.parametrize("seed", range(16))
+def test_campaign_on_a_card(card, seed):
+    trial = campaign.draw_narrow(seed) if seed % 2 else campaign.draw(seed)
+    if trial.kind == "dask":
+        pytest.importorskip("dask.array")
+    outcome, detail = campaign.run(trial, device="cuda")
+    assert outcome in campaign.FINE, detail
+
+
 # Trials that once went wrong. Each one's shape shows that its seed still draws the same data.
 SPECTRA = {
     "wide two-valued rows with outliers": (340, (40, 2044)),
