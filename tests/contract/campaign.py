@@ -364,6 +364,8 @@ def run(trial, routes=None, device="auto"):
             if options["solver"] not in ("auto", "svd"):
                 return "named solver refused", None
             return "refused", error
+        except gpupca.MemoryLimitError as error:
+            return "refused", error
     if routes is not None:
         rows = "sparse" if trial.kind == "sparse" else "8-bit" if trial.X.itemsize == 1 else "dense"
         rows += " iterator" * (trial.kind == "iterator")

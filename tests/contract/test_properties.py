@@ -58,6 +58,13 @@ def test_campaign_on_a_card(card, seed):
     assert outcome in campaign.FINE, detail
 
 
+def test_krylov_on_a_card_stops_widening_its_block_for_a_null_cluster(card):
+    trial = campaign.draw(820)
+    assert (trial.X.shape, trial.options["solver"]) == ((55, 3111), "krylov")
+    outcome, detail = campaign.run(trial, device="cuda")
+    assert outcome in campaign.FINE, detail
+
+
 # Trials that once went wrong. Each one's shape shows that its seed still draws the same data.
 SPECTRA = {
     "wide two-valued rows with outliers": (340, (40, 2044)),

@@ -237,7 +237,8 @@ def _accept(basis: Basis, ritz: Ritz, count: int, displaced: float) -> Eigen:
         blur = BLUR_FACTOR * (ritz.residuals[:count] + noise.residual)
         fills_block = _window_spreads(ritz, count, basis.width) <= blur
         harmless = HARMLESS_SHARE * _allowed(task, ritz, values, leaning).eigenvalue[-1]
-        if (fills_block & (values - displaced > harmless)).any():
+        holds_all_wanted = _window(basis.width) >= count + SPARE_VECTORS
+        if (fills_block & (values - displaced > harmless)).any() and not holds_all_wanted:
             raise _BlockTooNarrow(count)
         if displaced and fills_block.any():  # a missed copy could lift each later value
             cluster = values[fills_block.argmax()]
@@ -254,11 +255,16 @@ def _accept(basis: Basis, ritz: Ritz, count: int, displaced: float) -> Eigen:
     )
 
 
+def _window(width: int) -> int:
+    """Most of a block."""
+    return max(2, width - width // 4)
+
+
 def _window_spreads(ritz: Ritz, k: int, width: int) -> HostArray:
     """For each of the first k values, how far the spectrum surely falls over most of a block."""
     # A value that has not converged may yet rise by its residual, and join a cluster above it.
     ceilings = ritz.values + ritz.residuals
-    following = np.arange(k)[:, None] + np.arange(1, max(2, width - width // 4))
+    following = np.arange(k)[:, None] + np.arange(1, _window(width))
     lowest = ceilings[np.minimum(following, len(ceilings) - 1)].min(axis=1)
     return np.maximum(ritz.values[:k] - lowest, 0)
 
