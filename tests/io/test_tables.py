@@ -9,12 +9,13 @@ import zipfile
 import numpy as np
 import pytest
 
+pytest.importorskip("pyarrow")
+pytest.importorskip("fsspec")
+
 from gpupca._errors import InputError
 from gpupca._io import TableDefaults, open_files, open_with_defaults
 from gpupca._io.tables.text import MOST_COLUMNS
 from gpupca.cli._arguments import as_flag
-
-pytest.importorskip("pyarrow")
 
 CLEAN = "town,rain,people\nAyr,13.2,2360\nBath,10,263\nCork,8.125,1294\nDiss,-0.5,190\nEly,9,276\n"
 VALUES = [[13.2, 2360], [10, 263], [8.125, 1294], [-0.5, 190], [9, 276]]

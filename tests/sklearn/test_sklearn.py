@@ -13,7 +13,6 @@ from numpy.testing import assert_allclose
 
 pytest.importorskip("sklearn")
 
-import pandas as pd
 from scipy import sparse, stats
 from sklearn import decomposition
 from sklearn.base import clone
@@ -204,6 +203,7 @@ def test_a_gap_is_located_and_changes_nothing(method, gap):
 
 
 def test_scale_is_matched_to_a_dataframe_by_name():
+    pd = pytest.importorskip("pandas")
     frame = pd.DataFrame(data(), columns=list("abcdef"))
     assert_allclose(PCA(scale=frame.std()[::-1]).fit(frame).scale_, frame.std())
 
