@@ -81,7 +81,7 @@ def test_shards(shrink, tmp_path):
             output = subprocess.check_output([sys.executable, "-c", FIT_SHARDS, *paths[:count]])
             seconds, peak, variances = json.loads(output)
             n = count * len(shard)
-            error = data.error_of(variances, truth * (n - count) / (n - 1))
+            error = data.error_of(np.array(variances), truth * (n - count) / (n - 1))
             case = f"{count * shard.nbytes / 1e9:.1f} GB: {n:,} x 768 float16, k=32"
             title = 'shards with memory="512MB" (the memory is the whole process\'s)'
             ROWS.append(Row(title, case, "gpupca", seconds, peak, error, 1e-4))
