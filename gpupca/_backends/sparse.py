@@ -16,6 +16,7 @@ from gpupca._backends.arrays import (
     own_device,
     to_host,
 )
+from gpupca._backends.sparse_checks import require_well_formed
 from gpupca._core.arrays import Array, namespace
 
 INDEX_BYTES = 4  # derived: indices are int32 on all but enormous matrices
@@ -44,7 +45,8 @@ def suits(values: Array) -> bool:
 
 
 def is_canonical(matrix: Array) -> bool:
-    """Whether this is CSR with sorted indices and no repeated entries."""
+    """Whether this is CSR with sorted indices and no repeated entries. Or raise, if malformed."""
+    require_well_formed(matrix)
     # Asked of a view, because the answer is stored in the matrix and may be stale.
     return matrix.format == "csr" and bool(with_data(matrix, matrix.data).has_canonical_format)
 

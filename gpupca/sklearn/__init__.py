@@ -27,7 +27,8 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 __all__ = ["PCA"]
 
 # The core finds NaN and infinity in its totals, which saves a pass over the data.
-_CHECKS = {"accept_sparse": ("csr", "csc"), "ensure_all_finite": False}
+# Sparse formats are left as they are: SciPy's conversions trust the indices, and the core checks.
+_CHECKS = {"accept_sparse": True, "ensure_all_finite": False}
 # Derived from float32's range. The lower one leaves room for entries below the largest.
 _FLOAT32_SMALLEST = 1e-30
 _FLOAT32_LARGEST = 3e38
