@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import copyreg
 import importlib
+import itertools
+import sys
+import traceback
+import warnings
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -121,3 +125,11 @@ def out_of_memory(device: str, error: MemoryError) -> MemoryLimitError:
         "rows at once.",
         *(() if device == "cpu" else USE_CPU),
     )
+
+
+def warn(message: str) -> None:
+    """Give a `GpupcaWarning` that points at the line which called into gpupca."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames)
+    depth = sum(1 for _ in itertools.takewhile(lambda name: name == __package__, packages))
+    warnings.warn(message, GpupcaWarning, stacklevel=depth + 1)

@@ -17,6 +17,9 @@ TINY = 1e-300  # chosen: added to a divisor that may be zero
 FLOOR_EPS = 20  # the contract's floor, in units of eps
 MARGIN = 0.9  # chosen: leaves room to round the result to its output type
 RESCALING_EPS = 16  # derived: the roundings that turn a share back into a variance
+# Chosen: of the floor's variance. Real errors are far below the floor, so with less a component is
+# truly under it.
+COVERED_SHARE = 1 / 4
 SPARE_VECTORS = 8  # chosen: eigenvectors kept past the kth, to judge what was dropped
 # Chosen: the host works through so many entries of vectors in about the time of a few waits.
 MOST_HOST_ENTRIES = 1 << 20
@@ -153,7 +156,7 @@ class Contract(NamedTuple):
         values = eigen.leading
         errors = eigen.errors.eigenvalue
         floors = self.floors(eigen.leaned_on, values[0]) ** 2
-        covered = np.flatnonzero(values + errors > floors)
+        covered = np.flatnonzero(values > COVERED_SHARE * floors)
         relative = errors / np.maximum(values - errors, floors)
         # A device may also hold the variances in the narrow type.
         output_rounding = RESCALING_EPS * EPS["float64"] + self.eps / 2

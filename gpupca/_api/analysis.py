@@ -10,7 +10,7 @@ from gpupca import _arguments
 from gpupca._accuracy.contract import Contract
 from gpupca._backends import Element
 from gpupca._core.spectrum import Wanted
-from gpupca._solvers.problem import Problem
+from gpupca._solvers.problem import Problem, rounding_of
 from gpupca._sources.preparation import Preparation
 from gpupca._sources.selection import ColumnChoice
 
@@ -44,6 +44,7 @@ class Analysis(NamedTuple):
             scale=_arguments.scale(self.scale, p, names, preparation),
             contract=Contract.of(element.precision, self.tol),
             seed=self.seed,
+            rounding=rounding_of(element),
         )
 
 

@@ -14,6 +14,7 @@ from gpupca._planner.summaries import take_moments
 from gpupca._solvers.linalg.one_pass import QR_ENTRY_BYTES, QR_SQUARE_BYTES
 from gpupca._solvers.workload import MAKE_REPEATABLE
 from gpupca._sources.one_pass import WithGapIndicators
+from gpupca._sources.row_sample import RowSample
 from gpupca._sources.scan import Tally
 from gpupca._sources.source import Source
 
@@ -25,9 +26,15 @@ class FilledMoments(NamedTuple):
     summary: Summary
     """Of the columns that have values."""
     has_values: HostArray
+    sample: RowSample | None
+    """Of the rows as they came, if they had gaps."""
+    known_weight: float
+    """Of all the cells that had values."""
 
 
-def take_filled_moments(source: Source, request: Request, tally: Tally) -> FilledMoments:
+def take_filled_moments(
+    source: Source, request: Request, tally: Tally, sample_size: int
+) -> FilledMoments:
     """One pass over twice the columns: the values, and indicators of their gaps."""
     p = source.n_features
     width = 2 * p
@@ -45,12 +52,15 @@ def take_filled_moments(source: Source, request: Request, tally: Tally) -> Fille
     affordable = (1 - SQUARES_SHARE) * allowed / (2 * at_once * QR_ENTRY_BYTES * width)
     most_rows = int(min(affordable, max(width, BATCH_BYTES / (8 * width))))
 
-    doubled = WithGapIndicators.of(source, backend, max(1, most_rows))
+    doubled = WithGapIndicators.of(source, backend, max(1, most_rows), sample_size)
     with doubled.backend.active():
         both = take_moments(doubled, tally)
         has_values = ~np.isnan(doubled.shift)
         kept = np.flatnonzero(has_values)
-        return FilledMoments(_filled(both, kept, kept + p, doubled.shift[kept]), has_values)
+        summary = _filled(both, kept, kept + p, doubled.shift[kept])
+    gap_shares = both.mean[kept + p]
+    sample = doubled.samples[0] if (gap_shares > 0).any() else None
+    return FilledMoments(summary, has_values, sample, both.weight * (1 - gap_shares).sum())
 
 
 def _filled(both: Summary, left: HostArray, right: HostArray, shift: HostArray) -> Summary:

@@ -141,7 +141,7 @@ def fit(
         if feature_axes not in (None, len(totals.feature_shape) or 1):
             raise InputError("Moments are already flat. Pass feature_axes as they are taken.")
         result_backend = totals.result_backend
-        fitted, constant = fit_moments(totals, analysis, recipe, request)
+        built = fit_moments(totals, analysis, recipe, request)
     else:
         opening = Opening(
             memory=request.memory,
@@ -152,25 +152,19 @@ def fit(
             feature_axes=feature_axes,
             batch_weights=_arguments.batch_weights(weights, data),
         )
-        rows, (fitted, constant) = _fit_rows(
-            data, opening, weights, analysis, recipe, request, progress
-        )
+        rows, built = _fit_rows(data, opening, weights, analysis, recipe, request, progress)
         result_backend = rows.result_backend
         if rows.left_out:
             _warn_of_columns("A column that is always missing is left out", rows.left_out)
         del rows  # with any copy of the data
+    fitted = built.fitted
     if fitted.report.backend == "cupy" and not result_backend.is_gpu:
         backend_named(fitted.report.device).give_back_memory()  # the caller has no use for it
 
-    # Imputation does its own parallel analysis.
-    if _arguments.is_parallel(n_components) and fitted.parallel_thresholds is None:
-        from gpupca._model.parallel import keep_above_chance
-
-        fitted = keep_above_chance(fitted, analysis.seed)
-    if analysis.standardizes and constant.any():
+    if analysis.standardizes and built.constant.any():
         _warn_of_columns(
             "A constant column cannot be standardized, and is left unscaled",
-            _identify(fitted, np.flatnonzero(constant)),
+            _identify(fitted, np.flatnonzero(built.constant)),
         )
     if whiten:
         warn_of_unwhitened(fitted)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 
+from gpupca import _arguments
 from gpupca._api.analysis import Analysis, Recipe
 from gpupca._api.totals import Totals
 from gpupca._backends import HostArray, backend_named, take
 from gpupca._core.moments import Summary
 from gpupca._errors import InputError, Option
 from gpupca._model.build import Built, build
+from gpupca._model.parallel import keep_above_chance
 from gpupca._planner.request import Request
 from gpupca._planner.summaries import solve_moments
 from gpupca._sources.preparation import Preparation
@@ -48,7 +50,10 @@ def fit_moments(moments: Totals, analysis: Analysis, recipe: Recipe, request: Re
         backend = backend_named(request.device, backend)
     with backend.active():
         outcome = solve_moments(problem, summary.on(backend), request)
-        fitted, constant = build(outcome, problem, moments.element, summary.n_rows)
+        built = build(outcome, problem, moments.element, summary.n_rows)
+    fitted = built.fitted
+    if _arguments.is_parallel(analysis.n_components):
+        fitted = keep_above_chance(fitted, analysis.seed, built.independent_rows)
     if origin is not None:
         fitted = fitted._replace(mean=fitted.mean + origin)
     fitted = fitted._replace(
@@ -57,7 +62,7 @@ def fit_moments(moments: Totals, analysis: Analysis, recipe: Recipe, request: Re
         feature_shape=moments.feature_shape,
         batch_item=moments.batch_item,
     )
-    return Built(fitted, constant)
+    return built._replace(fitted=fitted)
 
 
 def _of_columns(summary: Summary, positions: HostArray) -> Summary:

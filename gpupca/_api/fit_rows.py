@@ -5,10 +5,14 @@ from __future__ import annotations
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from gpupca import _arguments
 from gpupca._api.analysis import Analysis, Recipe
-from gpupca._errors import InputError, Option
+from gpupca._core.spectrum import Wanted
+from gpupca._errors import InputError, Option, warn
 from gpupca._model.build import Built, build, fit_source
+from gpupca._model.state import Fitted
 from gpupca._planner.memory import too_little_memory
 from gpupca._planner.request import Request
 from gpupca._planner.routes import COVARIANCE, SVD
@@ -23,6 +27,7 @@ from gpupca._sources.source import NO_PROVENANCE, Source, refuse_too_few
 # What a plain fit never needs is imported where it is used.
 if TYPE_CHECKING:
     from gpupca._api.prepare import Preparer
+    from gpupca._sources.row_sample import RowSample
 
 WEIGHT_COPIES = 2  # derived: our own, and its running sum or its roots
 FEW_COMPONENTS_SHARE = 1 / 4  # chosen: of the rows; more are found faster from the whole matrix
@@ -59,7 +64,8 @@ class RowFit:
         if not recipe.is_plain:
             from gpupca._api import prepare
 
-            self._rows = prepare.Preparer(source, recipe, request.memory)
+            count = analysis.n_components if type(analysis.n_components) is int else None
+            self._rows = prepare.Preparer(source, recipe, request.memory, count)
 
     def run(self) -> Built:
         try:
@@ -67,9 +73,21 @@ class RowFit:
                 return self._prepare_and_fit(self._rows)
             source = self._rows
             problem = self._analysis.problem_for(source.n_features, source.element, source.names)
-            return self._finish(self._solve(source, problem), source)
+            return self._finish(self._above_chance(self._solve(source, problem)), source)
         finally:
             self._progress.close()
+
+    def _above_chance(self, built: Built, sample: RowSample | None = None) -> Built:
+        """With parallel analysis, the components that it keeps. `sample` shows any gaps."""
+        is_done = built.fitted.parallel_thresholds is not None
+        if is_done or not _arguments.is_parallel(self._analysis.n_components):
+            return built
+        from gpupca._model.parallel import keep_above_chance
+
+        is_known = None if sample is None else ~np.isnan(sample.values)
+        seed = self._analysis.seed
+        fitted = keep_above_chance(built.fitted, seed, built.independent_rows, is_known)
+        return built._replace(fitted=fitted)
 
     def _prepare_and_fit(self, preparer: Preparer) -> Built:
         tally = Tally(self._progress)
@@ -79,7 +97,8 @@ class RowFit:
         else:
             built = self._solve_prepared(preparer)
         source = preparer.source
-        fitted, constant = self._finish(built, source)
+        built = self._finish(self._above_chance(built, preparer.sample), source)
+        fitted = self._with_gaps_noted(built, preparer)
         self.left_out = preparer.left_out
 
         preparation = preparer.preparation
@@ -92,7 +111,27 @@ class RowFit:
             passes=fitted.report.passes + tally.passes,
             dropped_rows=fitted.report.dropped_rows + preparer.skipped_rows,
         )
-        return Built(fitted._replace(preparation=preparation, report=report), constant)
+        if self._recipe.missing == "drop":
+            _warn_if_most_are_dropped(report.dropped_rows, built.rows_used)
+        return built._replace(fitted=fitted._replace(preparation=preparation, report=report))
+
+    def _with_gaps_noted(self, built: Built, preparer: Preparer) -> Fitted:
+        """If gaps took the means, `outliers` and `complete` must allow for that."""
+        fitted = built.fitted
+        sample = preparer.sample
+        if sample is None or fitted.n_samples is None:
+            return fitted
+        from gpupca._model import complete_data
+
+        filled_cells = round(fitted.n_samples * len(fitted.mean) - preparer.known_weight)
+        clipped = preparer.preparation._replace(fill=None).fill_and_clip(sample.values)
+        problem = self._problem_for(preparer)._replace(wanted=Wanted(len(fitted.components)))
+        return fitted._replace(
+            report=dataclasses.replace(fitted.report, imputed_cells=filled_cells),
+            complete_data=complete_data.from_sample(
+                sample._replace(values=clipped), built.rows_used, problem, preparer.source.origin
+            ),
+        )
 
     def _needs_matrix(self, source: Source) -> bool:
         """Whether only the solver for wide data in memory will do. A bad count is refused now."""
@@ -118,12 +157,35 @@ class RowFit:
         if request.memory is not None:
             request = request._replace(memory=_memory_left(source, request.memory))
         if self._recipe.missing == "impute":
-            from gpupca._model.impute import fit_imputed, fit_imputed_above_chance
-
-            if _arguments.is_parallel(self._analysis.n_components):
-                return fit_imputed_above_chance(source, problem, request, self._progress)
-            return fit_imputed(source, problem, request, self._progress)
+            return self._impute(source, problem, request)
         return fit_source(source, problem, request, self._progress)
+
+    def _impute(self, source: Source, problem: Problem, request: Request) -> Built:
+        from gpupca._api.prepare import Preparer
+        from gpupca._model import impute
+
+        if not impute.has_gaps(source, request):
+            return fit_source(source, problem, request, self._progress)
+        if not _arguments.is_parallel(self._analysis.n_components):
+            return impute.fit_imputed(source, problem, request)
+
+        # Parallel analysis judges the mean-filled rows, since a model's values would add structure.
+        by_means = Preparer(source, Recipe(None, (), "mean", None), request.memory, None)
+        tally = Tally(self._progress)
+        by_means.run(problem.center, self._needs_matrix(source), tally)
+        left = request._replace(memory=_memory_left(by_means.source, request.memory))
+        filled = fit_source(by_means.source, problem, left, self._progress)
+        chosen = self._above_chance(filled, by_means.sample).fitted
+        del by_means  # with its copy of the rows
+        problem = problem._replace(wanted=Wanted(len(chosen.components)))
+        built = impute.fit_imputed(source, problem, request)
+        passes = tally.passes + chosen.report.passes + built.fitted.report.passes
+        fitted = built.fitted._replace(
+            report=dataclasses.replace(built.fitted.report, passes=passes),
+            parallel_thresholds=chosen.parallel_thresholds,
+            parallel_eigenvalues=chosen.parallel_eigenvalues,
+        )
+        return built._replace(fitted=fitted)
 
     def _solve_prepared(self, preparer: Preparer) -> Built:
         from gpupca._sources.one_pass import LateValues
@@ -146,15 +208,19 @@ class RowFit:
         source = preparer.source
         request = request._replace(memory=_memory_left(source, request.memory))
         tally = Tally(self._progress)
-        summary, has_values = take_filled_moments(source, request, tally)
-        preparer.leave_out(has_values)
+        filled = take_filled_moments(source, request, tally, preparer.sample_size)
+        summary = filled.summary
+        preparer.leave_out(filled.has_values)
+        if filled.sample is not None:
+            preparer.remember_gaps(filled.sample, filled.has_values, filled.known_weight)
         preparer.remember_means(summary.mean, summary.norms() / summary.weight**0.5)
         problem = self._problem_for(preparer)
         with summary.backend.active():
             outcome = solve_moments(problem, summary, request)
             why = "an iterator allows one pass, which also finds the means for its gaps"
             outcome = outcome._replace(why=why, notes=source.provenance.notes)
-            return build(outcome, problem, source.element, tally.rows_used, tally.passes)
+            built = build(outcome, problem, source.element, tally.rows_used, tally.passes)
+        return built._replace(independent_rows=tally.independent_rows)
 
     def _finish(self, built: Built, source: Source) -> Built:
         fitted = built.fitted
@@ -179,7 +245,15 @@ class RowFit:
                     ".",
                 )
             fitted = fitted._replace(mean=fitted.mean + source.origin)
-        return Built(fitted, built.constant)
+        return built._replace(fitted=fitted)
+
+
+def _warn_if_most_are_dropped(dropped: int, used: int) -> None:
+    if dropped > used:
+        warn(
+            f"{dropped:,} of {dropped + used:,} rows have a gap and are left out, so the fit rests "
+            f'on the other {used:,}. To use every known value, pass missing="impute".'
+        )
 
 
 def _counted(source: Source, memory: int | None) -> Source:

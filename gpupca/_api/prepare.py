@@ -13,29 +13,37 @@ from gpupca._core.scaling import Columns
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import AccuracyError, InputError, Option
 from gpupca._solvers.linalg import passes
-from gpupca._solvers.problem import RESCALE, Problem
+from gpupca._solvers.problem import RESCALE, Problem, rounding_of
 from gpupca._solvers.workload import MAKE_REPEATABLE
 from gpupca._sources import budget, gaps, one_pass
 from gpupca._sources.preparation import Preparation, too_many_digits
 from gpupca._sources.prepared import held_if_room, prepared
+from gpupca._sources.row_sample import RowSample
 from gpupca._sources.scan import Scan, Tally
 from gpupca._sources.selection import Selection, names_at, remembered
 from gpupca._sources.source import Source
 
 # Derived: float32 rounds a value so many spreads from zero by a tenth of the contract's tolerance.
 FLOAT32_SPREADS = 100
+FLOAT64_SPREADS = 1e5  # derived: the same for float64
 RANGE_IN_DEVIATIONS = 8  # chosen: about that of many rows of normal data
 LOOK_BYTES = 1 << 20  # chosen: a batch in which to look for a value in every column
+# Chosen: a sample of rows with gaps has so many entries, or else so many rows.
+SAMPLE_ENTRIES = 1 << 20
+SAMPLE_ROWS_PER_COMPONENT = 4
+SPARE_COUNT = 12
 
 
 class Preparer:
     """Takes the steps in order. After each, `source` gives the rows as they are so far."""
 
-    def __init__(self, raw: Source, recipe: Recipe, memory: int | None) -> None:
+    def __init__(self, raw: Source, recipe: Recipe, memory: int | None, count: int | None) -> None:
+        """`count` is that of the components, if it is known."""
         if recipe.clip is not None and not raw.repeatable:
             raise InputError(Option("clip"), f" needs two passes. {MAKE_REPEATABLE}")
         self._recipe = recipe
         self._memory = memory
+        self._count = count
         self._tally = Tally()
         self._chosen = raw.selection
         pending = None
@@ -52,6 +60,10 @@ class Preparer:
         """The columns that are always missing, by name or by place in the input."""
         self.skipped_rows = 0
         """Rows with gaps that `source` no longer gives."""
+        self.known_weight = 0.0
+        """Of all the cells that had values, if the others take the means."""
+        self.sample: RowSample | None = None
+        """Of the rows before their gaps took the means, if they had any."""
 
     @property
     def source(self) -> Source:
@@ -80,7 +92,7 @@ class Preparer:
 
             self._raw = watched(self._raw, self._steps)
         if recipe.missing == "mean":
-            self._fill_with_means()
+            self._fill_with_means(center)
         elif recipe.missing != "error" and self.source.element.is_float:
             scan = self._scan(self.source, LOOK_BYTES)
             self.leave_out(gaps.columns_with_values(scan))
@@ -103,10 +115,53 @@ class Preparer:
         self._steps = self._steps._replace(observed=observed)
         self._learned = self._learned._replace(observed=observed)
 
+    @property
+    def sample_size(self) -> int:
+        """Enough rows to fit the components again, from a model of their gaps."""
+        p = self.source.n_features
+        rows = max(
+            SAMPLE_ENTRIES // p, SAMPLE_ROWS_PER_COMPONENT * ((self._count or 0) + SPARE_COUNT)
+        )
+        if self._memory is None:
+            return rows
+        return max(1, min(rows, int(budget.scan_bytes(self._memory) / (8 * p))))
+
     def remember_means(self, means: HostArray, spreads: HostArray) -> None:
         """For the gaps in new rows."""
         needs_float64 = _is_too_coarse(means, spreads)
         self._learned = self._learned._replace(fill=means, needs_float64=needs_float64)
+
+    def remember_gaps(self, sample: RowSample, has_values: HostArray, known_weight: float) -> None:
+        self.known_weight = known_weight
+        self.sample = sample._replace(values=sample.values[:, has_values])
+
+    def _shifts(self, centres: HostArray, spreads: HostArray) -> bool:
+        """Subtract each centre that float64 could not hold beside its spread, and say if any was.
+
+        A column that is constant but for its rounding stays, or it would no longer look so.
+        """
+        source = self.source
+        if source.element.precision != "float64":  # float32 values are widened instead
+            return False
+        sizes = np.abs(centres)
+        is_coarse = (sizes > FLOAT64_SPREADS * spreads) & (
+            spreads > rounding_of(source.element) * sizes
+        )
+        if not is_coarse.any():
+            return False
+        offset = np.where(is_coarse, centres, 0.0)
+        earlier = 0.0 if self._steps.offset is None else self._steps.offset
+        self._steps = self._steps.moved(-offset)._replace(offset=earlier + offset)
+        self._learned = self._learned.moved(-offset)
+        if self.sample is not None:
+            self.sample = self.sample._replace(values=self.sample.values - offset)
+        self._forget_fingerprint()
+        return True
+
+    def _forget_fingerprint(self) -> None:
+        """Other columns, or other values, give another."""
+        self._tally.probe = None
+        self._tally.fingerprint = None
 
     def _hold(self, may_widen: bool) -> None:
         source = self.source
@@ -135,14 +190,18 @@ class Preparer:
         self._steps = Preparation()
         self.leave_out(ahead.seen)
 
-    def _fill_with_means(self) -> None:
-        observed = gaps.observe(self._scan(self.source))
+    def _fill_with_means(self, center: bool) -> None:
+        observed = gaps.observe(self._scan(self.source), self.sample_size)
         has_values = observed.weight > 0
         self.leave_out(has_values)
+        spreads = (observed.highest - observed.lowest)[has_values] / RANGE_IN_DEVIATIONS
+        if center and self._shifts(observed.mean[has_values], spreads):
+            observed = gaps.observe(self._scan(self.source), self.sample_size)
+            has_values = observed.weight > 0
         means = observed.mean[has_values]
-        ranges = (observed.highest - observed.lowest)[has_values]
-        self.remember_means(means, ranges / RANGE_IN_DEVIATIONS)
-        if observed.has_gaps[has_values].any():
+        self.remember_means(means, spreads)
+        if observed.sample is not None and observed.has_gaps[has_values].any():
+            self.remember_gaps(observed.sample, has_values, observed.weight.sum())
             self._steps = self._steps._replace(
                 fill=means, needs_float64=self._learned.needs_float64
             )
@@ -150,6 +209,8 @@ class Preparer:
     def _clip(self, clip: float, center: bool) -> None:
         """As scanpy does: both sides of the mean, or without centering, only from above."""
         columns = self._describe(center)
+        if center and self._shifts(columns.mean, np.where(columns.constant, 0.0, columns.scale)):
+            columns = self._describe(center)
         with np.errstate(over="ignore"):
             reach = np.minimum(clip * columns.scale, np.finfo(np.float64).max / 2)
         lower = columns.mean - reach if center else None
@@ -167,10 +228,11 @@ class Preparer:
         if self._recipe.missing == "drop":
             source = dataclasses.replace(source, drops_gaps=True)
         contract = Contract.of(source.element.precision, None)
-        problem = Problem(Wanted(), center, scale=True, contract=contract, seed=0)
-        # Other columns, or other values, give another fingerprint.
-        self._tally.probe = None
-        self._tally.fingerprint = None
+        rounding = rounding_of(source.element)
+        problem = Problem(
+            Wanted(), center, scale=True, contract=contract, seed=0, rounding=rounding
+        )
+        self._forget_fingerprint()
         try:
             with source.backend.active():
                 _, columns = passes.survey(problem, self._scan(source), "float64")

@@ -33,15 +33,25 @@ class Columns(NamedTuple):
     """Each analysed column's share of the total variance."""
     mean_remainder: HostArray | float = 0.0
     """What `mean` lost as it was rounded to float64."""
+    only_rounding: HostArray | None = None
+    """Which of the `constant` columns are so but for the rounding of their values."""
 
     @property
     def units(self) -> HostArray:
         """Dividing the centered columns by these gives a scatter matrix of trace 1."""
-        return self.scale * (math.sqrt(self.divisor) * (self.spread or 1.0))
+        units = self.scale * (math.sqrt(self.divisor) * (self.spread or 1.0))
+        if self.only_rounding is None:
+            return units
+        return namespace(units).where(self.only_rounding & self.null, math.inf, units)
 
 
-def describe(summary: Summary, *, center: bool, scale: bool | HostArray) -> Columns:
-    """The columns of the summarized rows, once they are centered and scaled as asked."""
+def describe(
+    summary: Summary, *, center: bool, scale: bool | HostArray, rounding: float = 0.0
+) -> Columns:
+    """The columns of the summarized rows, once they are centered and scaled as asked.
+
+    A column whose deviation is within `rounding` of its mean is not standardized, but constant.
+    """
     weight = summary.weight
     norms = summary.norms()
     mean = summary.mean
@@ -54,6 +64,10 @@ def describe(summary: Summary, *, center: bool, scale: bool | HostArray) -> Colu
         )
     # No float64 shift equals a huge integer, so such a column is constant but not zero.
     constant = norms <= CONSTANT_SPREAD * math.sqrt(weight) * xp.abs(summary.offset)
+    only_rounding = None
+    if scale is True:
+        only_rounding = (norms > 0) & (norms <= rounding * math.sqrt(weight) * xp.abs(mean))
+        constant = constant | only_rounding
     norms = xp.where(constant, 0.0, norms)
     if scale is True:
         scale = xp.where(constant, 1.0, norms / math.sqrt(weight - 1))
@@ -74,5 +88,15 @@ def describe(summary: Summary, *, center: bool, scale: bool | HostArray) -> Colu
     rank = min(free_rows, norms.shape[0] - int(xp.count_nonzero(null)))
     shares = norms**2 / (float(norms @ norms) or 1.0)
     return Columns(
-        mean, scale, constant, null, weight, divisor, spread, rank, shares, mean_remainder
+        mean=mean,
+        scale=scale,
+        constant=constant,
+        null=null,
+        weight=weight,
+        divisor=divisor,
+        spread=spread,
+        rank=rank,
+        shares=shares,
+        mean_remainder=mean_remainder,
+        only_rounding=only_rounding,
     )

@@ -22,13 +22,16 @@ class Built(NamedTuple):
 
     fitted: Fitted
     constant: HostArray
+    rows_used: int
+    independent_rows: float
+    """As in `Tally`, if that is known, and else `rows_used`."""
 
 
 def fit_source(source: Source, problem: Problem, request: Request, progress: Progress) -> Built:
     """Fit rows that have no gaps, or that leave them out."""
     tally = Tally(progress)
     outcome = solve_on_best_device(problem, source, request, tally)
-    return build(
+    built = build(
         outcome._replace(notes=source.provenance.notes + outcome.notes),
         problem,
         source.element,
@@ -36,6 +39,7 @@ def fit_source(source: Source, problem: Problem, request: Request, progress: Pro
         passes=tally.passes,
         dropped_rows=rows_dropped(source, tally),
     )
+    return built._replace(independent_rows=min(tally.independent_rows, built.rows_used))
 
 
 def build(
@@ -70,4 +74,4 @@ def build(
         solution = solution._replace(backend=backend, eigen=eigen)
     with solution.backend.active():
         fitted = from_solution(solution, problem, element, n_rows, report)
-    return Built(fitted, solution.columns.constant)
+    return Built(fitted, solution.columns.constant, rows_used=n_rows, independent_rows=n_rows)

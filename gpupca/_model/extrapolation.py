@@ -6,15 +6,13 @@ import numpy as np
 
 from gpupca._backends import HostArray
 
-BYTES_PER_VALUE = 72  # derived: its unit, three iterates, two differences and three temporaries
 GROWTH = 4  # chosen: of the longest jump, each time that it is reached
 
 
 class Extrapolator:
     """After every two steps, jumps along the parabola through the last three iterates."""
 
-    def __init__(self, units: HostArray) -> None:
-        self._units = units
+    def __init__(self) -> None:
         self._iterates: list[HostArray] = []
         self._longest = 1.0
 
@@ -27,12 +25,10 @@ class Extrapolator:
         self._iterates = []  # the step after a jump only settles it
         step = second - first
         bend = third - second - step
-        bend_length = np.linalg.norm(bend / self._units)
+        bend_length = np.linalg.norm(bend)
         if not bend_length > 0:
             return iterate
-        length = min(
-            max(1.0, float(np.linalg.norm(step / self._units) / bend_length)), self._longest
-        )
+        length = min(max(1.0, float(np.linalg.norm(step) / bend_length)), self._longest)
         if length == self._longest:
             self._longest *= GROWTH
         return first + 2 * length * step + length**2 * bend

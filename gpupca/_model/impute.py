@@ -1,133 +1,61 @@
-"""Iterative PCA: fill the gaps from a model, refit, and repeat until they settle."""
+"""The PCA of the covariance that data with gaps is expected to have had, were it complete."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._backends import HOST, HostArray, to_host
+from gpupca._accuracy.contract import Contract
+from gpupca._backends import Backend, HostArray, backend_named
 from gpupca._core.spectrum import Wanted
-from gpupca._errors import GpupcaWarning, InputError, MemoryLimitError, Option
-from gpupca._model import extrapolation
-from gpupca._model.build import Built, fit_source
-from gpupca._model.gaps import BLOCK_ENTRIES, BYTES_PER_ENTRY, GapFiller
-from gpupca._model.parallel import keep_above_chance
-from gpupca._model.state import Fitted
+from gpupca._errors import InputError, MemoryLimitError, Option, warn
+from gpupca._model import factors, gappy
+from gpupca._model.build import Built, build, fit_source
+from gpupca._model.expected import Completion
+from gpupca._model.gappy import GappyRows
+from gpupca._planner.device import solve_on_best_device
 from gpupca._planner.memory import size_text
 from gpupca._planner.request import Request
 from gpupca._solvers.problem import Problem
-from gpupca._sources.batch import Batch
 from gpupca._sources.matrix import Matrix
 from gpupca._sources.progress import Progress
 from gpupca._sources.resident import ResidentSource
-from gpupca._sources.scan import Scan
-from gpupca._sources.source import Source
+from gpupca._sources.scan import Scan, Tally
+from gpupca._sources.source import Source, refuse_too_few
 
-MOST_ROUNDS = 200  # chosen
-SETTLED = 1e-4  # chosen: the root mean square change of the filled values, in column deviations
-BYTES_PER_COLUMN_CELL = 48  # derived: the temporaries of one column's mean and spread
-EXTRAPOLATION_SHARE = 1 / 16  # chosen: of the spare memory; with less, the rounds go on without it
+# All chosen. A round's work grows as the square of the number of factors.
+MOST_FACTORS = 64
+SPARE_FACTORS = 8  # the most that are fitted beyond a count that was asked for
+LEAST_FACTORS_FOR_ALL = 6  # when no count was
+ROUGH_TOL = 1e-2  # of the components from which the rounds start
+
+# Memory, in bytes.
+BLOCK_ENTRIES = {"cpu": 1 << 16, "card": 1 << 23}  # chosen: for the cache; and to fill a card
+ENTRY_BYTES = 96  # measured: the temporaries for each entry of a block
+COLUMN_MOMENT_BYTES = 48  # measured: for each entry of a column's matrix of moments
+SQUARE_BYTES = 80  # measured: for each entry of the smaller matrix of products, as it is stretched
+ROW_BYTES = 32  # derived: a row's weight, in a few copies
+
+COMPLETION_PASSES = 4  # derived: to fill, to multiply, to stretch, and to restore the units
 FEWER = "Try fewer components, or leave out the columns with the most gaps."
 IMPUTE = Option("missing", "impute")
 DROP = Option("missing", "drop")
 
 
-class Imputed(NamedTuple):
-    values: HostArray
-    iterations: int
-    converged: bool
-    cells: int
+def fit_imputed(source: Source, problem: Problem, request: Request) -> Built:
+    """What `fit_source` would give for the complete data, as far as the known values tell."""
+    return _Imputation(source, problem, request).fit()
 
 
-def fit_imputed(source: Source, problem: Problem, request: Request, progress: Progress) -> Built:
-    """What `fit_source` gives for a completed copy of the rows, within the request's memory."""
-    refitter = _Refitter(source, problem, request)
-    imputed = impute(source, problem.wanted, request.memory, refitter)
-    if imputed is None:
-        return fit_source(source, problem, request, progress)
-    fitted, constant = refitter.fit(imputed.values, problem.wanted)
-    report = dataclasses.replace(
-        fitted.report,
-        passes=refitter.passes,
-        iterations=imputed.iterations,
-        converged=imputed.converged,
-        imputed_cells=imputed.cells,
-    )
-    return Built(fitted._replace(report=report), constant)
-
-
-def fit_imputed_above_chance(
-    source: Source, problem: Problem, request: Request, progress: Progress
-) -> Built:
-    """Parallel analysis judges the mean-filled rows. Filling from a model would add structure."""
-    refitter = _Refitter(source, problem, request)
-    filled = impute(source, None, request.memory, refitter)
-    if filled is None:
-        full, constant = fit_source(source, problem, request, progress)
-        return Built(keep_above_chance(full, problem.seed), constant)
-    chosen = keep_above_chance(refitter.fit(filled.values, Wanted()).fitted, problem.seed)
-    del filled  # the next fit makes a copy of its own
-    problem = problem._replace(wanted=Wanted(len(chosen.components)))
-    fitted, constant = fit_imputed(source, problem, request, progress)
-    passes = fitted.report.passes + refitter.passes
-    fitted = fitted._replace(
-        report=dataclasses.replace(fitted.report, passes=passes),
-        parallel_thresholds=chosen.parallel_thresholds,
-        parallel_eigenvalues=chosen.parallel_eigenvalues,
-    )
-    return Built(fitted, constant)
-
-
-class _Refitter:
-    """Fits completed copies of a source, and counts the passes."""
-
-    def __init__(self, source: Source, problem: Problem, request: Request) -> None:
-        if request.device == "auto" and source.backend.is_gpu:
-            request = request._replace(device=source.backend.device_name)
-        if request.memory is not None:
-            request = request._replace(memory=request.memory - _held_bytes(source))
-        self._source = source
-        self._problem = problem
-        self._request = request
-        self.passes = 1
-
-    def set_aside(self, size: int) -> None:
-        """Leave the fits that many bytes less."""
-        if self._request.memory is not None:
-            self._request = self._request._replace(memory=self._request.memory - size)
-
-    def fit(self, values: HostArray, wanted: Wanted) -> Built:
-        source = self._source
-        complete = ResidentSource.of(
-            Matrix(values, HOST, HOST, source.names),
-            weights=source.weights,
-            provenance=source.provenance,
-        )
-        problem = self._problem._replace(wanted=wanted)
-        try:
-            built = fit_source(complete, problem, self._request, Progress())
-        except MemoryLimitError as error:
-            raise MemoryLimitError(
-                IMPUTE,
-                f" holds a copy of the data, {size_text(_held_bytes(source))}, and the fit must "
-                "make do with the rest. ",
-                *error.args,
-            ) from None
-        self.passes += built.fitted.report.passes
-        return built
-
-
-def impute(
-    source: Source, wanted: Wanted | None, memory: int | None, refitter: _Refitter
-) -> Imputed | None:
-    """A completed copy of the data, or None if it has no gaps. Without `wanted`, by means."""
+def has_gaps(source: Source, request: Request) -> bool:
+    """Or raise, if rows of this kind cannot be imputed."""
     if not source.element.is_float:
-        return None
+        return False
     if source.n_rows is None or source.density is not None or not source.is_local:
         raise InputError(
             IMPUTE,
@@ -135,134 +63,200 @@ def impute(
             DROP,
             " for streams, sparse matrices and Dask arrays.",
         )
-    allowed = memory or HOST.available_memory()
-    if not any(batch.rows_with("isnan").any() for batch in _batches(source, allowed)):
-        return None
-    working = max(BYTES_PER_COLUMN_CELL * source.n_rows, 2 * BYTES_PER_ENTRY * source.n_features)
-    spare = allowed - _held_bytes(source)
-    if spare < working:
-        raise MemoryLimitError(
-            IMPUTE,
-            f" needs a copy of the data, about {size_text(_held_bytes(source) + working)}, and "
-            f"{size_text(allowed)} is allowed. Raise ",
-            Option("memory"),
-            ", or use ",
-            DROP,
-            ".",
+    entries = _block_entries(source.backend, request.memory_on(source.backend))
+    scan = Scan(source, source.backend, max(1, entries // source.n_features))
+    return any(batch.rows_with("isnan").any() for batch in scan.batches())
+
+
+def _block_entries(backend: Backend, spare_bytes: float) -> int:
+    most = BLOCK_ENTRIES["card" if backend.is_gpu else "cpu"]
+    return max(1, int(min(most, spare_bytes / ENTRY_BYTES)))
+
+
+class _Imputation:
+    """Holds a copy of the rows, on the device that does the work."""
+
+    def __init__(self, source: Source, problem: Problem, request: Request) -> None:
+        backend = source.backend.float64_backend
+        if request.device != "auto":
+            backend = backend_named(request.device, backend)
+        self._source = source
+        self._problem = problem
+        self._backend = backend.within(request.memory)
+        self._allowed = request.memory_on(backend)
+        n = source.n_rows or 0
+        p = source.n_features
+        entry_bytes = np.dtype(source.element.precision).itemsize + 1  # and whether it is known
+        self._held_bytes = n * (entry_bytes * p + ROW_BYTES)
+        self._request = request
+        if request.memory is not None:
+            self._request = request._replace(memory=max(1, int(request.memory - self._held_bytes)))
+
+        length = max(1, self._block_entries_for(rank=1) // p)
+        with self._backend.active():
+            self._rows = gappy.gather(Scan(source, self._backend, length), problem.rounding)
+        refuse_too_few(len(self._rows.weights))
+        self._passes = 2
+
+    def _block_entries_for(self, rank: int) -> int:
+        """Or raise, if a model with so many factors does not fit in memory."""
+        n = self._source.n_rows or 0
+        p = self._source.n_features
+        size = min(n, p)
+        fixed = self._held_bytes + COLUMN_MOMENT_BYTES * p * (rank + 1) ** 2
+        fixed += SQUARE_BYTES * size**2 + self._backend.tuning.eigh_bytes(size)
+        needed = fixed + ENTRY_BYTES * (rank + 1) * max(p, rank + 1)
+        if needed > self._allowed:
+            raise MemoryLimitError(
+                IMPUTE,
+                f" needs a copy of the data and its model, about {size_text(needed)}, and "
+                f"{size_text(self._allowed)} is allowed. Raise ",
+                Option("memory"),
+                ", or use ",
+                DROP,
+                ".",
+            )
+        return _block_entries(self._backend, self._allowed - fixed)
+
+    def fit(self) -> Built:
+        rows = self._rows
+        rounds = rank = 0
+        converged = True
+        spread = _Spread(np.zeros(len(rows.units)), None)
+        with self._backend.active():
+            if rows.has_gaps:
+                loadings = self._first_loadings()
+                rank = loadings.shape[1]
+                block_entries = self._block_entries_for(rank)
+                model, rounds, converged = factors.fit(rows, loadings, block_entries)
+                spread = self._complete(Completion(rows, model, block_entries))
+                del model
+                self._passes += rounds + COMPLETION_PASSES
+            built = self._solve(spread)
+        if not converged:
+            warn(f"The model of the gaps had not settled after {rounds} rounds. {FEWER}")
+        report = dataclasses.replace(
+            built.fitted.report,
+            passes=built.fitted.report.passes + self._passes,
+            dropped_rows=(self._source.n_rows or 0) - len(rows.weights),
+            iterations=rounds,
+            converged=converged,
+            imputed_cells=rows.filled_cells,
+            factors=rank,
         )
-    values = _gather(source, spare)
-    gaps = np.isnan(values)
-    spreads = _fill_with_means(source, values, gaps)
-    cells = int(np.count_nonzero(gaps))
-    if not cells or wanted is None:
-        return Imputed(values, 1, True, 0)
-    counted_cells = cells
-    if source.weights is not None:
-        counted_cells = round(float(np.count_nonzero(gaps, axis=1) @ source.weights))
+        return built._replace(fitted=built.fitted._replace(report=report))
 
-    rank = _rank(refitter.fit(values, wanted).fitted, values.shape)
-    _warn_if_underdetermined(values.shape, cells, rank)
-    rounds, converged = _settle(values, gaps, spreads, rank, spare, refitter)
-    if not converged:
-        warnings.warn(
-            f"The imputed values had not settled after {MOST_ROUNDS} rounds. {FEWER}",
-            GpupcaWarning,
-            stacklevel=5,
+    def _as_source(self) -> Source:
+        source = self._source
+        return ResidentSource.of(
+            Matrix(self._rows.values, self._backend, source.result_backend, source.names),
+            weights=None if source.weights is None else self._rows.weights,
         )
-    return Imputed(values, rounds, converged, counted_cells)
+
+    def _first_loadings(self) -> HostArray:
+        """From the PCA of the mean-filled rows, which also says how many factors to fit."""
+        rows = self._rows
+        n = len(rows.weights)
+        p = int(rows.varies.sum())
+        size = min(n - 1, p)
+        k = self._problem.wanted.number
+        most = max(1, min(size - 1, MOST_FACTORS))
+        if k is not None and k <= size / 2:
+            least = k
+            most = min(most, k + SPARE_FACTORS)
+        else:  # nearly as many factors as columns would explain any filling
+            least = min(size // 2, LEAST_FACTORS_FOR_ALL)
+
+        contract = Contract.of(rows.precision, ROUGH_TOL)
+        problem = Problem(Wanted(most), True, False, contract, self._problem.seed)
+        request = Request(memory=self._request.memory, device=self._request.device)
+        with self._explaining_memory():
+            rough = fit_source(self._as_source(), problem, request, Progress()).fitted
+        self._passes += rough.report.passes
+        # Marchenko and Pastur's bound on the eigenvalues of unrelated columns.
+        by_chance = rough.total_variance / p * (1 + math.sqrt(p / n)) ** 2
+        standing_out = int(np.count_nonzero(rough.explained_variance > by_chance))
+        rank = max(1, min(most, max(least, standing_out + 1)))
+        if standing_out == MOST_FACTORS and (k is None or k > MOST_FACTORS):
+            warn(
+                f"The gaps are estimated from {MOST_FACTORS} factors, and the data has more. The "
+                f"variances past PC{MOST_FACTORS} are drawn toward their average. {FEWER}"
+            )
+        _warn_if_underdetermined(rows, rank)
+        known_shares = np.where(rows.varies, rows.known_weights / rows.weights.sum(), 1.0)
+        return rough.loadings[:, :rank] / np.sqrt(known_shares)[:, None]
+
+    def _complete(self, completion: Completion) -> _Spread:
+        rows = self._rows
+        divisor = rows.weights.sum() - 1
+        deviations = rows.units * np.sqrt(np.maximum(completion.scatter, 0) / divisor)
+        completion.stretch(rows.units / self._scale_for(deviations))
+        return _Spread(completion.mean, deviations if completion.is_wide else None)
+
+    def _scale_for(self, deviations: HostArray) -> HostArray:
+        scale = self._problem.scale
+        if scale is True:
+            return np.where(deviations > 0, deviations, 1.0)
+        return np.ones(len(deviations)) if scale is False else scale
+
+    def _solve(self, spread: _Spread) -> Built:
+        rows = self._rows
+        backend = self._backend
+        problem = self._problem
+        mean = rows.origin + spread.mean * rows.units
+        # Left out until the end, a large mean costs no digits.
+        origin = mean if problem.center else np.zeros(len(mean))
+        length = max(1, self._block_entries_for(rank=1) // len(mean))
+        for span, values, _ in rows.blocks(length):
+            values = values * backend.put(rows.units) + backend.put(mean - origin)
+            rows.values[span, :] = backend.put(values, rows.precision)
+
+        if spread.deviations is not None:
+            problem = problem._replace(scale=self._scale_for(spread.deviations))
+        tally = Tally()
+        with self._explaining_memory():
+            outcome = solve_on_best_device(problem, self._as_source(), self._request, tally)
+        columns = outcome.solution.columns
+        columns = columns._replace(mean=columns.mean + origin)
+        if spread.deviations is not None and problem.center:
+            variances = (spread.deviations / columns.scale / columns.spread) ** 2
+            columns = columns._replace(shares=variances / variances.sum())
+        outcome = outcome._replace(
+            solution=outcome.solution._replace(columns=columns),
+            notes=self._source.provenance.notes + outcome.notes,
+        )
+        return build(outcome, problem, self._source.element, tally.rows_used, tally.passes)
+
+    @contextmanager
+    def _explaining_memory(self) -> Iterator[None]:
+        try:
+            yield
+        except MemoryLimitError as error:
+            raise MemoryLimitError(
+                IMPUTE,
+                f" holds a copy of the data, {size_text(self._held_bytes)}, and the fit must make "
+                "do with the rest. ",
+                *error.args,
+            ) from None
 
 
-def _warn_if_underdetermined(shape: tuple[int, ...], cells: int, rank: int) -> None:
-    known = math.prod(shape) - cells
-    unknowns = rank * (sum(shape) - rank)
+class _Spread(NamedTuple):
+    """What is expected of each column."""
+
+    mean: HostArray
+    """In the standardized units of `GappyRows`."""
+    deviations: HostArray | None
+    """For wide data, whose stretched rows have the right products between rows only."""
+
+
+def _warn_if_underdetermined(rows: GappyRows, rank: int) -> None:
+    n = len(rows.weights)
+    p = int(rows.varies.sum())
+    known = round(rows.known_weights.sum() / rows.weights.mean())
+    unknowns = rank * (n + p - rank)
     if known < unknowns:
-        warnings.warn(
+        warn(
             f"The data has {known:,} known values, too few for the {unknowns:,} scores and "
             f"loadings of {rank} components. The imputed values and variances may be far off. "
-            + FEWER,
-            GpupcaWarning,
-            stacklevel=6,
+            + FEWER
         )
-
-
-def _settle(
-    values: HostArray,
-    gaps: HostArray,
-    spreads: HostArray,
-    rank: int,
-    spare: float,
-    refitter: _Refitter,
-) -> tuple[int, bool]:
-    """Fit and fill by turns. Returns the rounds taken, and whether the values settled."""
-    cells = int(np.count_nonzero(gaps))
-    # Half of what is spare is for the model and its float64 directions.
-    block_entries = int(min(BLOCK_ENTRIES, spare / 2 / BYTES_PER_ENTRY))
-    extrapolator = None
-    reserved = extrapolation.BYTES_PER_VALUE * cells
-    if reserved <= EXTRAPOLATION_SHARE * spare:
-        extrapolator = extrapolation.Extrapolator(np.broadcast_to(spreads, gaps.shape)[gaps])
-        refitter.set_aside(reserved)
-    for rounds in range(1, MOST_ROUNDS + 1):
-        filler = GapFiller(refitter.fit(values, Wanted(rank)).fitted)
-        change = filler.fill(values, gaps, spreads, block_entries)
-        del filler  # the next fit may need its memory
-        if math.sqrt(change / cells) <= SETTLED:
-            return rounds, True
-        if extrapolator is not None and rounds < MOST_ROUNDS:
-            values[gaps] = extrapolator.go_on_from(values[gaps].astype(np.float64))
-    return MOST_ROUNDS, False
-
-
-def _held_bytes(source: Source) -> int:
-    """The copy of the data, and the mask of its gaps."""
-    return (
-        (np.dtype(source.element.precision).itemsize + 1) * (source.n_rows or 0) * source.n_features
-    )
-
-
-def _batches(source: Source, memory: float) -> Iterator[Batch]:
-    """One pass, in batches of which a few fit in this memory."""
-    entries = min(BLOCK_ENTRIES, memory / BYTES_PER_ENTRY)
-    return Scan(source, source.backend, max(1, int(entries // source.n_features))).batches()
-
-
-def _gather(source: Source, spare: float) -> HostArray:
-    values = np.empty((source.n_rows or 0, source.n_features), source.element.precision)
-    for batch in _batches(source, spare):
-        with batch.backend.active():
-            batch.refuse_nonfinite(None)
-            values[batch.start : batch.start + batch.values.shape[0]] = to_host(batch.values)
-    return values
-
-
-def _fill_with_means(source: Source, values: HostArray, gaps: HostArray) -> HostArray:
-    """Fill the gaps with column means, and return the unit in which each column's gaps move.
-
-    The gaps of a constant column are struck from `gaps`: a model's rounding would make it vary.
-    """
-    weights = np.ones(len(values)) if source.weights is None else source.weights
-    counted = weights > 0
-    spreads = np.ones(source.n_features)
-    for column, (cells, holes) in enumerate(zip(values.T, gaps.T, strict=True)):
-        seen = ~holes & counted
-        if not seen.any():
-            name = column if source.names is None else repr(source.names[column])
-            raise InputError(f"Column {name} has no values to impute from. Leave it out.")
-        deviations = cells[seen].astype(np.float64)
-        first = float(deviations[0])
-        deviations -= first
-        cells[holes] = first + np.average(deviations, weights=weights[seen])
-        largest = float(np.abs(deviations).max())
-        if largest == 0:
-            holes[:] = False
-            continue
-        # Rounding a large mean moves a filled value by more than any round could.
-        rounding = abs(first) * float(np.finfo(values.dtype).eps) / SETTLED
-        spreads[column] = max(largest * (deviations / largest).std(), rounding)
-    return spreads
-
-
-def _rank(fitted: Fitted, shape: tuple[int, ...]) -> int:
-    """The components that fill the gaps. With nearly all, any filling would explain itself."""
-    k, most = len(fitted.components), min(shape[0] - 1, shape[1])
-    return k if k <= most / 2 else max(1, int((fitted.ratios > 1 / most).sum()))

@@ -29,6 +29,7 @@ from gpupca._sources.dask import is_dask
 # How closely rows must reproduce the model's figures to be taken for the fitted ones.
 SCORE_TOLERANCE = 1e-3  # chosen
 TOTAL_TOLERANCE = 0.02  # derived: the dropped variance is known to 1%
+MOST_GAP_SHARE = 0.99  # chosen: keeps rows without values from dividing by zero
 
 
 def judge(
@@ -54,7 +55,7 @@ def judge(
     used = new
     if table is not None and n is not None:
         used = limits.for_fitted_rows(fitted, n, alpha)
-        if fitted.missing == "impute" and table[:, UNSEEN_Q].any():
+        if limits.took_fillings_for_data(fitted) and table[:, UNSEEN_Q].any():
             # The model saw no residual in the filled cells, and Q is about to count one.
             unseen_share = float(table[:, UNSEEN_Q].mean()) / noise.residual_variance(fitted)
             used = used._replace(q=used.q * (1 + unseen_share))
@@ -94,6 +95,8 @@ def _count_if_fitted(fitted: Fitted, distances: HostArray) -> float | None:
     """
     if fitted.missing == "drop":
         distances = distances[distances[:, HAS_GAPS] == 0]
+    elif fitted.report.dropped_rows:
+        distances = distances[distances[:, GAP_SHARE] < 1]
     count = len(distances)
     k = int(fitted.resolved.sum())
     if fitted.n_samples is None or k == 0 or count - fitted.center - k < 1:
@@ -104,15 +107,23 @@ def _count_if_fitted(fitted: Fitted, distances: HostArray) -> float | None:
         first_square = float(np.mean(distances[:, FIRST_SCORE] ** 2))
     mean_square = 1 - fitted.center / fitted.n_samples
     residual = mean_square * noise.residual_variance(fitted)
+    squares = np.full(k, mean_square)
+    if fitted.report.factors:
+        # The model counts the variance of the missing values, which their fillings lack.
+        p = len(fitted.mean)
+        share = min(means[GAP_SHARE], MOST_GAP_SHARE)
+        residual *= max(1 - share * count * p / ((count - k) * max(p - k, 1)), 0)
+        unsure = share / (1 - share) * fitted.noise_variance
+        squares *= 1 - unsure / (fitted.explained_variance[fitted.resolved] + unsure)
     slack = 0.0
     if count == fitted.n_samples:
         # `tol` may have been loose, and gaps filled from another number of components.
         slack = min(fitted.report.error_estimate, TOTAL_TOLERANCE)
-        slack += math.sqrt(means[GAP_SHARE] / count)
+        slack += math.sqrt(means[GAP_SHARE] / count) + means[GAP_SHARE] * k / len(fitted.mean)
     matches = (
-        abs(first_square / mean_square - 1) <= SCORE_TOLERANCE + slack
+        abs(first_square / squares[0] - 1) <= SCORE_TOLERANCE + slack
         and (not fitted.center or abs(means[FIRST_SCORE]) <= SCORE_TOLERANCE + slack)
-        and abs(means[T_SQUARED] / (k * mean_square) - 1) <= TOTAL_TOLERANCE + slack
+        and abs(means[T_SQUARED] / squares.sum() - 1) <= TOTAL_TOLERANCE + slack
         and abs(means[Q] - residual)
         <= (TOTAL_TOLERANCE + slack) * residual + noise.rounding_floor(fitted)
     )

@@ -73,7 +73,7 @@ def for_new_rows(fitted: Fitted, alpha: float) -> Limits:
         unevenness = 1 - 1 / (shape.squares * (p - k))
         certainty = spare / (1 + SHAPE_COST * unevenness)
         q = for_the_mean * residual * noise * _new_quantile(shape, *leaks, dof, certainty, alpha)
-        q *= imputation_factor(fitted)
+        q *= _imputation_factor(fitted)
     return Limits(float(t_squared), float(q) + rounding_floor(fitted))
 
 
@@ -96,9 +96,14 @@ def for_fitted_rows(fitted: Fitted, n: float, alpha: float) -> Limits:
     return Limits(float(t_squared), float(q) + rounding_floor(fitted))
 
 
-def imputation_factor(fitted: Fitted) -> float:
+def took_fillings_for_data(fitted: Fitted) -> bool:
+    """Whether the variances lack the noise that the missing values would have had."""
+    return fitted.report.imputed_cells > 0 and not fitted.report.factors
+
+
+def _imputation_factor(fitted: Fitted) -> float:
     """How much residual a complete row has over a fitted one, whose filled cells had none."""
-    if not fitted.report.imputed_cells or fitted.n_samples is None:
+    if not took_fillings_for_data(fitted) or fitted.n_samples is None:
         return 1.0
     dof, p = fitted.n_samples - fitted.center, len(fitted.mean)
     rank = min(int(fitted.resolved.sum()), dof / 2, p / 2)  # the most that fills gaps

@@ -186,7 +186,7 @@ class Model(ModelAttributes):
         """
         from gpupca._model import completion
 
-        return completion.complete(self._projector, X)
+        return completion.complete(self._projector.for_complete_rows, X)
 
     def outliers(self, X: Any, alpha: float = 0.01, *, names: Any = None) -> Outliers:
         """Hotelling's T-squared and the residual Q of each row, with their control limits.
@@ -201,7 +201,7 @@ class Model(ModelAttributes):
         """
         from gpupca._model.judge import judge
 
-        return judge(self._projector, self._result_backend, X, alpha, names)
+        return judge(self._projector.for_complete_rows, self._result_backend, X, alpha, names)
 
     def truncate(self, k: int | float) -> Model:
         """The model of the first k components, or of the fewest that exceed that share."""

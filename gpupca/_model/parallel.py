@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
-import warnings
 
 import numpy as np
 
 from gpupca._backends import HOST, HostArray, spans
-from gpupca._errors import GpupcaWarning, InputError, Option
+from gpupca._errors import InputError, Option, warn
 from gpupca._model.interpret import column_variances
 from gpupca._model.state import Fitted
 
@@ -18,27 +18,37 @@ MOST_DRAWS = 200
 FEWEST_DRAWS = 10
 MULTIPLICATIONS = 2e9  # chosen: about a second for all draws, unless the fewest take longer
 BLOCK_ENTRIES = 1 << 20  # chosen: 8 MB of random numbers at a time
+# Chosen: a table with gaps is drawn with at most so many rows, and scaled to all of them.
+LEAST_GAPPY_ROWS = 2000
+GAPPY_ROWS_PER_COLUMN = 10
+GAPPY_COST = 4  # chosen: of drawing and multiplying a whole table, over one product
 
 
-def keep_above_chance(full: Fitted, seed: int) -> Fitted:
-    """The leading components that exceed their thresholds, of a model that has them all."""
+def keep_above_chance(
+    full: Fitted, seed: int, independent_rows: float = math.inf, is_known: HostArray | None = None
+) -> Fitted:
+    """The leading components that exceed their thresholds, of a model that has them all.
+
+    Rows do not become more by having weights, so at most `independent_rows` are drawn. If gaps took
+    their columns' means, `is_known` shows where they lie in a sample of the rows.
+    """
     with HOST.active():
-        thresholds = _thresholds(full, seed)
+        thresholds = _thresholds(full, seed, independent_rows, is_known)
     is_above = (full.explained_variance > thresholds) & full.resolved
     count = len(is_above) if is_above.all() else int(is_above.argmin())
     if count == 0:
-        warnings.warn(
+        warn(
             "Parallel analysis found no component above those of unrelated columns. The first "
-            "is kept, as a model needs one.",
-            GpupcaWarning,
-            stacklevel=3,
+            "is kept, as a model needs one."
         )
     return full.truncated(max(count, 1))._replace(
         parallel_thresholds=thresholds, parallel_eigenvalues=full.explained_variance
     )
 
 
-def _thresholds(full: Fitted, seed: int) -> HostArray:
+def _thresholds(
+    full: Fitted, seed: int, independent_rows: float, is_known: HostArray | None
+) -> HostArray:
     """The 95th percentile of each eigenvalue, for independent normal columns of these variances.
 
     It is estimated from the draws' mean and deviation, which takes far fewer draws than sorting.
@@ -49,14 +59,23 @@ def _thresholds(full: Fitted, seed: int) -> HostArray:
         )
     thresholds = np.zeros(len(full.explained_variance))
     shares = column_variances(full, "parallel analysis") / (full.total_variance or 1.0)
-    shares = shares[shares > 0]
+    varies = shares > 0
+    shares = shares[varies]
     if not len(shares):
         return thresholds
-    freedom = max(1, round(full.n_samples - full.center))
+    freedom = max(1, round(min(full.n_samples, independent_rows) - full.center))
     rank = min(freedom, len(shares))
-    n_draws = int(np.clip(MULTIPLICATIONS / (rank * rank * len(shares)), FEWEST_DRAWS, MOST_DRAWS))
     rng = np.random.default_rng(seed)
-    draws = np.array([_draw_eigenvalues(rng, freedom, shares) for _ in range(n_draws)])
+    if is_known is None:
+        draw = functools.partial(_draw_eigenvalues, rng, freedom, shares)
+        length = len(shares)
+    else:
+        n_drawn = min(freedom, max(LEAST_GAPPY_ROWS, GAPPY_ROWS_PER_COLUMN * len(shares)))
+        pattern = is_known[np.arange(n_drawn) * len(is_known) // n_drawn][:, varies]
+        draw = functools.partial(_draw_with_gaps, rng, freedom, shares, pattern)
+        length = GAPPY_COST * max(n_drawn, len(shares))
+    n_draws = int(np.clip(MULTIPLICATIONS / (rank * rank * length), FEWEST_DRAWS, MOST_DRAWS))
+    draws = np.array([draw() for _ in range(n_draws)])
     percentiles = draws.mean(axis=0) + NORMAL_95TH_PERCENTILE * draws.std(axis=0, ddof=1)
     thresholds[:rank] = np.maximum(percentiles[: len(thresholds)], 0)
     return thresholds * full.total_variance
@@ -77,4 +96,19 @@ def _draw_eigenvalues(rng: np.random.Generator, freedom: int, variances: HostArr
             block = rng.standard_normal((freedom, len(variances[span])))
             block *= np.sqrt(variances[span]) / np.linalg.norm(block, axis=0)
             product += block @ block.T
+    return np.linalg.eigvalsh(product)[::-1]
+
+
+def _draw_with_gaps(
+    rng: np.random.Generator, freedom: int, variances: HostArray, is_known: HostArray
+) -> HostArray:
+    """Columns that are missing together share fewer rows, and so correlate more by chance."""
+    n, p = is_known.shape
+    table = rng.standard_normal((n, p), np.float32) * is_known
+    lengths = np.linalg.norm(table, axis=0)
+    table *= np.sqrt(variances) / np.where(lengths > 0, lengths, 1)
+    if n < p:
+        return np.linalg.eigvalsh(table @ table.T)[::-1].astype(np.float64)
+    product = (table.T @ table).astype(np.float64) * math.sqrt(n / freedom)
+    np.fill_diagonal(product, variances)
     return np.linalg.eigvalsh(product)[::-1]

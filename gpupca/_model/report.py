@@ -29,13 +29,13 @@ class Report:
     error_estimate: float
     """An upper estimate of the worst relative error among the variances that are `covered`."""
     dropped_rows: int = 0
-    """The rows that were left out for having a gap."""
+    """The rows that were left out for having a gap, or under imputation for having no value."""
     iterations: int = 0
     """Rounds of imputation."""
     imputed_cells: int = 0
-    """The gaps that a model filled, each counted as often as its row."""
+    """The gaps that were filled, each counted as often as its row."""
     converged: bool = True
-    """False if imputation stopped before its values had settled."""
+    """False if imputation stopped before its model had settled."""
     notes: tuple[str, ...] = ()
     """How files were read, and any GPU or GPU kernel that could not be used."""
     covered: tuple[int, ...] | None = None
@@ -45,6 +45,8 @@ class Report:
     """
     kernels: str = ""
     """Which kernels the device uses, such as "compiled, avx2". Empty if that was not saved."""
+    factors: int = 0
+    """Of the model that estimated the gaps. Zero if they took means, or were imputed by 0.2.0."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {"format_version": PICKLE_VERSION, **asdict(self)}

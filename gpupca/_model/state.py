@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,11 @@ from gpupca._core.projection import Subspace
 from gpupca._model.report import Report
 from gpupca._sources.preparation import NO_PREPARATION, Preparation
 
-# Chosen: entries this close, relatively, tie for the largest, whatever the rounding.
-SIGN_TIES = {"float32": 1e-4, "float64": 1e-6}
+if TYPE_CHECKING:
+    from gpupca._model.complete_data import CompleteData
+
+# Derived: twice the contract's residual, so that a direction's error does not break a true tie.
+SIGN_TIES = {"float32": 2e-3, "float64": 2e-6}
 
 
 class Fitted(NamedTuple):
@@ -46,6 +49,8 @@ class Fitted(NamedTuple):
     """The key of the rows in the fitted batches, if they were dicts or tuples."""
     feature_shape: tuple[int, ...] = ()
     """The last axes of the fitted arrays. Empty unless `feature_axes` was given."""
+    complete_data: CompleteData | None = None
+    """If gaps took their columns' means: a model of a sample of the rows, imputed instead."""
     parallel_thresholds: HostArray | None = None
     parallel_eigenvalues: HostArray | None = None
     preparation: Preparation = NO_PREPARATION

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from gpupca._model.archive import Archive
 
 FORMAT = "gpupca"
-VERSION = 2
+VERSION = 3
 ZIP_SIGNATURE = b"PK"
 MOST_TEXT_BYTES = 16 * 10**6  # chosen, for an entry that is parsed into Python objects
 
@@ -72,10 +72,17 @@ def _entries(fitted: Fitted) -> dict[str, Any]:
         "column_variances": _or_empty(fitted.column_variances),
         "parallel_thresholds": _or_empty(fitted.parallel_thresholds),
         "parallel_eigenvalues": _or_empty(fitted.parallel_eigenvalues),
+        "complete_data": _nested(fitted),
         "feature_shape": np.array(fitted.feature_shape, np.int64),
         "missing_codes": np.array(fitted.missing_codes, str),
         "report": json.dumps(dataclasses.asdict(fitted.report), default=np.generic.item),
     }
+
+
+def _nested(fitted: Fitted) -> HostArray:
+    """The bytes of the model of the complete data, and never the rows that it comes from."""
+    saved = b"" if fitted.complete_data is None else to_bytes(fitted.complete_data.fitted())
+    return np.frombuffer(saved, np.uint8)
 
 
 def _or_empty(values: HostArray | None) -> HostArray:
@@ -211,9 +218,25 @@ def _parse(archive: Archive, version: int) -> Fitted:
             feature_shape=tuple(shape.tolist()),
             preparation=saved_preparation.parse(archive.read, entry, p),
         )
+    if version >= 3:
+        nested = entry("complete_data", "u", (archive.read("complete_data").size,))
+        fitted = _with_complete_data(fitted, nested)
     if not (1 <= k <= p and fitted.scale.min() > 0 and fitted.explained_variance.min() >= 0):
         raise ValueError("its figures are not those of a PCA")
     return fitted
+
+
+def _with_complete_data(fitted: Fitted, saved: HostArray) -> Fitted:
+    from gpupca._model.archive import Archive
+    from gpupca._model.complete_data import CompleteData
+
+    if not saved.size:
+        return fitted
+    archive = Archive(io.BytesIO(saved.tobytes()))
+    if archive.read("complete_data").size or archive.read("mean").shape != fitted.mean.shape:
+        raise ValueError("complete_data is not a model of the same features")
+    estimate = _parse(archive, _version(archive, "complete_data"))
+    return fitted._replace(complete_data=CompleteData(lambda: estimate))
 
 
 def _report(text: str) -> Report:

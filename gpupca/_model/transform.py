@@ -78,6 +78,15 @@ class Projector:
         columns = (fitted.vector_column,) if fitted.vector_column else fitted.feature_names or ()
         return TableDefaults(fitted.missing_codes, fitted.decimal, columns=columns)
 
+    @functools.cached_property
+    def for_complete_rows(self) -> Projector:
+        """The one that fills gaps from the rest of their rows, and that judges rows."""
+        if self.fitted.missing != "mean":
+            return self
+        from gpupca._model.complete_data import for_complete_rows
+
+        return Projector(for_complete_rows(self.fitted), self.engine)
+
     def map(self, operation: Operation, data: Any) -> Any:
         """The operation's result for each row, of the kind that the data is."""
         return map_rows(self.row_function(operation), data)
@@ -212,16 +221,7 @@ class Projector:
         if preparation.upper is not None and operation.checks_rows:
             marked.refuse_infinite()  # which clipping would hide
         batch = marked._replace(values=preparation.fill_and_clip(marked.values))
-        result = self._compute_and_check(operation, projection, batch, output)
-        if preparation.fill is None or not isinstance(operation, Distances):
-            return result
-        is_empty = marked.rows_without_values()
-        if not is_empty.any():
-            return result
-        result = np.array(to_host(result))
-        result[is_empty, T_SQUARED] = np.nan
-        result[is_empty, Q] = np.nan
-        return result
+        return self._compute_and_check(operation, projection, batch, output)
 
     def _compute_and_check(
         self, operation: Operation, projection: Projection, batch: Batch, output: Precision

@@ -7,15 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._accuracy.contract import Contract, Eigen, RouteFailed, TooLarge, outside_weights
+from gpupca._accuracy.contract import EPS, Contract, Eigen, RouteFailed, TooLarge, outside_weights
 from gpupca._accuracy.rounding import null_error
-from gpupca._backends import Array, Backend, HostArray, take
+from gpupca._backends import Array, Backend, Element, HostArray, take
 from gpupca._core.moments import Summary
 from gpupca._core.scaling import Columns, describe
 from gpupca._core.spectrum import Wanted
 
 NOISE_TOLERANCE = 0.01  # the contract's relative error in the variance that is dropped
 LEAST_LEANING = 0.25  # chosen: of its expected value, for a random direction of no variance
+# Measured: a constant that is computed, as the sum of 100 shares is, deviates by up to 2 eps.
+ROUNDED_CONSTANT_EPS = 4
 
 RESCALE = "Divide the data by a power of ten that brings it nearer to 1."
 
@@ -29,14 +31,21 @@ class Problem(NamedTuple):
     contract: Contract
     seed: int
     memory: float = math.inf
+    rounding: float = 0.0
+    """The deviation, over its mean, that rounding alone can give a column of the input's type."""
 
     def columns(self, summary: Summary) -> Columns:
-        return describe(summary, center=self.center, scale=self.scale)
+        return describe(summary, center=self.center, scale=self.scale, rounding=self.rounding)
 
     def reserve(self, size: float, what: str) -> None:
         """Raise before an allocation that planning could not foresee passes the limit."""
         if size > self.memory:
             raise TooLarge(what, size)
+
+
+def rounding_of(element: Element) -> float:
+    """For `Problem.rounding`. Integers are exact."""
+    return ROUNDED_CONSTANT_EPS * EPS[element.precision] if element.is_float else 0.0
 
 
 class Solution(NamedTuple):

@@ -73,7 +73,7 @@ def solve_factor(problem: Problem, summary: Summary) -> Solution:
     """From moments in the form of a factor."""
     backend = summary.backend
     columns = problem.columns(summary)
-    require_finite(columns.units)
+    require_finite(columns.units[~columns.null])
     if not columns.spread:
         return Solution(backend, columns, None)
     factor = summary.matrix

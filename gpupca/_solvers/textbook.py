@@ -79,7 +79,7 @@ def solve(problem: Problem, source: Source) -> Solution | None:
 
     mean = to_host(mean)
     scaled_mean = mean / scale
-    if (np.sqrt(variances) <= drift * np.abs(scaled_mean)).any():
+    if (np.sqrt(variances) <= max(drift, 2 * problem.rounding) * np.abs(scaled_mean)).any():
         return None  # a column may be constant, with only the rounding of its mean for a variance
     mean_error = drift * math.sqrt(float(scaled_mean @ scaled_mean) / total * n / (n - 1))
     error = drift + mean_error**2

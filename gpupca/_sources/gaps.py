@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from contextlib import closing, suppress
@@ -19,6 +20,7 @@ from gpupca._backends import (
 )
 from gpupca._sources.batch import Batch
 from gpupca._sources.preparation import like
+from gpupca._sources.row_sample import RowSample
 from gpupca._sources.scan import NoWeight, Scan, Tally
 
 
@@ -31,11 +33,18 @@ class Observed(NamedTuple):
     lowest: HostArray
     highest: HostArray
     has_gaps: HostArray
+    sample: RowSample | None = None
 
 
-def observe(scan: Scan) -> Observed:
-    """One pass."""
-    return scan.fold(observe_batch, _merge)
+def observe(scan: Scan, sample_size: int = 0) -> Observed:
+    """One pass, which may also take a sample of so many rows."""
+    if not sample_size:
+        return scan.fold(observe_batch, _merge)
+    return scan.fold(functools.partial(_with_sample, sample_size, scan.source.n_rows), _merge)
+
+
+def _with_sample(size: int, n_rows: int | None, batch: Batch) -> Observed:
+    return observe_batch(batch)._replace(sample=RowSample.of(batch, size, n_rows))
 
 
 def columns_with_values(scan: Scan) -> HostArray:
@@ -134,4 +143,5 @@ def _merge(a: Observed, b: Observed) -> Observed:
         np.minimum(a.lowest, b.lowest),
         np.maximum(a.highest, b.highest),
         a.has_gaps | b.has_gaps,
+        a.sample.merge(b.sample) if a.sample and b.sample else None,
     )

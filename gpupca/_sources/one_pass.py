@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from gpupca._sources import gaps
 from gpupca._sources.batch import Batch
 from gpupca._sources.matrix import bytes_of
 from gpupca._sources.preparation import like
+from gpupca._sources.row_sample import RowSample
 from gpupca._sources.scan import Scan
 from gpupca._sources.source import Rows, Source, Wrapper, shared_fields
 
@@ -96,14 +98,26 @@ class WithGapIndicators(_Derived):
     shift: HostArray
     """Near the values of each column. It is NaN until the pass has met one."""
     most_rows: int
+    sample_size: int
+    samples: list[RowSample]
+    """Once the pass has begun, one: of the rows so far, as they came."""
 
     @classmethod
-    def of(cls, source: Source, backend: Backend, most_rows: int) -> WithGapIndicators:
+    def of(
+        cls, source: Source, backend: Backend, most_rows: int, sample_size: int
+    ) -> WithGapIndicators:
         fields = shared_fields(source)
         fields.update(n_features=2 * source.n_features, names=None, density=None)
         fields.update(backend=backend)
         shift = np.full(source.n_features, np.nan)
-        return cls(**fields, raw=source, shift=shift, most_rows=most_rows)
+        return cls(
+            **fields,
+            raw=source,
+            shift=shift,
+            most_rows=most_rows,
+            sample_size=sample_size,
+            samples=[],
+        )
 
     @property
     def row_bytes(self) -> float:
@@ -115,6 +129,8 @@ class WithGapIndicators(_Derived):
         for batch in Scan(self.raw, self.raw.backend, min(batch_rows, self.most_rows)).batches():
             with batch.backend.active():
                 batch.refuse_nonfinite(None)
+                sample = RowSample.of(batch, self.sample_size, None)
+                self.samples[:] = [functools.reduce(RowSample.merge, [*self.samples, sample])]
             with backend.active():
                 values = backend.kernels.dense(batch._replace(weights=None).shifted(None))
                 self._settle_shift(batch._replace(backend=backend, values=values))

@@ -48,10 +48,14 @@ class Preparation(NamedTuple):
     upper: HostArray | None = None
     needs_float64: bool = False
     """Whether float32 is too coarse for the fill or the bounds, beside the columns' spread."""
+    offset: HostArray | None = None
+    """What a fit subtracts before it fills and clips, to keep their digits. A model has none."""
 
     @property
     def changes_values(self) -> bool:
-        return bool(self.na) or self.fill is not None or self.upper is not None
+        return bool(self.na) or any(
+            each is not None for each in (self.offset, self.fill, self.upper)
+        )
 
     @property
     def is_empty(self) -> bool:
@@ -89,7 +93,7 @@ class Preparation(NamedTuple):
 
     def apply(self, values: Array) -> Array:
         """All the steps."""
-        return self.fill_and_clip(self.mark_missing(self.select(values)))
+        return self.fill_and_clip(self._shifted(self.mark_missing(self.select(values))))
 
     def select(self, values: Array) -> Array:
         positions = self.positions(values.shape[1])
@@ -105,6 +109,16 @@ class Preparation(NamedTuple):
             if 0 in self.na:  # what is not stored is then missing too
                 return _marked(values.toarray(), self.na)
             return sparse.with_data(values, _marked(values.data, self.na))
+
+    def _shifted(self, values: Array) -> Array:
+        if self.offset is None:
+            return values
+        with own_device(values):
+            if is_sparse(values):
+                floats = sparse.with_data(values, _as_floats(values.data))
+                return sparse.canonical(sparse.shift_and_weight(floats, self.offset, None))
+            values = _as_floats(self._where_it_can_widen(values), needs_float64=True)
+            return values - like(values, self.offset)
 
     def fill_and_clip(self, values: Array) -> Array:
         may_fill = self.fill is not None and element_of(values.dtype).is_float

@@ -58,11 +58,13 @@ class PreparedSource(Wrapper):
 
     @property
     def origin(self) -> HostArray | None:
+        origin = self.raw.origin
         positions = self.preparation.positions(self.raw.n_features)
-        if self.raw.origin is None or positions is None:
-            return self.raw.origin
-        origin = self.raw.origin[positions]
-        return origin if origin.any() else None
+        if origin is not None and positions is not None:
+            origin = origin[positions]
+        if (offset := self.preparation.offset) is not None:
+            origin = offset if origin is None else origin + offset
+        return origin if origin is not None and origin.any() else None
 
     def sample(self) -> HostArray | None:
         rows = self.raw.sample()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -38,6 +39,8 @@ class Tally:
     rows_read: int | None = None
     rows_used: int = 0
     """Those that had no gap, if gaps are dropped."""
+    independent_rows: float = math.inf
+    """How many rows of equal weight would say as much as these, by Kish's formula."""
     probe: Probe | None = None
     fingerprint: HostArray | None = None
 
@@ -49,6 +52,8 @@ class _Total(NamedTuple, Generic[S]):
     summary: S | None = None
     """None if no row had any weight."""
     fingerprint: Any = 0.0
+    weight: float = 0.0
+    squared_weight: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -120,6 +125,8 @@ class Scan:
         if tally.probe is not None and total.summary is not None:
             refuse_changed_rows(source, tally, tally.probe, total.fingerprint)
         tally.rows_used = total.rows
+        if 0 < total.squared_weight < math.inf:
+            tally.independent_rows = total.weight / total.squared_weight * total.weight
         if total.rows + source.weightless_rows < tally.fewest_rows:
             refuse_too_few(total.rows, dropped=source.drops_gaps)
         if total.summary is None:
@@ -161,7 +168,14 @@ def _visit(
         if drops_gaps and batch.weights is not None:  # what does not count may hold anything
             batch = batch.only(np.flatnonzero(batch.weights))
         summary = summarise(batch)
-        return _Total(rows, summary, 0.0 if probe is None else probe.fingerprint(batch))
+        weights = batch.weights
+        return _Total(
+            rows=rows,
+            summary=summary,
+            fingerprint=0.0 if probe is None else probe.fingerprint(batch),
+            weight=batch.weight,
+            squared_weight=rows if weights is None else float(np.square(weights).sum()),
+        )
 
 
 def _combine(merge: Callable[[S, S], S], left: _Total[S], right: _Total[S]) -> _Total[S]:
@@ -171,4 +185,10 @@ def _combine(merge: Callable[[S, S], S], left: _Total[S], right: _Total[S]) -> _
         summary = left.summary
     else:
         summary = merge(left.summary, right.summary)
-    return _Total(left.rows + right.rows, summary, left.fingerprint + right.fingerprint)
+    return _Total(
+        rows=left.rows + right.rows,
+        summary=summary,
+        fingerprint=left.fingerprint + right.fingerprint,
+        weight=left.weight + right.weight,
+        squared_weight=left.squared_weight + right.squared_weight,
+    )

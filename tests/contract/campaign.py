@@ -297,7 +297,9 @@ def _equivalent_rows(X, options):
     if not {"weights", "scale", "center"} & set(options):
         return X
     weights = np.asarray(options.get("weights", np.ones(len(X))), np.longdouble)
+    eps = np.finfo(X.dtype).eps if X.dtype in (np.float32, np.float64) else 0.0
     X, weights = X[weights > 0].astype(np.longdouble), weights[weights > 0]
+    rounding = 4 * eps * np.abs(weights @ X / weights.sum())
     divisor = weights.sum()
     if options.get("center", True):
         X -= X[weights.argmax()].copy()
@@ -306,7 +308,7 @@ def _equivalent_rows(X, options):
     X *= np.sqrt(weights / divisor)[:, None]
     if options.get("scale"):
         spread = np.sqrt((X**2).sum(axis=0))
-        X /= np.where(spread > 0, spread, 1)
+        X /= np.where(spread > rounding, spread, np.inf)  # mere rounding counts as constant
     # With their negatives, the rows have a mean of zero.
     return np.vstack([X, -X]) * np.sqrt(np.longdouble(2 * len(X) - 1) / 2)
 

@@ -7,13 +7,11 @@ import sys
 import warnings
 from collections import Counter
 from typing import NamedTuple
-from unittest import mock
 
 import numpy as np
 
 import gpupca
 from gpupca._check import hard_cases
-from gpupca._model import impute as _impute
 
 NEW_ROWS = 100
 COLUMN_KINDS = {
@@ -109,13 +107,9 @@ def check_imputation(seed):
     rng = np.random.default_rng([seed, 1])
     gaps = rng.random(X.shape) < rng.uniform(0.01, 0.08)
     gaps[0, 0] = True
-    # The contract is for the completed data wherever the rounds stop, so a few will do.
-    with (
-        mock.patch.object(_impute, "MOST_ROUNDS", 12),
-        mock.patch.object(_impute, "_fill_with_means", wraps=_impute._fill_with_means) as start,
-    ):
-        model = gpupca.fit(np.where(gaps, np.nan, X), missing="impute", **options)
-    completed = start.call_args.args[1]  # later rounds fill this array in place
+    gappy = np.where(gaps, np.nan, X)
+    model = gpupca.fit(gappy, missing="impute", **options)
+    completed = model.complete(gappy)
     if not np.array_equal(completed[~gaps], X[~gaps]):
         return "observed value changed", None
     constant = kinds == "constant"
@@ -123,7 +117,10 @@ def check_imputation(seed):
         return "constant column varies", model.scale[constant]
     if (np.abs(completed - X) > 10 * np.ptp(np.vstack([X, new]), axis=0)).any():
         return "wild filling", None
-    deviations, floors = _deviations_and_floors(completed, options)
+    # The contract is for the expected covariance, which does not depend on the solver.
+    by_svd = gpupca.fit(gappy, missing="impute", solver="svd", precision="full", **options)
+    deviations = np.sqrt(by_svd.explained_variance)
+    _, floors = _deviations_and_floors(completed, options)
     errors = np.abs(np.sqrt(model.explained_variance) - deviations)
     allowed = hard_cases.tolerance(X.dtype)[0] / 2 * deviations + floors
     if (errors > allowed).any():

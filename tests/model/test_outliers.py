@@ -222,7 +222,8 @@ def test_a_row_with_gaps_is_judged_on_its_other_cells(place, missing):
 def test_dropped_rows_are_not_held_to_the_limits_of_fitted_rows():
     X = factors(220, 500)
     X[20:, 0] = np.nan
-    found = gpupca.fit(X, 3, missing="drop").outliers(X)
+    with pytest.warns(gpupca.GpupcaWarning, match="200 of 220 rows"):
+        found = gpupca.fit(X, 3, missing="drop").outliers(X)
     assert found.limits_for == "fitted rows"
     assert found.flagged[20:].mean() < 0.05
 

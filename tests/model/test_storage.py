@@ -231,7 +231,7 @@ def test_no_damage_goes_unnoticed(saved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 3}, "version 3.*Upgrade gpupca"),
+        ({"format_version": 4}, "version 4.*Upgrade gpupca"),
         ({"format": "other"}, "not a gpupca model"),
         ({"mean": np.zeros(4)}, "damaged.*mean"),
         ({"scale": np.zeros(5)}, "damaged"),

@@ -103,8 +103,10 @@ def describe_columns(
     require_finite(summary.magnitudes)
     columns = problem.columns(summary)
     require_finite(columns.spread * columns.spread * columns.divisor)
-    if problem.scale is True and (columns.constant & (summary.magnitudes > 0)).any():
-        raise RouteFailed("a column's spread is lost in rounding")
+    if columns.only_rounding is not None:
+        is_lost = columns.constant & ~columns.only_rounding & (summary.magnitudes > 0)
+        if is_lost.any():
+            raise RouteFailed("a column's spread is lost in rounding")
     if scan is None:
         return columns
     element = scan.source.element
