@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupca._errors import InputError
 from gpupca._io.changes import Watch, changed
-from gpupca._io.common import ArrayReader, listed, reading, refusal
+from gpupca._io.common import ArrayReader, reading
 from gpupca._io.origin import Origin
 from gpupca._io.packing import Packing
-from gpupca._io.unwritten import Layout, find_unwritten
+from gpupca._io.unwritten import NEVER_WRITTEN, Layout, find_unwritten, unwritten_error
 
 # All chosen. Rows are read ahead of the batch, to decode tall chunks less often.
 _READ_AHEAD_BATCHES = 4
@@ -37,6 +36,7 @@ class ChunkedReader(ArrayReader):
         self._checksum: int | None = None
         with reading(source, "readable"), opened() as stored:
             super().__init__(source, stored.shape or (), np.dtype(stored.dtype))
+            self._load_codecs(stored)
             self._watch = Watch(self._backing_paths(stored))
             self._chunks = stored.chunks
             # HDF5 can read part of a chunk that is not compressed.
@@ -48,6 +48,9 @@ class ChunkedReader(ArrayReader):
             self.dtype = self._packing.dtype
             if self.n_rows and self.n_features and not accept_unwritten:
                 self._check_written(stored)
+
+    def _load_codecs(self, stored: Any) -> None:
+        """Load whatever decoding needs that the library does not load itself."""
 
     @abstractmethod
     def _backing_paths(self, stored: Any) -> list[Path]:
@@ -67,15 +70,7 @@ class ChunkedReader(ArrayReader):
         if np.isnan(fill):  # Such rows are missing values, which are never taken as data.
             return
         if runs := find_unwritten(stored, layout):
-            raise self._unwritten(runs, f"seem never to have been written: they read as {fill}")
-
-    def _unwritten(self, runs: list[range], cause: str) -> InputError:
-        rows = listed(f"{run[0]} to {run[-1]}" if len(run) > 1 else run[0] for run in runs)
-        return refusal(
-            f"Values in rows {rows} of {self.source} {cause}.",
-            "Complete the array, or take them as they read with {accept_unwritten}.",
-            accept_unwritten=True,
-        )
+            raise unwritten_error(self.source, runs, f"{NEVER_WRITTEN} {fill}")
 
     def _stored_rows(self, max_rows: int) -> Iterator[NDArray[Any]]:
         if not self.n_rows:

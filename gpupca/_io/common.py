@@ -49,9 +49,9 @@ def refusal(problem: str, remedy: str, **values: object) -> InputError:
 
 
 class ArrayReader(ABC):
-    """The description of one matrix whose columns have no names."""
+    """The description of one matrix, whose columns usually have no names."""
 
-    feature_names = None
+    feature_names: tuple[str, ...] | None = None
     roles: Mapping[str, Any] = MappingProxyType({})
     label_names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()

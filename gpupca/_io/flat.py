@@ -30,13 +30,24 @@ class FlatReader(ArrayReader):
         self._fortran = fortran
         self._swapped = not dtype.isnative
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_rows, self.n_features
+
+    def __getitem__(self, key: slice | tuple[slice, slice]) -> NDArray[Any]:
+        """Some consecutive rows, or their first columns."""
+        rows, columns = key if isinstance(key, tuple) else (key, slice(self.n_features))
+        width = columns.stop if self._fortran else self.n_features
+        with reading(self.source, "readable"), self._path.open("rb") as file:
+            return self._read(file, rows.start, rows.stop - rows.start, width)[:, columns]
+
     def _stored_rows(self, max_rows: int) -> Iterator[NDArray[Any]]:
         with reading(self.source, "readable"), self._path.open("rb") as file:
             for start in range(0, self.n_rows, max_rows):
-                yield self._read(file, start, max_rows)
+                yield self._read(file, start, max_rows, self.n_features)
 
-    def _read(self, file: Any, start: int, max_rows: int) -> NDArray[Any]:
-        shape = (min(max_rows, self.n_rows - start), self.n_features)
+    def _read(self, file: Any, start: int, max_rows: int, width: int) -> NDArray[Any]:
+        shape = (min(max_rows, self.n_rows - start), width)
         values = np.empty(shape, self.dtype, order="F" if self._fortran else "C")
         if self._fortran and len(values) < self.n_rows:
             runs = ((j * self.n_rows + start, column) for j, column in enumerate(values.T))

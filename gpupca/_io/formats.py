@@ -20,6 +20,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from gpupca._errors import InputError, require
+from gpupca._io.annotated import is_anndata_store
 from gpupca._io.common import option
 from gpupca._io.hdf5 import Hdf5Reader
 from gpupca._io.options import TableOptions
@@ -63,6 +64,7 @@ class Format(NamedTuple):
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".lzma", ".zip")
 ZARR = Format("zarr", (".zarr",), "zarr", ("zarr",), reads_urls=True)
+ANNDATA = Format("annotated", (".h5ad",), "anndata", ("anndata",))
 HUGGING_FACE = Format("hugging_face", (), is_columnar=True)
 FORMATS = (
     Format("npy", (".npy",), score_suffixes=(".npy",), holds_labels=False, reads_urls=True),
@@ -107,6 +109,7 @@ FORMATS = (
     Format("safetensors", (".safetensors",), "safetensors", ("safetensors",)),
     Format("hdf5", (".h5", ".hdf5", ".hdf"), "hdf5", ("h5py",), reads_urls=True),
     ZARR,
+    ANNDATA,
 )
 
 
@@ -148,6 +151,8 @@ def open_path(path: Location, options: Mapping[str, Any], defaults: TableDefault
     format = format_of(path)
     if format is None:
         raise InputError(f"Cannot tell the format of {path}. {known_suffixes()}")
+    if isinstance(path, Path) and "array" not in options and is_anndata_store(path):
+        format = ANNDATA
     module = format.load_reader(f"Reading {path}")
     _check_options(path, options, TableOptions._fields if format.is_table else module.OPTIONS)
     if isinstance(path, Url) and not format.reads_urls:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -11,17 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from gpupca._errors import require
+from gpupca._errors import InputError, require
 from gpupca._io.chunked import ChunkedReader
 from gpupca._io.common import choose_array, reading
 from gpupca._io.packing import ATTRIBUTES
-from gpupca._io.unwritten import Layout, between, chunk_grid, runs_of
+from gpupca._io.unwritten import Layout, between, chunk_grid, runs_of, unwritten_error
 from gpupca._io.urls import Location
 
 OPTIONS = ("array", "accept_unwritten")
 
 
 class Hdf5Reader(ChunkedReader):
+    def _load_codecs(self, stored: Any) -> None:
+        load_filters(stored)
+
     def _backing_paths(self, stored: Any) -> list[Path]:
         paths = [path for source in _sources(stored) for path in _places(stored, source)]
         # A file that is open for writing changes whenever HDF5 empties its cache.
@@ -35,7 +39,8 @@ class Hdf5Reader(ChunkedReader):
     def _check_written(self, stored: Any) -> None:
         for source in _sources(stored):
             if _is_lost(stored, source):
-                raise self._unwritten(
+                raise unwritten_error(
+                    self.source,
                     [_rows_of(source)],
                     f"come from {source.dset_name!r} in {source.file_name}, which is gone, and "
                     f"read as {stored.fillvalue}",
@@ -59,6 +64,39 @@ class Hdf5Reader(ChunkedReader):
 
 def _h5py() -> Any:
     return require("h5py", "hdf5", "Reading HDF5")
+
+
+def load_filters(node: Any) -> None:
+    """Have HDF5 ready to decompress an h5py dataset or group. Does nothing for anything else."""
+    h5py = sys.modules.get("h5py")
+    if h5py and isinstance(node, h5py.Group):
+        node.visititems(lambda _, member: load_filters(member))
+    if not h5py or not isinstance(node, h5py.Dataset):
+        return
+    _load_own_filters(node)
+    for source in _sources(node):
+        if source.file_name == ".":
+            _load_own_filters(node.file.get(source.dset_name))
+        elif path := next(filter(Path.is_file, _places(node, source)), None):
+            with h5py.File(path, "r") as file:
+                _load_own_filters(file.get(source.dset_name))
+
+
+def _load_own_filters(stored: Any) -> None:
+    if stored is None:  # a lost part of a virtual dataset, which is reported as unwritten
+        return
+    is_available = _h5py().h5z.filter_avail
+    settings = stored.id.get_create_plist()
+    for code, *_ in map(settings.get_filter, range(settings.get_nfilters())):
+        if is_available(code):
+            continue
+        what = f"{stored.name!r} in {stored.file.filename}, compressed by HDF5 filter {code},"
+        require("hdf5plugin", "hdf5", what)  # Importing it registers its filters.
+        if not is_available(code):
+            raise InputError(
+                f"{what} needs a plugin that hdf5plugin lacks. Put that plugin's folder in "
+                "HDF5_PLUGIN_PATH, or save the data again with gzip."
+            )
 
 
 def _absent_chunks(stored: Any) -> list[range]:

@@ -38,7 +38,7 @@ def open_files(
         Take each row of a file as a variable, named by the first label column. The header becomes
         the label column ``"name"``. Other options describe the file as it was saved.
     accept_unwritten : bool
-        Take the rows of an HDF5 or Zarr array that seem never to have been written as they read.
+        Take the rows of a .npy, HDF5 or Zarr array that seem never written as they read.
     **table_options
         How to read text tables and workbooks. Lines and sheet rows count from 1.
 

@@ -14,8 +14,10 @@ from pathlib import Path
 from gpupca._errors import InputError
 from gpupca._io.common import listed, reading
 from gpupca._io.formats import format_of, known_suffixes
+from gpupca._io.lakes import Lakes
 from gpupca._io.npy import holds_scores
 from gpupca._io.urls import Location, PathName, Url, locate, underlying
+from gpupca._io.web import address_of
 
 # What Spark, Delta Lake and macOS leave among shards. The folders hold copies of rows.
 _LITTER = {"_temporary", "_delta_log", "_change_data", "_spark_metadata", "_SUCCESS", "__MACOSX"}
@@ -26,13 +28,12 @@ def find_files(paths: PathName | Iterable[PathName]) -> tuple[tuple[Location, ..
     found: dict[object, Location] = {}
     notes: list[str] = []
     scores: list[Location] = []
+    lakes = Lakes()
     for name in [paths] if isinstance(paths, str | os.PathLike | Url) else paths:
         if not isinstance(name, str | os.PathLike | Url) or name == "":
             raise InputError(f"{name!r:.60} is not a path. Give files, folders or globs.")
         with reading(name, "a path"):
-            files = _each_once(
-                [file for match in _matches(name) for file in _files_at(match)], notes
-            )
+            files = _each_once(_live_files_at(name, lakes, notes), notes)
             earlier_scores = [key for key, file in files.items() if holds_scores(file)]
         if len(earlier_scores) == len(files):
             scores += files.values()
@@ -58,10 +59,24 @@ def identity(file: Location) -> object:
     """The same for a file that exists, under each of its names."""
     file = underlying(file)
     if isinstance(file, Url):
-        return file
+        return address_of(file.key) if file.is_web else file
     status = file.stat()
     # Some network drives number no files.
     return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(file)
+
+
+def _live_files_at(name: PathName, lakes: Lakes, notes: list[str]) -> list[Location]:
+    files = [file for match in _matches(name) for file in _files_at(match, lakes)]
+    is_named = files == [locate(name)]
+    live = [file for file in files if not lakes.is_retired(file, is_named)]
+    if not live:
+        raise InputError(
+            f"{files[0]} lies in a Delta table that no longer counts its rows. Give the table's "
+            "folder, which stands for its live files."
+        )
+    if retired := len(files) - len(live):
+        notes.append(f"Files of {name} skipped, as their Delta table has removed them: {retired}.")
+    return live
 
 
 def _is_linked(file: Location) -> bool:
@@ -134,10 +149,10 @@ def _url_matches(pattern: Url) -> list[Location]:
     return matches
 
 
-def _files_at(path: Location) -> list[Location]:
+def _files_at(path: Location, lakes: Lakes) -> list[Location]:
     if not path.is_dir() or format_of(path):
         return [path]
-    files = _shards(path.iterdir())
+    files = _shards(lakes.files_in(path) or path.iterdir())
     if any(file.name == "dataset_info.json" for file in files):
         # Hugging Face keeps the results of map and shuffle beside the dataset's own rows.
         files = [file for file in files if not file.name.startswith("cache-")]

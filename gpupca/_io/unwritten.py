@@ -1,7 +1,7 @@
-"""Finding the rows of an HDF5 or Zarr array that nobody wrote, and that read as its fill value.
+"""Finding the rows of a stored array that nobody wrote, and that read as its fill value.
 
 Which chunks are stored is not enough to go by. Zarr omits chunks that were written with nothing
-but the fill value, and both formats fill the rest of a chunk that was written in part. So rows of
+but the fill value, and all formats fill the rest of a chunk that was written in part. So rows of
 fill values count as unwritten only if the other rows make them too unlikely to be data.
 """
 
@@ -13,6 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from gpupca._errors import InputError
+from gpupca._io.common import listed, refusal
+
+NEVER_WRITTEN = "seem never to have been written: they read as"
 
 _UNLIKELY = 1e-6  # chosen
 _READ_CELLS = 1 << 17  # chosen
@@ -62,7 +67,7 @@ def find_unwritten(stored: Any, layout: Layout) -> list[range]:
     end = runs.pop().start if runs and runs[-1].stop == n_rows else n_rows
     start = _start_of_fill(stored, layout, end)
     if start < n_rows:
-        runs.append(range(start, n_rows))
+        runs = [*(run for run in runs if run.stop <= start), range(start, n_rows)]
     if not runs:
         return []
     chance = _chance_of_fill_row(stored, layout.fill, between(runs, n_rows))
@@ -73,6 +78,18 @@ def find_unwritten(stored: Any, layout: Layout) -> list[range]:
         if (is_certain and run.start <= layout.absent[-1].start)
         or n_rows * chance ** len(run) < _UNLIKELY
     ]
+
+
+def listed_rows(runs: Iterable[range]) -> str:
+    return listed(f"{run[0]} to {run[-1]}" if len(run) > 1 else run[0] for run in runs)
+
+
+def unwritten_error(source: str, runs: list[range], cause: str) -> InputError:
+    return refusal(
+        f"Values in rows {listed_rows(runs)} of {source} {cause}.",
+        "Complete the array, or take them as they read with {accept_unwritten}.",
+        accept_unwritten=True,
+    )
 
 
 def _start_of_fill(stored: Any, layout: Layout, end: int) -> int:

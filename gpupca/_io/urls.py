@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import shutil
@@ -14,12 +15,11 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from gpupca._errors import GpupcaError, InputError, MissingExtraError, require
+from gpupca._io import web
 
 # Two letters at least, for C://data is a path on Windows.
 _SCHEME = re.compile(r"([a-zA-Z][\w+.-]+::)*[a-zA-Z][\w+.-]+://")
-_WEB = ("http://", "https://")
-_CONNECT_SECONDS = 4  # chosen, like the next: a server is asked twice before it is given up
-_SILENT_SECONDS = 15
+WEB = ("http://", "https://")
 _READ_AHEAD_BYTES = 1 << 20  # chosen: some file systems default to 50 MB
 # The fields in which file systems tell one version of a file from the next.
 _VERSION_FIELDS = (
@@ -35,7 +35,7 @@ class Url:
         self.filesystem = filesystem
         self.key = key
         """Its name within the file system."""
-        self.is_web = key.startswith(_WEB)
+        self.is_web = key.startswith(WEB)
         self._pure = PurePosixPath(str(self))
         self.name = self._pure.name
         self.stem = self._pure.stem
@@ -64,6 +64,12 @@ class Url:
     @property
     def parts(self) -> tuple[str, ...]:
         return self._pure.parts
+
+    @property
+    def parent(self) -> Url:
+        """Itself at the top of its file system."""
+        above = self.key.rstrip("/").rpartition("/")[0]
+        return Url(self.filesystem, above) if above and not above.endswith(":/") else self
 
     def with_name(self, name: str) -> Url:
         return Url(self.filesystem, f"{self.key.rpartition('/')[0]}/{name}")
@@ -95,7 +101,11 @@ class Url:
 
     def iterdir(self) -> list[Url]:
         with reaching(self):
-            keys = self.filesystem.ls(self.key, detail=False)
+            if self.is_web:  # fsspec would take each spelling of a link for another file.
+                page = self.filesystem.cat_file(self.key).decode(errors="replace")
+                keys = web.entries(self.key, page)
+            else:
+                keys = self.filesystem.ls(self.key, detail=False)
         return [Url(self.filesystem, key) for key in keys]
 
     def matches(self) -> list[Url]:
@@ -103,12 +113,31 @@ class Url:
         magic = "*[" if self.is_web else "*[?"
         if not any(mark in str(self) for mark in magic) or self.exists():
             return [self]
+        if self.is_web:
+            return self._web_matches()
         with reaching(self):
             return [Url(self.filesystem, key) for key in self.filesystem.glob(self.key)]
 
+    def _web_matches(self) -> list[Url]:
+        from fsspec.utils import glob_translate
+
+        root = re.split(r"[^/]*[*[]", self.key, maxsplit=1)[0]
+        pattern = web.address_of(self.key).path
+        is_match = re.compile(glob_translate(pattern)).match
+        deepest = math.inf if "**" in pattern else pattern.count("/")
+        found: dict[str, Url] = {}
+        folders = [Url(self.filesystem, root)]
+        while folders:
+            for url in folders.pop().iterdir():
+                path = web.address_of(url.key).path
+                if path not in found and url.key.endswith("/") and path.count("/") < deepest:
+                    folders.append(url)
+                found.setdefault(path, url)
+        return [url for path, url in found.items() if is_match(path)]
+
     def open(self, mode: str = "rb") -> IO[bytes]:
         """A file that can seek."""
-        if not self._can_seek:
+        if not self.can_seek:
             return self.local_copy.open(mode)
         with reaching(self):
             # The memory file system hands every reader the same object, with one position.
@@ -117,7 +146,7 @@ class Url:
             return self.filesystem.open(self.key, mode, block_size=_READ_AHEAD_BYTES)
 
     @cached_property
-    def _can_seek(self) -> bool:
+    def can_seek(self) -> bool:
         """Simple web servers send only whole files."""
         if not self.is_web:
             return True
@@ -177,7 +206,7 @@ def locate(name: PathName) -> Location:
     url = os.fspath(name)
     shown = without_secrets(url)
     fsspec = require("fsspec", "urls", f"The URL {shown}")
-    options = _web_options(fsspec, url) if url.startswith(_WEB) else {}
+    options = _web_options(fsspec, url)
     with reaching(shown):
         filesystem, key = fsspec.url_to_fs(url, **options)
     if not url.startswith(("file://", "local://")):
@@ -212,11 +241,13 @@ def open_binary(name: PathName) -> IO[bytes]:
 
 
 def _web_options(fsspec: Any, url: str) -> dict[str, Any]:
-    """aiohttp would wait five minutes for a silent server, and end any download after five."""
-    aiohttp = require("aiohttp", "urls", "A web address")
-    timeout = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=_SILENT_SECONDS)
-    configured = fsspec.config.conf.get(url.partition(":")[0], {}).get("client_kwargs", {})
-    return {"client_kwargs": {"timeout": timeout, **configured}}
+    """The settings of a web address, also behind a wrapper such as ``simplecache::``."""
+    address = re.search(r"(?:^|::)(https?)://", url)
+    if not address:
+        return {}
+    scheme = address[1]
+    configured = fsspec.config.conf.get(scheme, {}).get("client_kwargs", {})
+    return {scheme: {"client_kwargs": web.client_settings(configured)}}
 
 
 def without_secrets(text: str) -> str:

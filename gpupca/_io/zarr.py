@@ -7,6 +7,7 @@ import math
 from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from gpupca._errors import InputError, require
 from gpupca._io.chunked import ChunkedReader
 from gpupca._io.common import choose_array, option, reading
 from gpupca._io.unwritten import Layout, chunk_grid, runs_of
-from gpupca._io.urls import Location
+from gpupca._io.urls import WEB, Location, Url
 
 OPTIONS = ("array", "accept_unwritten")
 
@@ -25,6 +26,7 @@ OPTIONS = ("array", "accept_unwritten")
 _INDEX_ENTRY_BYTES = 16  # derived, like the next two, from the format
 _NO_CHUNK = 2**64 - 1
 _CHECKSUM_BYTES = 4
+_REQUESTS_AT_ONCE = 4  # chosen: small servers queue few connections
 
 
 class ZarrReader(ChunkedReader):
@@ -61,12 +63,13 @@ class ZarrReader(ChunkedReader):
 async def _stored_chunks(stored: Any) -> NDArray[np.bool_]:
     """Which chunks are in the store, or within a shard that is."""
     prefix = f"{stored.path}/" if stored.path else ""
-    keys = {key async for key in stored.store.list_prefix(prefix)}
     unit = stored.shards or stored.chunks
     down, across = chunk_grid(unit, stored.chunks)
     is_stored = np.zeros(chunk_grid(stored.shape, stored.chunks), bool)
-    for i, j in np.ndindex(chunk_grid(stored.shape, unit)):
-        key = prefix + stored.metadata.encode_chunk_key((i, j))
+    places = np.ndindex(chunk_grid(stored.shape, unit))
+    wanted = {prefix + stored.metadata.encode_chunk_key(place): place for place in places}
+    keys = await _stored_keys(stored.store, prefix, list(wanted))
+    for key, (i, j) in wanted.items():
         if key in keys:
             block = is_stored[i * down : (i + 1) * down, j * across : (j + 1) * across]
             if stored.shards:
@@ -75,6 +78,19 @@ async def _stored_chunks(stored: Any) -> NDArray[np.bool_]:
             else:
                 block[:] = True
     return is_stored
+
+
+async def _stored_keys(store: Any, prefix: str, wanted: list[str]) -> set[str]:
+    if not str(getattr(store, "path", "")).startswith(WEB):
+        return {key async for key in store.list_prefix(prefix)}
+    import asyncio
+
+    # A web server may list a folder in part, or not at all.
+    keys: set[str] = set()
+    for start in range(0, len(wanted), _REQUESTS_AT_ONCE):
+        asked = wanted[start : start + _REQUESTS_AT_ONCE]
+        keys.update(compress(asked, await asyncio.gather(*map(store.exists, asked))))
+    return keys
 
 
 async def _shard_index(stored: Any, key: str, shape: tuple[int, int]) -> NDArray[np.bool_]:
@@ -103,16 +119,44 @@ def open_file(
             "folder that has one, or copy the store again with its hidden files."
         )
     with reading(path, "a Zarr store"):
-        store = path if isinstance(path, Path) else path.filesystem.get_mapper(path.key)
-        stored = zarr.open(store, mode="r")
+        stored = zarr.open(path if isinstance(path, Path) else _remote_store(path), mode="r")
         if isinstance(stored, zarr.Group):
-            members = stored.members(max_depth=None)
-            arrays = {name: node for name, node in members if isinstance(node, zarr.Array)}
-            shapes = {name: arrays[name].shape for name in sorted(arrays)}
-            stored = arrays[choose_array(path, shapes, array and array.strip("/"))]
+            stored = _member(path, stored, array and array.strip("/"))
         elif array is not None:
             raise InputError(f"{path} is one array, with no name. Leave out ", option("array"), ".")
+        if stored.shards and isinstance(path, Url) and not (path / "zarr.json").can_seek:
+            raise InputError(
+                f"{path} is sharded, and its server sends only whole files, not byte ranges. "
+                "Download the store, or serve it with a server that sends ranges."
+            )
     return ZarrReader(str(path), partial(nullcontext, stored), accept_unwritten)
+
+
+def _remote_store(url: Url) -> Any:
+    """Given the file system itself, Zarr would copy it through JSON, which its settings are not."""
+    from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+    from zarr.storage import FsspecStore
+
+    filesystem = AsyncFileSystemWrapper(url.filesystem, asynchronous=True)
+    return FsspecStore(filesystem, read_only=True, path=url.key.rstrip("/"))
+
+
+def _member(path: Location, group: Any, array: str | None) -> Any:
+    from zarr import Array
+
+    # A named array needs no listing, which a web server may not give.
+    if array and isinstance(named := group.get(array), Array):
+        return named
+    if isinstance(path, Url) and path.is_web and not group.metadata.consolidated_metadata:
+        raise InputError(
+            f"{path} is a group that does not list its arrays. Name one that it holds with ",
+            option("array"),
+            ".",
+        )
+    members = group.members(max_depth=None)
+    arrays = {name: node for name, node in members if isinstance(node, Array)}
+    shapes = {name: arrays[name].shape for name in sorted(arrays)}
+    return arrays[choose_array(path, shapes, array)]
 
 
 def is_zarr(path: Location) -> bool:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpupca._errors import InputError, require
+from gpupca._errors import InputError
+from gpupca._io.annotated import StoredAnnData, is_anndata_store, no_matrix
 from gpupca._io.changes import Watch
 from gpupca._io.formats import is_open_array
+from gpupca._io.hdf5 import load_filters
 from gpupca._sources import dask, labels, named
 from gpupca._sources.mapping import RowFunction, map_table
 from gpupca._sources.prepared import map_source
@@ -35,19 +36,8 @@ class Annotated(NamedTuple):
 def is_annotated(data: Any) -> bool:
     if isinstance(data, str | os.PathLike):
         path = Path(data).expanduser()
-        return path.suffix.lower() == ".h5ad" or _is_anndata_store(path)
+        return path.suffix.lower() == ".h5ad" or is_anndata_store(path)
     return isinstance(data, Annotated) or named.is_anndata(data) or _is_sparse_dataset(data)
-
-
-def _is_anndata_store(path: Path) -> bool:
-    """Told from the attributes of Zarr's root group, in format 3 or 2, with no import."""
-    for name in ("zarr.json", ".zattrs"):
-        try:
-            metadata = json.loads((path / name).read_bytes())
-            return bool(metadata.get("attributes", metadata).get("encoding-type") == "anndata")
-        except (OSError, ValueError, AttributeError):
-            continue
-    return False
 
 
 def parts_of(data: Any, needs_cells: bool) -> Annotated:
@@ -59,33 +49,18 @@ def parts_of(data: Any, needs_cells: bool) -> Annotated:
         return _open_path(Path(data).expanduser(), needs_cells)
     matrix = data.X
     if matrix is None:
-        raise _no_matrix(OWNER)
+        raise no_matrix(OWNER)
     path = getattr(data, "filename", None)
     return Annotated(matrix, tuple(map(str, data.var_names)), data.obs_names, path)
 
 
-def _no_matrix(name: str) -> InputError:
-    return InputError(f"{name} has no matrix X. Pass one of its layers, as adata.layers[name].")
-
-
 def _open_path(path: Path, needs_cells: bool) -> Annotated:
-    """Only X and the names are read. anndata's own backed mode would load every layer."""
     if not path.exists():
         raise InputError(f"There is no file {path}. Check the path.")
-    io = require("anndata.io", "anndata", "An AnnData file")
     with reading(str(path)):
-        if path.is_dir():
-            root = require("zarr", "zarr", "A Zarr store").open_group(path, mode="r")
-        else:
-            root = require("h5py", "anndata", "An .h5ad file").File(path, "r")
-        if "X" not in root:
-            raise _no_matrix(str(path))
-        matrix = root["X"] if is_open_array(root["X"]) else io.sparse_dataset(root["X"])
-        genes = tuple(map(str, io.read_elem(root["var"]).index))
-        cells = io.read_elem(root["obs"]).index if needs_cells else None
-        if len(genes) != matrix.shape[1]:
-            raise ValueError(f"it names {len(genes)} genes, and X has {matrix.shape[1]}")
-    return Annotated(matrix, genes, cells, path)
+        data = StoredAnnData(path)
+        cells = data.read_cells().index if needs_cells else None
+    return Annotated(data.matrix, data.genes, cells, path)
 
 
 def _is_on_disk(matrix: Any) -> bool:
@@ -108,6 +83,7 @@ def _open_matrix(parts: Annotated, opening: Opening) -> Source:
     if parts.path is not None:
         name = str(parts.path)
         watched = [parts.path / "X" if parts.path.is_dir() else parts.path]
+    load_filters(matrix.group if _is_sparse_dataset(matrix) else matrix)
     if _is_sparse_dataset(matrix):  # its own slicing is slow, and may copy the whole twice
         with reading(name):
             group = matrix.group

@@ -10,9 +10,11 @@ import numpy as np
 
 from gpupca._errors import InputError
 from gpupca._io.formats import is_open_array
+from gpupca._io.hdf5 import load_filters
+from gpupca._io.npy import NpyReader
 from gpupca._io.packing import ATTRIBUTES
 from gpupca._io.paths import find_files
-from gpupca._io.unwritten import chunk_grid
+from gpupca._io.unwritten import NEVER_WRITTEN, chunk_grid, listed_rows
 from gpupca._sources.axes import needs_flattening
 from gpupca._sources.files import is_paths
 
@@ -25,6 +27,7 @@ def arrays_in(data: Any, feature_axes: int) -> list[Any] | None:
                 f"The array's values are coded by the attributes {coded}. Open it with xarray, "
                 "which decodes them, and pass the DataArray."
             )
+        load_filters(data)
         if _may_be_unfinished(data):
             raise InputError(
                 "Part of the array seems never to have been written, and reads as its fill value. "
@@ -38,7 +41,7 @@ def arrays_in(data: Any, feature_axes: int) -> list[Any] | None:
     local = [path for path in paths if isinstance(path, Path) and path.suffix.lower() == ".npy"]
     if len(local) < len(paths):
         return None
-    arrays = [_mapped(path) for path in local]
+    arrays = [_mapped(path, feature_axes) for path in local]
     return arrays if any(needs_flattening(array, feature_axes) for array in arrays) else None
 
 
@@ -61,8 +64,17 @@ def _may_be_unfinished(stored: Any) -> bool:
     return bool(lacks_chunks or np.all(stored[-1] == fill))
 
 
-def _mapped(path: Path) -> Any:
+def _mapped(path: Path, feature_axes: int) -> Any:
     try:
-        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+        array = np.lib.format.open_memmap(path, mode="r")
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read ({error}). Copy or save it again.") from error
+    if needs_flattening(array, feature_axes) and array.ndim and array.dtype.kind in "biuf":
+        shape = (len(array), math.prod(array.shape[1:]))
+        reader = NpyReader(path, shape, array.dtype, array.offset, np.isfortran(array))
+        if runs := reader.unwritten_rows():
+            raise InputError(
+                f"Entries {listed_rows(runs)} of {path} {NEVER_WRITTEN} 0. Complete the array, or "
+                "take it as it reads: pass numpy.load(path, mmap_mode='r')."
+            )
+    return np.asarray(array)

@@ -32,7 +32,7 @@ _READING: dict[str, dict[str, Any]] = {
     "transpose": {"action": "store_true", "help": "the variables are in rows, as genes often are"},
     "accept_unwritten": {
         "action": "store_true",
-        "help": "take HDF5 or Zarr rows that seem never written as they read",
+        "help": "take .npy, HDF5 or Zarr rows that seem never written as they read",
     },
     "sheet": {"metavar": "NAME", "help": "which sheet of a workbook"},
     "encoding": {"metavar": "NAME", "help": "for text that is not UTF-8, UTF-16 or cp1252"},

@@ -8,6 +8,8 @@ from collections import deque
 import gpupca
 from gpupca import Files, InputError, Model, Rotation
 from gpupca._io import holds_labels
+from gpupca._io.urls import Location
+from gpupca._sources.annotated import is_annotated
 from gpupca.cli import _text
 from gpupca.cli._arguments import reading_options
 from gpupca.cli._checks import check_flags, check_outputs
@@ -26,7 +28,7 @@ def fit(args: Namespace, outputs: Outputs) -> None:
     files = _open(args)
     sample = Sample(files, args.color) if args.plot or args.report else None
     model = gpupca.fit(
-        files,
+        _data(args, files),
         args.k,
         center=args.center,
         scale=args.scale,
@@ -68,6 +70,12 @@ def _open(args: Namespace) -> Files:
         names = _text.input_names(args.files)
         raise InputError(f"PCA needs at least 2 rows, and found {files.n_rows} in {names}.")
     return files
+
+
+def _data(args: Namespace, files: Files) -> Files | Location:
+    """A whole AnnData file is fitted from its path, which keeps a sparse matrix sparse."""
+    first, *others = files.paths
+    return first if is_annotated(first) and not others and not reading_options(args) else files
 
 
 def _score(

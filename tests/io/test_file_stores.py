@@ -1,6 +1,9 @@
-"""HDF5 and Zarr: packed values, and rows that were never written."""
+"""HDF5, Zarr and .npy: packed values, plugins, and rows that were never written."""
 
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -177,3 +180,82 @@ def test_an_open_array_that_changes_between_passes(kind):
     stored[:] = 2 * X + 1
     with pytest.raises(InputError, match="data changed"):
         list(files.batches(30))
+
+
+def dense(*shape):
+    return np.random.default_rng(0).normal(20, 4, shape)
+
+
+@pytest.mark.parametrize("fortran", [False, True])
+@pytest.mark.parametrize(
+    ("n", "p", "written"),
+    [(1000, 20, 600), (100, 4, 60), (1000, 20, 0), (1000, 200, 999), (30_000, 20, 27_000)],
+)
+def test_a_memory_map_that_was_not_finished(n, p, written, fortran):
+    stored = np.lib.format.open_memmap("a.npy", "w+", "f8", (n, p), fortran)
+    stored[:written] = dense(written, p)
+    stored.flush()
+    with pytest.raises(InputError, match=f"rows {written} .*never.*accept_unwritten=True"):
+        gpupca.fit("a.npy", 2)
+    assert open_files("a.npy", accept_unwritten=True).n_rows == n
+
+
+def test_a_memory_map_of_images_that_was_not_finished():
+    stored = np.lib.format.open_memmap("a.npy", "w+", "f8", (100, 8, 8))
+    stored[:60] = dense(60, 8, 8)
+    stored.flush()
+    with pytest.raises(InputError, match=r"60 to 99 .*never"):
+        gpupca.fit("a.npy", 2, feature_axes=2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs holes in files")
+def test_a_gap_in_a_memory_map():
+    stored = np.lib.format.open_memmap("a.npy", "w+", "f8", (60_000, 20))
+    stored[:1000] = stored[-1000:] = dense(1000, 20)
+    stored.flush()
+    with pytest.raises(InputError, match="never to have been written"):
+        open_files("a.npy")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs holes in files")
+def test_padding_that_was_saved_is_data():
+    padded = np.vstack([dense(600, 20), np.zeros((400, 20))])
+    np.save("a.npy", padded)
+    np.testing.assert_array_equal(read("a.npy"), padded)
+    assert "Rows 600 to 999" in open_files("a.npy").notes[0]
+
+
+def test_sparse_counts_may_end_in_zeros():
+    counts = np.random.default_rng(0).poisson(0.02, (1000, 20))
+    counts[-8:] = 0
+    np.save("a.npy", counts)
+    np.testing.assert_array_equal(read("a.npy"), counts)
+
+
+def test_hdf5_compressed_by_a_plugin_is_read():
+    hdf5plugin = pytest.importorskip("hdf5plugin")
+    with pytest.importorskip("h5py").File("a.h5", "w") as file:
+        file.create_dataset("x", data=np.tile(X, (5, 1)), compression=hdf5plugin.Zstd())
+    # In a process that has not imported the plugin.
+    command = [sys.executable, "-m", "gpupca", "fit", os.path.abspath("a.h5")]
+    subprocess.run(command, check=True, cwd=Path(gpupca.__file__).parents[1])
+
+
+@pytest.mark.parametrize("is_installed", [False, True])
+@pytest.mark.parametrize("array", ["x", "virtual"])
+def test_hdf5_whose_plugin_is_absent(array, is_installed, monkeypatch):
+    h5py = pytest.importorskip("h5py")
+    if is_installed:
+        pytest.importorskip("hdf5plugin")
+    else:
+        monkeypatch.setitem(sys.modules, "hdf5plugin", None)
+    with h5py.File("a.h5", "w") as file:
+        stored = file.create_dataset(
+            "x", X.shape, "f8", chunks=X.shape, compression=300, allow_unknown_filter=True
+        )
+        stored.id.write_direct_chunk((0, 0), b"compressed")
+        layout = h5py.VirtualLayout(X.shape, "f8")
+        layout[:] = h5py.VirtualSource(stored)
+        file.create_virtual_dataset("virtual", layout)
+    with pytest.raises(gpupca.GpupcaError, match=r"filter 300, needs .*hdf5plugin"):
+        open_files("a.h5", array=array)

@@ -1,12 +1,15 @@
 """Paths that are fsspec URLs. Web addresses are those of a server that the test starts."""
 
+import contextlib
 import functools
 import http.server
 import io
+import itertools
 import re
 import socket
 import threading
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
@@ -30,15 +33,38 @@ class WholeFiles(http.server.SimpleHTTPRequestHandler):
 
 class Ranges(WholeFiles):
     def send_head(self):
-        span = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        span = re.fullmatch(r"bytes=(\d*)-(\d+)", self.headers.get("Range", ""))
         if not span:
             return super().send_head()
         whole = Path(self.translate_path(self.path)).read_bytes()
-        body = whole[int(span[1]) : int(span[2]) + 1]
+        body = whole[int(span[1]) : int(span[2]) + 1] if span[1] else whole[-int(span[2]) :]
         self.send_response(206)
         self.send_header("Content-Length", len(body))
         self.end_headers()
         return io.BytesIO(body)
+
+
+class Unlisted(Ranges):
+    def list_directory(self, path):
+        self.send_error(403)
+
+
+@contextlib.contextmanager
+def serving(handler, folder):
+    pytest.importorskip("aiohttp")
+    handler = functools.partial(handler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def without_the_machines_proxy(monkeypatch):
+    for name in ("http_proxy", "HTTP_PROXY", "no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture
@@ -60,12 +86,8 @@ def publish(request, tmp_path, memory):
     if isinstance(request.param, str):
         yield tmp_path.as_uri if request.param == "file" else copy
         return
-    pytest.importorskip("aiohttp")
-    handler = functools.partial(request.param, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield lambda: f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with serving(request.param, tmp_path) as url:
+        yield lambda: url
 
 
 def save(path, values):
@@ -115,6 +137,128 @@ def test_a_zarr_store(memory):
     zarr = pytest.importorskip("zarr")
     zarr.save_array("memory://a.zarr", X)
     assert_same_model(gpupca.fit("memory://a.zarr", 2), MODEL)
+
+
+@pytest.mark.parametrize("handler", [WholeFiles, Unlisted])
+@pytest.mark.parametrize("format", [2, 3])
+def test_a_zarr_store_on_a_web_server(handler, format, tmp_path):
+    zarr = pytest.importorskip("zarr")
+    zarr.create_array("a.zarr", data=X, chunks=(20, 4), zarr_format=format)
+    group = zarr.create_group("g.zarr", zarr_format=format)
+    group.create_array("x", data=X, chunks=(20, 4))
+    group.create_array("part", shape=X.shape, dtype="f8", chunks=(20, 6))[20:] = X[20:]
+    with serving(handler, tmp_path) as url:
+        for name in ("a.zarr", "a.zarr/"):
+            assert_same_model(gpupca.fit(f"{url}/{name}", 2), MODEL)
+        files = gpupca.open_files(f"{url}/g.zarr", array="x")
+        assert_same_model(gpupca.fit(files, 2), MODEL)
+        assert not files.notes
+        with pytest.raises(InputError, match=r"rows 0 to 19 .* never"):
+            gpupca.open_files(f"{url}/g.zarr", array="part")
+        with pytest.raises(InputError, match=r"Name one .*array"):
+            gpupca.fit(f"{url}/g.zarr")
+
+
+def test_a_sharded_zarr_store_needs_ranges(tmp_path):
+    zarr = pytest.importorskip("zarr")
+    zarr.create_array("a.zarr", data=X, chunks=(10, 6), shards=(40, 6))
+    with serving(Unlisted, tmp_path) as url:
+        assert_same_model(gpupca.fit(f"{url}/a.zarr", 2), MODEL)
+    with serving(WholeFiles, tmp_path) as url, pytest.raises(InputError, match="byte ranges"):
+        gpupca.fit(f"{url}/a.zarr")
+
+
+def list_shards(html):
+    Path("d/2").mkdir(parents=True)
+    np.save("d/0.npy", X[:40])
+    np.save("d/next 1.npy", X[40:])
+    Path("d/index.html").write_text(
+        f'<a href="0.npy">0</a> <a href="next%201.npy">next 1.npy</a> {html}', "utf-8"
+    )
+
+
+@pytest.mark.parametrize("name", ["d", "d/", "d/*.npy", "d/**/*.npy"])
+def test_a_listing_that_links_to_a_file_twice(name, tmp_path):
+    with serving(Ranges, tmp_path) as url:
+        spellings = ["./0.npy", "/d/0.npy", "../d/0.npy", "0.npy#top", "%30.npy", ".//0.npy"]
+        others = [f"{url}/d/0.npy", "next 1.npy", "?C=N;O=D", "../", "./", "2/"]
+        list_shards("".join(f'<a href="{link}">{link}</a>' for link in spellings + others))
+        assert_same_model(gpupca.fit(f"{url}/{name}", 2), MODEL)
+        with pytest.raises(InputError, match="named twice"):
+            gpupca.fit([f"{url}/d/0.npy", f"{url}/d/./0.npy"])
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        '<a href="?page=2">here</a>',
+        '<a href="/d?marker=1.npy"><img></a>',
+        '<a href="b.html">Next page</a>',
+        '<a href="/list?x=b">2</a>',
+        '<a href="page2.html">rest</a>',
+        '<link rel="next" href="b">',
+        '<a href="0.npy?part=2">0.npy</a>',
+    ],
+)
+def test_a_listing_that_may_hide_rows(link, tmp_path):
+    list_shards(link)
+    with serving(Ranges, tmp_path) as url:
+        for name in ("d", "d/*.npy"):
+            with pytest.raises(InputError, match="Give a list of the files' URLs"):
+                gpupca.fit(f"{url}/{name}")
+
+
+def busy(status, is_busy):
+    count = itertools.count()
+
+    class Busy(Ranges):
+        def send_head(self):
+            if not is_busy(next(count)):
+                return super().send_head()
+            self.send_response(status)
+            self.send_header("Retry-After", "0")
+            self.end_headers()
+            return None
+
+    return Busy
+
+
+@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize("wrapper", ["", "simplecache::"])
+def test_a_busy_server_is_asked_again(status, wrapper, tmp_path):
+    np.save("a.npy", X)
+    with serving(busy(status, lambda request: request % 3 < 2), tmp_path) as url:
+        assert_same_model(gpupca.fit(f"{wrapper}{url}/a.npy", 2), MODEL)
+    with (
+        serving(busy(status, lambda request: True), tmp_path) as url,
+        pytest.raises(InputError, match=f"answered {status}"),
+    ):
+        gpupca.fit(f"{wrapper}{url}/a.npy")
+
+
+def test_the_proxy_of_the_environment_is_used(tmp_path, monkeypatch):
+    class Proxy(Ranges):
+        def translate_path(self, path):
+            return super().translate_path(urlsplit(path).path)
+
+    np.save("a.npy", X)
+    Path("empty").mkdir()
+    with serving(Proxy, tmp_path) as proxy, serving(Ranges, tmp_path / "empty") as url:
+        monkeypatch.setenv("HTTP_PROXY", proxy)
+        assert_same_model(gpupca.fit(f"{url}/a.npy", 2), MODEL)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        with pytest.raises(InputError, match="404"):
+            gpupca.fit(f"{url}/a.npy")
+
+
+def test_a_delta_table_behind_a_url(publish, tmp_path):
+    Path("t/_delta_log").mkdir(parents=True)
+    Path("t/_delta_log/0.json").write_text("{}")
+    save(tmp_path / "t/a.parquet", X)
+    url = publish()
+    for name in ("t", "t/*.parquet"):
+        with pytest.raises(InputError, match="Delta table"):
+            gpupca.fit(f"{url}/{name}")
 
 
 def test_what_is_absent_is_named(publish, tmp_path):
@@ -173,7 +317,7 @@ def test_an_unreachable_url(name, call):
 
 def test_a_silent_server_is_given_up(monkeypatch):
     pytest.importorskip("aiohttp")
-    monkeypatch.setattr("gpupca._io.urls._SILENT_SECONDS", 0.05)
+    monkeypatch.setattr("gpupca._io.web._SILENT_SECONDS", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/a.npy"
         with pytest.raises(InputError, match=r"Cannot reach .*Timeout"):

@@ -1,9 +1,12 @@
 """AnnData in memory, backed and by path."""
 
+import csv
+
 import numpy as np
 import pytest
 
 import gpupca
+from gpupca.cli import main
 from tests.sources.test_preparation import counts
 from tests.support import assert_same_model, peak_bytes
 
@@ -116,3 +119,28 @@ def test_bad_files_are_named(tmp_path):
         assert name in str(raised.value)
     with pytest.raises(gpupca.InputError, match="no matrix X"):
         gpupca.fit(anndata.AnnData(shape=(3, 2)))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("where", ["h5ad", "zarr"])
+def test_the_command(where, layout, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X = counts()
+    adata = annotated(X, layout)
+    adata.obs["kind"] = (["B", "T", None] * len(X))[: len(X)]
+    path = str(kept(adata, where, tmp_path))
+    expected = gpupca.fit(X, 3)
+    assert main(["fit", path, "-k", "3", "-o", "m.npz", "--scores", "fitted.csv"]) == 0
+    assert_same_model(gpupca.load("m.npz"), expected)
+    adata[:, ::-1].copy().write_h5ad("reversed.h5ad")
+    assert main(["transform", "m.npz", "reversed.h5ad", "-o", "new.csv"]) == 0
+    for name in ("fitted.csv", "new.csv"):
+        with open(name, encoding="utf-8-sig") as file:
+            header, *rows = csv.reader(file)
+        assert header == ["cell", "kind", "PC1", "PC2", "PC3"]
+        assert [row[:2] for row in rows[:3]] == [["0", "B"], ["1", "T"], ["2", ""]]
+        scores = np.array([row[2:] for row in rows], float)
+        np.testing.assert_allclose(scores, expected.transform(X), atol=1e-9)
+
+    assert main(["fit", path, "-k", "2", "-o", "m.npz", "--exclude", "gene0"]) == 0
+    assert_same_model(gpupca.load("m.npz"), gpupca.fit(X[:, 1:], 2))
