@@ -99,9 +99,9 @@ class ModelAttributes:
         return None if values is None else copy_for_user(values, self._result_backend)
 
     @property
-    def resolved(self) -> tuple[bool, ...]:
-        """Which components stand above the rounding floor. Whitening scores the others zero."""
-        return tuple(self._fitted.resolved.tolist())
+    def resolved(self) -> Array:
+        """(k,): True for a component above the rounding floor. Whitening scores the others zero."""
+        return copy_for_user(self._fitted.resolved, self._result_backend)
 
     @property
     def n_samples(self) -> float | None:

@@ -41,7 +41,7 @@ class FlaggedRow:
 
 def model_for_outliers(model: Model) -> Model:
     """Stands in for a model of all components, which would leave no residual to judge."""
-    resolved = sum(model.resolved)
+    resolved = int(model.resolved.sum())
     shares = model.to("cpu").explained_variance_ratio[:resolved]
     k = int(np.searchsorted(shares.cumsum(), _MODELLED_SHARE)) + 1
     # A small component that is plainly no noise would, if left out, swamp the residuals.
@@ -52,7 +52,7 @@ def model_for_outliers(model: Model) -> Model:
 
 def has_limits(model: Model) -> bool:
     """Whether the components leave a degree of freedom from which to set control limits."""
-    return (model.n_samples or 0) - model.center - sum(model.resolved) >= 1
+    return (model.n_samples or 0) - model.center - int(model.resolved.sum()) >= 1
 
 
 class Findings:

@@ -29,7 +29,7 @@ def likeliest_rank(model: Model) -> int:
     n = host.n_samples or 0
     p = host.n_features
     top = host.explained_variance[0]
-    resolved = np.array(host.resolved)
+    resolved = host.resolved
     values = host.explained_variance * resolved / (top or 1.0)
     floors = host._fitted.floors**2 / (top or 1.0)
 

@@ -210,6 +210,6 @@ def test_repeated_rows_and_columns_leave_null_components_at_the_floor(shape):
     pattern = rng(0).random((3, 5))
     X = pattern[np.sort(rng(1).integers(3, size=shape[0]))][:, rng(2).integers(5, size=shape[1])]
     model = gpupca.fit(X, 8, whiten=True)
-    assert model.resolved == (True, True, *[False] * 6)
+    assert model.resolved.tolist() == [True, True, *[False] * 6]
     deviations = np.sqrt(model.explained_variance)
     assert deviations[2] < 20 * np.finfo(float).eps * deviations[0]

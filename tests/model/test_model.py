@@ -274,3 +274,12 @@ def test_from_covariance(place):
 def test_not_a_covariance(C, message):
     with pytest.raises(gpupca.InputError, match=message):
         gpupca.from_covariance(C)
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch", "jax.numpy", "array_api_strict"])
+def test_resolved_is_a_mask_of_the_components(library):
+    xp = pytest.importorskip(library)
+    rows = np.random.default_rng(0).normal(size=(30, 2)).astype(np.float32)
+    model = gpupca.fit(xp.asarray(rows[:, [0, 1, 1]]))
+    assert model.components[model.resolved].shape == (2, 3)
+    assert model.components[~model.resolved].shape == (1, 3)

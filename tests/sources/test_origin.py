@@ -31,7 +31,7 @@ def assert_keeps_digits(data, first=0, **options):
     assert_allclose(model.explained_variance, expected.explained_variance, 1e-9)
     assert_allclose(model.components, expected.components, atol=1e-9)
     assert abs(int(model.mean[0]) - START - expected.mean[0]) <= 129
-    assert model.resolved == (True, True)
+    assert model.resolved.tolist() == [True, True]
     return model
 
 
