@@ -226,5 +226,5 @@ def scale(
         if positions is not None:
             ordered = ordered[positions]
     values = vector("scale", ordered, n_features, "column")
-    _refuse("scale", values, values <= 0, "positive")
+    _refuse("scale", values, values < 0, "positive, or 0 for a constant column")
     return values

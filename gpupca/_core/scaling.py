@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from gpupca._core.arrays import HostArray, namespace
 from gpupca._core.moments import Summary
-from gpupca._errors import InputError
+from gpupca._errors import InputError, Option
 
 # Derived: 2, less rounding. Weights that add up to 1 would make the divisor N - 1 a rounding error.
 LEAST_WEIGHT = 2 - 1e-9
 CONSTANT_SPREAD = 2e-15  # chosen: of the shifted mean; about 9 eps, which rounding alone can give
+LEAST_SPREAD_SHARE = 0.1  # chosen: of the values multiplied; far more than their rounding can give
 
 
 class Columns(NamedTuple):
@@ -73,6 +74,8 @@ def describe(
         scale = xp.where(constant, 1.0, norms / math.sqrt(weight - 1))
     elif scale is False:
         scale = xp.ones_like(norms)
+    else:
+        scale = _given_divisors(scale, summary, norms, rounding)
     mean_remainder = (summary.shift - mean) + summary.offset
     if not center:
         mean_remainder = xp.zeros_like(mean)
@@ -100,3 +103,22 @@ def describe(
         mean_remainder=mean_remainder,
         only_rounding=only_rounding,
     )
+
+
+def _given_divisors(
+    given: HostArray, summary: Summary, norms: HostArray, rounding: float
+) -> HostArray:
+    """1 in place of the deviation of a constant column, which is 0 or the rounding of its mean."""
+    xp = namespace(norms)
+    of_mean = summary.n_rows * rounding * xp.abs(summary.mean)  # of a plain sum, at the worst
+    varies = norms > LEAST_SPREAD_SHARE * xp.sqrt(summary.magnitudes)
+    is_refused = varies & (given == 0)
+    if xp.any(is_refused):
+        raise InputError(
+            f"scale[{int(xp.argmax(is_refused))}] is 0, and that column is not constant. Give it a "
+            "positive divisor, or pass ",
+            Option("scale", True),
+            ".",
+        )
+    is_rounding = (norms == 0) & (given <= of_mean)
+    return xp.where((given == 0) | is_rounding, 1.0, given)

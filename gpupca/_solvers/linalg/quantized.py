@@ -87,7 +87,7 @@ def _analysed(problem: Problem, values: Array, columns: HostArray | slice) -> Ho
         deviations = values.std(axis=0)
         values /= np.where(deviations > 0, deviations, 1)
     elif problem.scale is not False:
-        values /= problem.scale[columns]
+        values /= np.where(problem.scale > 0, problem.scale, 1)[columns]
     return values - values.mean(axis=0) if problem.center else values
 
 
