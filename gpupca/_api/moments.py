@@ -32,6 +32,7 @@ PICKLE_VERSION = 1
 # The entries of a pickle that are fields of the summary as they stand.
 SAVED_SUMMARY_FIELDS = ("form", "n_rows", "weight", "shift", "offset", "magnitudes", "shifted_mean")
 MOST_WAITING_BYTES = 32 << 20  # chosen: of small batches that wait to be summarised together
+ENOUGH_WAITING_BYTES = 256 << 10  # chosen: less than for a stream, as each layer may keep its own
 REMEDY = "Remove or fill it, or give its row weight zero."
 
 
@@ -54,7 +55,7 @@ class Moments:
 
     def _start_from(self, totals: Totals) -> Moments:
         self._merged = totals
-        self._waiting = Waiting()
+        self._waiting = Waiting(ENOUGH_WAITING_BYTES)
         self._waiting_backend: Backend = HOST
         self._lock = threading.RLock()  # hooks may run in several threads
         return self
@@ -119,7 +120,7 @@ class Moments:
                 source = ResidentSource.of(matrix, weights=rows.weights)
                 added = self._merged._replace(element=source.element).with_rows(source)
                 self._merged = self._merged.merge(added)
-                self._waiting = Waiting()
+                self._waiting = Waiting(ENOUGH_WAITING_BYTES)
             return self._merged
 
     def merge(self, other: Moments) -> Moments:

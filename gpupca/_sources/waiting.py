@@ -20,7 +20,8 @@ MOST_JOINED = 4096  # chosen: arrays that wait to be joined
 class Waiting:
     """Rows that will be one batch."""
 
-    def __init__(self) -> None:
+    def __init__(self, enough_bytes: int = ENOUGH_BYTES) -> None:
+        self._enough_bytes = enough_bytes
         self.arrays: list[Array] = []
         self.n_rows = 0
         self.size = 0
@@ -34,7 +35,7 @@ class Waiting:
     @property
     def is_worth_a_merge(self) -> bool:
         is_long = self.n_rows >= ENOUGH_ROWS_PER_COLUMN * self.arrays[0].shape[1]
-        return (is_long and self.size >= ENOUGH_BYTES) or len(self.arrays) >= MOST_JOINED
+        return (is_long and self.size >= self._enough_bytes) or len(self.arrays) >= MOST_JOINED
 
     def add(self, rows: Rows) -> None:
         self.arrays.append(rows.values)
