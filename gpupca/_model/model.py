@@ -94,7 +94,10 @@ class Model(ModelAttributes):
         return self._apply(operation, X, feature_axes)
 
     def inverse_transform(self, Z: Any, *, feature_axes: int | None = None) -> Any:
-        """Map scores, whose last axis has length k, back to the units and shape of the data."""
+        """Map scores, whose last axis has length k, back to the units and shape of the data.
+
+        Columns named PC1, PC2 and so on are matched by name, and absent ones count as zero.
+        """
         return self._apply(operations.InverseTransform(self._fitted), Z, feature_axes)
 
     def reconstruct(self, X: Any, *, feature_axes: int | None = None) -> Any:

@@ -64,6 +64,9 @@ class Operation:
         k, p = self.fitted.components.shape
         return (p,) if self.gives_rows else (k,)
 
+    def input_names(self) -> tuple[str, ...] | None:
+        return self.fitted.feature_names
+
     def output_names(self) -> tuple[str, ...]:
         return self.fitted.column_names if self.gives_rows else self.fitted.score_names
 
@@ -94,6 +97,24 @@ class Scores(Operation):
 class InverseTransform(Scores):
     takes_scores = True
     gives_rows = True
+
+    def __init__(self, fitted: Fitted, names: tuple[str, ...] | None = None) -> None:
+        """`names` are those of the scores, if they are not PC1, PC2 and so on."""
+        super().__init__(fitted)
+        self.names = names or fitted.score_names
+
+    def input_names(self) -> tuple[str, ...]:
+        return self.names
+
+    def of_only(self, names: tuple[str, ...]) -> InverseTransform:
+        """For some of the scores. That is as if the others were zero."""
+        kept = [self.names.index(name) for name in names]
+        fitted = self.fitted._replace(
+            components=self.fitted.components[kept],
+            explained_variance=self.fitted.explained_variance[kept],
+            resolved=self.fitted.resolved[kept],
+        )
+        return InverseTransform(fitted, names)
 
     def compute(self, formulas: Formulas, values: Array) -> Array:
         return formulas.rows(values)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from gpupca._core.rotation import promax, varimax
 from gpupca._core.spectrum import peak_signs
 from gpupca._errors import InputError
 from gpupca._model import differentiable
-from gpupca._model.operations import RotatedScores
+from gpupca._model.operations import InverseTransform, RotatedScores
 from gpupca._model.results import copy_for_user
 from gpupca._model.state import SIGN_TIES, Fitted
 from gpupca._model.table import Table
@@ -90,6 +91,24 @@ class Rotation:
         """
         operation = RotatedScores(self._fitted, np.linalg.inv(self._matrix).T, self.names)
         return differentiable.apply(self._projector, operation, X)
+
+    def inverse_transform(self, Z: Any) -> Any:
+        """Map rotated scores back to the units and shape of the data.
+
+        Columns named RC1, RC2 and so on are matched by name, and absent ones count as zero.
+        """
+        projector = self._inverse_projector
+        return differentiable.apply(projector, InverseTransform(projector.fitted, self.names), Z)
+
+    @functools.cached_property
+    def _inverse_projector(self) -> Projector:
+        """Rotated scores are to the rotated loadings what whitened scores are to a model's."""
+        loadings = self._fitted.loadings @ self._matrix
+        lengths = np.linalg.norm(loadings, axis=0)
+        fitted = self._fitted._replace(
+            components=(loadings / lengths).T, explained_variance=lengths**2, whiten=True
+        )
+        return Projector(fitted, self._projector.engine)
 
     def summary(self) -> Table:
         """Each rotated component's variance, proportion of the total and running proportion."""

@@ -34,6 +34,7 @@ from gpupca._model.operations import (
     T_SQUARED,
     UNSEEN_Q,
     Distances,
+    InverseTransform,
     Operation,
     Q,
     RotatedScores,
@@ -99,7 +100,7 @@ class Projector:
         takes_origin = fitted.center and takes_rows and not preparation.na
         function = RowFunction(
             functools.partial(self.apply, operation),
-            fitted.feature_names if takes_rows else fitted.score_names,
+            operation.input_names(),
             operation.output_names if operation.answers_frames_in_kind else None,
             needs_names=takes_rows,
             mean=fitted.mean if takes_origin else None,
@@ -109,9 +110,15 @@ class Projector:
             input_positions=preparation.positions(preparation.input_width),
             batch_item=fitted.batch_item if takes_rows else "",
         )
+        if isinstance(operation, InverseTransform):
+            function = function._replace(apply_to_only=functools.partial(self._of_only, operation))
         if operation.feature_axes is None and not fitted.feature_shape:
             return function
         return _with_axes(function, operation)
+
+    def _of_only(self, operation: InverseTransform, names: tuple[str, ...]) -> Callable[..., Array]:
+        narrowed = operation.of_only(names)
+        return functools.partial(Projector(narrowed.fitted, self.engine).apply, narrowed)
 
     def _projection(
         self, operation: Operation, backend: Backend, precision: Precision

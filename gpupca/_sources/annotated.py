@@ -103,6 +103,7 @@ def map_annotated(function: RowFunction, data: Any) -> Any:
     """An array of the results, as for `obsm`. It is lazy if X is a Dask array."""
     parts = parts_of(data, needs_cells=False)
     matrix = parts.matrix
+    function = function.for_columns(parts.genes)
     positions = None if parts.genes is None else function.positions_among(parts.genes, OWNER)
     if dask.is_dask(matrix):
         return dask.map_dask(function, matrix if positions is None else matrix[:, positions])

@@ -117,6 +117,7 @@ def map_files(function: RowFunction, data: Any) -> Array:
     files = open_as_files(data, function.table_defaults)
     if function.vector_column in files.other_names:
         files = files.select([function.vector_column])
+    function = function.for_columns(files.feature_names)
     names = function.names_among(files.feature_names)
     if names is not None:
         files = files.select(names)

@@ -11,7 +11,7 @@ import numpy as np
 from gpupca._backends import Array, HostArray, is_array
 from gpupca._errors import InputError
 from gpupca._io import TableDefaults
-from gpupca._sources import axes, frames, items, labels, named
+from gpupca._sources import axes, frames, items, labels, named, score_names
 from gpupca._sources.batch import Locate, numbered, offset_by
 from gpupca._sources.in_memory import is_plain, is_table, names_in, table_of
 from gpupca._sources.matrix import Matrix, Shape, as_array, as_matrix, take_joined
@@ -50,6 +50,8 @@ class RowFunction(NamedTuple):
     """Whether a result has the shape of its row."""
     output_shape: Shape = ()
     """Of one result, if it has several axes whatever its row has."""
+    apply_to_only: Callable[[tuple[str, ...]], Callable[[Matrix, Locate], Array]] | None = None
+    """For a function of scores: gives the `apply` that takes only the named ones."""
 
     def feature_axes_of(self, data: Any) -> int | None:
         """None for rows that are already flat."""
@@ -76,6 +78,16 @@ class RowFunction(NamedTuple):
         if self.gives_rows and features and math.prod(features) == math.prod(row):
             row = self.output_shape or features
         return (*(flat[:1] if leading is None else leading), *row)
+
+    def for_columns(self, present: Collection[str] | None) -> RowFunction:
+        """The function of those scores that the columns name. Any other function is unchanged."""
+        if self.apply_to_only is None or self.input_names is None:
+            return self
+        names = score_names.matched(self.input_names, present or ())
+        if not names:
+            return self
+        apply = self.apply if names == self.input_names else self.apply_to_only(names)
+        return self._replace(apply=apply, input_names=names, needs_names=True, apply_to_only=None)
 
     def names_among(self, present: Collection[str] | None) -> tuple[str, ...] | None:
         names = self.input_names
@@ -112,6 +124,8 @@ def map_table(function: RowFunction, data: Any, locate: Locate = numbered) -> An
         return _map_axes(function, data, locate)
     if is_plain(data) and data.ndim != 1:
         return function.apply(as_matrix(data), locate)
+    if function.apply_to_only is not None:
+        function = function.for_columns(score_names.labels_of(data))
     if (row := _as_one_row(function, data)) is not None:
         return map_table(function, row, locate)[0, ...]
     if frames.is_dask_frame(data):
