@@ -10,6 +10,7 @@ from gpupca import _arguments
 from gpupca._api.fit import fit
 from gpupca._api.moments import Moments
 from gpupca._errors import InputError
+from gpupca._model.differentiable import refuse_recorded
 from gpupca._model.model import Model
 from gpupca._model.operations import Scores
 from gpupca._sources.inputs import STREAM, kind_of
@@ -29,7 +30,8 @@ def fit_transform(
     Parameters
     ----------
     data, n_components, **options
-        As for `fit`, but the rows must allow a second reading.
+        As for `fit`, but the rows must allow a second reading, and no gradient of them may be
+        recorded.
     dtype : float32 or float64, optional
         The type of the scores, as in `Model.transform`.
 
@@ -45,6 +47,7 @@ def fit_transform(
         raise InputError("Moments hold no rows to transform. Use fit, and transform the rows.")
     if kind_of(data) is STREAM and not may_be_read_again(data):
         raise InputError(READ_TWICE)
+    refuse_recorded(data)
     model = fit(data, n_components, **options)
     operation = Scores(model._fitted)
     operation.dtype = precision

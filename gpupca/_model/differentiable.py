@@ -32,14 +32,32 @@ def apply(projector: Projector, operation: Operation, X: Any) -> Any:
         return deploy.trace_scores(operation, X)
     if tracing.is_recorded(X):
         return tracing.uncompiled(_apply_to_axes)(projector, operation, X)
-    if isinstance(X, Mapping) and any(map(tracing.is_recorded, X.values())):
+    if not _holds_recorded(X):
+        return projector.map(operation, X)
+    if isinstance(X, Mapping):
         return apply(projector, operation, rows_of_batch(projector.row_function(operation), X))
+    if X[0].ndim >= 2:
+        return [apply(projector, operation, batch) for batch in X]
+    return apply(projector, operation, namespace(X[0]).stack(X))
+
+
+def _holds_recorded(X: Any) -> bool:
+    """Whether this is a dict, or a list of arrays, of which one is being recorded."""
+    if isinstance(X, Mapping):
+        return any(map(tracing.is_recorded, X.values()))
     lists_arrays = isinstance(X, list | tuple) and len(X) > 0 and hasattr(X[0], "ndim")
-    if lists_arrays and any(map(tracing.is_recorded, X)):
-        if X[0].ndim >= 2:
-            return [apply(projector, operation, batch) for batch in X]
-        return apply(projector, operation, namespace(X[0]).stack(X))
-    return projector.map(operation, X)
+    return lists_arrays and any(map(tracing.is_recorded, X))
+
+
+def refuse_recorded(X: Any) -> None:
+    """For `fit_transform`, whose gradient would lack the fit's own dependence on the rows."""
+    # While torch.compile follows this code, every tensor looks recorded.
+    if tracing.uncompiled(lambda: tracing.is_recorded(X) or _holds_recorded(X))():
+        raise InputError(
+            "A gradient or a trace of these rows is being recorded, and it cannot pass through "
+            "the fit in fit_transform. If you need none, pass X.detach(). To hold the model "
+            "fixed, use fit(X).transform(X); with JAX, fit outside the traced function."
+        )
 
 
 def _apply_to_axes(projector: Projector, operation: Operation, X: Array) -> Array:

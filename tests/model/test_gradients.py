@@ -160,3 +160,28 @@ def test_autocast_has_no_effect(torch, monkeypatch, dtype, solver):
         assert torch.is_autocast_enabled("cpu")
     for actual, expected in zip(inside, results(), strict=True):
         assert_array_equal(host(actual), host(expected))
+
+
+def test_fit_transform_refuses_a_gradient_that_would_be_partial(torch):
+    tensor = torch.tensor(X, requires_grad=True)
+    for rows in (tensor, list(tensor), tensor.split(50)):
+        with pytest.raises(gpupca.InputError, match=r"fit\(X\)\.transform\(X\)"):
+            gpupca.fit_transform(rows, 2)
+    with pytest.raises(gpupca.InputError, match="detach"):
+        gpupca.fit_transform({"rows": tensor}, 2, columns="rows")
+    with torch.no_grad():
+        assert_allclose(gpupca.fit_transform(tensor, 2)[1], gpupca.fit(X, 2).transform(X))
+
+
+@pytest.mark.parametrize("transformation", ["grad", "jit", "jacfwd"])
+def test_fit_transform_refuses_a_jax_trace(jax, transformation):
+    function = getattr(jax, transformation)(lambda rows: gpupca.fit_transform(rows, 2)[1].sum())
+    with pytest.raises(gpupca.InputError, match="fit outside the traced function"):
+        function(jax.numpy.asarray(X[:20]))
+
+
+def test_gradients_flow_back_through_a_rotation(torch):
+    rotation = gpupca.fit(X, 3).rotate("promax")
+    scores = torch.tensor(rotation.transform(X[:4]), requires_grad=True)
+    assert_allclose(host(rotation.inverse_transform(scores)), gpupca.fit(X, 3).reconstruct(X[:4]))
+    assert torch.autograd.gradcheck(rotation.inverse_transform, scores)
