@@ -11,7 +11,9 @@ import numpy as np
 
 from gpupca import InputError, Model, Moments, NonFiniteError
 from gpupca._errors import require
+from gpupca._model.differentiable import refuse_recorded
 from gpupca.sklearn._deferred import DeferredFit
+from gpupca.sklearn._edits import fits_float32
 from gpupca.sklearn._ppca import Normal
 
 if not TYPE_CHECKING:
@@ -29,9 +31,15 @@ __all__ = ["PCA"]
 # The core finds NaN and infinity in its totals, which saves a pass over the data.
 # Sparse formats are left as they are: SciPy's conversions trust the indices, and the core checks.
 _CHECKS = {"accept_sparse": True, "ensure_all_finite": False}
-# Derived from float32's range. The lower one leaves room for entries below the largest.
-_FLOAT32_SMALLEST = 1e-30
-_FLOAT32_LARGEST = 3e38
+
+
+def _fitted_array(name: str, doc: str) -> Any:
+    """An attribute that may be edited in place, or assigned."""
+    return property(
+        lambda self: self._solved.arrays.get(name),
+        lambda self, values: self._solved.arrays.set(name, values),
+        doc=doc,
+    )
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -55,7 +63,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     Attributes
     ----------
     components_, explained_variance_, explained_variance_ratio_, singular_values_, mean_
-        As in scikit-learn, but read-only.
+        As in scikit-learn, where `transform` and `inverse_transform` follow an edit.
     noise_variance_, n_components_, n_samples_, n_features_in_, feature_names_in_
         As in scikit-learn.
     n_samples_seen_ : int
@@ -110,6 +118,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit to the rows of `X` and return their scores. `y` is ignored."""
+        refuse_recorded(X)
         return self._scores(self._fit(X))
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -145,7 +154,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             with _own_card(X):
                 X = compat.array_namespace(X).sum(X, axis=1, keepdims=True)  # a column of zeros
         with _reword_remedies():
-            return self.model_.inverse_transform(X)
+            return self._solved.arrays.edited_model().inverse_transform(X)
 
     def get_covariance(self) -> Any:
         """The (p, p) covariance under probabilistic PCA, in the units of the data."""
@@ -174,53 +183,30 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     @property
     def model_(self) -> Model:
-        """The model behind the estimator."""
-        return self._normal.model
+        """The model behind the estimator, with any signs that were flipped in `components_`."""
+        return self._solved.arrays.flipped_model()
 
-    @property
-    def components_(self) -> Any:
-        """(k, p): one unit direction per row."""
-        return self._kept(self.model_.components)
-
-    @property
-    def explained_variance_(self) -> Any:
-        """(k,): the variance along each direction."""
-        return self._narrowed(self._kept(self.model_.explained_variance))
-
-    @property
-    def explained_variance_ratio_(self) -> Any:
-        """(k,): each variance over the total."""
-        return self._narrowed(self._kept(self.model_.explained_variance_ratio))
-
-    @property
-    def singular_values_(self) -> Any:
-        """(k,): of the centered, scaled data."""
-        return self._narrowed(self._kept(self.model_.singular_values))
-
-    @property
-    def mean_(self) -> Any:
-        """(p,): what is subtracted from each row."""
-        return self._narrowed(self.model_.mean)
-
-    @property
-    def scale_(self) -> Any:
-        """(p,): what each centered row is divided by."""
-        return self._narrowed(self.model_.scale)
+    components_ = _fitted_array("components", "(k, p): one unit direction per row.")
+    explained_variance_ = _fitted_array("explained_variance", "(k,): along each direction.")
+    explained_variance_ratio_ = _fitted_array("explained_variance_ratio", "(k,): of the total.")
+    singular_values_ = _fitted_array("singular_values", "(k,): of the centered, scaled data.")
+    mean_ = _fitted_array("mean", "(p,): what is subtracted from each row.")
+    scale_ = _fitted_array("scale", "(p,): what each centered row is divided by.")
 
     @property
     def noise_variance_(self) -> float:
         """The mean of the eigenvalues that were dropped."""
-        return self._normal.noise
+        return self._solved.normal.noise
 
     @property
     def n_components_(self) -> int:
         """The number of components that were kept."""
-        return self._normal.k
+        return self._solved.normal.k
 
     @property
     def n_samples_(self) -> int:
         """The number of rows that were fitted."""
-        return int(self.model_.n_samples or 0)
+        return int(self._solved.normal.model.n_samples or 0)
 
     @property
     def _n_features_out(self) -> int:
@@ -228,10 +214,14 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     @property
     def _normal(self) -> Normal:
+        return Normal(self.model_, self.n_components_)
+
+    @property
+    def _solved(self) -> DeferredFit:
         check_is_fitted(self)
         if shortfall := self._solution.shortfall:
             raise NotFittedError(f"{shortfall} Or give partial_fit more rows.")
-        return self._solution.normal
+        return self._solution
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
@@ -268,7 +258,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _scores(self, X: Any) -> Any:
         with _reword_remedies():
-            return self.model_.transform(X)[:, : self.n_components_]
+            return self._solved.arrays.edited_model().transform(X)[:, : self.n_components_]
 
     def _rows(self, X: Any, *, reset: bool, fewest: int = 1) -> Any:
         skip = _is_foreign(X)
@@ -276,22 +266,14 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             self, X, reset=reset, skip_check_array=skip, ensure_min_samples=fewest, **_CHECKS
         )
 
-    def _kept(self, values: Any) -> Any:
-        return values[: self.n_components_, ...]
-
     def _narrowed(self, values: Any) -> Any:
         """In the type of the components, as in scikit-learn, unless that is out of range."""
         xp = compat.array_namespace(values)
         if self.model_.to("cpu").components.dtype != np.float32:
             return values
         with _own_card(values):
-            largest = float(xp.max(xp.abs(values))) if values.shape[0] else 0.0
-            if not _FLOAT32_SMALLEST < (largest or 1) < _FLOAT32_LARGEST:
-                return values
-            narrow = xp.astype(values, xp.float32)
-        if isinstance(values, np.ndarray):  # an edit would be lost, so it must fail
-            narrow.flags.writeable = values.flags.writeable
-        return narrow
+            is_in_range = fits_float32(float(xp.max(xp.abs(values))))
+            return xp.astype(values, xp.float32) if is_in_range else values
 
     @contextlib.contextmanager
     def _all_or_nothing(self) -> Iterator[None]:

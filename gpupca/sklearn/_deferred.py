@@ -9,14 +9,16 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
+from gpupca import _arguments
 from gpupca._api.fit import fit
 from gpupca._api.moments import Moments
 from gpupca._errors import InputError
 from gpupca._model.model import Model
 from gpupca._model.results import refuse_newer_pickle
+from gpupca.sklearn._edits import FittedArrays
 from gpupca.sklearn._ppca import Normal, likeliest_rank
 
-PICKLE_VERSION = 1
+PICKLE_VERSION = 2
 
 
 class DeferredFit:
@@ -54,6 +56,7 @@ class DeferredFit:
             "options": self._options,
             "shortfall": self.shortfall,
             "model": self.normal.model if is_solved else None,
+            "edits": self.arrays.edits() if is_solved else {},
         }
 
     @classmethod
@@ -66,11 +69,14 @@ class DeferredFit:
         self.shortfall = saved["shortfall"]
         if saved["model"] is not None:
             self.normal = self._normal_of(saved["model"])
+        for name, values in saved.get("edits", {}).items():
+            self.arrays.set(name, values)
         return self
 
     def check_options(self) -> None:
         """Refuse a bad device or scale now, not after the last of many batches."""
-        fit(np.arange(2.0).repeat(self._data.n_features).reshape(2, -1), 1, **self._options)
+        _arguments.scale(self._options["scale"], self._data.n_features, None)
+        fit(np.eye(2), 1, device=self._options["device"])
 
     @functools.cached_property
     def normal(self) -> Normal:
@@ -84,6 +90,10 @@ class DeferredFit:
         if not isinstance(self._data, Moments):
             self._data = None  # the user's rows must not be kept alive, or pickled
         return self._normal_of(model)
+
+    @functools.cached_property
+    def arrays(self) -> FittedArrays:
+        return FittedArrays(self.normal.model, self.normal.k)
 
     def _normal_of(self, model: Model) -> Normal:
         return Normal(model, 0 if self._wanted == 0 else model.n_components)

@@ -1,5 +1,6 @@
 """gpupca.sklearn.PCA, beyond what scikit-learn's own PCA tests ask."""
 
+import copy
 import pickle
 import subprocess
 import sys
@@ -208,14 +209,73 @@ def test_scale_is_matched_to_a_dataframe_by_name():
     assert_allclose(PCA(scale=frame.std()[::-1]).fit(frame).scale_, frame.std())
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("name", ARRAYS)
-def test_an_edit_that_transform_would_ignore_is_refused(name, dtype):
-    pca = PCA(2).fit(data().astype(dtype))
-    with pytest.raises(ValueError, match="read-only"):
-        getattr(pca, name)[0] *= -1
-    with pytest.raises(AttributeError):
-        setattr(pca, name, None)
+EDITS = [
+    "pca.components_[0] *= -1",
+    "pca.components_ *= -1",
+    "pca.components_ = pca.components_[::-1]",
+    "pca.components_[abs(pca.components_) < 0.3] = 0",
+    "pca.mean_[1] += 2",
+    "pca.mean_ = np.zeros(6, int)",
+    "pca.explained_variance_ += 1",
+    "pca.explained_variance_ratio_ *= 100",
+]
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f8", 1e-9), ("f4", 1e-3)])
+@pytest.mark.parametrize("whiten", [False, True])
+@pytest.mark.parametrize("edit", EDITS)
+def test_transform_follows_an_edit_as_in_scikit_learn(edit, whiten, dtype, tolerance):
+    X = data().astype(dtype)
+    ours = PCA(2, whiten=whiten).fit(X)
+    theirs = decomposition.PCA(2, whiten=whiten).fit(X)
+    scores = ours.transform(X)
+    for pca in (ours, theirs):
+        exec(edit, {"pca": pca, "np": np})
+    for pca in (ours, pickle.loads(pickle.dumps(ours)), copy.deepcopy(ours)):
+        for name in ARRAYS:
+            assert_allclose(getattr(pca, name), getattr(theirs, name), tolerance, tolerance)
+        assert_allclose(pca.transform(X), theirs.transform(X), tolerance, tolerance)
+        expected = theirs.inverse_transform(scores)
+        assert_allclose(pca.inverse_transform(scores), expected, tolerance, tolerance)
+    assert_allclose(ours.fit(X).transform(X), scores)
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_a_flipped_sign_reaches_the_model_and_can_be_undone(library):
+    X = pytest.importorskip(library).asarray(data())
+    pca = PCA(2).fit(X)
+    scores, likelihood = np.asarray(pca.transform(X)), pca.score(X)
+    first = pca.components_[0]
+    for sign in (-1, 1):
+        first *= -1
+        assert_allclose(np.asarray(pca.transform(X)), scores * [sign, 1])
+        assert_allclose(np.asarray(pca.model_.transform(X)), scores * [sign, 1])
+        assert_allclose(pca.score(X), likelihood)
+
+
+def test_what_cannot_follow_an_edit_says_so():
+    pca = PCA(2).fit(data())
+    with pytest.raises(InputError, match="n_components"):
+        pca.components_ = pca.components_[:1]
+    pca.components_[0] *= 2
+    for method in (pca.get_covariance, pca.get_precision, lambda: pca.score(data())):
+        with pytest.raises(InputError, match="edited"):
+            method()
+    pca.scale_[0] = 0
+    with pytest.raises(InputError, match="not positive"):
+        pca.transform(data())
+
+
+def test_partial_fit_takes_the_deviations_of_a_constant_column():
+    X = np.column_stack([data(), np.ones(60)])
+    assert PCA(2, scale=X.std(0)).partial_fit(X).scale_[-1] == 1
+
+
+def test_fit_transform_refuses_a_gradient_that_would_be_partial():
+    X = pytest.importorskip("torch").tensor(data(), requires_grad=True)
+    with pytest.raises(InputError, match=r"fit\(X\)\.transform\(X\)"):
+        PCA(2).fit_transform(X)
+    assert PCA(2).fit(X).transform(X).requires_grad
 
 
 def test_grid_search_over_a_pipeline():
