@@ -10,18 +10,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gpupca
+from gpupca import _arguments
+from gpupca._accuracy.contract import EPS
 from gpupca._arguments import is_count
 from gpupca._backends import Array, HostArray, namespace, to_host
-from gpupca._errors import InputError, Option
+from gpupca._core.moments import Summary
+from gpupca._core.scaling import describe
+from gpupca._errors import InputError, NonFiniteError, Option
 from gpupca._solvers.linalg.passes import summarise
 from gpupca._sources.annotated import Annotated, parts_of
 from gpupca._sources.budget import SMALL_BYTES
 from gpupca._sources.dask import is_dask
 from gpupca._sources.inputs import open_source
 from gpupca._sources.labels import is_instance
+from gpupca._sources.preparation import Preparation
 from gpupca._sources.prepared import prepared
 from gpupca._sources.scan import Scan
-from gpupca._sources.source import Opening
+from gpupca._sources.selection import Selection
+from gpupca._sources.source import Opening, Source
 
 DEFAULT_COMPONENTS = 50  # chosen: as scanpy's settings.N_PCS
 HIGHLY_VARIABLE = "highly_variable"
@@ -53,6 +59,7 @@ def pca(
     chunked: bool = False,
     chunk_size: int | None = None,
     random_state: Any = 0,
+    rng: Any = None,
     return_info: bool = False,
     mask_var: Any = _Default.HIGHLY_VARIABLE_IF_MARKED,
     use_highly_variable: bool | None = None,
@@ -81,6 +88,8 @@ def pca(
         As in scanpy, ``chunked=True`` always centers.
     random_state : int, numpy.random.RandomState or None
         Seeds the iterative solvers.
+    rng : int, numpy.random.Generator or anything else that ``default_rng`` takes, optional
+        The newer form of `random_state`.
     return_info : bool
         For a matrix, also return the components, variance ratios and variances.
     mask_var : str, array of bool, or None
@@ -96,7 +105,8 @@ def pca(
         Return a changed copy of the AnnData.
     scale, clip, device, memory
         As for `gpupca.fit`. ``scale=True, clip=10`` does the work of
-        ``scanpy.pp.scale(max_value=10)``, and leaves X as it is.
+        ``scanpy.pp.scale(max_value=10)``, and writes ``var["mean"]`` and ``var["std"]`` as that
+        does, but leaves X as it is. Scale new cells by those before ``scanpy.tl.ingest``.
 
     Returns
     -------
@@ -134,7 +144,7 @@ def pca(
         clip=clip,
         device=device,
         memory=memory,
-        seed=_seed(random_state),
+        seed=_seed(random_state, rng),
     )
     result = _result_of(model, matrix, dtype)
     if adata is None:
@@ -148,10 +158,15 @@ def pca(
     for name, value in (("layer", layer), ("obsm", obsm), ("clip", clip)):
         if value is not None:
             params[name] = value
-    if scale is True:
+    genes = {}
+    if isinstance(scale, _arguments.FLAG_TYPES) and scale:
         params["scale"] = True
+        if obsm is None:
+            genes = _gene_statistics(model, matrix, mask, _arguments.memory(memory))
     target = adata.copy() if copy else adata
     _store(target, result, mask, params, key_added)
+    for name, values in genes.items():
+        target.var[name] = values
     return target if copy else None
 
 
@@ -230,12 +245,21 @@ def _component_count(n_comps: Any, smaller: int) -> int:
     return n_comps
 
 
-def _seed(random_state: Any) -> Any:
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(SEEDS))
-    if isinstance(random_state, np.random.Generator):
-        return int(random_state.integers(SEEDS))
-    return 0 if random_state is None else random_state
+def _seed(random_state: Any, rng: Any) -> int:
+    if rng is not None and random_state not in (0, None):
+        raise InputError("Give ", Option("rng"), " or ", Option("random_state"), ", not both.")
+    given = Option("random_state", random_state) if rng is None else Option("rng", rng)
+    seed: Any = 0 if given.value is None else given.value
+    if is_count(seed, 0):
+        return int(seed)
+    if isinstance(seed, np.random.RandomState):
+        return int(seed.randint(SEEDS))
+    try:
+        return int(np.random.default_rng(seed).integers(SEEDS))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            given, " is no seed. Give a nonnegative integer or a numpy.random.Generator."
+        ) from error
 
 
 def _result_of(model: gpupca.Model, matrix: Any, dtype: np.dtype[Any]) -> _Result:
@@ -260,12 +284,36 @@ def _centered_variances(
     """A truncated SVD reports the variances of its scores, and their shares of the columns'."""
     on_host = to_host(scores.compute() if is_dask(scores) else scores)
     variance = on_host.var(axis=0, dtype=np.float64)
-    source = prepared(open_source(matrix, Opening()), model._fitted.preparation)
-    scan = Scan(source, source.backend, max(1, int(SMALL_BYTES / source.row_bytes)))
-    with source.backend.active():
-        columns = summarise(scan, "diagonal", "float64")
+    columns = _summary_of(prepared(open_source(matrix, Opening()), model._fitted.preparation))
     total = float(((columns.norms() / to_host(model.scale)) ** 2).sum()) / columns.weight
     return variance, variance / (total or 1.0)
+
+
+def _summary_of(source: Source) -> Summary:
+    scan = Scan(source, source.backend, max(1, int(SMALL_BYTES / source.row_bytes)))
+    with source.backend.active():
+        return summarise(scan, "diagonal", "float64")
+
+
+def _gene_statistics(
+    model: gpupca.Model, matrix: Any, mask: HostArray | None, memory: int | None
+) -> dict[str, HostArray]:
+    """What ``scanpy.pp.scale`` leaves in ``var``: of every gene, and before any clipping."""
+    if mask is None and model.center and model.bounds is None:
+        return {"mean": np.array(to_host(model.mean)), "std": np.array(to_host(model.scale))}
+    source = open_source(matrix, Opening(memory=memory))
+    width = source.n_features
+    known = np.arange(width)
+    try:
+        summary = _summary_of(source)
+    except NonFiniteError:  # the genes that are not in use may hold anything
+        known = known[mask]
+        summary = _summary_of(prepared(source, Preparation(chosen=Selection(known, width))))
+    columns = describe(summary, center=True, scale=True, eps=EPS[source.element.precision])
+    statistics = {"mean": np.full(width, np.nan), "std": np.full(width, np.nan)}
+    statistics["mean"][known] = columns.mean
+    statistics["std"][known] = columns.scale
+    return statistics
 
 
 def _store(

@@ -120,6 +120,47 @@ def test_a_failed_call_changes_nothing(pbmc, options):
     np.testing.assert_array_equal(adata.X, pbmc.X)
 
 
+@pytest.mark.parametrize("clip", [None, 3])
+@pytest.mark.parametrize("options", [{"mask_var": None}, {"mask_var": "first"}])
+@pytest.mark.parametrize("center", [True, False])
+def test_scale_leaves_scanpys_gene_statistics(pbmc, options, clip, center):
+    ours = pbmc.copy()
+    pca(ours, 5, layer="logged", scale=True, clip=clip, zero_center=center, **options)
+    theirs = sc.pp.scale(pbmc, layer="logged", max_value=clip, zero_center=center, copy=True)
+    for name in ("mean", "std"):
+        np.testing.assert_allclose(ours.var[name], theirs.var[name], 1e-5)
+
+
+def test_genes_that_are_not_in_use_may_have_gaps(pbmc):
+    adata = pbmc.copy()
+    adata.X[0, -1] = np.nan
+    pca(adata, 5, scale=True, mask_var="first")
+    np.testing.assert_allclose(adata.var["std"][:200], adata.X[:, :200].std(0, ddof=1), 1e-4)
+
+
+def test_ingest_projects_cells_that_are_scaled_as_the_reference(pbmc, monkeypatch):
+    reference = pbmc.raw.to_adata()
+    reference.var["highly_variable"] = pbmc.var["first"]
+    del reference.obsm["X_umap"]
+    query = reference.copy()
+    pca(reference, 10, scale=True, clip=10)
+    # The projection does not use ingest's index of neighbours, which takes minutes to compile.
+    monkeypatch.setattr(sc.tl.Ingest, "_init_neighbors", lambda *args: None)
+    mean, std = reference.var["mean"].to_numpy(), reference.var["std"].to_numpy()
+    query.X = np.clip((query.to_df().to_numpy() - mean) / std, -10, 10)
+    sc.tl.ingest(query, reference, embedding_method="pca")
+    assert_close(query.obsm["X_pca"].astype(np.float32), reference.obsm["X_pca"])
+
+
+def test_rng_takes_the_place_of_random_state(pbmc):
+    expected = pca(pbmc.X, 3)
+    for rng in (0, np.int64(7), np.random.default_rng(0), np.random.SeedSequence(1), [1, 2]):
+        assert_close(pca(pbmc.X, 3, rng=rng), expected)
+    for options in ({"rng": -1}, {"rng": "a"}, {"rng": 1, "random_state": 2}):
+        with pytest.raises(gpupca.InputError, match="rng"):
+            pca(pbmc.X, 3, **options)
+
+
 def test_the_example_runs(capsys):
     results = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "single_cell.py"))
     assert results["difference"] < 1e-4
