@@ -257,7 +257,7 @@ def test_a_delta_table_behind_a_url(publish, tmp_path):
     save(tmp_path / "t/a.parquet", X)
     url = publish()
     for name in ("t", "t/*.parquet"):
-        with pytest.raises(InputError, match="Delta table"):
+        with pytest.raises(gpupca.GpupcaError, match="Delta table"):
             gpupca.fit(f"{url}/{name}")
 
 
