@@ -87,7 +87,7 @@ class _Imputation:
         n = source.n_rows or 0
         p = source.n_features
         entry_bytes = np.dtype(source.element.precision).itemsize + 1  # and whether it is known
-        self._held_bytes = n * (entry_bytes * p + ROW_BYTES)
+        self._held_bytes: float = n * (entry_bytes * p + ROW_BYTES)
         self._request = request
         if request.memory is not None:
             self._request = request._replace(memory=max(1, int(request.memory - self._held_bytes)))
@@ -197,7 +197,7 @@ class _Imputation:
         scale = self._problem.scale
         if scale is True:
             return np.where(deviations > 0, deviations, 1.0)
-        return np.ones(len(deviations)) if scale is False else scale
+        return np.ones(len(deviations)) if scale is False else np.where(scale > 0, scale, 1.0)
 
     def _solve(self, spread: _Spread) -> Built:
         rows = self._rows

@@ -119,10 +119,14 @@ def _count_if_fitted(fitted: Fitted, distances: HostArray) -> float | None:
     if count == fitted.n_samples:
         # `tol` may have been loose, and gaps filled from another number of components.
         slack = min(fitted.report.error_estimate, TOTAL_TOLERANCE)
-        slack += math.sqrt(means[GAP_SHARE] / count) + means[GAP_SHARE] * k / len(fitted.mean)
+        slack += math.sqrt(means[GAP_SHARE] / count)
+    is_centered = not fitted.center or abs(means[FIRST_SCORE]) <= SCORE_TOLERANCE + slack
+    if count == fitted.n_samples:
+        # The fit gave each column a noise of its own, and these rows were filled without.
+        slack += means[GAP_SHARE] * k / len(fitted.mean)
     matches = (
-        abs(first_square / squares[0] - 1) <= SCORE_TOLERANCE + slack
-        and (not fitted.center or abs(means[FIRST_SCORE]) <= SCORE_TOLERANCE + slack)
+        is_centered
+        and abs(first_square / squares[0] - 1) <= SCORE_TOLERANCE + slack
         and abs(means[T_SQUARED] / squares.sum() - 1) <= TOTAL_TOLERANCE + slack
         and abs(means[Q] - residual)
         <= (TOTAL_TOLERANCE + slack) * residual + noise.rounding_floor(fitted)
