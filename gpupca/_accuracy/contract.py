@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpupca._backends import HOST, Array, Backend, HostArray, Precision, to_host
+from gpupca._core.scaling import Columns
 
 EPS = {"float32": 2.0**-23, "float64": 2.0**-52}
 TINY = 1e-300  # chosen: added to a divisor that may be zero
@@ -35,6 +36,14 @@ class TooSlow(RouteFailed):
 
 class SumsTooLong(RouteFailed):
     """The drift of long float32 sums is all that is wrong."""
+
+
+class MostlyZero(RouteFailed):
+    """A route failed, and saw that most columns are zero. A costly one could manage the rest."""
+
+    def __init__(self, failure: RouteFailed, columns: Columns) -> None:
+        super().__init__(*failure.args)
+        self.columns = columns
 
 
 class TooLarge(RouteFailed):

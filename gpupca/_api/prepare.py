@@ -155,13 +155,8 @@ class Preparer:
         self._learned = self._learned.moved(-offset)
         if self.sample is not None:
             self.sample = self.sample._replace(values=self.sample.values - offset)
-        self._forget_fingerprint()
+        self._tally.forget_fingerprint()
         return True
-
-    def _forget_fingerprint(self) -> None:
-        """Other columns, or other values, give another."""
-        self._tally.probe = None
-        self._tally.fingerprint = None
 
     def _hold(self, may_widen: bool) -> None:
         source = self.source
@@ -232,7 +227,7 @@ class Preparer:
         problem = Problem(
             Wanted(), center, scale=True, contract=contract, seed=0, rounding=rounding
         )
-        self._forget_fingerprint()
+        self._tally.forget_fingerprint()
         try:
             with source.backend.active():
                 _, columns = passes.survey(problem, self._scan(source), "float64")

@@ -7,8 +7,10 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from gpupca._accuracy.contract import RouteFailed, SumsTooLong, TooLarge
+from gpupca._accuracy.contract import MostlyZero, RouteFailed, SumsTooLong, TooLarge
 from gpupca._backends import Backend
+from gpupca._core.scaling import Columns
+from gpupca._core.spectrum import Wanted
 from gpupca._errors import AccuracyError, GpupcaError, Option
 from gpupca._planner import summaries
 from gpupca._planner.memory import MemoryPlan, least_memory, plan_memory, too_little_memory
@@ -17,9 +19,11 @@ from gpupca._planner.routes import COVARIANCE, Route, routes
 from gpupca._solvers import textbook
 from gpupca._solvers.base import Attempt
 from gpupca._solvers.linalg import remainder
-from gpupca._solvers.problem import RESCALE, Problem, Solution
+from gpupca._solvers.problem import RESCALE, Problem, Solution, with_zero_columns
 from gpupca._solvers.workload import MAKE_REPEATABLE, Workload, result_bytes
+from gpupca._sources.preparation import Preparation
 from gpupca._sources.scan import Scan, Tally
+from gpupca._sources.selection import Selection
 from gpupca._sources.source import Source
 
 
@@ -61,6 +65,12 @@ def _try_routes(work: Workload, request: Request, tally: Tally) -> Outcome:
             solution = _run(work, route, plan, attempt, tally)
         except (RouteFailed, FloatingPointError, np.linalg.LinAlgError) as failure:
             failures.append(f"{route} was given up because {failure}")
+            # A gap in a zero column also drops its row, so then every column must be read.
+            may_narrow = request.solver == "auto" and not work.source.drops_gaps
+            if isinstance(failure, MostlyZero) and may_narrow:
+                outcome = _solve_live_columns(work, failure.columns, request, tally)
+                why = [*failures, "the zero columns were set aside", outcome.why]
+                return outcome._replace(why="; ".join(why))
             if isinstance(failure, TooLarge):
                 too_large.append((failure.needed, route))
             waiting = [other for other in waiting if not route.rules_out(failure, other)]
@@ -71,6 +81,27 @@ def _try_routes(work: Workload, request: Request, tally: Tally) -> Outcome:
         multiplier = work.backend.at("float64" if route.arithmetic == "float64" else "float32")
         return Outcome(solution, route.solver.name, route.arithmetic, why, multiplier)
     raise _refusal(work, request, failures, too_large)
+
+
+def _solve_live_columns(
+    work: Workload, columns: Columns, request: Request, tally: Tally
+) -> Outcome:
+    """Plan afresh for the columns that are not zero, and put the others back in the result."""
+    from gpupca._sources.prepared import prepared
+
+    live = np.flatnonzero(~columns.null)
+    source = prepared(work.source, Preparation(observed=Selection(live, work.p)))
+    problem = work.problem
+    if problem.wanted.number is not None:
+        problem = problem._replace(wanted=Wanted(min(problem.wanted.number, len(live))))
+    if not isinstance(problem.scale, bool):
+        problem = problem._replace(scale=problem.scale[live])
+    tally.forget_fingerprint()
+    outcome = _try_routes(Workload(problem, source, work.backend), request, tally)
+    backend, _, eigen = outcome.solution
+    assert eigen is not None
+    eigen = eigen._replace(vectors=with_zero_columns(backend, eigen.vectors, live, work.p))
+    return outcome._replace(solution=Solution(backend, columns, eigen))
 
 
 def _patience(work: Workload, route: Route, later: list[Route]) -> float:

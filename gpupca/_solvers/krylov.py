@@ -6,6 +6,7 @@ import functools
 
 import numpy as np
 
+from gpupca._accuracy.contract import MostlyZero, RouteFailed
 from gpupca._backends import Array, HostArray, Precision, take
 from gpupca._solvers.base import Attempt, Solver
 from gpupca._solvers.iteration import basis_room, has_room_to_iterate, iteration_cost, patience_of
@@ -18,6 +19,7 @@ from gpupca._solvers.workload import Cost, Workload
 from gpupca._sources.scan import Scan
 
 SPARSE_SCORE_BYTES = 24  # derived: a sparse batch's scores are held whole, in three copies
+FEW_LIVE_SHARE = 1 / 2  # chosen: an SVD of this share of the columns costs a quarter or less
 
 
 class KrylovSolver(Solver):
@@ -65,10 +67,15 @@ class KrylovSolver(Solver):
             room=basis_room(attempt, p, p),
             precision=attempt.precision,
         )
-        found = deflation.leading(task, attempt.cost.width, problem.seed)
-        found = found.with_errors(covariance.unseen_errors(found, live))
-        problem.contract.enforce(found)
-        check_null_space(problem, backend, found, task.shares, columns.rank)
+        try:
+            found = deflation.leading(task, attempt.cost.width, problem.seed)
+            found = found.with_errors(covariance.unseen_errors(found, live))
+            problem.contract.enforce(found)
+            check_null_space(problem, backend, found, task.shares, columns.rank)
+        except RouteFailed as failure:
+            if attempt.precision == "float64" and len(live) <= FEW_LIVE_SHARE * p:
+                raise MostlyZero(failure, columns) from None
+            raise
         if len(live) < p:
             found = found._replace(vectors=with_zero_columns(backend, found.vectors, live, p))
         return Solution(backend, columns, found)

@@ -44,6 +44,11 @@ class Tally:
     probe: Probe | None = None
     fingerprint: HostArray | None = None
 
+    def forget_fingerprint(self) -> None:
+        """Before a pass over other columns, or other values, which give another."""
+        self.probe = None
+        self.fingerprint = None
+
 
 class _Total(NamedTuple, Generic[S]):
     """The result of some batches."""

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gpupca
+from tests.contract import campaign
 from tests.support import SOLVERS, host
 
 
@@ -51,3 +52,36 @@ def test_survey_weights_do_not_make_noise_stand_out(seed):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(600, 20))
     assert gpupca.fit(X, "parallel", weights=rng.uniform(500, 1500, 600)).n_components <= 1
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"scale": np.full(40_000, 2.0)}, {"weights": np.arange(50_000) % 3}]
+)
+def test_more_components_than_a_wide_one_hot_matrix_has(options):
+    sparse = pytest.importorskip("scipy.sparse")
+    rng = np.random.default_rng(0)
+    used = np.sort(rng.choice(40_000, 20, replace=False))
+    places = np.arange(50_000), rng.choice(used, 50_000)
+    X = sparse.csr_array((np.ones(50_000), places), shape=(50_000, 40_000))
+    model = gpupca.fit(X, 30, memory="1GB", **options)
+    of_used = options | {"scale": np.full(20, 2.0)} if "scale" in options else options
+    expected = gpupca.fit(X[:, used].toarray(), **of_used)
+    assert_allclose(model.explained_variance[:19], expected.explained_variance[:19], rtol=1e-9)
+    assert model.resolved.sum() == 19
+    assert_allclose(model.components @ model.components.T, np.eye(30), atol=1e-12)
+    assert_allclose(model.mean[used], expected.mean)
+
+
+def test_one_hot_columns_beside_proportional_prices_need_no_dense_route():
+    sparse = pytest.importorskip("scipy.sparse")
+    rng = np.random.default_rng(0)
+    places = np.arange(30_000), rng.integers(0, 4000, 30_000)
+    one_hot = sparse.csr_array((np.ones(30_000), places), shape=(30_000, 4000))
+    price = rng.normal(1e4, 1e3, 30_000)
+    prices = np.column_stack([price, 1.2 * price + rng.normal(0, 0.01, 30_000)])
+    X = sparse.hstack([one_hot, sparse.csr_array(prices)], format="csr", dtype=np.float32)
+    assert gpupca.fit(X, 5).report.solver == "krylov"
+
+
+def test_moments_give_components_past_the_rank_of_float32_rows():
+    assert campaign.run(campaign.draw_any(100429)) == ("ok", None)

@@ -27,7 +27,8 @@ QR_SQUARE_BYTES = 64  # measured: the peak for each entry of a factor, as two ar
 FEW_ROWS_SHARE = 1 / 8  # measured: of the columns; so few rows are cheaper to keep than to square
 MERGE_RATIO = 8  # chosen: a factor waits until the next is within this of its rows
 SHARE_OF_ALLOWANCE = 0.1  # chosen: of the eigenvalues' tolerance, for one batch's rounding
-SHARE_OF_FLOOR = 0.5  # chosen: the same, of the floor's variance
+# Measured: of the floor's variance. The estimate of a cluster at the floor comes to twice this.
+SHARE_OF_FLOOR = 0.25
 # Chosen: rounding under this share of the smallest column's variance reorders no components.
 HARMLESS_SHARE = 1e-8
 
