@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpupca._errors import InputError
-from gpupca._io import arrow, roles
+from gpupca._io import arrow, roles, summaries
 from gpupca._io.common import (
     NESTED_NOTE,
     convert,
@@ -22,6 +22,7 @@ from gpupca._io.common import (
     numbered,
     option,
     promote,
+    refusal,
     unknown_columns,
 )
 from gpupca._io.origin import SAMPLE_ROWS, Origin, subtract
@@ -30,6 +31,7 @@ from gpupca._io.roles import Role
 from gpupca._io.vectors import check_lengths, is_embedding
 
 _SCAN_ROWS = 1024  # chosen
+_SUMMARY_ROWS = 8192  # chosen: of the few columns that are examined
 
 
 def _stored_type(field: Any) -> Any:
@@ -51,6 +53,7 @@ class ColumnarReader(ABC):
         columns: Sequence[str] | None = None,
         exclude: Sequence[str] = (),
         usual_columns: Sequence[str] = (),
+        keep_totals: bool = False,
     ) -> None:
         """``usual_columns`` stand in for ``columns`` if the file has them all."""
         self._source = source
@@ -82,6 +85,28 @@ class ColumnarReader(ABC):
         if nested:
             notes.append(f"{NESTED_NOTE}: {listed(nested)}.")
         self.notes = tuple(notes)
+        if n_rows and not self._embedding and not keep_totals:
+            self._refuse_summaries(file)
+
+    def _refuse_summaries(self, file: Any) -> None:
+        names = [self._columns[j] for j in summaries.examined(self.n_rows, self.n_features)]
+        seen = summaries.Summaries(len(names))
+        start = 0
+        for rows in file.iter_batches(_SUMMARY_ROWS, columns=names):
+            columns = np.array([arrow.numbers(rows.column(name)) for name in names], np.float64)
+            seen.add(range(start, start + len(rows)), columns.T)
+            start += len(rows)
+
+        def read_labels() -> Iterator[list[object]]:
+            for name in self.label_names:
+                if self._types[name] in (pa.string(), pa.large_string()):
+                    yield self._head(file, name)[: summaries.LABEL_ROWS].to_pylist()
+
+        if found := seen.find(range(len(names)), read_labels):
+            problem = f"There seem to be totals, other statistics or codes in row {listed(found)} "
+            problem += f"of {self._source}, counted from 0."
+            remedy = "Save it without them. For data, {keep_totals}."
+            raise refusal(problem, remedy, keep_totals=True)
 
     @abstractmethod
     def _opened(self) -> AbstractContextManager[Any]:

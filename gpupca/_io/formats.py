@@ -62,6 +62,7 @@ class Format(NamedTuple):
         return importlib.import_module(f"gpupca._io.{module}")
 
 
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat")
 _COMPRESSED = (".gz", ".bz2", ".xz", ".lzma", ".zip")
 ZARR = Format("zarr", (".zarr",), "zarr", ("zarr",), reads_urls=True)
 ANNDATA = Format("annotated", (".h5ad",), "anndata", ("anndata",))
@@ -70,7 +71,7 @@ FORMATS = (
     Format("npy", (".npy",), score_suffixes=(".npy",), holds_labels=False, reads_urls=True),
     Format(
         "tables.text",
-        (".csv", ".tsv", ".txt", ".tab", ".dat"),
+        TEXT_SUFFIXES,
         "tables",
         ("pyarrow", "fsspec", "chardet"),
         score_suffixes=(".csv", ".tsv"),

@@ -9,7 +9,7 @@ from typing import Any
 from gpupca._errors import InputError
 from gpupca._io.columnar import ColumnarReader
 
-OPTIONS = ("columns", "exclude")
+OPTIONS = ("columns", "exclude", "keep_totals")
 
 # Chosen: after a shuffle each row is gathered as a record batch of its own, of about 1 KB.
 _MOST_ROWS = 8192

@@ -15,7 +15,7 @@ from gpupca._io.columnar import ColumnarReader
 from gpupca._io.common import reading
 from gpupca._io.urls import Location
 
-OPTIONS = ("columns", "exclude")
+OPTIONS = ("columns", "exclude", "keep_totals")
 
 _FILE_SIGNATURE = b"ARROW1"
 _PLAIN_TYPES = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}

@@ -17,7 +17,7 @@ from gpupca._io.origin import SAMPLE_ROWS
 from gpupca._io.urls import Location
 from gpupca._io.writing import ScoreTable
 
-OPTIONS = ("columns", "exclude")
+OPTIONS = ("columns", "exclude", "keep_totals")
 
 # Derived: a page and a dictionary, which writers keep to about 1 MiB each.
 _COLUMN_BYTES = 2 << 20

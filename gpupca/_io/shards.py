@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from gpupca._errors import GpupcaWarning, InputError
+from gpupca._errors import InputError
 from gpupca._io import roles
 from gpupca._io.alignment import check_alike, shared_features, should_follow
 from gpupca._io.changes import Watch
-from gpupca._io.common import convert, listed, promote, refusal
+from gpupca._io.common import convert, listed, promote, refusal, warn
 from gpupca._io.formats import TableDefaults, is_open_array, is_table, open_array, open_path
 from gpupca._io.options import check_options
 from gpupca._io.origin import Origin
@@ -107,7 +106,7 @@ class Files:
         self._is_confirmed = True
         surprising = {name: role for name, role in found.items() if role not in roles.EXPECTED}
         for note in roles.explain_labels(surprising):
-            warnings.warn(f"{note} They are not analysed.", GpupcaWarning, stacklevel=3)
+            warn(f"{note} They are not analysed.")
 
     def _doubts(self) -> dict[str, roles.Role]:
         return {
@@ -257,7 +256,9 @@ def _open_shard(path: Location, options: Mapping[str, Any], defaults: TableDefau
     transpose = options.pop("transpose", False)
     variables = options.pop("variables", None)
     reader = open_path(path, options, defaults)
-    return TransposedReader(path.name, reader, variables) if transpose else reader
+    if not transpose:
+        return reader
+    return TransposedReader(path.name, reader, variables, "columns" in options)
 
 
 def _missing_codes(options: Mapping[str, Any], defaults: TableDefaults) -> tuple[str, ...]:

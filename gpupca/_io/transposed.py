@@ -10,9 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupca._errors import InputError
+from gpupca._io.annotations import find_annotations
 from gpupca._io.common import unknown_columns
 from gpupca._io.origin import Origin, integer_origin, is_blurred, is_long_integer, subtract
 from gpupca._io.reader import FileBatch, Reader
+from gpupca._io.roles import Role
 
 ROW_NAMES = "name"
 """The label column that holds the file's header."""
@@ -22,7 +24,10 @@ _READ_CELLS = 1 << 18  # chosen: 2 MB of float64
 class TransposedReader:
     """Holds the whole file, since each of its new rows has a value from every line."""
 
-    def __init__(self, source: str, reader: Reader, variables: Sequence[str] | None) -> None:
+    def __init__(
+        self, source: str, reader: Reader, variables: Sequence[str] | None, are_chosen: bool
+    ) -> None:
+        """``are_chosen`` says that the user has named the file's columns to take."""
         self._source = source
         self._row_names = reader.feature_names
         self.n_rows = reader.n_features
@@ -31,6 +36,9 @@ class TransposedReader:
         self.roles = reader.roles
         self.dtype = reader.dtype
         self._values, names = self._load(reader)
+        if self._row_names and not are_chosen:
+            odd = [self._row_names[j] for j in find_annotations(self._values)]
+            self.roles = {**self.roles, **dict.fromkeys(odd, Role.ANNOTATION)}
         self.feature_names = _distinct(names) if names else None
         notes = [*reader.notes, "Transposed: each row of the file is a variable."]
         if self.feature_names:

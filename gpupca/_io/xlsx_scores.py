@@ -45,11 +45,14 @@ def write_scores(path: Path, table: ScoreTable) -> None:
         is_number = isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**15)
         return None if value is None else cell(as_text(value), is_number)
 
+    def number_cell(text: str) -> Any:
+        return None if text == "nan" else cell(text, True)
+
     try:
         sheet.append([cell(name, False) for name in table.header])
         for n_rows, (labels, numbers) in enumerate(table.text_rows(), 1):
             check_size(n_rows, 0)
-            sheet.append([*map(label_cell, labels), *(cell(text, True) for text in numbers)])
+            sheet.append([*map(label_cell, labels), *map(number_cell, numbers)])
     finally:
         sheet.close()
     book.save(path)

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from gpupca._backends import Array, Element, HostArray, element_of
-from gpupca._errors import GpupcaWarning, InputError, Option, require
-from gpupca._io import roles
+from gpupca._backends import Array, Element, HostArray, element_of, spans
+from gpupca._errors import InputError, Option, require
+from gpupca._io import roles, summaries
+from gpupca._io.common import listed, warn
 from gpupca._sources import labels, vectors
 from gpupca._sources.selection import Selection, names_at
+from gpupca._sources.sparse import SparseTable
 from gpupca._sources.tables import FLOAT64, MemoryTable
 
 _FRAME_TYPES = {"DataFrame", "LazyFrame", "Table", "RecordBatch"}
 _LIBRARIES = {"pandas", "polars", "pyarrow", "modin", "cudf", "dask", "dask_expr"}
 _NUMERIC_OBJECTS = {"decimal", "integer", "floating", "mixed-integer-float", "boolean", "empty"}
 OBJECT = np.dtype(object)
+_SUMMARY_ROWS = 1 << 14  # chosen: of the few columns that are examined, which then fit a cache
 _FEW_ROWS = 10  # chosen: in fewer, a column that counts up is no surprise
 
 
@@ -84,6 +86,8 @@ def lazy_parts(data: Any, length: int) -> Iterator[Any]:
 def table_of(data: Any, wanted: Sequence[str] | None) -> MemoryTable:
     """The wanted columns or else the variables: numeric columns, or one column of vectors."""
     data = collected(data) if is_lazy(data) else data
+    if (sparse := _sparse_table(data, wanted)) is not None:
+        return sparse
     columns = vectors.columns_in(data)
     if wanted is not None:
         columns = {name: columns[name] for name in wanted if name in columns}
@@ -96,6 +100,58 @@ def table_of(data: Any, wanted: Sequence[str] | None) -> MemoryTable:
         # A model without names asks for every column, and a list column must then be the one.
         raise vectors.ambiguous(name, wanted)
     return vectors.table_of(columns[name], name)
+
+
+def _sparse_table(data: Any, wanted: Sequence[str] | None) -> MemoryTable | None:
+    """The wanted columns as a sparse matrix, if pandas stores each without its zeros."""
+    if not labels.is_instance(data, "pandas", "DataFrame"):
+        return None
+    kinds = data.dtypes.tolist()
+    if not any(hasattr(kind, "fill_value") for kind in kinds):
+        return None
+    names = tuple(map(str, data.columns) if wanted is None else wanted)
+    places = labels.positions(data.columns, names, "The dataframe")
+    if not places or not all(_omits_zeros(kinds[place]) for place in places):
+        return None
+    arrays = [series.array for _, series in data.items()]
+    values = [arrays[place].sp_values for place in places]
+    rows = [arrays[place].sp_index.to_int_index().indices for place in places]
+    starts = np.cumsum([0, *map(len, values)])
+    parts = (np.concatenate(values), np.concatenate(rows), starts)
+    scipy_sparse = require("scipy.sparse", "frames", "A sparse dataframe")
+    table = SparseTable(scipy_sparse.csc_matrix(parts, shape=(len(data), len(names))))
+    table.names = names
+    table.index = data.index
+    return table
+
+
+def _omits_zeros(kind: Any) -> bool:
+    fill_value = getattr(kind, "fill_value", None)
+    return np.isscalar(fill_value) and fill_value == 0 and kind.subtype.kind in "biuf"
+
+
+def refuse_summaries(data: Any, table: MemoryTable) -> None:
+    """Stop at rows of a dataframe that are totals or other statistics of the rest."""
+    if not is_frame(data) or table.names is None:
+        return
+    n, p = table.shape
+    columns = summaries.examined(n, p)
+    seen = summaries.Summaries(len(columns))
+    read = table.numbers if isinstance(table, FrameTable) else table.exact
+    read_labels = table.first_labels if isinstance(table, FrameTable) else list
+    for span in spans(n, _SUMMARY_ROWS):
+        values = np.array([read(span, column) for column in columns], np.float64)
+        seen.add(range(span.start, span.stop), values.T)
+    if found := seen.find(range(len(columns)), read_labels):
+        if table.index is not None and table.index.is_unique:
+            removal = f"df.drop(index={table.index[found].tolist()})"
+        else:
+            removal = f"df[~np.isin(np.arange(len(df)), {found})] in pandas, or df.filter"
+        raise InputError(
+            f"There seem to be totals, other statistics or codes in row {listed(found)} of the "
+            f"dataframe, counted from 0. Leave them out, as with {removal}. If they are data, "
+            "pass the variables as an array, with df.to_numpy()."
+        )
 
 
 def chosen_table(data: Any, present: Sequence[str], selection: Selection) -> MemoryTable:
@@ -163,10 +219,11 @@ class FrameTable(MemoryTable):
         self._nw, frame = _wrapped(data)
         self._frame = frame
         schema = frame.schema
+        self._columns = list(schema)
         present = [str(name) for name in schema]
         index = self._nw.maybe_get_index(frame)
         self.index = index.to_pandas() if hasattr(index, "to_pandas") else index
-        kinds = list(schema.values())
+        kinds = self._kinds = list(schema.values())
         self.names = tuple(self._choose_variables(present, kinds) if wanted is None else wanted)
         self._places = labels.positions(present, self.names, "The dataframe")
         self.shape = (len(frame), len(self.names))
@@ -190,13 +247,21 @@ class FrameTable(MemoryTable):
         self._dtype = np.result_type(bool, *(float if d == OBJECT else d for d in declared))
 
     def _choose_variables(self, present: list[str], kinds: list[Any]) -> list[str]:
-        """By the rule for files, except that a doubt keeps the column, and stops nothing."""
+        """By the rule for files, except that a slight doubt keeps the column."""
         found = {
             name: _role_of(self._nw, self._frame, name, j, kinds[j])
             for j, name in enumerate(present)
         }
         if all(role is roles.Role.VARIABLE for role in found.values()):
             return present
+        if doubts := [name for name, role in found.items() if role in roles.GRAVE]:
+            raise InputError(
+                f"Column {doubts[0]!r} {found[doubts[0]].value}, so it may be a variable or a "
+                f"label. Leave labels out, as with df.drop(columns={doubts}), or name the "
+                "variables with ",
+                Option("columns"),
+                ".",
+            )
         left_out = (*roles.IDENTIFYING, roles.Role.TEXT, roles.Role.MOSTLY_TEXT)
         dropped = {name: role for name, role in found.items() if role in left_out}
         if len(dropped) == len(found):
@@ -210,12 +275,11 @@ class FrameTable(MemoryTable):
             ]
         self.notes = tuple(notes)
         if notes:
-            message = f"{' '.join(notes)} Pass {Option('columns')} to name the variables."
-            warnings.warn(message, GpupcaWarning, stacklevel=2)
+            warn(f"{' '.join(notes)} Pass {Option('columns')} to name the variables.")
         return [name for name in present if name not in dropped]
 
     def _series(self, span: slice, column: int) -> Any:
-        return self._frame[:, self._places[column]][span]
+        return self._frame.get_column(self._columns[self._places[column]])[span]
 
     def _declared(self, kind: Any, column: int) -> np.dtype[Any]:
         """A column's type if it had no nulls: object if NumPy has none for it."""
@@ -282,6 +346,18 @@ class FrameTable(MemoryTable):
         if self._declared_types[column].kind in "iu":
             return series.fill_null(0).to_numpy()
         return self._column(series, self._declared_types[column])
+
+    def numbers(self, span: slice, column: int) -> HostArray:
+        """Part of a column, with NaN for a gap."""
+        return self._column(self._series(span, column), self._declared_types[column])
+
+    def first_labels(self) -> Iterator[list[object]]:
+        """The start of the index, and of each column of text."""
+        if self.index is not None:
+            yield self.index[: summaries.LABEL_ROWS].tolist()
+        for place, kind in enumerate(self._kinds):
+            if kind in (self._nw.String, self._nw.Object):
+                yield self._frame[:, place].head(summaries.LABEL_ROWS).to_list()
 
     @functools.cached_property
     def _declared_types(self) -> dict[int, np.dtype[Any]]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpupca._backends import HOST, Array, Backend, HostArray, element_of, spans, sparse
-from gpupca._sources import axes, budget
+from gpupca._sources import axes, budget, frames
 from gpupca._sources.batch import Batch, Locate, numbered, offset_by
 from gpupca._sources.in_memory import chosen_table, is_plain
 from gpupca._sources.matrix import Matrix, density_of, require_2d, rows_of, unusable
@@ -34,6 +34,7 @@ def open_in_memory(data: Any, opening: Opening) -> Source:
         return ResidentSource.of(Matrix(data, HOST, HOST, None))
     else:
         table = chosen_table(data, opening.columns)
+        frames.refuse_summaries(data, table)
     if isinstance(table, ArrayTable):
         return ResidentSource.of(
             table.matrix(), leading_shape=table.leading_shape, provenance=table.provenance

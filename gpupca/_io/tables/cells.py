@@ -24,8 +24,8 @@ Values = NDArray[np.float64]
 
 def _signed(number: str) -> str:
     """Accountants put a negative number in brackets."""
-    amount = f"([$€£¥₹] ?)?({number})([ \u00a0\u202f]?[$€£¥₹%])?"
-    return rf"([-+\x{{2212}}]|[$€£¥₹]-)?{amount}|\$?\({amount}\)"
+    amount = f"([$€£¥₹] *)?({number})([ \u00a0\u202f]?[$€£¥₹%])?"
+    return rf"([-+\x{{2212}}]|[$€£¥₹]-)?{amount}|([$€£¥₹] *)?\({amount}\)"
 
 
 def _number(decimal: str, thousands: str) -> str:
@@ -38,6 +38,7 @@ def _number(decimal: str, thousands: str) -> str:
 
 EITHER = r"[1-9]\d{0,2}[.,]\d{3}"
 _SPACER = "[ '\u2019\u00a0\u2009\u202f]"
+_ACCOUNTING_ZERO = "[$€£¥₹][ \u00a0]*-|-[ \u00a0]*[$€£¥₹]"
 _DIGITS = r"[-+]?[.,]?\d[\d.,]*"
 _UNIT = r"[^-/:\d\s][^\d\s]{0,5}[23]?"
 # The first pattern that matches decides, so the common ones come early.
@@ -45,17 +46,19 @@ _PATTERNS = (
     (Kind.POINT, r"-?\d+\.(\d\d?|\d{4,})"),  # a short cut for most cells
     (Kind.EITHER, f"{_signed(EITHER)}|{EITHER}-"),
     (Kind.PADDED, r"0\d+"),
+    (Kind.EXPONENT, r"\d+e\d\d?"),
     (Kind.WHOLE, _signed(rf"\d+(e[-+]?\d+)?|\d{{1,3}}({_SPACER}\d{{3}})+|inf|infinity")),
     (Kind.POINT, _number(r"\.", ",")),
     (Kind.BLANK, ""),
     (Kind.COMMA, _number(",", r"\.")),
-    (Kind.WHOLE, "true|false"),
+    (Kind.WHOLE, f"true|false|{_ACCOUNTING_ZERO}"),
     (Kind.MISSING, r"n/?a|n\.a\.|<na>|-?nan|null|none|\\n|[-\x{2013}\x{2014}?.]|--"),
     (Kind.MISSING, r"#(n/a|div/0!|value!|ref!|name\?|num!|null!)"),
     (Kind.ALMOST, rf"[<>~≈≤≥]=? ?{_DIGITS}.*|{_DIGITS}( {_UNIT}|-|d[-+]\d+| ?±.*)"),
     (Kind.ALMOST, rf"[-+]?\d*[.,]\d+{_UNIT}"),  # 1.5kg, while 6h and 4WD are words
 )
 _PLAIN_SPELLINGS = {
+    f"^({_ACCOUNTING_ZERO})$": "0",
     "(?i)true": "1",
     "(?i)false": "0",
     "[(\u2212]": "-",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import statistics
 import unicodedata
 from itertools import dropwhile
@@ -13,11 +14,12 @@ from gpupca._errors import InputError
 from gpupca._io.common import option, quoted, refusal
 from gpupca._io.options import TableOptions
 from gpupca._io.roles import Kind
-from gpupca._io.tables.cells import Values, as_cells, parse
+from gpupca._io.tables.cells import Values, as_cells, matching, parse
 from gpupca._io.tables.source import SAMPLE_CELLS, Row, Source, take
 
 _HEAD_ROWS = 20  # chosen: more than titles take
 _YEARS = np.arange(1800, 2201)  # chosen
+_FORMULA_GUARD = re.compile(r"^'(?= ?[-+=@])")  # which keeps a name such as +dox from being run
 
 
 class Header:
@@ -60,13 +62,17 @@ class Header:
 
 
 def clean_name(name: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(name.split()))
+    return unicodedata.normalize("NFC", _FORMULA_GUARD.sub("", " ".join(name.split())).strip())
 
 
 def _search(source: Source, head: list[Row], options: TableOptions) -> tuple[int, bool]:
     """The index of the table's first row, and whether it holds names."""
     cells = as_cells(head, max(len(row) for _, row in head))
     kinds, values = parse(cells, options.na)
+    # Beside other names, "inf" and "true" are names too.
+    is_spelled = (kinds == Kind.WHOLE) & matching(cells, "[a-z]+")
+    has_digits = ((kinds < Kind.ALMOST) & ~is_spelled).any(1, keepdims=True)
+    kinds[is_spelled & ~has_digits & has_digits[len(head) // 2 :].all()] = Kind.TEXT
     is_word = kinds == Kind.TEXT
     filled = kinds != Kind.BLANK
     n_filled = filled.sum(1)
@@ -148,7 +154,9 @@ def _lacks_corner(n_names: int, body: list[Row]) -> bool:
     first = as_cells(body, 1)
     kinds, _ = parse(first)
     are_names = (kinds == Kind.TEXT).all() or len(set(first.flat)) == len(body)
-    return bool(are_names and np.isin(kinds, (Kind.WHOLE, Kind.PADDED, Kind.TEXT)).all())
+    return bool(
+        are_names and np.isin(kinds, (Kind.WHOLE, Kind.PADDED, Kind.EXPONENT, Kind.TEXT)).all()
+    )
 
 
 def _in_doubt(source: Source, row: Row, header_if_data: int | str) -> InputError:

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpupca._io.roles import HEAD_ROWS, MANY_WORDS, Kind
+from gpupca._io.summaries import LABEL_ROWS, Summaries
 from gpupca._io.tables.cells import Cells, as_cells, matching, parse
 from gpupca._io.tables.source import Row, take
-from gpupca._io.tables.totals import Totals
+from gpupca._io.tables.totals import NamedRows
 
 BLOCK_CELLS = 40_000  # chosen: a few megabytes of Python strings
 _FEWEST_HEAD_ROWS = 20  # chosen: for a table so wide that a block has fewer
@@ -33,7 +34,9 @@ class Survey:
         self.odd_lengths: dict[int, int] = {}  # the first line with each wrong number of cells
         self.lowest, self.highest = np.full((2, width), np.nan)
         self.n_nonzero, self.n_percent = np.zeros((2, width))
-        self.totals = Totals(width)
+        self.summaries = Summaries(width)
+        self.named = NamedRows(width)
+        self.first_cells = np.empty((0, width), object)
         self._examples: dict[tuple[Kind, int], Cell] = {}
         while block := take(rows, BLOCK_CELLS, width=width):
             for line, row in block:
@@ -61,7 +64,10 @@ class Survey:
         self.n_nonzero += is_nonzero.sum(0)
         if "%" in "".join(cells.ravel().tolist()):
             self.n_percent += (is_nonzero & matching(cells, ".*%.*")).sum(0)
-        self.totals.add(lines, cells[:, word_columns], values)
+        self.summaries.add(lines, values)
+        self.named.add(lines, cells[:, word_columns], values)
+        if not self.n_rows:
+            self.first_cells = cells[:LABEL_ROWS].copy()
         self.n_rows += len(lines)
 
     def first(self, kinds: Sequence[Kind], columns: Sequence[int]) -> Cell | None:

@@ -8,7 +8,7 @@ from itertools import dropwhile, islice
 
 import numpy as np
 
-from gpupca._io import roles
+from gpupca._io import roles, summaries
 from gpupca._io.changes import changed
 from gpupca._io.common import option, quoted, refusal, unknown_columns
 from gpupca._io.options import TableOptions
@@ -75,8 +75,9 @@ class TableReader:
             else:
                 read_head = partial(survey.head.take, j, axis=1)
                 role = roles.role_of_numbers(name, j - first, counts[Kind.POINT] > 0, read_head)
+                n_levels = survey.highest[j] - survey.lowest[j] + 1
                 n_words = len(survey.words.get(j, ()))
-                self.roles[name] = roles.role_of_cells(name, counts, n_words, role)
+                self.roles[name] = roles.role_of_cells(name, counts, n_words, role, n_levels)
         order = [self._names[j] for j in chosen] or self.roles
         self.feature_names = tuple(name for name in order if roles.is_variable(self.roles[name]))
         self.label_names = tuple(n for n, role in self.roles.items() if not roles.is_variable(role))
@@ -126,11 +127,20 @@ class TableReader:
             raise refusal(problem, remedy, decimal=".", comma=option("decimal", ","))
         return usual or "."
 
+    def _find_summaries(self, survey: Survey) -> list[int]:
+        # Every cell has been parsed already, so a long table need not have fewer examined.
+        columns = [self._features[j] for j in summaries.examined(0, self.n_features)]
+        labels = survey.first_cells[:, self._labels].T
+        found = survey.summaries.find(columns, labels.tolist, survey.named.averages)
+        return [*survey.named.totals, *found]
+
     def _check_cells(self, survey: Survey) -> None:
         source = self._source
-        if not self._options.keep_totals and (totals := survey.totals.find(self._features)):
+        if not self._options.keep_totals and (totals := self._find_summaries(survey)):
             problem = f"There seem to be totals on {source.locate(min(totals))}."
-            remedy = "Skip sums and other statistics with {skip_lines}. For data, {keep_totals}."
+            remedy = (
+                "Skip sums, other statistics and codes with {skip_lines}. For data, {keep_totals}."
+            )
             lines = sorted({*self._options.skip_lines, *totals})
             raise refusal(problem, remedy, skip_lines=lines, keep_totals=True)
         if stray := survey.first([Kind.ALMOST, Kind.TEXT], self._features):

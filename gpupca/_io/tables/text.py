@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import csv
+import io
 import re
 import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import IO
 
 import chardet
 import fsspec
 
 from gpupca._errors import InputError
 from gpupca._io.common import quoted, reading, refusal
+from gpupca._io.formats import TEXT_SUFFIXES, format_of
 from gpupca._io.options import TableOptions
 from gpupca._io.roles import Kind
-from gpupca._io.tables.cells import as_cells, parse
+from gpupca._io.tables.cells import Cells, as_cells, matching, parse
 from gpupca._io.tables.source import SAMPLE_CELLS, Row, Source, take
 
 # All chosen.
@@ -26,6 +30,7 @@ MOST_COLUMNS = 2_000_000
 _SAMPLE_BYTES = 200_000
 _SAMPLE_LINES = 400
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_SPACED = r"[-+]?\.?\d[\d.,]*(e[-+]?\d+)?"
 _NUMBER = re.compile(r'[^\w"]*\d[-+\d.,eE]*[^\w"]*')
 
 
@@ -36,29 +41,35 @@ class TableFile(Source):
         self.name = path.name
         self._path = path
         self._skip = frozenset(options.skip_lines)
-        disk = fsspec.filesystem("file")
-        self._open = partial(fsspec.core.OpenFile, disk, str(path.absolute()), compression="infer")
+        self._member = _only_table(path) if path.suffix.lower() == ".zip" else ""
         with reading(path, "text"), self._open() as file:
             found = chardet.detect(file.read(_SAMPLE_BYTES), include_encodings=_ENCODINGS)
         is_plain = found["encoding"] in ("ascii", None)
         encoding = options.encoding or ("utf-8" if is_plain else str(found["encoding"]))
         self._encoding = encoding
         self.notes = [] if encoding.lower().startswith("utf") else [f"Read as {encoding} text."]
-        if path.suffix.lower() == ".zip":  # of which only the first entry is read
-            with zipfile.ZipFile(path) as archive:
-                names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
-            if len(names) > 1:
-                raise InputError(f"{path.name} holds {quoted(names)}, not one table. Unpack it.")
         self._separator = options.delimiter or self._find_separator()
         self.implies_point = self._separator in ", "
 
     def rows(self, decimal: str) -> Iterator[Row]:
         return self._split(self._separator, strict=True)
 
+    @contextmanager
+    def _open(self) -> Iterator[IO[bytes]]:
+        if self._member:
+            with zipfile.ZipFile(self._path) as archive, archive.open(self._member) as file:
+                yield file
+        else:
+            disk = fsspec.filesystem("file")
+            with fsspec.core.OpenFile(
+                disk, str(self._path.absolute()), compression="infer"
+            ) as file:
+                yield file
+
     def _lines(self, separator: str, record: list[str]) -> Iterator[str]:
         """Each is also added to ``record``, which the caller empties when a row is complete."""
         length = 0
-        with self._open(mode="rt", encoding=self._encoding, newline="") as text:
+        with self._open() as file, io.TextIOWrapper(file, self._encoding, newline="") as text:
             for number, line in enumerate(iter(partial(text.readline, MOST_CHARACTERS + 1), ""), 1):
                 length = length + len(line) if record else len(line)
                 if length > MOST_CHARACTERS or (length > MOST_COLUMNS and _is_too_wide(line)):
@@ -106,20 +117,52 @@ class TableFile(Source):
                     raise refusal(problem, remedy, skip_lines=[line]) from error
 
     def _find_separator(self) -> str:
-        scores = {separator: self._score(separator) for separator in "\t;|,"}
-        # Spaces also occur inside cells, so in a .csv or .tsv they are the last resort.
-        if not re.search(r"(?i)\.[ct]sv\b", self.name) or max(scores.values()) < 0:
-            scores[" "] = self._score(" ")
-        return max(scores, key=scores.__getitem__)
+        samples = {separator: self._sample(separator) for separator in "\t;|,"}
+        scores = {separator: _score(cells) for separator, cells in samples.items()}
+        best = max(scores, key=scores.__getitem__)
+        # Spaces also occur inside cells, as in "Plot 233", so they are the last resort.
+        is_declared = re.search(r"(?i)\.[ct]sv\b", f"{self.name} {self._member}")
+        if is_declared and scores[best] >= 0:
+            return best
+        # A comma with no space after it may be a decimal mark, between cells that spaces separate.
+        may_be_decimal = best == "," and not matching(self._sample(" "), ".*,").any()
+        if scores[best] > 0 and not may_be_decimal and not _has_spaced_numbers(samples[best]):
+            return best
+        return " " if _score(self._sample(" ")) > scores[best] else best
 
-    def _score(self, separator: str) -> int:
-        """How much of the text this separator turns into numbers; -1 if it splits few lines."""
+    def _sample(self, separator: str) -> Cells:
+        """Rows from below any title. None of them if this separator splits few lines."""
         sample = take(islice(self._split(separator, strict=False), _SAMPLE_LINES), SAMPLE_CELLS, 5)
         rows = sample[len(sample) // 2 :]
         if not rows or 2 * sum(len(row) > 1 for _, row in rows) < len(rows):
-            return -1
-        cells = as_cells(rows, max(len(row) for _, row in rows))
-        return sum(map(len, cells[parse(cells)[0] < Kind.ALMOST]))
+            return as_cells([], 1)
+        return as_cells(rows, max(len(row) for _, row in rows))
+
+
+def _score(cells: Cells) -> int:
+    """How much of the text is numbers; -1 if there is none."""
+    return sum(map(len, cells[parse(cells)[0] < Kind.ALMOST])) if cells.size else -1
+
+
+def _has_spaced_numbers(cells: Cells) -> bool:
+    """Whether a cell has several numbers, so that the spaces between them separate too."""
+    is_run = matching(cells, rf"{_SPACED}(\s+{_SPACED})+")
+    is_spaced = is_run & (parse(cells)[0] >= Kind.ALMOST)
+    return bool(is_spaced.all(0).any())
+
+
+def _only_table(path: Path) -> str:
+    """The table in a zip file, apart from folders, hidden files and those of other kinds."""
+    with reading(path, "a zip file"), zipfile.ZipFile(path) as archive:
+        entries = [entry.filename for entry in archive.infolist() if not entry.is_dir()]
+    names = [name for name in entries if not re.search(r"^__MACOSX/|(^|/)\.[^/]*$", name)]
+    suffixes = (*TEXT_SUFFIXES, "")
+    tables = [name for name in names if PurePosixPath(name).suffix.lower() in suffixes]
+    data = [name for name in names if format_of(Path(name)) or name in tables]
+    if len(data or names) != 1 or data != tables:
+        held = quoted(names) or "nothing"
+        raise InputError(f"{path.name} holds {held}, not one text table. Unpack it.")
+    return (tables or names)[0]
 
 
 def _is_too_wide(line: str) -> bool:
