@@ -20,7 +20,7 @@ LABEL_ROWS = 20
 _HEAD_ROWS = 1000  # in which groups are looked for
 _HEAD_CELLS = 40_000
 _EDGE_ROWS = 10  # the longest block of statistics
-_EXAMINED_CELLS = 1 << 16
+_EXAMINED_CELLS = 1 << 13
 _FEWEST_COLUMNS = 4
 _MOST_COLUMNS = 16
 _FEWEST_PARTS = 4  # of a total
@@ -128,6 +128,8 @@ class Summaries:
         self._between = self._between.plus(new)
         peaks = np.where(new.highest > -new.lowest, new.highest, new.lowest)
         higher = np.flatnonzero((np.abs(peaks) > np.abs(self._peaks)) & (new.n > 0))
+        if not higher.size:
+            return
         self._peaks[higher] = peaks[higher]
         places = (rows == peaks).argmax(0)[higher]
         self._peak_lines[higher] = [lines[i] for i in places.tolist()]
@@ -249,13 +251,18 @@ def _after_first_group(table: Values, table_digits: Values, start: int) -> list[
     above = _Statistics.before_each(rows)
     are_close = are_sums(rows, above.total) | _are_near(rows, above.moments(), digits)
     for i in np.flatnonzero(are_close.any(1)).tolist():
-        if i < _RECURRING or (table == rows[i]).all(1).sum() > 1:  # A repeated row is data.
+        if i < _RECURRING or _is_repeated(rows[i], digits[i], table):
             continue
         span = slice(i, i + _EDGE_ROWS)
         length, chance = _judge_block(rows[span], digits[span], rows[:i], table)
         if chance < (_UNLIKELY_AGAIN if start else _UNLIKELY) / i:  # i groups have been tried
             return list(range(start + i, start + i + length))
     return []
+
+
+def _is_repeated(row: Values, digits: Values, table: Values) -> bool:
+    """A row that comes again is data: the centre of a design, or of a cycle."""
+    return bool((np.abs(table - row) <= digits / 2).all(1).sum() > 1)
 
 
 def _judge_block(rows: Values, digits: Values, group: Values, table: Values) -> tuple[int, float]:
@@ -307,7 +314,7 @@ def _leads(length: int, rows: Values, digits: Values, between: _Statistics) -> b
     """Whether the first rows hold a mean or a deviation. Sorted data begins with its extremes."""
     rest = between.plus(_Statistics.of(rows[length:]))
     has_moment = _are_near(rows[:length], rest.moments(), digits[:length]).any()
-    return bool(has_moment and rest.n.max() > length)
+    return bool(has_moment and rest.n.max() > length and not _is_repeated(rows[0], digits[0], rows))
 
 
 def _are_statistics(rows: Values, digits: Values, above: _Statistics, edge: Values) -> bool:

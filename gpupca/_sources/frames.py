@@ -220,6 +220,7 @@ class FrameTable(MemoryTable):
         self._frame = frame
         schema = frame.schema
         self._columns = list(schema)
+        self._views: dict[int, HostArray] = {}  # of whole columns, as slicing a series is slow
         present = [str(name) for name in schema]
         index = self._nw.maybe_get_index(frame)
         self.index = index.to_pandas() if hasattr(index, "to_pandas") else index
@@ -349,7 +350,12 @@ class FrameTable(MemoryTable):
 
     def numbers(self, span: slice, column: int) -> HostArray:
         """Part of a column, with NaN for a gap."""
-        return self._column(self._series(span, column), self._declared_types[column])
+        dtype = self._declared_types[column]
+        if self.index is not None and not self._has_nullable and dtype != OBJECT:
+            if column not in self._views:
+                self._views[column] = self._series(slice(None), column).to_numpy()
+            return self._views[column][span]
+        return self._column(self._series(span, column), dtype)
 
     def first_labels(self) -> Iterator[list[object]]:
         """The start of the index, and of each column of text."""
