@@ -344,7 +344,7 @@ def _are_both_extremes(rows: Values, extremes: Values, tolerance: Values) -> boo
 
 def _codes_above_dates(rows: Values, read_labels: ReadLabels) -> range:
     """First rows of whole numbers that have a word where every other row has its date."""
-    is_whole = ~(rows[:_RECURRING] % 1 > 0).any(1)
+    is_whole = (rows[:_RECURRING] % 1 > 0).sum(1) == 0
     if not is_whole[0]:
         return range(0)
     for column in read_labels():
