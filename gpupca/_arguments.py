@@ -14,8 +14,9 @@ from gpupca._backends import HostArray, Precision, element_of, is_array, to_host
 from gpupca._core.scaling import LEAST_WEIGHT
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import InputError, Option
-from gpupca._sources.axes import reshaped, shape_of
-from gpupca._sources.labels import aligned_weights, in_order, index_of
+from gpupca._sources import weights
+from gpupca._sources.axes import shape_of
+from gpupca._sources.labels import in_order, index_of
 from gpupca._sources.matrix import as_array
 from gpupca._sources.preparation import Preparation
 from gpupca._sources.source import Source
@@ -145,12 +146,13 @@ def weighted(source: Source, given: Any) -> Source:
     """The source with these weights. A Series is matched to a dataframe by their indexes."""
     if given is None or source.carries_weights or source.weights is not None:
         return source
-    ordered = aligned_weights(given, source.index)
+    ordered = source.in_row_order(given)
     if len(shape := shape_of(ordered)) > 1:
         source = source.for_mask(shape)
-        ordered = reshaped(as_array(ordered), (-1,))
-    values = vector("weights", ordered, source.n_rows, "row")
-    _refuse("weights", values, values < 0, "zero or more")
+    values = weights.kept(ordered)
+    if source.n_rows not in (None, len(values)) or (len(values) == 1 and not np.ndim(ordered)):
+        count = "" if source.n_rows is None else f" ({source.n_rows})"
+        raise InputError(f"weights has shape {shape}. Give one number for each row{count}.")
     return source.with_weights(values, index_of(given))
 
 

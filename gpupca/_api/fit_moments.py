@@ -61,6 +61,7 @@ def fit_moments(moments: Totals, analysis: Analysis, recipe: Recipe, request: Re
         preparation=preparation,
         feature_shape=moments.feature_shape,
         batch_item=moments.batch_item,
+        dimensions=moments.dimensions,
     )
     return built._replace(fitted=fitted)
 

@@ -233,6 +233,7 @@ class RowFit:
                 vector_column=provenance.vector_column,
                 batch_item=provenance.batch_item,
                 feature_shape=provenance.feature_shape,
+                dimensions=provenance.dimensions,
             )
         # The origin comes last, so that its coarseness is not taken for the data's.
         if source.origin is not None:

@@ -21,6 +21,7 @@ from gpupca._model.results import (
 )
 from gpupca._sources.batch import Batch
 from gpupca._sources.counted import counted_rows
+from gpupca._sources.dimensions import Dimension
 from gpupca._sources.inputs import open_source
 from gpupca._sources.matrix import Matrix, bytes_of
 from gpupca._sources.resident import ResidentSource
@@ -79,7 +80,7 @@ class Moments:
         No gradient is kept, and the work stays on the rows' device. Small batches are copied, and
         summarised together. Rows that are refused change nothing.
         """
-        source, kind = _open(X, weights, feature_axes, columns)
+        source, kind = _open(X, weights, feature_axes, columns, self._merged.dimensions)
         with self._lock:
             self._merged.require_same_columns(kind)
             if isinstance(source, ResidentSource) and self._may_wait(source):
@@ -144,6 +145,7 @@ class Moments:
             "feature_names": totals.names,
             "feature_shape": totals.feature_shape,
             "batch_item": totals.batch_item,
+            "dimensions": [tuple(each) for each in totals.dimensions],
             "element": (totals.element.name, totals.element.size),
             "origin": totals.origin,
             "results": describe_backend(totals.result_backend),
@@ -161,6 +163,7 @@ class Moments:
             origin=saved["origin"],
             feature_shape=saved.get("feature_shape", ()),
             batch_item=saved.get("batch_item", ""),
+            dimensions=tuple(Dimension(*each) for each in saved.get("dimensions", ())),
         )
         self._start_from(totals)
 
@@ -204,13 +207,16 @@ class Moments:
         return f"<Moments of {self.n_samples:,} rows x {self.n_features:,} features>"
 
 
-def _open(X: Any, weights: Any, feature_axes: Any, columns: Any) -> tuple[Source, Totals]:
+def _open(
+    X: Any, weights: Any, feature_axes: Any, columns: Any, dimensions: tuple[Dimension, ...] = ()
+) -> tuple[Source, Totals]:
     """The rows that count, and totals of none of them."""
     opening = Opening(
         use_origin=True,
         columns=None if columns is None else ColumnChoice.of(columns),
         feature_axes=_arguments.feature_axes(feature_axes),
         batch_weights=_arguments.batch_weights(weights, X),
+        dimensions=dimensions,
     )
     source = counted_rows(_arguments.weighted(open_source(X, opening), weights), None)
     shape = source.provenance.feature_shape

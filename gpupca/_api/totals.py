@@ -13,6 +13,7 @@ from gpupca._errors import InputError
 from gpupca._planner.summaries import take_moments
 from gpupca._solvers.linalg import one_pass
 from gpupca._sources import origin as origins
+from gpupca._sources.dimensions import Dimension, conflict
 from gpupca._sources.matrix import Shape
 from gpupca._sources.scan import NoWeight, Tally
 from gpupca._sources.source import Source
@@ -31,6 +32,7 @@ class Totals(NamedTuple):
     """Near the columns whose values had more digits than float64, and zero for the others."""
     feature_shape: Shape = ()
     batch_item: str = ""
+    dimensions: tuple[Dimension, ...] = ()
 
     @classmethod
     def like(cls, source: Source) -> Totals:
@@ -42,6 +44,7 @@ class Totals(NamedTuple):
             names=source.names,
             feature_shape=source.provenance.feature_shape,
             batch_item=source.provenance.batch_item,
+            dimensions=source.provenance.dimensions,
         )
 
     def with_rows(self, source: Source) -> Totals:
@@ -69,6 +72,11 @@ class Totals(NamedTuple):
     def require_same_columns(self, other: Totals) -> None:
         if not (self.n_features and other.n_features):
             return
+        if not (self.names and other.names) and conflict(self.dimensions, other.dimensions):
+            raise InputError(
+                "Cannot merge moments whose dimensions or coordinates differ. Give the DataArrays "
+                "the same ones, in the same order, or pass each to Moments.add, which matches them."
+            )
         mine: Any = self.n_features
         theirs: Any = other.n_features
         if self.names and other.names:
@@ -108,6 +116,7 @@ class Totals(NamedTuple):
             names=self.names or other.names,
             origin=origins.combined(self.origin, origin),
             feature_shape=max(self.feature_shape, other.feature_shape, key=len),
+            dimensions=self.dimensions or other.dimensions,
         )
 
 

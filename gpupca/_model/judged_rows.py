@@ -40,7 +40,8 @@ class JudgedRows:
         if any(labels.is_instance(self.data, name, "DataFrame") for name in ("pandas", "cudf")):
             return self.data.index.to_numpy()
         if labels.is_instance(self.data, "xarray", "DataArray") and self.data.ndim == 2:
-            return self.data.indexes.get(self.data.dims[0])
+            rows = self.projector.row_function(Distances(self.projector.fitted)).aligned(self.data)
+            return rows.indexes.get(rows.dims[0])
         if not is_files(self.data) or isinstance(self.data, FileBatch):
             return None
         files = open_as_files(self.data, self.projector.table_defaults)

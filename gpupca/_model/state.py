@@ -12,6 +12,7 @@ from gpupca._accuracy.contract import EPS, FLOOR_EPS
 from gpupca._backends import HostArray, Precision
 from gpupca._core.projection import Subspace
 from gpupca._model.report import Report
+from gpupca._sources.dimensions import Dimension
 from gpupca._sources.preparation import NO_PREPARATION, Preparation
 
 if TYPE_CHECKING:
@@ -55,6 +56,8 @@ class Fitted(NamedTuple):
     parallel_eigenvalues: HostArray | None = None
     preparation: Preparation = NO_PREPARATION
     """What is done to each row first. The other figures describe the prepared rows."""
+    dimensions: tuple[Dimension, ...] = ()
+    """The axes of the features, if the fitted arrays were DataArrays that labelled them."""
 
     @property
     def score_names(self) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ import numpy as np
 from gpupca._backends import HostArray
 from gpupca._errors import GpupcaError, InputError, MemoryLimitError
 from gpupca._io import atomic_output, open_binary
-from gpupca._model import saved_preparation
+from gpupca._model import saved_dimensions, saved_preparation
 from gpupca._model.report import Report
 from gpupca._model.state import Fitted
 
@@ -66,6 +66,7 @@ def _entries(fitted: Fitted) -> dict[str, Any]:
         "format_version": VERSION,
         **fields,
         **saved_preparation.entries_of(fitted.preparation),
+        **saved_dimensions.entries_of(fitted.dimensions),
         # Every entry is always there, so that losing one cannot pass for its absence.
         "n_samples": count if count < 2**63 else float(count),
         "feature_names": np.array(fitted.feature_names or (), str),
@@ -221,6 +222,7 @@ def _parse(archive: Archive, version: int) -> Fitted:
     if version >= 3:
         nested = entry("complete_data", "u", (archive.read("complete_data").size,))
         fitted = _with_complete_data(fitted, nested)
+        fitted = fitted._replace(dimensions=saved_dimensions.parse(archive.read, entry))
     if not (1 <= k <= p and fitted.scale.min() > 0 and fitted.explained_variance.min() >= 0):
         raise ValueError("its figures are not those of a PCA")
     return fitted

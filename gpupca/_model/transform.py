@@ -109,6 +109,8 @@ class Projector:
             vector_column=fitted.vector_column if takes_rows else "",
             input_positions=preparation.positions(preparation.input_width),
             batch_item=fitted.batch_item if takes_rows else "",
+            gives_rows=operation.gives_rows,
+            dimensions=fitted.dimensions if takes_rows else (),
         )
         if isinstance(operation, InverseTransform):
             function = function._replace(apply_to_only=functools.partial(self._of_only, operation))
@@ -285,7 +287,7 @@ def _with_axes(function: RowFunction, operation: Operation) -> RowFunction:
     """The function for arrays of any number of axes."""
     fitted = operation.fitted
     shape = fitted.feature_shape if len(fitted.feature_shape) > 1 else ()
-    function = function._replace(keeps_axes=operation.keeps_axes, gives_rows=operation.gives_rows)
+    function = function._replace(keeps_axes=operation.keeps_axes)
     if operation.takes_scores:
         has_all_features = math.prod(shape) == len(fitted.mean)
         is_in_order = fitted.preparation.input_width is None

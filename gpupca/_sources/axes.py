@@ -22,7 +22,7 @@ from gpupca._backends import (
     to_host,
 )
 from gpupca._errors import InputError, Option
-from gpupca._sources import labels
+from gpupca._sources import dimensions, frames
 from gpupca._sources.matrix import Shape, as_array, as_matrix, take_joined, unusable
 from gpupca._sources.tables import ArrayTable, MemoryTable
 
@@ -55,13 +55,15 @@ def needs_flattening(data: Any, feature_axes: int | None) -> bool:
 
 def flattened(data: Any, feature_axes: int) -> MemoryTable:
     """A view if the layout allows one. Otherwise rows are copied as they are read."""
-    if labels.is_instance(data, "xarray", "DataArray"):
-        data = data.variable
+    if dimensions.is_data_array(data):
+        unlabelled = flattened(data.variable, feature_axes)
+        unlabelled.label_like(data, feature_axes)
+        return unlabelled
     if isinstance(data, list | tuple) or is_sharded(data):
         data = to_host(as_array(data))
-    if is_sparse(data) or not hasattr(data, "dtype"):
+    if is_sparse(data) or frames.is_frame(data):
         raise InputError(Option("feature_axes", feature_axes), " takes dense arrays. Leave it out.")
-    if not shape_of(data):
+    if not hasattr(data, "dtype") or not shape_of(data):
         raise unusable(data)
     leading, features = split_shape(data.shape, feature_axes)
     table: MemoryTable

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpupca._backends import HostArray
 from gpupca._errors import InputError, Option
-from gpupca._sources import axes, frames, items
+from gpupca._sources import axes, dimensions, frames, items
 from gpupca._sources.in_memory import chosen_table, table_of
 from gpupca._sources.selection import ColumnChoice, Selection
 from gpupca._sources.source import Opening
@@ -35,6 +35,7 @@ def read_batch(
     elif weights_key is not None:
         weights, columns = _weight_column(batch, weights_key, columns)
 
+    batch = dimensions.aligned(batch, opening.dimensions, names, opening.feature_axes)
     if axes.needs_flattening(batch, opening.feature_axes):
         table = axes.flattened(batch, opening.feature_axes or 1)
     else:
@@ -48,8 +49,7 @@ def read_batch(
             raise InputError(f"There are only {len(carried)} masks. Give one for each batch.")
         weights = carried[index]
     if carried is not None:
-        leading = table.shape[:1] if table.leading_shape is None else table.leading_shape
-        table.weights = items.batch_weights(weights, leading)
+        table.weights = items.batch_weights(weights, table)
     return table
 
 

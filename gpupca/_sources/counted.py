@@ -17,6 +17,7 @@ from gpupca._sources.batch import SAMPLE_ROWS, Batch, numbered, offset_by
 from gpupca._sources.resident import KEPT_ROW_BYTES, ResidentSource
 from gpupca._sources.scan import no_weight
 from gpupca._sources.source import RemotePass, Rows, Source, Wrapper, shared_fields
+from gpupca._sources.weights import widened
 
 HARMLESS_SIZE = 1e12  # chosen: sums of the squares of such values stay within float32
 
@@ -28,16 +29,21 @@ def counted_rows(source: Source, memory: int | None) -> Source:
     if weights is None:
         return CountedSource(**fields, raw=source) if source.carries_weights else source
     count = int(np.count_nonzero(weights))
-    if count in (0, len(weights)):  # a pass reports that no row counts
+    if not count:  # a pass reports that no row counts
         return source
+    if count == len(weights):
+        if weights.dtype != bool:
+            return source
+        if source.n_rows is not None:  # otherwise a pass must check their number
+            return dataclasses.replace(source, weights=None)
     if isinstance(source, ResidentSource):
         copy_bytes = count * (source.row_bytes + KEPT_ROW_BYTES)
         if budget.has_room(memory, copy_bytes + source.held_bytes, source.backend):
             return _copy_counted(source, copy_bytes)
         is_wide = len(weights) < source.n_features  # its solver needs the matrix as it lies
         if is_wide and _are_harmless(source, weights, memory):
-            return source
-    fields["weights"] = _unless_all_one(weights[weights > 0])
+            return dataclasses.replace(source, weights=widened(weights))
+    fields["weights"] = None if weights.dtype == bool else _unless_all_one(weights[weights > 0])
     fields["n_rows"] = None if source.n_rows is None else count
     fields["weightless_rows"] = len(weights) - count
     fields["held_bytes"] += weights.nbytes

@@ -28,6 +28,7 @@ from gpupca._sources.batch import Batch, Locate, numbered, offset_by
 from gpupca._sources.mapping import RowFunction, map_table
 from gpupca._sources.matrix import Shape, as_matrix, require_2d
 from gpupca._sources.source import Opening, Provenance, RemotePass, Source, wrong_weight_count
+from gpupca._sources.weights import widened
 
 S = TypeVar("S")
 
@@ -176,11 +177,12 @@ class _ChunkWork:
 
     def fold(self, chunk: Any, weights: HostArray | None, locate: Locate) -> Any:
         task = self._task
-        whole = Batch(task.backend, as_matrix(chunk).values, weights, 0, locate)
+        whole = Batch(task.backend, as_matrix(chunk).values, None, 0, locate)
         total = task.empty
         with one_blas_thread(), task.backend.active():
             for span in spans(whole.values.shape[0], task.batch_rows):
-                total = task.combine(total, task.visit(whole.rows(span)))
+                batch = whole.rows(span)._replace(weights=widened(weights, span))
+                total = task.combine(total, task.visit(batch))
         return total
 
     def merge(self, *totals: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpupca._backends import is_array, is_sharded, is_sparse, result_backend_of, sparse
 from gpupca._errors import require
-from gpupca._sources import frames, labels, named, vectors
+from gpupca._sources import dimensions, frames, labels, named, vectors
 from gpupca._sources.matrix import as_matrix
 from gpupca._sources.preparation import take_columns
 from gpupca._sources.selection import ColumnChoice, names_at
@@ -52,7 +52,7 @@ def table_of(data: Any, names: Sequence[str] | None = None) -> MemoryTable:
         return vectors.table_of(data)
     if named.is_structured(data):
         return named.StructuredTable(data, names)
-    if labels.is_instance(data, "xarray", "DataArray"):
+    if dimensions.is_data_array(data):
         return named.DataArrayTable(data, names)
     if named.is_anndata(data):
         return _from_anndata(data, names)

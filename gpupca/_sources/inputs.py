@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections import UserDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sized
 from typing import Any, NamedTuple
 
 from gpupca._errors import InputError, Option
-from gpupca._sources import frames, streams
+from gpupca._sources import dimensions, frames, labels, streams
 from gpupca._sources.in_memory import is_plain
 from gpupca._sources.mapping import RowFunction, map_table, rows_of_batch
 from gpupca._sources.matrix import take_joined
 from gpupca._sources.resident import open_in_memory
 from gpupca._sources.source import Opening, Source
+
+DATASET_BATCH = 64  # chosen: items, which may be large images
 
 
 class Kind(NamedTuple):
@@ -55,6 +58,18 @@ def _stored_arrays(data: Any, feature_axes: int | None) -> list[Any] | None:
     return stored_axes.arrays_in(data, feature_axes)
 
 
+def _is_dataset(data: Any) -> bool:
+    """Whether this is a torch Dataset that is indexed, so that each item is one observation."""
+    is_indexed = isinstance(data, Sized) and not isinstance(data, Iterable)
+    return is_indexed and labels.is_instance(data, "torch.utils.data", "Dataset")
+
+
+def _loader(dataset: Any) -> Any:
+    torch = sys.modules["torch"]
+    # With no generator of its own, each pass would draw from the user's.
+    return torch.utils.data.DataLoader(dataset, DATASET_BATCH, generator=torch.Generator())
+
+
 def kind_of(data: Any) -> Kind:
     for kind in kinds():
         if kind.matches(data):
@@ -66,6 +81,9 @@ def open_source(data: Any, opening: Opening) -> Source:
     """The rows of any input that `fit` takes."""
     if is_plain(data) and opening.batch_weights is None:
         return open_in_memory(data, opening)
+    if _is_dataset(data):
+        data = _loader(data)
+    data = dimensions.aligned(data, opening.dimensions, None, opening.feature_axes)
     if arrays := _stored_arrays(data, opening.feature_axes):
         if len(arrays) == 1 and opening.batch_weights is None:
             return open_in_memory(arrays[0], opening)
@@ -92,6 +110,10 @@ def map_rows(function: RowFunction, data: Any) -> Any:
     """Apply a function to each row of any input, and answer in kind."""
     if is_plain(data):
         return map_table(function, data)
+    if _is_dataset(data):
+        if not len(data):
+            raise InputError("The Dataset has no items. Pass one that has some.")
+        return take_joined(list(STREAM.map(function, _loader(data))))
     if arrays := _stored_arrays(data, function.feature_axes):
         results = [map_table(function, array) for array in arrays]
         are_alike = len({result.shape[1:] for result in results}) == 1

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from gpupca._backends import HostArray, element_of, to_host
+from gpupca._backends import HostArray, to_host
 from gpupca._errors import InputError, Option
-from gpupca._sources import frames
-from gpupca._sources.matrix import Shape, as_array
+from gpupca._sources import dimensions, frames, weights
+from gpupca._sources.matrix import as_array
 from gpupca._sources.source import wrong_mask_shape
+from gpupca._sources.tables import MemoryTable
 
 Key = str | int
 
@@ -73,15 +73,11 @@ def rows_in(batch: Any, wanted: Sequence[Key], weights_key: Key | None = None) -
     return np.asarray(np.rec.fromarrays(columns, fields)), ""
 
 
-def batch_weights(given: Any, leading: Shape) -> HostArray:
+def batch_weights(given: Any, table: MemoryTable) -> HostArray:
     """The weights that came with a batch, as a private vector."""
-    values = to_host(as_array(given))
-    element_of(values.dtype)
-    if values.shape not in (leading, (math.prod(leading),)):
-        raise wrong_mask_shape(values.shape, leading)
-    weights = np.array(values, np.float64).reshape(-1)
-    is_valid = np.isfinite(weights) & (weights >= 0)
-    if not is_valid.all():
-        bad = weights[is_valid.argmin()]
-        raise InputError(f"A weight is {bad:g}. Every weight must be finite, and zero or more.")
-    return weights
+    given = dimensions.aligned_weights(given, table.row_axes, table.dimensions)
+    values = as_array(given)
+    leading = table.shape[:1] if table.leading_shape is None else table.leading_shape
+    if tuple(values.shape) not in (leading, table.shape[:1]):
+        raise wrong_mask_shape(tuple(values.shape), leading)
+    return weights.kept(values)

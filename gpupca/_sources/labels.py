@@ -78,15 +78,20 @@ def aligned_weights(weights: Any, row_index: Any) -> Any:
     """Labelled weights in the order of labelled rows. Otherwise they go by position."""
     if hasattr(weights, "map_partitions"):  # a Dask Series
         weights = weights.compute()
-    index = index_of(weights)
+    places = weight_places(index_of(weights), row_index)
+    return weights if places is None else _take(weights, places)
+
+
+def weight_places(index: Any, row_index: Any) -> Any:
+    """Where each row's label is in the weights' index. None if they go by position."""
     if index is None or row_index is None or index.equals(row_index):
-        return weights
+        return None
     if not (index.is_unique and row_index.is_unique):
         raise misaligned_weights("the two differ, and labels repeat")
     places = index.get_indexer(row_index)
     if (places < 0).any():
         raise misaligned_weights(f"they lack {_listed(row_index[places < 0].tolist())}")
-    return _take(weights, places)
+    return places
 
 
 def misaligned_weights(reason: str) -> InputError:

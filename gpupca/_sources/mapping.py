@@ -11,8 +11,9 @@ import numpy as np
 from gpupca._backends import Array, HostArray, is_array
 from gpupca._errors import InputError
 from gpupca._io import TableDefaults
-from gpupca._sources import axes, frames, items, labels, named, score_names
+from gpupca._sources import axes, dimensions, frames, items, labels, named, score_names
 from gpupca._sources.batch import Locate, numbered, offset_by
+from gpupca._sources.dimensions import Dimension
 from gpupca._sources.in_memory import is_plain, is_table, names_in, table_of
 from gpupca._sources.matrix import Matrix, Shape, as_array, as_matrix, take_joined
 from gpupca._sources.selection import names_at
@@ -52,6 +53,13 @@ class RowFunction(NamedTuple):
     """Of one result, if it has several axes whatever its row has."""
     apply_to_only: Callable[[tuple[str, ...]], Callable[[Matrix, Locate], Array]] | None = None
     """For a function of scores: gives the `apply` that takes only the named ones."""
+    dimensions: tuple[Dimension, ...] = ()
+    """The axes of the features, if they came from a DataArray."""
+
+    def aligned(self, data: Any) -> Any:
+        """A DataArray with its features laid out as the function takes them."""
+        names = self.input_names if self.needs_names else None
+        return dimensions.aligned(data, self.dimensions, names, self.feature_axes)
 
     def feature_axes_of(self, data: Any) -> int | None:
         """None for rows that are already flat."""
@@ -120,14 +128,23 @@ class RowFunction(NamedTuple):
 
 def map_table(function: RowFunction, data: Any, locate: Locate = numbered) -> Any:
     """Apply the function to a table in memory, or to one row. A frame is answered with a frame."""
-    if function.feature_axes is not None:
-        return _map_axes(function, data, locate)
+    rows = function.aligned(data)
+    if function.feature_axes is None:
+        result = _map_flat(function, rows, locate)
+    else:
+        result = _map_axes(function, rows, locate)
+    if rows is not data and function.gives_rows and result.shape == rows.shape:
+        return rows.copy(deep=False, data=result)  # a bare array would seem to lie as the data does
+    return result
+
+
+def _map_flat(function: RowFunction, data: Any, locate: Locate) -> Any:
     if is_plain(data) and data.ndim != 1:
         return function.apply(as_matrix(data), locate)
     if function.apply_to_only is not None:
         function = function.for_columns(score_names.labels_of(data))
     if (row := _as_one_row(function, data)) is not None:
-        return map_table(function, row, locate)[0, ...]
+        return _map_flat(function, row, locate)[0, ...]
     if frames.is_dask_frame(data):
         data = frames.collected(data)
     present = names_in(data)
@@ -168,7 +185,7 @@ def _map_axes(function: RowFunction, data: Any, locate: Locate) -> Any:
     """Flatten the axes, and give them back to the result."""
     feature_axes = function.feature_axes_of(data)
     if feature_axes is None or not axes.needs_flattening(data, feature_axes):
-        result = map_table(function.of_flat_rows(), data, locate)
+        result = _map_flat(function.of_flat_rows(), data, locate)
         if not (function.output_shape and is_array(result)):
             return result
         return axes.reshaped(result, (*result.shape[:-1], *function.output_shape))

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpupca._backends import Array, Element, HostArray, element_of
 from gpupca._errors import InputError
-from gpupca._sources import labels
+from gpupca._sources import dimensions, labels
 from gpupca._sources.matrix import as_array, require_2d
 from gpupca._sources.tables import FLOAT64, MemoryTable, SlicedTable
 
@@ -24,12 +24,11 @@ def is_anndata(data: object) -> bool:
     return is_raw or labels.is_instance(data, "anndata", "AnnData")
 
 
-def coordinates_of(data: Any) -> list[str] | None:
+def coordinates_of(data: Any) -> Sequence[str] | None:
     """The names of a 2-D DataArray's columns, if each has its own."""
-    if not labels.is_instance(data, "xarray", "DataArray") or data.ndim != 2:
+    if not dimensions.is_data_array(data) or data.ndim != 2:
         return None
-    index = data.indexes.get(data.dims[1])
-    return [str(label) for label in index] if index is not None and index.is_unique else None
+    return dimensions.feature_names(data, 1)
 
 
 class StructuredTable(MemoryTable):
@@ -71,10 +70,6 @@ class DataArrayTable(SlicedTable):
 
     def __init__(self, array: Any, wanted: Sequence[str] | None) -> None:
         require_2d(array.shape)
-        present = coordinates_of(array)
-        if present is not None:
-            self.names = tuple(present if wanted is None else wanted)
-            if self.names != tuple(present):
-                array = array[:, labels.positions(present, self.names, "The DataArray")]
-        self.index = array.indexes.get(array.dims[0])
+        array = dimensions.aligned(array, (), wanted, 1)
+        self.label_like(array, 1)
         super().__init__(array.variable)

@@ -52,6 +52,7 @@ def open_in_memory(data: Any, opening: Opening) -> Source:
             held_bytes=copy_bytes,
             selection=table.selection,
             index=table.index,
+            row_axes=table.row_axes,
             leading_shape=table.leading_shape,
             provenance=provenance,
         )
@@ -67,6 +68,7 @@ def open_in_memory(data: Any, opening: Opening) -> Source:
         names=table.names,
         selection=table.selection,
         index=table.index,
+        row_axes=table.row_axes,
         leading_shape=table.leading_shape,
         density=None if entries is None else entries / math.prod(table.shape),
         held_bytes=0 if entries is None else ROW_START_BYTES * table.shape[0],

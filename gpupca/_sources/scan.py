@@ -17,6 +17,7 @@ from gpupca._sources.batch import Batch, numbered, offset_by
 from gpupca._sources.fingerprint import Probe
 from gpupca._sources.progress import Progress
 from gpupca._sources.source import RemotePass, Source, refuse_too_few
+from gpupca._sources.weights import widened
 
 S = TypeVar("S")
 
@@ -77,7 +78,7 @@ class Scan:
         source = self.source
         if source.resident is None:
             return None
-        batch = Batch(self.backend, source.resident, source.weights)
+        batch = Batch(self.backend, source.resident, widened(source.weights))
         return batch if batch.n_rows else None
 
     def batches(self) -> Generator[Batch, None, None]:

@@ -9,9 +9,12 @@ from typing import Any, ClassVar, NamedTuple
 
 from gpupca._backends import Array, Backend, Element, HostArray, sparse
 from gpupca._errors import InputError, Option
+from gpupca._sources import dimensions, labels
 from gpupca._sources.batch import Batch, Locate
+from gpupca._sources.dimensions import Dimension, RowAxis
 from gpupca._sources.matrix import Shape
 from gpupca._sources.selection import ColumnChoice, Selection
+from gpupca._sources.weights import widened
 
 ROW_START_BYTES = 8  # derived: a sparse row takes room even when it is empty
 
@@ -32,6 +35,8 @@ class Opening(NamedTuple):
     """How many of an array's last axes are features."""
     batch_weights: str | int | Sequence[Any] | None = None
     """For a stream: the key of the weights in each batch, or a mask for each batch."""
+    dimensions: tuple[Dimension, ...] = ()
+    """Those of earlier rows, to which a DataArray is matched."""
 
 
 class Provenance(NamedTuple):
@@ -46,6 +51,8 @@ class Provenance(NamedTuple):
     """The key of the rows in batches that were dicts or tuples."""
     feature_shape: Shape = ()
     """Of one row, if axes were flattened."""
+    dimensions: tuple[Dimension, ...] = ()
+    """Of one row, if it came from a DataArray."""
 
 
 NO_PROVENANCE = Provenance()
@@ -92,9 +99,12 @@ class Source:
     """Which columns of the input these are, if they were chosen as it was opened."""
     index: Any = None
     """The labels of the rows, as a pandas Index."""
+    row_axes: tuple[RowAxis, ...] = ()
+    """The leading dimensions of a DataArray."""
     density: float | None = None
     """The share of entries stored, for sparse rows."""
     weights: HostArray | None = None
+    """In float64, or booleans for a mask that `counted_rows` has not yet applied."""
     carries_weights: bool = False
     """Whether weights come batch by batch, and so are not in `weights`."""
     leading_shape: Shape | None = None
@@ -163,7 +173,7 @@ class Source:
                 raise InputError(
                     f"There are more rows than the {len(weights)} weights. Give one each."
                 )
-            yield Rows(values, locate, None if weights is None else weights[start:stop])
+            yield Rows(values, locate, widened(weights, slice(start, stop)))
             start = stop
         if weights is not None and start < len(weights):
             raise wrong_weight_count(start, len(weights))
@@ -175,6 +185,11 @@ class Source:
     def head(self) -> Source:
         """The first rows, for a source whose passes cannot be stopped early."""
         return self
+
+    def in_row_order(self, weights: Any) -> Any:
+        """The user's weights, matched to the rows by whatever labels both have."""
+        weights = dimensions.aligned_weights(weights, self.row_axes, self.provenance.dimensions)
+        return labels.aligned_weights(weights, self.index)
 
     def with_weights(self, weights: HostArray, labels: Any) -> Source:
         """These rows with a weight each. `labels` is the pandas Index that came with them."""

@@ -23,7 +23,7 @@ from gpupca._backends import (
     to_host,
 )
 from gpupca._errors import InputError
-from gpupca._sources import axes, budget, frames, items, labels
+from gpupca._sources import axes, budget, dimensions, frames, items, labels, stacking
 from gpupca._sources import origin as origins
 from gpupca._sources.batch import SAMPLE_ROWS, Batch, Locate, numbered, offset_by
 from gpupca._sources.batch_layout import read_batch
@@ -33,6 +33,7 @@ from gpupca._sources.matrix import Shape, bytes_of
 from gpupca._sources.source import Opening, Rows, Source, wrong_mask_shape
 from gpupca._sources.tables import FLOAT64, MemoryTable
 from gpupca._sources.waiting import Waiting
+from gpupca._sources.weights import widened
 
 CALL_SECONDS_PER_BYTE = 1e-9  # chosen: what a user's function takes to give the rows again
 # Chosen: a first batch that is nearly empty says little, so later ones are taken to have at
@@ -89,6 +90,7 @@ def _tables(
         if not table.shape[0]:
             continue
         names = names or _wanted_by(table.names, table.vector_column)
+        opening = opening._replace(dimensions=opening.dimensions or table.dimensions)
         own_shape = table.feature_shape or table.shape[1:]
         shape = shape or own_shape
         if own_shape != shape:
@@ -114,7 +116,7 @@ class _FirstPass:
     def __init__(self, stream: Stream, opening: Opening) -> None:
         self.origin: HostArray | None = None
         self._seeks_origin = opening.use_origin
-        rest = _tables(stream, opening, None, None)
+        rest = stacking.checked(_tables(stream, opening, None, None), opening.feature_axes)
         # A list can be looked over; of anything else, only the first batch is known.
         self.known = list(rest if _is_stored(stream) else islice(rest, 1))
         self._rest = rest
@@ -175,7 +177,7 @@ def open_stream(stream: Stream, opening: Opening) -> Source:
     if may_be_read_again(stream):
         with first.backend.active():
             values = first.rows(slice(0, min(first.shape[0], SAMPLE_ROWS)), first_pass.origin)
-            head_weights = None if first.weights is None else first.weights[:SAMPLE_ROWS]
+            head_weights = widened(first.weights, slice(SAMPLE_ROWS))
             head = Batch(first.backend, values, head_weights)
             first_rows = head.sample() if head.n_rows else None
     return StreamSource(
@@ -187,6 +189,7 @@ def open_stream(stream: Stream, opening: Opening) -> Source:
         names=first.names,
         selection=first.selection,
         index=index,
+        row_axes=first.row_axes,
         density=density,
         weights=weights,
         carries_weights=weights is None and opening.batch_weights is not None,
@@ -194,7 +197,7 @@ def open_stream(stream: Stream, opening: Opening) -> Source:
         stream=stream,
         first_pass=first_pass,
         first_rows=first_rows,
-        opening=opening,
+        opening=opening._replace(dimensions=first.dimensions),
         is_repeated=is_stored or callable(stream),
     )
 
@@ -242,6 +245,16 @@ class StreamSource(Source):
 
     def sample(self) -> HostArray | None:
         return self.first_rows
+
+    def in_row_order(self, weights: Any) -> Any:
+        """The row axes are those of the first batch, so they cannot place all the weights."""
+        is_labelled = any(axis.name or axis.labels is not None for axis in self.row_axes)
+        if is_labelled and dimensions.is_data_array(weights) and weights.ndim > 1:
+            raise InputError(
+                "One DataArray of weights cannot be matched to a stream of DataArrays. Give a "
+                f"list with the weights of each batch, {dimensions.BY_POSITION}"
+            )
+        return labels.aligned_weights(weights, self.index)
 
     def with_weights(self, weights: HostArray, labels: Any) -> Source:
         unchecked = None if _is_stored(self.stream) else labels
@@ -293,8 +306,7 @@ class StreamSource(Source):
             self._check(table, start)
             start += table.shape[0]
             for span in table.spans(most_rows, most_bytes):
-                weights = None if table.weights is None else table.weights[span]
-                yield Rows(self._convert(table, span), None, weights)
+                yield Rows(self._convert(table, span), None, widened(table.weights, span))
         if not start:
             raise InputError(
                 "The data changed: the stream had no rows when it was read again, and this fit "
@@ -349,6 +361,7 @@ def _map_batches(function: RowFunction, batches: Iterable[Any]) -> Iterator[Any]
     for batch in batches:
         rows = rows_of_batch(function, batch)
         result = map_table(function, rows, offset_by(numbered, start))
+        rows = function.aligned(rows)
         feature_axes = function.feature_axes_of(rows)
         if feature_axes and axes.needs_flattening(rows, feature_axes):
             start += math.prod(axes.shape_of(rows)[:-feature_axes])

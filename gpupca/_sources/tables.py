@@ -21,7 +21,9 @@ from gpupca._backends import (
     to_host,
 )
 from gpupca._errors import InputError
+from gpupca._sources import dimensions
 from gpupca._sources import origin as origins
+from gpupca._sources.dimensions import Dimension, RowAxis
 from gpupca._sources.matrix import Matrix, Shape, as_array, require_2d, rows_of
 from gpupca._sources.selection import Selection
 from gpupca._sources.source import Provenance
@@ -51,6 +53,10 @@ class MemoryTable:
     leading_shape: Shape | None = None
     """Of an array whose axes were flattened. `feature_shape` is that of one of its rows."""
     feature_shape: Shape = ()
+    variable: Any = None
+    """The name of a DataArray. `row_axes` and `dimensions` are its leading and its last axes."""
+    row_axes: tuple[RowAxis, ...] = ()
+    dimensions: tuple[Dimension, ...] = ()
     stored_entries: int | None = None
     """For a sparse matrix."""
     may_lose_digits = True
@@ -68,7 +74,17 @@ class MemoryTable:
             vector_column=self.vector_column,
             batch_item=self.batch_item,
             feature_shape=self.feature_shape,
+            dimensions=self.dimensions,
         )
+
+    def label_like(self, array: Any, feature_axes: int) -> None:
+        """Take the labels of the DataArray that these rows are."""
+        self.variable = array.name
+        self.names = dimensions.feature_names(array, feature_axes)
+        self.dimensions = dimensions.of_features(array, feature_axes)
+        self.row_axes = dimensions.of_rows(array, feature_axes)
+        if len(self.row_axes) == 1:
+            self.index = self.row_axes[0].labels
 
     def converted(self, span: slice) -> Array:
         """Some rows as an array of real numbers, with NaN for a gap."""

@@ -84,7 +84,28 @@ def test_other_sparse_formats(kind):
 
 def test_what_cannot_fit_is_refused():
     with pytest.raises(gpupca.MemoryLimitError, match="weights"):
-        gpupca.fit(COUNTS, weights=np.ones(len(COUNTS)), memory="300kB")
+        gpupca.fit(COUNTS, weights=np.full(len(COUNTS), 2), memory="300kB")
     blocks = pytest.importorskip("scipy.sparse").bsr_array(COUNTS[:10_000].astype(float))
     with pytest.raises(gpupca.MemoryLimitError, match=r"X\.tocsr\(\)"):
         gpupca.fit(blocks, memory=LIMIT)
+
+
+@pytest.mark.parametrize("options", [{}, {"missing": "drop"}, {"missing": "mean", "scale": True}])
+@pytest.mark.parametrize("kind", ["bool", "int64", "float32", "strided", "all", "batches"])
+def test_a_mask_of_narrow_rows(kind, options):
+    rng = np.random.default_rng(0)
+    states = rng.standard_normal((400, 1000, 4), np.float32) * np.float32([8, 4, 2, 1])
+    states[..., 1] += states[..., 0]
+    mask = rng.random((400, 1000)) < (1 if kind == "all" else 0.8)
+    expected = gpupca.fit(states[mask], 1, **options)
+    if kind == "batches":
+        states, mask = np.split(states, 10), np.split(mask, 10)
+    elif kind == "strided":
+        mask = np.asfortranarray(mask, np.int64)
+    elif kind != "all":
+        mask = mask.astype(kind)
+    options = {**options, "feature_axes": 1, "weights": mask, "memory": LIMIT, "device": "cpu"}
+    gpupca.fit(states, 1, **options)  # libraries load their modules on first use
+    model, peak = peak_bytes(gpupca.fit, states, 1, **options)
+    assert peak < LIMIT
+    assert_same_model(model, expected, rtol=1e-5)

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 import gpupca
 from gpupca import InputError, Moments
 from tests.sources.test_axes import assert_fits, padded, tokens
+from tests.support import assert_same_model
 
 
 class Loader:
@@ -136,3 +137,17 @@ def test_a_hook_keeps_no_graph_and_no_view():
     model = gpupca.fit(total)
     assert isinstance(model.components, torch.Tensor)
     assert_fits(model, expected, 1e-4)
+
+
+@pytest.mark.parametrize("solver", ["auto", "krylov"])
+def test_a_dataset_of_images(solver):
+    torch = pytest.importorskip("torch")
+    images = np.random.default_rng(0).standard_normal((150, 3, 4, 5)) * np.arange(1, 6)
+    weights = np.arange(150) % 3
+    dataset = torch.utils.data.TensorDataset(torch.tensor(images), torch.tensor(weights))
+    state = torch.get_rng_state()
+    model = gpupca.fit(dataset, 2, columns=0, weights=1, feature_axes=3, solver=solver)
+    assert_same_model(model, gpupca.fit(images, 2, weights=weights, feature_axes=3))
+    model, scores = gpupca.fit_transform(dataset, 2, columns=0, feature_axes=3, solver=solver)
+    np.testing.assert_allclose(scores, model.transform(images), atol=1e-9)
+    assert torch.equal(state, torch.get_rng_state())
