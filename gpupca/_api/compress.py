@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ import numpy as np
 
 from gpupca import _arguments
 from gpupca._backends import HostArray, element_of
-from gpupca._errors import GpupcaWarning, InputError, Option, require
+from gpupca._errors import InputError, Option, require, warn
 from gpupca._io import (
     FileBatch,
     Files,
@@ -217,7 +216,7 @@ class _Encoder:
     def warn(self) -> None:
         for kind, (count, first) in self._noted.items():
             message = f"Rows that {kind}: {count:,}. The first is {first}."
-            warnings.warn(message, GpupcaWarning, stacklevel=4)
+            warn(message)
 
 
 def _to_unit_length(scores: HostArray, largest: HostArray) -> HostArray:

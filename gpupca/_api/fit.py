@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -13,7 +12,7 @@ from gpupca import _arguments
 from gpupca._api.analysis import Analysis, Recipe
 from gpupca._api.fit_rows import RowFit
 from gpupca._backends import HOST, Backend, HostArray, backend_named
-from gpupca._errors import AccuracyError, GpupcaWarning, InputError, MemoryLimitError, Option
+from gpupca._errors import AccuracyError, InputError, MemoryLimitError, Option, warn
 from gpupca._model.build import Built
 from gpupca._model.model import Model
 from gpupca._model.noise import warn_of_unwhitened
@@ -243,4 +242,4 @@ def _warn_of_columns(message: str, columns: Sequence[int | str]) -> None:
     listed = ", ".join(map(repr, columns[:MOST_NAMED_COLUMNS]))
     if len(columns) > MOST_NAMED_COLUMNS:
         listed += f" and {len(columns) - MOST_NAMED_COLUMNS:,} more"
-    warnings.warn(f"{message}: column {listed}.", GpupcaWarning, stacklevel=3)
+    warn(f"{message}: column {listed}.")

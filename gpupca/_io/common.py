@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupca._errors import GpupcaError, GpupcaWarning, InputError, Option
+from gpupca._errors import GpupcaError, InputError, Option
 from gpupca._io.origin import (
     SAMPLE_ROWS,
     Origin,
@@ -48,16 +46,6 @@ def refusal(problem: str, remedy: str, **values: object) -> InputError:
             value = values.get(name, ...)
             parts.append(value if isinstance(value, Option) else option(name, value))
     return InputError(*parts)
-
-
-def warn(message: str) -> None:
-    """Warn at the user's own line, however deep in gpupca the input is opened."""
-    frame = inspect.currentframe()
-    level = 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "gpupca":
-        frame = frame.f_back
-        level += 1
-    warnings.warn(message, GpupcaWarning, stacklevel=level)
 
 
 class ArrayReader(ABC):

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from gpupca._errors import InputError
+from gpupca._errors import InputError, warn
 from gpupca._io import roles
 from gpupca._io.alignment import check_alike, shared_features, should_follow
 from gpupca._io.changes import Watch
-from gpupca._io.common import convert, listed, promote, refusal, warn
+from gpupca._io.common import convert, listed, promote, refusal
 from gpupca._io.formats import TableDefaults, is_open_array, is_table, open_array, open_path
 from gpupca._io.options import check_options
 from gpupca._io.origin import Origin

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from gpupca._accuracy.contract import EPS
 from gpupca._backends import Array, Backend, HostArray, deliver
-from gpupca._errors import GpupcaWarning, InputError, Option, require
+from gpupca._errors import InputError, Option, require, warn
 from gpupca._model.operations import Operation, Scores
 from gpupca._model.state import Fitted
 from gpupca._model.transform import cancels_in_float32
@@ -71,7 +70,7 @@ def _refuse_other_steps(fitted: Fitted) -> None:
 
 
 def _warn(cause: str) -> None:
-    warnings.warn(f"{cause} See transform and to_torch().", GpupcaWarning, stacklevel=4)
+    warn(f"{cause} See transform and to_torch().")
 
 
 def _terms(fitted: Fitted) -> dict[str, HostArray]:

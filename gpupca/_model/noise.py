@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from gpupca._accuracy.contract import EPS, FLOOR_EPS
 from gpupca._backends import HostArray, spans
 from gpupca._core.projection import perpendicular
-from gpupca._errors import GpupcaWarning
+from gpupca._errors import warn
 from gpupca._model.state import Fitted
 
 NEARLY_SPANNED = 1e-4  # derived: below this, one minus a sum of float32 squares has few digits
@@ -123,9 +122,7 @@ def warn_of_unwhitened(fitted: Fitted) -> None:
     listed = ", ".join(names[:MOST_NAMED])
     if len(names) > MOST_NAMED:
         listed += f" and {len(names) - MOST_NAMED:,} more"
-    warnings.warn(
+    warn(
         f"A component with no variance above rounding cannot be whitened, and scores zero: "
-        f"{listed}. Keep fewer components, or leave out constant and redundant columns.",
-        GpupcaWarning,
-        stacklevel=3,
+        f"{listed}. Keep fewer components, or leave out constant and redundant columns."
     )

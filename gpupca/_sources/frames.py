@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from gpupca._backends import Array, Element, HostArray, element_of, spans
-from gpupca._errors import InputError, Option, require
+from gpupca._errors import InputError, Option, require, warn
 from gpupca._io import roles, summaries
-from gpupca._io.common import listed, warn
+from gpupca._io.common import listed
 from gpupca._sources import labels, vectors
 from gpupca._sources.selection import Selection, names_at
 from gpupca._sources.sparse import SparseTable

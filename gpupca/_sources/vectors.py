@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from numbers import Number
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpupca._backends import Array, Element, HostArray, element_of, spans
-from gpupca._errors import GpupcaWarning, InputError, Option, require
+from gpupca._errors import InputError, Option, require, warn
 from gpupca._io import roles
 from gpupca._io.common import quoted
 from gpupca._io.vectors import check_lengths, is_embedding
@@ -101,7 +100,7 @@ def choose(columns: dict[str, Any], numeric: dict[str, bool]) -> str:
     if not is_embedding(width, _holds_floats(column), len(numeric), any(numeric.values())):
         raise ambiguous(name, list(numeric))
     (note,) = roles.explain_labels(dict.fromkeys(numeric, roles.Role.BESIDE_EMBEDDING))
-    warnings.warn(f"{note} They are not analysed.", GpupcaWarning, stacklevel=2)
+    warn(f"{note} They are not analysed.")
     return name
 
 
