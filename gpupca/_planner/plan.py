@@ -69,8 +69,8 @@ def _try_routes(work: Workload, request: Request, tally: Tally) -> Outcome:
             may_narrow = request.solver == "auto" and not work.source.drops_gaps
             if isinstance(failure, MostlyZero) and may_narrow:
                 outcome = _solve_live_columns(work, failure.columns, request, tally)
-                why = [*failures, "the zero columns were set aside", outcome.why]
-                return outcome._replace(why="; ".join(why))
+                why = "; ".join([*failures, "the zero columns were set aside", outcome.why])
+                return outcome._replace(why=why)
             if isinstance(failure, TooLarge):
                 too_large.append((failure.needed, route))
             waiting = [other for other in waiting if not route.rules_out(failure, other)]

@@ -11,13 +11,13 @@ import numpy as np
 
 import gpupca
 from gpupca import _arguments
-from gpupca._accuracy.contract import EPS
 from gpupca._arguments import is_count
 from gpupca._backends import Array, HostArray, namespace, to_host
 from gpupca._core.moments import Summary
 from gpupca._core.scaling import describe
 from gpupca._errors import InputError, NonFiniteError, Option
 from gpupca._solvers.linalg.passes import summarise
+from gpupca._solvers.problem import rounding_of
 from gpupca._sources.annotated import Annotated, parts_of
 from gpupca._sources.budget import SMALL_BYTES
 from gpupca._sources.dask import is_dask
@@ -309,7 +309,7 @@ def _gene_statistics(
     except NonFiniteError:  # the genes that are not in use may hold anything
         known = known[mask]
         summary = _summary_of(prepared(source, Preparation(chosen=Selection(known, width))))
-    columns = describe(summary, center=True, scale=True, eps=EPS[source.element.precision])
+    columns = describe(summary, center=True, scale=True, rounding=rounding_of(source.element))
     statistics = {"mean": np.full(width, np.nan), "std": np.full(width, np.nan)}
     statistics["mean"][known] = columns.mean
     statistics["std"][known] = columns.scale
