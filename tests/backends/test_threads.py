@@ -93,9 +93,43 @@ def test_an_error_in_a_worker_or_in_the_stream_surfaces(kernel_calls):
         gpupca.fit(X, 4, device="cpu")
 
 
-@pytest.mark.skipif(
-    threading.current_thread() is not threading.main_thread(), reason="needs signals"
+def join_workers():
+    for thread in threading.enumerate():
+        if thread.name.startswith("gpupca"):
+            thread.join()
+
+
+needs_signals = pytest.mark.skipif(
+    threading.current_thread() is not threading.main_thread() or os.name != "posix",
+    reason="needs signals",
 )
+
+
+@needs_signals
+def test_an_interrupt_does_not_wait_for_the_kernels(kernel_calls):
+    _, hooks = kernel_calls
+    once = threading.Lock()
+    has_returned = threading.Event()
+    outlived_the_fit = []
+
+    def interrupt_and_linger():
+        if threading.current_thread().name.startswith("gpupca") and once.acquire(blocking=False):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            outlived_the_fit.append(has_returned.wait(30))
+
+    hooks.append(interrupt_and_linger)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            gpupca.fit((X for _ in range(200)), 4)
+    finally:
+        has_returned.set()
+        signal.signal(signal.SIGINT, handler)
+    join_workers()
+    assert outlived_the_fit == [True]
+
+
+@needs_signals
 def test_an_interrupt_stops_the_work_and_frees_its_memory(kernel_calls):
     calls, hooks = kernel_calls
     once = threading.Lock()
@@ -109,6 +143,7 @@ def test_an_interrupt_stops_the_work_and_frees_its_memory(kernel_calls):
     try:
         with pytest.raises(KeyboardInterrupt):
             gpupca.fit((X for _ in range(200)), 4)
+        join_workers()
         gc.collect()
         left, peak = tracemalloc.get_traced_memory()
     finally:

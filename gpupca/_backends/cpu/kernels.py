@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from gpupca._core.arrays import Array, Precision
 from gpupca._core.sums import CHAIN, SUBTOTAL_TERMS, ShiftedRows, Sums, added_up, shift_at
 
 SUBTOTAL_ROWS = SUBTOTAL_TERMS * CHAIN  # derived
+LONG_FACTORIZATION = 10**9  # chosen: rows x columns x the lesser, from about a tenth of a second
+
+R = TypeVar("R")
 
 
 class NumpyKernels(SparseKernels):
@@ -169,15 +173,24 @@ class NumpyKernels(SparseKernels):
             return np.ascontiguousarray(tiles.thin_product(matrix, rows.T.copy()).T)
         return rows @ matrix
 
+    def eigh(self, matrix: Array) -> tuple[HostArray, Array]:
+        return _factorized(super().eigh, matrix)
+
     def svd(self, matrix: Array) -> tuple[HostArray, Array]:
         try:
-            return super().svd(matrix)
+            return _factorized(super().svd, matrix)
         except np.linalg.LinAlgError:  # divide and conquer fails on rare matrices; try another
             left, values, _ = np.linalg.svd(matrix[::-1].T, full_matrices=False)
             return values, left.T
 
     def qr_r(self, matrix: Array) -> Array:
-        return np.linalg.qr(matrix, mode="r")
+        return _factorized(functools.partial(np.linalg.qr, mode="r"), matrix)
+
+
+def _factorized(factorize: Callable[[Array], R], matrix: Array) -> R:
+    if matrix.size * min(matrix.shape) < LONG_FACTORIZATION:
+        return factorize(matrix)
+    return threads.interruptible(functools.partial(factorize, matrix))
 
 
 def _needs_subtotals(rows: ShiftedRows, precision: Precision) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import os
 import threading
@@ -163,16 +164,32 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int) ->
             for item in items:
                 pending.append(pool.submit(function, item))
                 if len(pending) > workers + 1:
-                    yield _take_first(pending)
+                    yield pending.popleft().result()
             while pending:
-                yield _take_first(pending)
+                yield pending.popleft().result()
+        except KeyboardInterrupt:
+            # A kernel cannot be stopped, and may have seconds to go. Its result is thrown away.
+            _pools.pop(workers, pool).shutdown(wait=False, cancel_futures=True)
+            pending.clear()
+            raise
         finally:
             wait([future for future in pending if not future.cancel()])
 
 
-def _take_first(pending: deque[Future[R]]) -> R:
-    pending[0].result()  # if this wait is interrupted, the caller still knows of the task
-    return pending.popleft().result()
+def interruptible(function: Callable[[], R]) -> R:
+    """Make a long call to LAPACK on another thread, so that this one still hears Ctrl-C."""
+    if threading.current_thread() is not threading.main_thread():
+        return function()
+    from concurrent.futures import ThreadPoolExecutor
+
+    # Some builds keep the limit for each thread, and NumPy keeps its error state in the context.
+    limit = _limit_this_thread if _claimed and blas_threads() == 1 else None
+    pool = ThreadPoolExecutor(1, "gpupca-lapack", limit)
+    future = pool.submit(contextvars.copy_context().run, function)
+    try:
+        return future.result()
+    finally:
+        pool.shutdown(wait=future.done())
 
 
 def read_ahead(items: Iterator[T]) -> Iterator[T]:

@@ -33,7 +33,7 @@ def load() -> Any:
     """CuPy, once it is known to have a driver, a card and its CUDA libraries."""
     try:
         cupy = importlib.import_module("cupy")
-    except ImportError as error:
+    except (ImportError, AttributeError) as error:  # the second, after an interrupted import
         raise DeviceError(
             'CuPy could not be imported. Install the "cuda13" or "cuda12" extra, whichever '
             "matches the driver.",
