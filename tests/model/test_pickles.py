@@ -1,4 +1,4 @@
-"""Moments and estimators, copied or pickled by this release or by 0.1.0."""
+"""Moments and estimators, copied or pickled by this release or by an earlier one."""
 
 import copy
 import io
@@ -97,3 +97,21 @@ def test_a_newer_pickle_is_refused(monkeypatch):
         saved = pickle.dumps(gpupca.Moments.of(X))
     with pytest.raises(gpupca.InputError, match="Upgrade gpupca"):
         pickle.loads(saved)
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+def test_pickles_of_release_0_2_0_still_work():
+    """Beside the models of `gappy` is what that release computed from them."""
+    PCA = pytest.importorskip("gpupca.sklearn", exc_type=ImportError).PCA
+    old = pickle.loads(Path(__file__).with_name("estimators-0.2.0.pickle").read_bytes())
+    gappy = np.where(np.arange(120).reshape(30, 4) % 7 == 0, np.nan, X)
+    for missing in ("impute", "mean"):
+        assert_allclose(old[missing].transform(gappy), old[f"{missing} scores"], atol=1e-9)
+    assert_allclose(old["impute"].complete(gappy), old["impute completed"], atol=1e-9)
+    found = old["impute"].outliers(gappy[:20])
+    assert_allclose(found.q / found.q_limit, old["impute q"], atol=1e-6)
+
+    twice = np.vstack([X, X])
+    assert_within_contract(gpupca.fit(old["moments"].merge(gpupca.Moments.of(X)), 2), twice)
+    assert_within_contract(old["partial"].partial_fit(X).model_, twice)
+    assert_allclose(old["fit"].transform(X), PCA(2).fit(X).transform(X), atol=1e-9)

@@ -61,7 +61,7 @@ def test_a_model_with_no_row_count(tmp_path):
     assert gpupca.load(tmp_path / "m.npz").n_samples is None
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_the_committed_files_open_whole_and_can_be_saved_again(version, tmp_path):
     """They hold ``fit(frame, 2, scale=True, whiten=True, missing="drop")`` of the rows below."""
     rows = np.array([[1, 2, 7], [2, 1, 5], [4, 6, 4], [5, 4, 4], [9, 7, 1], [3, 3, np.nan]])
