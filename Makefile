@@ -27,6 +27,8 @@ ON_EMULATOR = OPENBLAS_NUM_THREADS=1 RIG_DEVICES=$(RIG_DEVICES) $(EMULATOR)/run 
 test-cupy: .venv-cupy-$(CUPY)/built .venv/native
 	GPUPCA_BACKENDS=cupy,cupy-portable SCIPY_ARRAY_API=1 \
 	  $(ON_EMULATOR) -m pytest -q --numprocesses 2 -m cupy
+	GPUPCA_BACKENDS=cupy RIG_SANITIZE=1 \
+	  $(ON_EMULATOR) -m pytest -q --capture=sys tests/backends/cuda/test_cuda_bounds.py
 
 # What ci/gpu needs on a machine with no network, for that machine's Python on x86-64 Linux.
 WHEELS_PYTHON ?= 3.12

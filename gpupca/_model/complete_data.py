@@ -7,14 +7,12 @@ distance from them says more about its gaps than about its values.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from gpupca._backends import HOST, HostArray
 from gpupca._model import impute
-from gpupca._model.state import Fitted
+from gpupca._model.state import CompleteData, Fitted
 from gpupca._planner.request import Request
 from gpupca._solvers.problem import Problem
 from gpupca._sources.matrix import Matrix
@@ -35,16 +33,6 @@ FIGURES = (
     "report",
     "column_variances",
 )
-
-
-class CompleteData:
-    """A fit that is made on first use, since most models never need it."""
-
-    def __init__(self, fit: Callable[[], Fitted]) -> None:
-        self.fitted = functools.cache(fit)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()  # a worker is sent the model that it is to use
 
 
 def from_sample(

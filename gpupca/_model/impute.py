@@ -176,7 +176,8 @@ class _Imputation:
         # Marchenko and Pastur's bound on the eigenvalues of unrelated columns.
         by_chance = rough.total_variance / p * (1 + math.sqrt(p / n)) ** 2
         standing_out = int(np.count_nonzero(rough.explained_variance > by_chance))
-        rank = max(1, min(most, max(least, standing_out + 1)))
+        spare = 1 if standing_out < size // 2 else 0
+        rank = max(1, min(most, max(least, standing_out + spare)))
         if standing_out == MOST_FACTORS and (k is None or k > MOST_FACTORS):
             warn(
                 f"The gaps are estimated from {MOST_FACTORS} factors, and the data has more. The "
@@ -204,8 +205,8 @@ class _Imputation:
         backend = self._backend
         problem = self._problem
         mean = rows.origin + spread.mean * rows.units
-        # Left out until the end, a large mean costs no digits.
-        origin = mean if problem.center else np.zeros(len(mean))
+        # Left out until the end, a large mean costs no digits. A constant has none to lose.
+        origin = np.where(rows.varies & problem.center, mean, 0.0)
         length = max(1, self._block_entries_for(rank=1) // len(mean))
         for span, values, _ in rows.blocks(length):
             values = values * backend.put(rows.units) + backend.put(mean - origin)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,11 +17,18 @@ from gpupca._model.report import Report
 from gpupca._sources.dimensions import Dimension
 from gpupca._sources.preparation import NO_PREPARATION, Preparation
 
-if TYPE_CHECKING:
-    from gpupca._model.complete_data import CompleteData
-
 # Derived: twice the contract's residual, so that a direction's error does not break a true tie.
 SIGN_TIES = {"float32": 2e-3, "float64": 2e-6}
+
+
+class CompleteData:
+    """A fit that is made on first use, since most models never need it."""
+
+    def __init__(self, fit: Callable[[], Fitted]) -> None:
+        self.fitted = functools.cache(fit)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # a worker is sent the model that it is to use
 
 
 class Fitted(NamedTuple):

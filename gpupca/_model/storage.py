@@ -15,7 +15,7 @@ from gpupca._errors import GpupcaError, InputError, MemoryLimitError
 from gpupca._io import atomic_output, open_binary
 from gpupca._model import saved_dimensions, saved_preparation
 from gpupca._model.report import Report
-from gpupca._model.state import Fitted
+from gpupca._model.state import CompleteData, Fitted
 
 if TYPE_CHECKING:
     from gpupca._model.archive import Archive
@@ -230,7 +230,6 @@ def _parse(archive: Archive, version: int) -> Fitted:
 
 def _with_complete_data(fitted: Fitted, saved: HostArray) -> Fitted:
     from gpupca._model.archive import Archive
-    from gpupca._model.complete_data import CompleteData
 
     if not saved.size:
         return fitted

@@ -316,3 +316,16 @@ def test_other_threads_run_during_a_kernel(variant):
         stop.set()
         thread.join()
         sys.setswitchinterval(interval)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_shape_type_and_layout(variant, seed):
+    """`ci/native` runs this under AddressSanitizer, which sees any read outside the array."""
+    rng = np.random.default_rng(seed)
+    n, p = np.exp(rng.uniform(0, np.log([600, 200]))).astype(int)
+    X = LAYOUTS[rng.choice([*LAYOUTS])](draw(rng, (n, p), rng.choice([*DENSE_ELEMENTS])))
+    shift = rng.normal(size=(n, 1) if rng.random() < 0.3 else p)
+    factors = rng.random(n) if rng.random() < 0.5 else None
+    check_gram(variant, X, shift, factors)
+    check_squares(variant, X, shift, factors)
+    check_apply(variant, X, shift, factors, count=rng.integers(1, 40))
