@@ -5,7 +5,7 @@ With ``--release=FOLDER``, the gpupca that is there is scored and timed beside t
 
 import argparse
 import itertools
-import time
+import timeit
 import warnings
 
 import numpy as np
@@ -16,6 +16,8 @@ from gpupca._check import page
 
 K = 3
 SHAPES = [(2000, 20), (600, 30), (300, 300), (100, 1000)]
+LARGE_SHAPES = [(100_000, 20), (10_000, 300), (1500, 1500), (200, 10_000)]  # only timed
+SETTING = ["Rows x columns", "Missing", "Pattern"]
 SHARES_MISSING = [0.1, 0.3, 0.6]
 PATTERNS = ["at random", "staggered"]
 
@@ -38,28 +40,76 @@ def with_gaps(rng, X, share, pattern):
     return np.where(np.arange(n)[:, None] < starts, np.nan, X)
 
 
-def ratios_to_complete(package, shape, share, pattern, scale, seeds):
-    """Of each leading share and of the mean divisor, averaged over the seeds; and the seconds."""
-    found = []
-    seconds = 0.0
+def imputed(package, X, gappy, scale):
+    return package.fit(gappy, K, missing="impute", scale=scale)
+
+
+def of_fewer_rows(package, X, gappy, scale):
+    """What sampling alone does: complete rows that hold as many values as are known."""
+    return package.fit(X[: np.count_nonzero(~np.isnan(gappy)) // X.shape[1]], K, scale=scale)
+
+
+def errors(fit, package, setting, seeds):
+    """The range of the leading shares, and the mean divisor, over those of the complete data."""
+    shape, share, pattern = setting
+    shares = []
+    divisors = []
     for seed in range(seeds):
         rng = np.random.default_rng([seed, *shape])
         X = complete_data(rng, *shape)
         gappy = with_gaps(rng, X, share, pattern)
-        start = time.perf_counter()
-        model = package.fit(gappy, K, missing="impute", scale=scale)
-        seconds += time.perf_counter() - start
-        full = package.fit(X, K, scale=scale)
-        shares = model.explained_variance_ratio / full.explained_variance_ratio
-        found.append([*shares, np.mean(model.scale / full.scale)])
-    return np.mean(found, axis=0), seconds / seeds
+        ratios = []
+        for scale in (False, True):
+            model = fit(package, X, gappy, scale)
+            full = package.fit(X, K, scale=scale)
+            ratios.append(model.explained_variance_ratio / full.explained_variance_ratio)
+        shares.append(ratios)
+        divisors.append(np.mean(model.scale / full.scale))
+    means = np.mean(shares, axis=0)
+    return [f"{means.min():.2f} to {means.max():.2f}", f"{np.mean(divisors):.3f}"]
 
 
-def _cells(package, *setting, seeds):
-    runs = [ratios_to_complete(package, *setting, scale, seeds) for scale in (False, True)]
-    shares = np.concatenate([ratios[:K] for ratios, _ in runs])
-    seconds = sum(seconds for _, seconds in runs) / 2
-    return [f"{shares.min():.2f} to {shares.max():.2f}", f"{runs[1][0][K]:.3f}"], seconds
+def seconds(package, setting):
+    """The best of a few, after one that imports what is needed."""
+    shape, share, pattern = setting
+    rng = np.random.default_rng(shape)
+    gappy = with_gaps(rng, complete_data(rng, *shape), share, pattern)
+    repeats = 2 if shape in LARGE_SHAPES else 6
+    return min(
+        timeit.repeat(lambda: imputed(package, None, gappy, False), number=1, repeat=repeats)
+    )
+
+
+def described(setting):
+    (n, p), share, pattern = setting
+    return [f"{n:,} x {p:,}", f"{share:.0%}", pattern]
+
+
+def accuracy_table(release, seeds):
+    header = [*SETTING, "Shares", "Divisors", "Sampling alone: shares"]
+    if release:
+        header += ["Release: shares", "Release: divisors"]
+    lines = []
+    for setting in itertools.product(SHAPES, SHARES_MISSING, PATTERNS):
+        line = described(setting) + errors(imputed, gpupca, setting, seeds)
+        line += errors(of_fewer_rows, gpupca, setting, seeds)[:1]
+        if release:
+            with released.imported_from(release) as package:
+                line += errors(imputed, package, setting, seeds)
+        lines.append(line)
+    return page.table(header, lines)
+
+
+def time_table(release):
+    header = [*SETTING, "Time"] + ["Over the release's"] * bool(release)
+    lines = []
+    for setting in itertools.product(SHAPES + LARGE_SHAPES, SHARES_MISSING[::2], PATTERNS):
+        ours = seconds(gpupca, setting)
+        lines.append([*described(setting), page.duration(ours)])
+        if release:
+            with released.imported_from(release) as package:
+                lines[-1].append(f"{ours / seconds(package, setting):.2f}")
+    return page.table(header, lines)
 
 
 def main():
@@ -68,24 +118,14 @@ def main():
     parser.add_argument("--release")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    header = ["Rows x columns", "Missing", "Pattern", "Shares", "Divisors", "Time"]
-    if args.release:
-        header += ["Release: shares", "Release: divisors", "Time over the release's"]
-    lines = []
-    for setting in itertools.product(SHAPES, SHARES_MISSING, PATTERNS):
-        (n, p), share, pattern = setting
-        cells, seconds = _cells(gpupca, *setting, seeds=args.seeds)
-        lines.append([f"{n:,} x {p:,}", f"{share:.0%}", pattern, *cells, page.duration(seconds)])
-        if args.release:
-            with released.imported_from(args.release) as package:
-                cells, before = _cells(package, *setting, seeds=args.seeds)
-            lines[-1] += [*cells, f"{seconds / before:.2f}"]
     print(report.machine(), end="\n\n")
     print(
-        f"Each figure is over that of the complete data, as a mean of {args.seeds} draws. "
-        f"The range covers the {K} leading shares, scaled and unscaled.\n"
+        f"Each figure is over that of the complete data, as a mean of {args.seeds} draws. The "
+        f"range covers the {K} leading shares, scaled and unscaled.\nFor sampling alone, complete "
+        "rows are fitted that hold as many values as are known.\n"
     )
-    print(page.table(header, lines))
+    print(accuracy_table(args.release, args.seeds), end="\n\n")
+    print(time_table(args.release))
 
 
 if __name__ == "__main__":

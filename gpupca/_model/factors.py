@@ -8,12 +8,13 @@ docs/mathematics.md has the formulas.
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._backends import Array, Backend, HostArray, to_host
+from gpupca._backends import Array, Backend, HostArray, spans, to_host
 from gpupca._model.extrapolation import Extrapolator
 from gpupca._model.gappy import GappyRows
 
@@ -24,6 +25,8 @@ LEAST_NOISE = 1e-10  # chosen, of a column's variance: data of exact rank still 
 LEAST_FIRST_NOISE = 0.05  # chosen: a column that starts with less is trusted too soon
 PRIOR_ROWS = 1.0  # chosen: a column's noise leans on the others' as on so many rows of its own
 LEAST_PRIOR = 1e-12  # chosen: the variance to which an unused factor's loadings can fade
+MOST_SWEPT = 16  # measured: LAPACK inverts larger matrices faster, though it takes them one by one
+LEAST_SHARED_BLOCKS = 8  # chosen: fewer are not worth threads
 
 
 class Posterior(NamedTuple):
@@ -37,7 +40,10 @@ class Posterior(NamedTuple):
 
 
 class Triangle:
-    """Stacks of symmetric matrices as rows of their upper triangles, which halves the products."""
+    """Stacks of symmetric matrices as rows of their upper triangles, which halves the products.
+
+    In memory the stack is the last axis, so that NumPy's inner loops are long.
+    """
 
     def __init__(self, backend: Backend, size: int) -> None:
         rows, columns = np.triu_indices(size)
@@ -49,11 +55,29 @@ class Triangle:
         self._places = backend.put(places.ravel())
 
     def pack(self, matrices: Array) -> Array:
-        return self._xp.take(self._xp.reshape(matrices, (-1, self._size**2)), self._upper, axis=1)
+        xp = self._xp
+        entries = xp.reshape(xp.permute_dims(matrices, (1, 2, 0)), (self._size**2, -1))
+        return xp.take(entries, self._upper, axis=0).T
 
     def unpack(self, rows: Array) -> Array:
-        entries = self._xp.take(rows, self._places, axis=1)
-        return self._xp.reshape(entries, (-1, self._size, self._size))
+        xp = self._xp
+        entries = xp.reshape(xp.take(rows.T, self._places, axis=0), (self._size, self._size, -1))
+        return xp.permute_dims(entries, (2, 0, 1))
+
+
+def _inverses(backend: Backend, matrices: Array) -> Array:
+    """Of positive definite matrices, which are used up. Sweeping each pivot leaves minus these."""
+    size = matrices.shape[1]
+    if size > MOST_SWEPT or backend.is_gpu:
+        return backend.xp.linalg.inv(matrices)
+    for i in range(size):
+        reciprocal = 1 / matrices[:, i, i]
+        row = matrices[:, i, :] * reciprocal[:, None]
+        matrices -= matrices[:, :, i : i + 1] * row[:, None, :]
+        matrices[:, i, :] = row
+        matrices[:, :, i] = row
+        matrices[:, i, i] = -reciprocal
+    return -matrices
 
 
 class FactorModel:
@@ -76,13 +100,14 @@ class FactorModel:
     def scores(self, values: Array, is_known: Array) -> Posterior:
         """The E-step, for a block of `GappyRows`."""
         rank = self.rank
-        terms = self.triangle.unpack(is_known @ self._precision_terms)
-        covariances = self.backend.zeros(terms.shape)
-        inverses = self.backend.xp.linalg.inv(terms[:, :rank, :rank] + self._identity)
+        xp = self.backend.xp
+        terms = self.triangle.unpack((self._precision_terms.T @ is_known.T).T)
+        evidence = (self._weighted_loadings.T @ values.T).T - terms[:, :rank, rank]
+        inverses = _inverses(self.backend, terms[:, :rank, :rank] + self._identity)
+        means = xp.ones_like(terms[:, :, rank])
+        means[:, :rank] = xp.sum(inverses * evidence[:, None, :], axis=2)
+        covariances = xp.zeros_like(terms)
         covariances[:, :rank, :rank] = inverses
-        evidence = values @ self._weighted_loadings - terms[:, :rank, rank]
-        means = self.backend.zeros(terms.shape[:2]) + 1
-        means[:, :rank] = (inverses @ evidence[:, :, None])[:, :, 0]
         return Posterior(means, covariances)
 
 
@@ -92,7 +117,7 @@ class Fit(NamedTuple):
     converged: bool
 
 
-def fit(rows: GappyRows, first_loadings: HostArray, block_entries: int) -> Fit:
+def fit(rows: GappyRows, first_loadings: HostArray, block_entries: int, workers: int) -> Fit:
     """From rough loadings of shape (p, rank)."""
     backend = rows.backend
     p, rank = first_loadings.shape
@@ -102,7 +127,7 @@ def fit(rows: GappyRows, first_loadings: HostArray, block_entries: int) -> Fit:
     extrapolator = Extrapolator()
     for rounds in range(1, MOST_ROUNDS + 1):
         model = FactorModel(backend, Posterior(backend.put(means), covariances), backend.put(noise))
-        loadings, new_noise = _em_step(rows, model, model.block_rows(block_entries))
+        loadings, new_noise = _em_step(rows, model, model.block_rows(block_entries), workers)
         del model
         new_means = to_host(loadings.means)
         covariances = loadings.covariances
@@ -116,30 +141,38 @@ def fit(rows: GappyRows, first_loadings: HostArray, block_entries: int) -> Fit:
     return Fit(FactorModel(backend, loadings, backend.put(new_noise)), rounds, is_settled)
 
 
-def _em_step(rows: GappyRows, model: FactorModel, block_rows: int) -> tuple[Posterior, HostArray]:
+def _sums_over(rows: GappyRows, model: FactorModel, span: slice) -> tuple[Array, Array, Array]:
+    """The scores' moments; and for each column, where known, those and its products with them."""
+    values, is_known = rows.block(span)
+    weights = rows.backend.put(rows.weights[span])[:, None]
+    scores = model.scores(values, is_known)
+    packed = model.triangle.pack(scores.second_moments()) * weights
+    total = rows.backend.xp.sum(packed, axis=0)
+    return total, is_known.T @ packed, values.T @ (scores.means * weights)
+
+
+def _em_step(
+    rows: GappyRows, model: FactorModel, block_rows: int, workers: int
+) -> tuple[Posterior, HostArray]:
     """Better loadings and noise."""
     backend = rows.backend
     xp = backend.xp
     triangle = model.triangle
-    p, width = model.loadings.means.shape
-
-    # For each column, sums over the rows in which it is known.
-    moments = backend.zeros((p, width * (width + 1) // 2))
-    products = backend.zeros((p, width))
-    all_moments = backend.zeros(moments.shape[1:])
-    for span, values, is_known in rows.blocks(block_rows):
-        weights = backend.put(rows.weights[span])
-        scores = model.scores(values, is_known)
-        packed = triangle.pack(scores.second_moments())
-        all_moments += weights @ packed
-        moments += is_known.T @ (packed * weights[:, None])
-        products += values.T @ (scores.means * weights[:, None])
+    blocks = list(spans(len(rows.weights), block_rows))
+    if len(blocks) < LEAST_SHARED_BLOCKS:
+        workers = 1
+    sums = backend.map(functools.partial(_sums_over, rows, model), blocks, workers)
+    all_moments, moments, products = next(sums)
+    for block_total, block_moments, block_products in sums:
+        all_moments += block_total
+        moments += block_moments
+        products += block_products
     moments = triangle.unpack(moments)
 
     # The M-step is a ridge regression of each column on the scores.
     prior = backend.put(_prior_precision(rows, model))
-    covariances = xp.linalg.inv(moments / model.noise[:, None, None] + prior)
-    means = (covariances @ (products / model.noise[:, None])[:, :, None])[:, :, 0]
+    covariances = _inverses(backend, moments / model.noise[:, None, None] + prior)
+    means = xp.sum(covariances * (products / model.noise[:, None])[:, None, :], axis=2)
     loadings = Posterior(means, covariances)
     explained = xp.sum(moments * loadings.second_moments(), axis=(1, 2))
     explained = to_host(2 * xp.sum(means * products, axis=1) - explained)

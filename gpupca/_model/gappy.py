@@ -40,11 +40,14 @@ class GappyRows:
     def precision(self) -> Precision:
         return self.backend.element_of(self.values).precision
 
-    def blocks(self, length: int) -> Iterator[tuple[slice, Array, Array]]:
+    def block(self, span: slice) -> tuple[Array, Array]:
         """In float64: the values, and 1 where they are known."""
         put = self.backend.put
+        return put(self.values[span, :], "float64"), put(self.is_known[span, :], "float64")
+
+    def blocks(self, length: int) -> Iterator[tuple[slice, Array, Array]]:
         for span in spans(len(self.weights), length):
-            yield span, put(self.values[span, :], "float64"), put(self.is_known[span, :], "float64")
+            yield span, *self.block(span)
 
 
 def gather(scan: Scan, rounding: float) -> GappyRows:

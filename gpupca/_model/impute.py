@@ -128,7 +128,8 @@ class _Imputation:
                 loadings = self._first_loadings()
                 rank = loadings.shape[1]
                 block_entries = self._block_entries_for(rank)
-                model, rounds, converged = factors.fit(rows, loadings, block_entries)
+                workers = self._backend.workers() if self._request.memory is None else 1
+                model, rounds, converged = factors.fit(rows, loadings, block_entries, workers)
                 spread = self._complete(Completion(rows, model, block_entries))
                 del model
                 self._passes += rounds + COMPLETION_PASSES
