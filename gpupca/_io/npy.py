@@ -52,7 +52,8 @@ class NpyReader(FlatReader):
         if not runs or holes != []:
             return runs
         (zeros,) = runs
-        if not _would_leave_a_hole(zeros.start * row_bytes, len(zeros) * row_bytes):
+        # A shard of nothing but zeros has no other rows to make them implausible.
+        if zeros.start and not _would_leave_a_hole(zeros.start * row_bytes, len(zeros) * row_bytes):
             return runs
         self.notes = (
             f"Rows {listed_rows(runs)} of {self.source} hold only zeros, and count as data. If "

@@ -7,10 +7,11 @@ import numpy as np
 from gpupca._backends import HostArray
 
 GROWTH = 4  # chosen: of the longest jump, each time that it is reached
+FAST_RATE = 0.6  # chosen: steps that shrink faster need no jump, and one would unsettle them
 
 
 class Extrapolator:
-    """After every two steps, jumps along the parabola through the last three iterates."""
+    """After two slow steps, jumps along the parabola through the last three iterates."""
 
     def __init__(self) -> None:
         self._iterates: list[HostArray] = []
@@ -22,8 +23,11 @@ class Extrapolator:
         if len(self._iterates) < 3:
             return iterate
         first, second, third = self._iterates
-        self._iterates = []  # the step after a jump only settles it
         step = second - first
+        if np.linalg.norm(third - second) < FAST_RATE * np.linalg.norm(step):
+            del self._iterates[0]
+            return iterate
+        self._iterates = []  # the step after a jump only settles it
         bend = third - second - step
         bend_length = np.linalg.norm(bend)
         if not bend_length > 0:

@@ -35,7 +35,7 @@ LEAST_FACTORS_FOR_ALL = 6  # when no count was
 ROUGH_TOL = 1e-2  # of the components from which the rounds start
 
 # Memory, in bytes.
-BLOCK_ENTRIES = {"cpu": 1 << 16, "card": 1 << 23}  # chosen: for the cache; and to fill a card
+BLOCK_ENTRIES = {"cpu": 1 << 17, "card": 1 << 23}  # chosen: for the cache; and to fill a card
 ENTRY_BYTES = 96  # measured: the temporaries for each entry of a block
 COLUMN_MOMENT_BYTES = 48  # measured: for each entry of a column's matrix of moments
 SQUARE_BYTES = 80  # measured: for each entry of the smaller matrix of products, as it is stretched

@@ -225,6 +225,12 @@ def test_padding_that_was_saved_is_data():
     assert "Rows 600 to 999" in open_files("a.npy").notes[0]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs holes in files")
+def test_a_small_shard_of_zeros_is_data():
+    np.save("a.npy", np.zeros((5, 20)))
+    assert "Rows 0 to 4" in open_files("a.npy").notes[0]
+
+
 def test_sparse_counts_may_end_in_zeros():
     counts = np.random.default_rng(0).poisson(0.02, (1000, 20))
     counts[-8:] = 0
