@@ -10,6 +10,7 @@ import numpy as np
 from gpupca._backends import Array, HostArray, take, to_host
 from gpupca._errors import InputError
 from gpupca._io import FileBatch
+from gpupca._model.noise import rounding_floor
 from gpupca._model.operations import T_SQUARED, Blame, Distances, Operation, Q
 from gpupca._model.transform import Projector
 from gpupca._sources import labels
@@ -68,8 +69,12 @@ class JudgedRows:
         elif before.ndim == 2:
             before = take(before, wanted, 0)
         before = np.atleast_2d(to_host(before))
-        for column, limit in ((T_SQUARED, t_squared_limit), (Q, q_limit)):
-            tolerances = (SAME_DISTANCE, SAME_DISTANCE * limit)
+        slacks = {
+            T_SQUARED: SAME_DISTANCE * t_squared_limit,
+            Q: SAME_DISTANCE * q_limit + rounding_floor(fitted),
+        }
+        for column, slack in slacks.items():
+            tolerances = (SAME_DISTANCE, slack)
             if not np.allclose(now[:, column], before[:, column], *tolerances, equal_nan=True):
                 raise _changed()
 

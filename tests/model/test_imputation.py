@@ -170,3 +170,10 @@ def test_shared_gaps_are_no_component(missing, seed):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", gpupca.GpupcaWarning)  # that none stands out
         assert gpupca.fit(X, "parallel", scale=True, missing=missing).n_components <= 1
+
+
+@pytest.mark.parametrize("missing", ["mean", "impute", "drop"])
+def test_rows_with_gaps_are_blamed_when_no_residual_is_left(missing):
+    X = at_random(factors(400, 2, 2, 0.2), 0.1)
+    table = gpupca.fit(X, missing=missing).outliers(X, 0.2).table()
+    assert_allclose(table.values[:, 2:].sum(axis=1), 1)
