@@ -181,7 +181,8 @@ def _em_step(
     # Making the scores standard again changes no prediction, and saves most of the rounds.
     score_moments = to_host(triangle.unpack(all_moments[None, :]))[0] / rows.weights.sum()
     turn = backend.put(_standardizing(score_moments))
-    return Posterior(means @ turn, turn.T @ covariances @ turn), noise
+    half_turned = xp.tensordot(covariances, turn, axes=((1,), (0,)))
+    return Posterior(means @ turn, xp.tensordot(half_turned, turn, axes=((1,), (0,)))), noise
 
 
 def _prior_precision(rows: GappyRows, model: FactorModel) -> HostArray:
