@@ -353,7 +353,7 @@ class FrameTable(MemoryTable):
         dtype = self._declared_types[column]
         if self.index is not None and not self._has_nullable and dtype != OBJECT:
             if column not in self._views:
-                self._views[column] = self._series(slice(None), column).to_numpy()
+                self._views[column] = self._series(slice(0, self.shape[0]), column).to_numpy()
             return self._views[column][span]
         return self._column(self._series(span, column), dtype)
 
