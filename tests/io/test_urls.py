@@ -161,7 +161,8 @@ def test_a_zarr_store_on_a_web_server(handler, format, tmp_path):
 
 def test_a_sharded_zarr_store_needs_ranges(tmp_path):
     zarr = pytest.importorskip("zarr")
-    zarr.create_array("a.zarr", data=X, chunks=(10, 6), shards=(40, 6))
+    # Given as `data=`, Zarr 3.1.0 would lose chunks of each shard.
+    zarr.create_array("a.zarr", shape=X.shape, dtype=X.dtype, chunks=(10, 6), shards=(40, 6))[:] = X
     with serving(Unlisted, tmp_path) as url:
         assert_same_model(gpupca.fit(f"{url}/a.zarr", 2), MODEL)
     with serving(WholeFiles, tmp_path) as url, pytest.raises(InputError, match="byte ranges"):
