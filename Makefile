@@ -8,7 +8,7 @@ BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 NATIVE = setup.py $(wildcard gpupca/_backends/cpu/native/*.[ch])
 
 .PHONY: native demo test test-cupy test-single-cell lint campaign campaign-cupy bench bench-all
-.PHONY: wheels rehearse-gpu
+.PHONY: wheels rehearse-gpu docs
 
 # The compiled kernels, beside their sources. Installing builds them too.
 native: .venv/test .venv/native
@@ -48,6 +48,10 @@ lint: .venv/test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The manual as a site, in site/. A warning is an error.
+docs: .venv/docs
+	$(BIN)/mkdocs build --strict
 
 campaign: native
 	$(BIN)/python -m tests.contract.campaign
@@ -91,7 +95,7 @@ bench-all: .venv/bench .venv/native
 	touch $@
 
 # Each of these is a dependency group in pyproject.toml.
-.venv/test .venv/ci .venv/bench: .venv/%: pyproject.toml .venv/pip
+.venv/test .venv/ci .venv/bench .venv/docs: .venv/%: pyproject.toml .venv/pip
 	$(INSTALL) --editable ".[all]" --group $*
 	touch $@
 
