@@ -7,7 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpupca._accuracy.contract import Contract
-from gpupca._backends import HOST, REUSED_BYTES, Backend, Element, HostArray, take
+from gpupca._backends import (
+    FLOAT64,
+    HOST,
+    REUSED_BYTES,
+    Backend,
+    Element,
+    HostArray,
+    is_wider,
+    take,
+)
 from gpupca._core.moments import Summary
 from gpupca._errors import InputError
 from gpupca._planner.summaries import take_moments
@@ -17,7 +26,6 @@ from gpupca._sources.dimensions import Dimension, conflict
 from gpupca._sources.matrix import Shape
 from gpupca._sources.scan import NoWeight, Tally
 from gpupca._sources.source import Source
-from gpupca._sources.tables import FLOAT64
 
 
 class Totals(NamedTuple):
@@ -98,7 +106,9 @@ class Totals(NamedTuple):
         if self.summary is None or other.summary is None:
             return self if other.summary is None else other
         # The narrower data sets the contract: its scatter matrix has no more digits to give.
-        element = min(self.element, other.element, key=lambda each: each.precision)
+        element = self.element
+        if is_wider(element.precision, other.element.precision):
+            element = other.element
         backend = self.summary.backend
         with backend.active():
             added = other.summary.on(backend)

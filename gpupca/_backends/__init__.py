@@ -25,11 +25,12 @@ from gpupca._backends.dispatch import (
     refuse_unsupported,
     result_backend_of,
 )
-from gpupca._core.arrays import Array, Element, Precision, namespace, spans
-from gpupca._core.sums import CHAIN, ShiftedRows, Sums
+from gpupca._core.arrays import FLOAT64, Array, Element, Precision, is_wider, namespace, spans
+from gpupca._core.kernels import CHAIN, ShiftedRows, Sums
 
 __all__ = [
     "CHAIN",
+    "FLOAT64",
     "HOST",
     "REUSED_BYTES",
     "Array",
@@ -49,6 +50,7 @@ __all__ = [
     "is_array",
     "is_sharded",
     "is_sparse",
+    "is_wider",
     "namespace",
     "one_blas_thread",
     "own_cores",

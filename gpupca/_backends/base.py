@@ -14,8 +14,8 @@ import numpy as np
 from gpupca._backends import arrays, overrides, sparse, tracing
 from gpupca._backends.arrays import to_host
 from gpupca._core.arrays import Array, Element, Precision, namespace, spans
+from gpupca._core.device import Speeds, Tuning
 from gpupca._core.kernels import Kernels
-from gpupca._core.tuning import Speeds, Tuning
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from gpupca._backends import sparse
 from gpupca._backends.arrays import is_sparse, to_host
 from gpupca._core.arrays import Array, Precision, spans
-from gpupca._core.kernels import Kernels
-from gpupca._core.sums import ShiftedRows, Sums, shift_at
+from gpupca._core.kernels import Kernels, ShiftedRows, Sums, shift_at
 
 
 def stays_sparse(rows: ShiftedRows) -> bool:

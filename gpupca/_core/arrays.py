@@ -39,6 +39,14 @@ class Element(NamedTuple):
         return self.size > 8 or (self.size == 8 and not self.is_float)
 
 
+FLOAT64 = Element("float64", 8)
+
+
+def is_wider(a: Precision, b: Precision) -> bool:
+    """Whether `a` has more digits than `b`."""
+    return a == "float64" and b == "float32"
+
+
 def namespace(values: Array) -> Any:
     """The Array API functions for these values."""
     kind = type(values)

@@ -6,17 +6,86 @@ a faster one that gives the same result. B is the matrix that a `ShiftedRows` st
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator
-from itertools import starmap
+from itertools import islice, starmap
+from typing import NamedTuple
 
 from gpupca._core import pca
-from gpupca._core.arrays import Array, HostArray, Precision, spans
-from gpupca._core.device import Device
-from gpupca._core.sums import CHAIN, ShiftedRows, Sums, added_up, shift_at
+from gpupca._core.arrays import Array, Element, HostArray, Precision, namespace, spans
+from gpupca._core.device import Abilities, Device
+
+CHAIN = 512  # derived: a running sum of this many float32 terms is good to 1e-5 at worst
+SUBTOTAL_TERMS = 64  # chosen: float64 totals drift too, so they are added in groups of this many
+INT16_CHAINS = (64, 66)  # the most float32 terms that `int16_scatter` adds: products, and a column
 
 LOW_BITS = (1 << 11) - 1  # derived: without these, a 64-bit integer fits float64's 53 bits
 EXACT_SHIFT = 2**52  # derived: integers that are near a smaller shift are exact in float64
+PORTABLE = Abilities()
 FLOAT16_SPLITTER = 2.0**13 + 1  # derived: Veltkamp's constant that keeps 11 of float32's 24 bits
+
+
+class ShiftedRows(NamedTuple):
+    """The matrix ``B = (values - shift) * factors[:, None]``, which is only formed in blocks."""
+
+    values: Array
+    shift: HostArray | None = None
+    """float64: one per column, or of shape (rows, 1) for one per row."""
+    factors: HostArray | None = None
+    """The root of each row's weight."""
+
+
+class Sums(NamedTuple):
+    """A kernel's totals over rows, in float64: weighted column sums, and sums of products."""
+
+    first: Array
+    second: Array
+
+    def plus(self, other: Sums) -> Sums:
+        """Add in place: both operands are used up."""
+        first, second = self
+        first += other.first
+        second += other.second
+        return Sums(first, second)
+
+
+class Int16Sums(NamedTuple):
+    """The float64 totals of a product of B's values rounded to 16-bit integers, Q."""
+
+    sums: HostArray
+    """``factors @ B``, from the values before rounding."""
+    product: HostArray
+    """``Q.T @ Q``, exactly symmetric."""
+    squares: HostArray
+    """The diagonal of ``B.T @ B``. Do not put it into `product`, whose small eigenvalues rely on
+    its being the Gram matrix of something near B."""
+    steps: HostArray
+    """The widest spacing of the grids to which each column was rounded; 0 if it was not."""
+
+    def plus(self, other: Int16Sums) -> Int16Sums:
+        """Add in place: both operands are used up."""
+        product = self.product
+        product += other.product
+        return Int16Sums(
+            sums=self.sums + other.sums,
+            product=product,
+            squares=self.squares + other.squares,
+            steps=namespace(product).maximum(self.steps, other.steps),
+        )
+
+
+def added_up(terms: Iterable[Sums]) -> Sums:
+    """The total of one or more terms, by way of subtotals. The terms are used up."""
+    terms = iter(terms)
+    subtotals = (
+        functools.reduce(Sums.plus, islice(terms, SUBTOTAL_TERMS - 1), first) for first in terms
+    )
+    return functools.reduce(Sums.plus, subtotals)
+
+
+def shift_at(shift: Array, span: slice) -> Array:
+    """The shift of these rows."""
+    return shift if shift.ndim == 1 else shift[span, :]
 
 
 class Kernels:
@@ -35,10 +104,9 @@ class Kernels:
         """What a report should say about them."""
         return ()
 
-    @property
-    def has_fast_float16(self) -> bool:
-        """Whether `rounded_scatter` really multiplies in float16, and so saves time."""
-        return False
+    def abilities(self, element: Element) -> Abilities:
+        """What the planner may count on, for rows of this type."""
+        return PORTABLE
 
     def multiplies_in_float32(self) -> bool:
         """False if a global setting makes these kernels' float32 products drop digits."""
@@ -78,6 +146,10 @@ class Kernels:
         sums = self._total(starmap(add_block, self._weighted_blocks(rows, "float64")))
         return sums, product
 
+    def int16_scatter(self, rows: ShiftedRows, seed: int) -> Int16Sums | None:
+        """B'B from values that are rounded at random. None without such a kernel for these rows."""
+        return None
+
     def apply(self, rows: ShiftedRows, vectors: Array, centre: Array, precision: Precision) -> Sums:
         """Column sums of the scores ``Y = B @ vectors.T - centre``, and Y'B.
 
@@ -109,6 +181,18 @@ class Kernels:
         """Descending eigenvalues on the host, and the eigenvectors as rows."""
         values, vectors = pca.eigh(self.backend.put(matrix))
         return self.backend.to_host(values), vectors
+
+    def rough_eigh(self, matrix: HostArray, count: int) -> tuple[HostArray, HostArray] | None:
+        """The leading eigenpairs, good to float32 and unchecked. None without such a kernel."""
+        return None
+
+    def small_covariance(self, X: Array, mean: Array) -> Array:
+        """The covariance of a small float64 array, whole."""
+        return pca.covariance_about(X, mean)
+
+    def small_eigh(self, matrix: Array) -> tuple[HostArray, Array]:
+        """`eigh` of a small covariance. An error may reach its size in eps of the trace."""
+        return self.eigh(matrix)
 
     def svd(self, matrix: Array) -> tuple[HostArray, Array]:
         """Singular values on the host, and the right singular vectors as rows."""

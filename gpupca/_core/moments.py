@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from gpupca._core import pca
 from gpupca._core.arrays import TINY, Array, Backend, HostArray, namespace, spans
-from gpupca._core.sums import Sums
+from gpupca._core.kernels import Sums
 
 Form: TypeAlias = Literal["diagonal", "scatter", "factor"]
 

@@ -1,18 +1,18 @@
 """Principal component analysis as the textbook has it, for arrays of any Array API library.
 
-X has n rows (samples) and p columns (features). The whole algorithm is::
+X has n rows (samples) and p columns (features). The whole algorithm is `fit`, and then::
 
-    mean = column_means(X)
-    C = center(X, mean)
-    variances, V = eigh(covariance(C))      # or svd(C), with variances = s**2 / (n - 1)
-    T = scores(C, V[:k, :])
+    T = scores(center(X, mean), V[:k, :])
     X_approximate = reconstruct(T, V[:k, :], mean)
 
-Small, well-conditioned arrays are fitted by just these calls, in `_solvers/textbook.py`. For
+A small, well-conditioned array is fitted, transformed and reconstructed by just these calls. For
 other data, `kernels.py` applies the same formulas to one block of rows at a time.
 """
 
 from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 from gpupca._core.arrays import Array, namespace
 
@@ -43,6 +43,11 @@ def covariance(C: Array) -> Array:
     return scatter(C) / (n - 1)
 
 
+def covariance_about(X: Array, mean: Array) -> Array:
+    """S, from the rows and their mean."""
+    return covariance(center(X, mean))
+
+
 def rescale(S: Array, scale: Array) -> Array:
     """S_ij / (scale_i scale_j), the covariance of the columns once each is divided by its scale.
 
@@ -69,6 +74,36 @@ def svd(C: Array) -> tuple[Array, Array]:
     """
     _, s, V = namespace(C).linalg.svd(C, full_matrices=False)
     return s, V
+
+
+class Decomposition(NamedTuple):
+    """Every principal component of X."""
+
+    mean: Array
+    scale: Array | None
+    variances: Array
+    components: Array
+
+
+def fit(
+    X: Array,
+    scale: bool | Array = False,
+    *,
+    covariance_about: Callable[[Array, Array], Array] = covariance_about,
+    eigh: Callable[[Array], tuple[Array, Array]] = eigh,
+) -> Decomposition:
+    """Center, form the covariance, and solve it. A backend may pass faster forms of two steps.
+
+    `scale` is True to standardize the columns, or else what to divide them by.
+    """
+    xp = namespace(X)
+    mean = column_means(X)
+    S = covariance_about(X, mean)
+    if scale is False:
+        return Decomposition(mean, None, *eigh(S))
+    if scale is True:
+        scale = xp.sqrt(xp.linalg.diagonal(S))
+    return Decomposition(mean, scale, *eigh(rescale(S, scale)))
 
 
 def scores(C: Array, V: Array) -> Array:

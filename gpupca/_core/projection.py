@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpupca._core import pca
 from gpupca._core.arrays import Array, Backend, HostArray, Precision, namespace
 from gpupca._core.centering import needed_shift
-from gpupca._core.sums import CHAIN, ShiftedRows
+from gpupca._core.kernels import CHAIN, ShiftedRows
 
 # Chosen: magnitudes within these leave a product's terms far from both ends of float32's range.
 FLOAT32_SMALLEST = 1e-25

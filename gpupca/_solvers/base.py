@@ -43,7 +43,7 @@ class Solver:
 
     def gains_from_float32(self, work: Workload) -> bool:
         """Whether to try float32 products first, on data that has no more digits than that."""
-        if not work.backend.tuning.is_worth_float32():
+        if not work.backend.tuning.has_slow_float64:
             return False
         saved = self.cost(work, "float64").seconds - self.cost(work, "float32").seconds
         # Float64 seldom fails, so it comes first where reading the data again would cost more.

@@ -17,7 +17,6 @@ from gpupca._accuracy.rounding import (
     near_duplicates_from,
 )
 from gpupca._backends import HOST, HostArray, Precision, take
-from gpupca._backends.cpu.compiled import MOST_SCATTER_COLUMNS
 from gpupca._core.moments import Summary, add_outer, diagonal_from_sums
 from gpupca._solvers.base import Attempt, Solver
 from gpupca._solvers.linalg import eigen as eigensolver
@@ -30,6 +29,7 @@ from gpupca._sources.scan import Scan
 BATCH_ROWS_PER_COLUMN = 16  # measured: shorter batches spend too much on adding up their totals
 # Measured: on a CPU, measuring the drift of fewer columns costs as much as a float64 product.
 LEAST_MEASURED_COLUMNS = 128
+MOST_NARROW_COLUMNS = 640  # measured: workers multiply narrower rows faster than threaded BLAS
 BRIEF_SECONDS = 0.2  # chosen: longer than OpenBLAS's idle threads spin
 
 
@@ -77,7 +77,7 @@ def _is_left_to_blas(work: Workload, cost: Cost) -> bool:
     """
     if cost.is_all_passes or not work.backend.is_host or work.source.resident is None:
         return False
-    if work.is_sparse or work.has_exact_product or work.p <= MOST_SCATTER_COLUMNS:
+    if work.is_sparse or work.has_exact_product or work.p <= MOST_NARROW_COLUMNS:
         return False
     return cost.seconds < BRIEF_SECONDS + work.eigensolve(work.p).seconds
 

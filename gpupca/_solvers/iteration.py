@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 from gpupca._backends import Precision
-from gpupca._backends.cpu import native
 from gpupca._solvers import pass_cost
 from gpupca._solvers.base import Attempt
 from gpupca._solvers.linalg import eigen, lanczos
@@ -58,9 +57,10 @@ def iteration_cost(work: Workload, precision: Precision, by_rows: bool) -> Cost:
         step_seconds=step,
         width=width,
     )
-    if not work.has_compiled_pass(precision, by_rows):
+    pass_bytes = work.abilities.pass_bytes
+    if pass_bytes is None or not work.has_compiled_pass(precision, by_rows):
         return cost
-    cost = cost._replace(worker_bytes=cost.worker_bytes + native.pass_bytes(size, precision))
+    cost = cost._replace(worker_bytes=cost.worker_bytes + pass_bytes(size, precision))
     return work.with_compiled_batches(cost)
 
 

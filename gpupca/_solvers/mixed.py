@@ -46,7 +46,7 @@ class MixedSolver(Solver):
     name = "covariance"
 
     def applies(self, work: Workload) -> bool:
-        if not (work.backend.kernels.has_fast_float16 and work.source.repeatable):
+        if not (work.abilities.has_float16 and work.source.repeatable):
             return False
         is_narrow = work.source.element.precision == "float32"
         # A tighter tolerance leaves no room for the float32 sums that verify the result.

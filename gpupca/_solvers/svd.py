@@ -52,7 +52,7 @@ class SvdSolver(Solver):
         factoring = operations / work.rate("float64")
         solving = SVD_OVER_EIGH * HOST.tuning.eigh_seconds(rank) * p / rank
         rows_per_column = QR_ROWS_PER_COLUMN if work.source.repeatable else CHOLESKY_ROWS_PER_COLUMN
-        buffer_rows = work.backend.tuning.qr_bytes() / (8 * p)
+        buffer_rows = work.backend.tuning.qr_batch_bytes / (8 * p)
         return Cost(
             seconds=work.first_read_seconds + factoring + solving,
             shared_bytes=one_pass.QR_SQUARE_BYTES * rank * p + work.result_bytes,

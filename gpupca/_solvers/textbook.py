@@ -1,7 +1,6 @@
 """Small, easy arrays, on which planning and a sharp error estimate would cost more than the fit.
 
-They get the algorithm of `_core/pca.py`, in float64 and under a crude error bound. Compiled kernels
-may stand in for two of its steps. What fails the bound goes to the other solvers.
+They get `pca.fit`, in float64 and under a crude error bound. What fails that goes to the planner.
 """
 
 from __future__ import annotations
@@ -10,9 +9,8 @@ import math
 
 import numpy as np
 
-from gpupca._accuracy.contract import EPS, Errors, whole_spectrum
-from gpupca._backends import HostArray, is_array, is_sparse, to_host
-from gpupca._backends.cpu.compiled import small_covariance, small_eigh
+from gpupca._accuracy.contract import EPS, Errors, RouteFailed, whole_spectrum
+from gpupca._backends import Array, HostArray, is_array, is_sparse, to_host
 from gpupca._core import pca
 from gpupca._core.scaling import Columns
 from gpupca._core.spectrum import Wanted
@@ -55,25 +53,31 @@ def solve(problem: Problem, source: Source) -> Solution | None:
     if source.element.exceeds_float64 and backend.xp.max(backend.xp.abs(X)) >= EXACT_INTEGERS:
         return None
 
-    mean = pca.column_means(X)
-    covariance = small_covariance(backend, X, mean)
-    variances = to_host(covariance).diagonal()
-    scale = _scale(problem, variances)
-    if problem.scale is not False:
-        if not scale.min() > SMALLEST_SCALE:
-            return None
-        covariance = pca.rescale(covariance, backend.put(scale))
-        variances = variances / scale / scale
-    total = float(variances.sum())
-    if not SMALLEST_VARIANCE < total < LARGEST_VARIANCE:
-        return None
-    column_shares = variances / total
+    kernels = backend.kernels
     drift = (n + p + OTHER_ROUNDINGS) * EPS["float64"]  # of any sum here, at the very worst
     tolerance = problem.contract.eigenvalue
-    if problem.wanted == Wanted() and tolerance * column_shares.min() < drift:
-        return None  # the last eigenvalue is smaller still
+    variances = np.zeros(p)
 
-    eigenvalues, components = small_eigh(backend, covariance)
+    def checked_eigh(covariance: Array) -> tuple[HostArray, Array]:
+        variances[:] = to_host(covariance).diagonal()
+        if not SMALLEST_VARIANCE < variances.sum() < LARGEST_VARIANCE:
+            raise RouteFailed("the squares of the values are out of range")
+        if problem.wanted == Wanted() and tolerance * variances.min() < drift * variances.sum():
+            raise RouteFailed("the last eigenvalue is too small")
+        return kernels.small_eigh(covariance)
+
+    given = problem.scale if isinstance(problem.scale, bool) else backend.put(problem.scale)
+    try:
+        mean, divisors, eigenvalues, components = pca.fit(
+            X, given, covariance_about=kernels.small_covariance, eigh=checked_eigh
+        )
+    except RouteFailed:
+        return None
+    scale = np.ones(p) if divisors is None else to_host(divisors)
+    if divisors is not None and not scale.min() > SMALLEST_SCALE:
+        return None
+    total = float(variances.sum())
+    column_shares = variances / total
     shares = np.maximum(eigenvalues / total, 0)
     k = problem.wanted.among(shares, p)
 
@@ -105,11 +109,3 @@ def solve(problem: Problem, source: Source) -> Solution | None:
         shares=column_shares,
     )
     return Solution(backend, columns, eigen)
-
-
-def _scale(problem: Problem, variances: HostArray) -> HostArray:
-    if problem.scale is True:
-        return np.sqrt(variances)
-    if problem.scale is False:
-        return np.ones(len(variances))
-    return problem.scale

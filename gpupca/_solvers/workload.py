@@ -9,13 +9,7 @@ import math
 from typing import NamedTuple
 
 from gpupca._backends import Backend, Precision
-from gpupca._backends.cpu import native
-from gpupca._backends.cpu.compiled import (
-    MOST_PASS_COLUMNS,
-    MOST_SCATTER_COLUMNS,
-    compiled_kernels,
-    rates,
-)
+from gpupca._core.device import Abilities
 from gpupca._core.spectrum import Wanted
 from gpupca._errors import InputError
 from gpupca._solvers.linalg import eigen, quantized
@@ -102,8 +96,9 @@ class Workload:
         self.source = source
         self.backend = backend
         self.speeds = backend.tuning.speeds
-        self._rates = rates(backend)
-        self._compiled = compiled_kernels(backend, source.element.name)
+        self.abilities = backend.kernels.abilities(source.element)
+        if backend.is_host and not source.backend.is_host:  # fused kernels read host memory
+            self.abilities = Abilities(float_rate=self.abilities.float_rate)
         self._eigensolves: dict[int, eigen.Plan] = {}
         self.p = source.n_features
         self.n = source.n_rows or max(ASSUMED_ROWS_PER_COLUMN * self.p, ASSUMED_ROWS)
@@ -140,29 +135,25 @@ class Workload:
     def rate(self, precision: Precision) -> float:
         """Floating-point operations per second."""
         rate = self.speeds.float32 if precision == "float32" else self.speeds.float64
-        return self._rates.floats * rate
-
-    def is_compiled(self, kernel: native.Kernel) -> bool:
-        """Whether this compiled kernel would read the rows."""
-        return self.source.backend.is_host and kernel in self._compiled
+        return self.abilities.float_rate * rate
 
     def has_compiled_pass(self, precision: Precision, by_rows: bool = False) -> bool:
         """`by_rows` stands for a pass over the transpose."""
         if self.is_sparse:
-            return self.is_compiled("csr_apply")
-        if (self.n if by_rows else self.p) > MOST_PASS_COLUMNS[precision]:
-            return False
-        return self.is_compiled("apply" if precision == "float32" else "scatter")
+            return self.abilities.has_sparse_pass
+        in_float32, in_float64 = self.abilities.widest_pass
+        widest = in_float32 if precision == "float32" else in_float64
+        return (self.n if by_rows else self.p) <= widest
 
     @property
     def has_exact_product(self) -> bool:
         """Whether the rows are 8-bit values, which are multiplied as integers with no rounding."""
         is_weighted = self.source.weights is not None or self.source.carries_weights
-        return not self.is_sparse and not is_weighted and self.is_compiled("exact_gram")
+        return not self.is_sparse and not is_weighted and self.abilities.has_exact_scatter
 
     def may_quantize(self, size: int, length: int) -> bool:
         """Whether a size x size product over that many rows can be made in int16, and may pass."""
-        if self.is_sparse or not self.is_compiled("gram"):
+        if self.is_sparse or not self.abilities.has_int16:
             return False
         return quantized.is_promising(size, length, self.k, self.problem.contract)
 
@@ -175,8 +166,10 @@ class Workload:
     ) -> Cost:
         """For kernels that take a batch of any length. Under `least_rows`, merging dominates."""
         stored_bytes = max(self.source.row_bytes, 1.0)
+        tuning = self.backend.tuning
         is_resident = self.source.resident is not None
-        batch_rows = self.backend.tuning.batch_bytes(is_resident) / stored_bytes
+        batch_bytes = tuning.resident_batch_bytes if is_resident else tuning.streamed_batch_bytes
+        batch_rows = batch_bytes / stored_bytes
         row_bytes: float = ROW_BYTES
         if self.is_sparse:
             row_bytes += SPARSE_COPIES * stored_bytes
@@ -198,12 +191,9 @@ class Workload:
         shared_bytes = SQUARE_SHARED_BYTES * size**2 + self.result_bytes
         shared_bytes += self.backend.tuning.eigh_bytes(size)
         cost = self.streaming_cost(seconds, shared_bytes, SQUARE_WORKER_BYTES * size**2, least_rows)
-        if self.is_compiled("gram") or self.is_compiled("scatter"):
-            # Their buffers take the place of one product, and a long batch adds a subtotal.
-            compiled_bytes = 8 * size**2 + native.gram_bytes(size)
-            if size <= MOST_SCATTER_COLUMNS:
-                compiled_bytes = max(compiled_bytes, 16 * size**2 + native.scatter_bytes(size))
-            cost = cost._replace(worker_bytes=max(cost.worker_bytes, compiled_bytes))
+        if self.abilities.scatter_bytes is not None:  # its buffers take the place of one product
+            fused_bytes = self.abilities.scatter_bytes(size)
+            cost = cost._replace(worker_bytes=max(cost.worker_bytes, fused_bytes))
             cost = self.with_compiled_batches(cost)
         return cost._replace(
             most_workers=self.square_workers(size, length),
@@ -245,7 +235,7 @@ class Workload:
         if self.is_sparse:
             traffic += DENSIFYING_BYTES * size * length
         if is_quantized or self.has_exact_product:
-            rate = self._rates.integers * self.speeds.float32
+            rate = self.abilities.integer_rate * self.speeds.float32
             products = length * size * (size + INTEGER_OVERHEAD_COLUMNS) / rate
         else:
             products = length * size * (size + PRODUCT_OVERHEAD_COLUMNS) / self.rate(precision)

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from gpupca._backends import Array, Element, HostArray, element_of, spans
+from gpupca._backends import FLOAT64, Array, Element, HostArray, element_of, spans
 from gpupca._errors import InputError, Option, require, warn
 from gpupca._io import roles, summaries
 from gpupca._io.common import listed
 from gpupca._sources import labels, vectors
 from gpupca._sources.selection import Selection, names_at
 from gpupca._sources.sparse import SparseTable
-from gpupca._sources.tables import FLOAT64, MemoryTable
+from gpupca._sources.tables import MemoryTable
 
 _FRAME_TYPES = {"DataFrame", "LazyFrame", "Table", "RecordBatch"}
 _LIBRARIES = {"pandas", "polars", "pyarrow", "modin", "cudf", "dask", "dask_expr"}

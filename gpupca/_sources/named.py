@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gpupca._backends import Array, Element, HostArray, element_of
+from gpupca._backends import FLOAT64, Array, Element, HostArray, element_of
 from gpupca._errors import InputError
 from gpupca._sources import dimensions, labels
 from gpupca._sources.matrix import as_array, require_2d
-from gpupca._sources.tables import FLOAT64, MemoryTable, SlicedTable
+from gpupca._sources.tables import MemoryTable, SlicedTable
 
 
 def is_structured(data: object) -> bool:

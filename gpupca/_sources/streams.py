@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpupca._backends import (
+    FLOAT64,
     HOST,
     Array,
     Backend,
@@ -19,6 +20,7 @@ from gpupca._backends import (
     copied,
     is_array,
     is_sparse,
+    is_wider,
     own_device,
     to_host,
 )
@@ -31,7 +33,7 @@ from gpupca._sources.in_memory import is_table
 from gpupca._sources.mapping import RowFunction, map_table, rows_of_batch
 from gpupca._sources.matrix import Shape, bytes_of
 from gpupca._sources.source import Opening, Rows, Source, wrong_mask_shape
-from gpupca._sources.tables import FLOAT64, MemoryTable
+from gpupca._sources.tables import MemoryTable
 from gpupca._sources.waiting import Waiting
 from gpupca._sources.weights import widened
 
@@ -165,7 +167,9 @@ def open_stream(stream: Stream, opening: Opening) -> Source:
     density = None
     if first_pass.origin is None:
         elements = (table.element() for table in known)
-        element = max(elements, key=lambda each: (each.precision, each.is_float, each.size))
+        element = max(
+            elements, key=lambda each: (each.precision == "float64", each.is_float, each.size)
+        )
         density = _planned_density(known, is_stored)
     index = None
     if is_stored and all(table.index is not None for table in known):
@@ -328,7 +332,7 @@ class StreamSource(Source):
 
     def _check(self, table: MemoryTable, start: int) -> None:
         element = table.element()
-        if element.precision > self.element.precision:
+        if is_wider(element.precision, self.element.precision):
             raise InputError(
                 f"The stream began with {self.element.name} and went on with {element.name}, which "
                 "would lose digits. Give every batch the same type."

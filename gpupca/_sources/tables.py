@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpupca._backends import (
+    FLOAT64,
     HOST,
     Array,
     Backend,
@@ -30,7 +31,6 @@ from gpupca._sources.source import Provenance
 
 HEAD_ROWS = 32  # chosen: from which the type of the rest is guessed
 SCAN_ENTRIES = 1 << 15  # chosen: few enough for any memory limit
-FLOAT64 = Element("float64", 8)
 
 
 class MemoryTable:

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from gpupca._backends import Array, Element, HostArray, element_of, spans
+from gpupca._backends import FLOAT64, Array, Element, HostArray, element_of, spans
 from gpupca._errors import InputError, Option, require, warn
 from gpupca._io import roles
 from gpupca._io.common import quoted
 from gpupca._io.vectors import check_lengths, is_embedding
 from gpupca._sources.labels import is_instance
 from gpupca._sources.matrix import as_array
-from gpupca._sources.tables import FLOAT64, MemoryTable, SlicedTable
+from gpupca._sources.tables import MemoryTable, SlicedTable
 
 CHECKED_ROWS = 1 << 13  # chosen: their lengths fit any memory limit
 JUDGED_ROWS = 9  # chosen

@@ -3,35 +3,28 @@
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple, get_args
+from itertools import starmap
 
 import numpy as np
 
 from gpupca._backends.arrays import is_sparse, to_host
-from gpupca._backends.base import Backend
 from gpupca._backends.cpu import native
 from gpupca._backends.cpu.kernels import SUBTOTAL_ROWS, NumpyKernels
 from gpupca._backends.sparse_kernels import split_rows, stays_sparse
-from gpupca._core import pca
-from gpupca._core.arrays import Array, HostArray, Precision
-from gpupca._core.sums import CHAIN, ShiftedRows, Sums, added_up
+from gpupca._core.arrays import Array, Element, HostArray, Precision
+from gpupca._core.device import Abilities
+from gpupca._core.kernels import CHAIN, Int16Sums, ShiftedRows, Sums, added_up
 
-
-class Rates(NamedTuple):
-    """Multiples of the rates in `Speeds`, which were measured with 512-bit vectors."""
-
-    floats: float
-    integers: float
-    """Of a Gram product in 16-bit integers, over the float32 rate there."""
-
-
-WIDE_RATES = Rates(floats=1.0, integers=2.3)  # measured, on a prototype of the kernel
-AVX2_RATES = Rates(floats=0.53, integers=0.84)  # measured
+# Measured, as multiples of the rates in `Speeds`, which are those of 512-bit vectors.
+FLOAT_RATES = {"avx512": 1.0, "avx2": 0.53, "plain": 1.0}
+INTEGER_RATES = {"avx512": 2.3, "avx2": 0.84, "plain": 0.0}
 MOST_SCATTER_COLUMNS = 640  # measured: BLAS multiplies wider rows about as fast
 # Measured: a block of wider rows leaves the cache, and BLAS is as fast.
 MOST_PASS_COLUMNS = {"float32": 40_000, "float64": 20_000}
 FLOAT64_PASS_ROWS = 36 * (CHAIN - 100)  # derived: the dense pass adds up blocks of 36 rows or more
-SMALL_SIZE = 72  # measured: LAPACK solves a larger matrix about as fast
+# Measured: outside these sizes, the formulas of `pca.py` are about as fast as the kernels.
+SMALL_EIGH_SIZES = range(13, 73)
+LEAST_SMALL_ENTRIES = 4096
 
 
 class CompiledKernels(NumpyKernels):
@@ -41,6 +34,10 @@ class CompiledKernels(NumpyKernels):
     def description(self) -> str:
         variant = native.chosen()
         return super().description if variant is None else f"compiled, {variant.name}"
+
+    def abilities(self, element: Element) -> Abilities:
+        variant = native.chosen()
+        return super().abilities(element) if variant is None else _abilities(variant, element.name)
 
     def scatter(self, rows: ShiftedRows, precision: Precision) -> Sums:
         if rows.factors is None and native.has_exact_gram(rows.values, rows.shift):
@@ -52,9 +49,12 @@ class CompiledKernels(NumpyKernels):
         if precision == "float64" and is_narrow and native.has_scatter(rows.values):
             variant = native.faster_at("scatter")
             if variant is not None:
-                batches = split_rows(rows, SUBTOTAL_ROWS)
-                return added_up(Sums(*variant.scatter(*batch)) for batch in batches)
+                return added_up(starmap(variant.scatter, split_rows(rows, SUBTOTAL_ROWS)))
         return super().scatter(rows, precision)
+
+    def int16_scatter(self, rows: ShiftedRows, seed: int) -> Int16Sums | None:
+        variant = None if is_sparse(rows.values) else _variant_for("gram", rows)
+        return None if variant is None else variant.gram(*rows, seed)
 
     def squares(self, rows: ShiftedRows, precision: Precision) -> Sums:
         variant = _variant_for("csr_squares" if is_sparse(rows.values) else "squares", rows)
@@ -76,6 +76,20 @@ class CompiledKernels(NumpyKernels):
         operands = (to_host(vectors), to_host(centre), precision)
         return added_up(Sums(*variant.apply(*batch, *operands)) for batch in batches)
 
+    def rough_eigh(self, matrix: HostArray, count: int) -> tuple[HostArray, HostArray] | None:
+        variant = native.faster_at("eigen")
+        return None if variant is None else variant.eigenpairs(matrix, count)
+
+    def small_covariance(self, X: Array, mean: Array) -> Array:
+        variant = native.faster_at("scatter") if X.size >= LEAST_SMALL_ENTRIES else None
+        if variant is None:
+            return super().small_covariance(X, mean)
+        return variant.scatter(X, mean, None).second / (len(X) - 1)
+
+    def small_eigh(self, matrix: Array) -> tuple[HostArray, Array]:
+        variant = native.faster_at("eigen") if len(matrix) in SMALL_EIGH_SIZES else None
+        return super().small_eigh(matrix) if variant is None else variant.small_eigh(matrix)
+
 
 def _variant_for(kernel: native.Kernel, rows: ShiftedRows) -> native.Variant | None:
     if not native.reads(rows.values):
@@ -95,46 +109,31 @@ def _variant_for_pass(rows: ShiftedRows, precision: Precision) -> native.Variant
     return native.faster_at("apply") if native.has_scatter(rows.values) else None
 
 
-def _variant_of(backend: Backend) -> native.Variant | None:
-    return native.chosen() if isinstance(backend.kernels, CompiledKernels) else None
-
-
-def compiled_kernels(backend: Backend, element: str) -> frozenset[native.Kernel]:
-    """The compiled kernels that the backend would run on values of that type."""
-    variant = _variant_of(backend)
-    return frozenset() if variant is None else _faster_kernels(variant, element)
-
-
 @functools.cache
-def _faster_kernels(variant: native.Variant, element: str) -> frozenset[native.Kernel]:
-    kernels = [kernel for kernel in get_args(native.Kernel) if native.takes(kernel, element)]
-    return frozenset(kernel for kernel in kernels if native.is_faster(variant, kernel))
+def _abilities(variant: native.Variant, element: str) -> Abilities:
+    def has(kernel: native.Kernel) -> bool:
+        return native.takes(kernel, element) and native.is_faster(variant, kernel)
+
+    return Abilities(
+        float_rate=FLOAT_RATES[variant.name],
+        integer_rate=INTEGER_RATES[variant.name],
+        has_int16=has("gram"),
+        has_exact_scatter=has("exact_gram"),
+        has_rough_eigh=native.is_faster(variant, "eigen"),
+        has_sparse_pass=has("csr_apply"),
+        widest_pass=(
+            MOST_PASS_COLUMNS["float32"] if has("apply") else 0,
+            MOST_PASS_COLUMNS["float64"] if has("scatter") else 0,
+        ),
+        pass_bytes=native.pass_bytes,
+        scatter_bytes=_scatter_bytes if has("gram") or has("scatter") else None,
+    )
 
 
-def rates(backend: Backend) -> Rates:
-    """The speed of the backend's arithmetic, going by its vector instructions."""
-    variant = _variant_of(backend)
-    return AVX2_RATES if variant is not None and variant.name == "avx2" else WIDE_RATES
-
-
-def small_covariance(backend: Backend, X: Array, mean: Array) -> Array:
-    """`pca.covariance` of float64 rows, centered as they are read if a compiled kernel can."""
-    variant = native.faster_at("scatter") if isinstance(backend.kernels, CompiledKernels) else None
-    if variant is None:
-        return pca.covariance(pca.center(X, mean))
-    _, scatter = variant.scatter(X, mean, None)
-    return scatter / (len(X) - 1)
-
-
-def small_eigh(backend: Backend, matrix: Array) -> tuple[HostArray, Array]:
-    """`Kernels.eigh` for a small covariance. Errors may reach its size in eps of the trace."""
-    variant = None
-    if matrix.shape[0] <= SMALL_SIZE and isinstance(backend.kernels, CompiledKernels):
-        variant = native.faster_at("eigen")
-    return backend.kernels.eigh(matrix) if variant is None else variant.small_eigh(matrix)
-
-
-def integer_gram(rows: ShiftedRows, seed: int) -> native.Gram | None:
-    """B'B in 16-bit integers. None if this process has no such kernel for these rows."""
-    variant = None if is_sparse(rows.values) else _variant_for("gram", rows)
-    return None if variant is None else variant.gram(*rows, seed)
+def _scatter_bytes(width: int) -> int:
+    """The kernel's buffers and its total. In float64, a long batch adds a subtotal."""
+    total_bytes = 8 * width**2
+    in_integers = total_bytes + native.gram_bytes(width)
+    if width > MOST_SCATTER_COLUMNS:
+        return in_integers
+    return max(in_integers, 2 * total_bytes + native.scatter_bytes(width))

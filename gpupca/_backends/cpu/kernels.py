@@ -13,7 +13,7 @@ from gpupca._backends.cpu import runs, threads, tiles, tuning
 from gpupca._backends.cpu.tuning import CACHE_BYTES, SHORT_ROW, SUM_CHAIN, SYRK_ROWS
 from gpupca._backends.sparse_kernels import SparseKernels, split_rows, stays_sparse
 from gpupca._core.arrays import Array, Precision
-from gpupca._core.sums import CHAIN, SUBTOTAL_TERMS, ShiftedRows, Sums, added_up, shift_at
+from gpupca._core.kernels import CHAIN, SUBTOTAL_TERMS, ShiftedRows, Sums, added_up, shift_at
 
 SUBTOTAL_ROWS = SUBTOTAL_TERMS * CHAIN  # derived
 LONG_FACTORIZATION = 10**9  # chosen: rows x columns x the lesser, from about a tenth of a second

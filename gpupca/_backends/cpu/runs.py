@@ -15,7 +15,7 @@ import numpy as np
 from gpupca._backends.arrays import HostArray, is_column_major
 from gpupca._backends.cpu import threads
 from gpupca._core.arrays import spans
-from gpupca._core.sums import CHAIN
+from gpupca._core.kernels import CHAIN
 
 SHORTEST_PROBE = 2 * CHAIN  # derived: a shorter sum cannot show the drift
 # Chosen: a wider block is probed at this width, plus the columns that register tiles leave over.

@@ -14,7 +14,7 @@ import numpy as np
 from gpupca._backends.arrays import HostArray, is_column_major
 from gpupca._backends.cpu import threads
 from gpupca._core.arrays import Array
-from gpupca._core.sums import CHAIN
+from gpupca._core.kernels import CHAIN
 
 SMALL = 1_000_000  # derived: OpenBLAS's limit on m * n * k
 NARROW = 44  # derived: the most columns for which a product over CHAIN rows is small

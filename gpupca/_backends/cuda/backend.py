@@ -17,7 +17,7 @@ from gpupca._backends.cuda.self_check import CudaKernels
 from gpupca._backends.cuda.transfer import is_pinned, uploaded, uploaded_sparse
 from gpupca._backends.cuda.tuning import tuned, tuning_for
 from gpupca._core.arrays import Array, Precision
-from gpupca._core.tuning import Tuning
+from gpupca._core.device import Tuning
 
 _keeps_float32_digits: dict[tuple[int, int], bool] = {}  # by card and CuPy's compute type
 

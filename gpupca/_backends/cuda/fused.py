@@ -11,7 +11,7 @@ import numpy as np
 from gpupca._backends.cuda import casts, runtime
 from gpupca._backends.cuda.tuning import count
 from gpupca._core.arrays import Array
-from gpupca._core.sums import CHAIN
+from gpupca._core.kernels import CHAIN
 
 C_TYPES = {
     "float16": "__half",

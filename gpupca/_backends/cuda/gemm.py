@@ -13,7 +13,7 @@ import numpy as np
 from gpupca._backends.base import PROBE_ENTRY, PROBE_SIZE
 from gpupca._backends.cuda import runtime
 from gpupca._core.arrays import Array, spans
-from gpupca._core.sums import CHAIN
+from gpupca._core.kernels import CHAIN
 
 
 class _Layout(NamedTuple):

@@ -15,8 +15,7 @@ from gpupca._backends.cuda.products import Products, Runs
 from gpupca._backends.cuda.tuning import RESIDENT_BLOCKS, count
 from gpupca._backends.sparse_kernels import SparseKernels, split_rows, stays_sparse
 from gpupca._core.arrays import Array, Precision
-from gpupca._core.kernels import Kernels
-from gpupca._core.sums import CHAIN, SUBTOTAL_TERMS, ShiftedRows, Sums, added_up
+from gpupca._core.kernels import CHAIN, SUBTOTAL_TERMS, Kernels, ShiftedRows, Sums, added_up
 
 RUN_ROWS_PER_COLUMN = 4  # derived: float32 slots then add two bytes of traffic to each entry
 

@@ -15,9 +15,9 @@ from gpupca._backends.arrays import HostArray, element_of, is_sparse
 from gpupca._backends.cpu.backend import HOST
 from gpupca._backends.cuda import fused, runtime
 from gpupca._backends.cuda.kernels import TunedKernels
-from gpupca._core.arrays import Array, Precision
-from gpupca._core.kernels import Kernels
-from gpupca._core.sums import CHAIN, ShiftedRows, Sums
+from gpupca._core.arrays import Array, Element, Precision
+from gpupca._core.device import Abilities
+from gpupca._core.kernels import CHAIN, Kernels, ShiftedRows, Sums
 from gpupca._errors import USE_CPU, DeviceError
 
 # Chosen: so ragged a matrix has several blocks, runs and panels, each with a short last one.
@@ -203,9 +203,8 @@ class CudaKernels(TunedKernels):
             for name, fault in self._faults().items()
         )
 
-    @property
-    def has_fast_float16(self) -> bool:
-        return "rounded_scatter" not in self._faults()
+    def abilities(self, element: Element) -> Abilities:
+        return Abilities(has_float16="rounded_scatter" not in self._faults())
 
     def chains(self, width: int, precision: Precision) -> tuple[int, int]:
         of_products, of_sums = super().chains(width, precision)

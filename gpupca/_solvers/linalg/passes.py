@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpupca._accuracy.contract import EPS, TINY, RouteFailed
-from gpupca._backends import HOST, HostArray, Precision, Sums, is_sparse, take, to_host
+from gpupca._backends import HOST, HostArray, Precision, Sums, is_sparse, is_wider, take, to_host
 from gpupca._core import moments
 from gpupca._core.moments import Form, Summary
 from gpupca._core.scaling import Columns
@@ -112,7 +112,7 @@ def describe_columns(
     element = scan.source.element
     # The squares of a narrower type stay in range, unless it has float32's exponent.
     may_underflow = element.size >= np.dtype(precision).itemsize or element.name == "bfloat16"
-    if not (element.is_float and may_underflow and element.precision >= precision):
+    if not (element.is_float and may_underflow) or is_wider(precision, element.precision):
         return columns
 
     doubtful = summary.magnitudes < SMALLEST_SAFE[precision] * summary.weight

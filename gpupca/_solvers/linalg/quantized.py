@@ -12,10 +12,9 @@ from gpupca._accuracy.contract import EPS, Contract, Eigen, RouteFailed
 from gpupca._accuracy.quantization import Guess, quantization_errors
 from gpupca._accuracy.rounding import Drift
 from gpupca._backends import HOST, Array, HostArray, ShiftedRows, Sums, sample, take, to_host
-from gpupca._backends.cpu import native
-from gpupca._backends.cpu.compiled import integer_gram
 from gpupca._core import moments
 from gpupca._core.centering import median
+from gpupca._core.kernels import INT16_CHAINS, Int16Sums
 from gpupca._core.moments import GOLDEN_STEP, Summary
 from gpupca._solvers.linalg import eigen as eigensolver
 from gpupca._solvers.linalg.passes import summarise_batch
@@ -100,9 +99,9 @@ def _refuse_steep_spectrum(problem: Problem, rows: HostArray, terms: int) -> Non
         raise RouteFailed("a sample shows that the last components are too small for it")
 
 
-def products(rows: ShiftedRows, seed: int, place: int | str) -> native.Gram:
+def products(rows: ShiftedRows, seed: int, place: int | str) -> Int16Sums:
     """The totals of one batch. Each place has a rounding of its own, so that errors cancel."""
-    totals = integer_gram(rows, zlib.crc32(f"{seed} {place}".encode()))
+    totals = HOST.kernels.int16_scatter(rows, zlib.crc32(f"{seed} {place}".encode()))
     if totals is None:
         raise RouteFailed("its compiled kernel cannot read these rows")
     return totals
@@ -110,7 +109,7 @@ def products(rows: ShiftedRows, seed: int, place: int | str) -> native.Gram:
 
 def drift_over(terms: int) -> Drift:
     """The worst drift of the float32 totals, over that many rows."""
-    drift = Drift.worst(native.GRAM_CHAINS, terms, "float32")
+    drift = Drift.worst(INT16_CHAINS, terms, "float32")
     return drift._replace(products=drift.products + SCALING_EPS * EPS["float32"])
 
 
@@ -141,11 +140,11 @@ def summarise(scan: Scan, problem: Problem) -> tuple[Summary, Quantized]:
         return scan.fold(task, _merge)
     judge_rows(problem, whole.values, whole.values.shape[0])
     shift = median(whole.sample())
-    totals = scan.fold(functools.partial(_products_of, shift, problem.seed, True), native.Gram.plus)
+    totals = scan.fold(functools.partial(_products_of, shift, problem.seed, True), Int16Sums.plus)
     return _summaries(totals, whole, shift)
 
 
-def _products_of(shift: HostArray, seed: int, is_local: bool, batch: Batch) -> native.Gram:
+def _products_of(shift: HostArray, seed: int, is_local: bool, batch: Batch) -> Int16Sums:
     # The batches of each Dask chunk start again at zero.
     totals = products(batch.shifted(shift), seed, batch.start if is_local else batch.locate(0))
     if not np.isfinite(totals.sums).all():
@@ -165,7 +164,7 @@ def _summarise_about_mean(
     return _summaries(_products_of(mean, problem.seed, is_local, batch), batch, mean)
 
 
-def _summaries(totals: native.Gram, batch: Batch, shift: HostArray) -> tuple[Summary, Quantized]:
+def _summaries(totals: Int16Sums, batch: Batch, shift: HostArray) -> tuple[Summary, Quantized]:
     rounded, unrounded = (
         moments.from_sums(HOST, Sums(totals.sums, second), batch.n_rows, batch.weight, shift)
         for second in (totals.product, totals.squares)

@@ -8,9 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpupca._accuracy.contract import EPS, SPARE_VECTORS, Eigen, Errors, RouteFailed, leaned_on
-from gpupca._backends import HOST, Backend, HostArray
-from gpupca._backends.cpu import native
-from gpupca._backends.cpu.compiled import compiled_kernels
+from gpupca._backends import FLOAT64, HOST, Backend, HostArray
 from gpupca._solvers.linalg.direct import eigh_error
 from gpupca._solvers.linalg.lanczos import SHARE_OF_ALLOWANCE
 from gpupca._solvers.problem import Problem
@@ -40,7 +38,7 @@ def seconds(backend: Backend, size: int, problem: Problem) -> float:
     has_room = size * (2 * MATRIX_BYTES * size + VECTOR_BYTES * count) <= problem.memory
     if count > MOST_SHARE * size or not has_room:
         return math.inf
-    if "eigen" not in compiled_kernels(backend, "float32"):
+    if not backend.kernels.abilities(FLOAT64).has_rough_eigh:
         return math.inf
     rounds = 1 if contract.residual >= ROUGH_RESIDUAL else 2
     operations = size**2 * (REDUCING_OPERATIONS * size + rounds * REFINING_OPERATIONS * count)
@@ -51,10 +49,11 @@ def solve(matrix: HostArray, shares: HostArray, rank: int, problem: Problem) -> 
     """For a symmetric float64 matrix of trace 1, or `RouteFailed` if float32 is too coarse."""
     size = len(matrix)
     kept = problem.wanted.among(np.zeros(0), rank)
-    variant = native.faster_at("eigen")
-    if variant is None or kept + SPARE_VECTORS > rank:
+    count = kept + SPARE_VECTORS
+    rough = HOST.kernels.rough_eigh(matrix, count) if count <= rank else None
+    if rough is None:
         raise RouteFailed("too little of the spectrum lies below the components")
-    rough_values, rough_vectors = variant.eigenpairs(matrix, kept + SPARE_VECTORS)
+    rough_values, rough_vectors = rough
     if not np.isfinite(rough_vectors).all():
         raise RouteFailed("the inverse iteration broke down")
 

@@ -13,7 +13,7 @@ import numpy as np
 from gpupca._accuracy.contract import TINY, Eigen
 from gpupca._accuracy.rounding import Drift
 from gpupca._backends import Array, Backend, HostArray, Precision, ShiftedRows, Sums, spans, to_host
-from gpupca._backends.cpu import native
+from gpupca._core.kernels import Int16Sums
 from gpupca._core.moments import Summary
 from gpupca._core.scaling import Columns
 from gpupca._core.spectrum import orthonormalized
@@ -107,16 +107,16 @@ class Transpose:
         scatter = functools.partial(self.multiplier.kernels.scatter, precision=self.precision)
         return self.backend.put(self._fold(scatter, Sums.plus).second)
 
-    def integer_products(self, seed: int) -> native.Gram:
+    def integer_products(self, seed: int) -> Int16Sums:
         """The same from rounded values."""
 
-        def multiply(span: slice) -> native.Gram:
+        def multiply(span: slice) -> Int16Sums:
             batch = self._batch(span)
             if self._mean is not None:  # even a small mean would make the grid coarser
                 batch = batch._replace(shift=self._mean[span])
             return quantized.products(batch, seed, span.start)
 
-        return self._fold_spans(multiply, native.Gram.plus)
+        return self._fold_spans(multiply, Int16Sums.plus)
 
     def worst_drift(self) -> Drift:
         if self.is_quantized:

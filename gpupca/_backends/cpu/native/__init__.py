@@ -10,8 +10,6 @@ from gpupca._backends.cpu.native.choice import (
     is_faster,
 )
 from gpupca._backends.cpu.native.kernels import (
-    GRAM_CHAINS,
-    Gram,
     Variant,
     gram_bytes,
     pass_bytes,
@@ -20,10 +18,8 @@ from gpupca._backends.cpu.native.kernels import (
 from gpupca._backends.cpu.native.operands import has_exact_gram, has_scatter, reads, takes
 
 __all__ = [
-    "GRAM_CHAINS",
     "SWITCH",
     "VARIANTS",
-    "Gram",
     "Kernel",
     "Variant",
     "available",

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import importlib
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gpupca._backends.cpu.native import operands
 from gpupca._core.arrays import Array, HostArray, Precision, spans
+from gpupca._core.kernels import Int16Sums, Sums
 
 try:
     compiled: Any = importlib.import_module("gpupca._backends.cpu.native._compiled")
@@ -17,8 +18,6 @@ except ImportError:  # installed without a C compiler
     compiled = None
 
 GROUP = 16  # derived: as in kernels.h, the vectors that one pass takes
-# Derived from the C sources: the most terms in one float32 running sum.
-GRAM_CHAINS = (64, 66)  # of products, and of a column
 # Derived from the C sources: their buffers, and the most columns by which they round a width up.
 GRAM_COLUMN_BYTES = 560
 GRAM_STRIP_BYTES = 1 << 15
@@ -26,41 +25,9 @@ GRAM_PADDING = 32
 SCATTER_COLUMN_BYTES = 1100
 PASS_COLUMN_BYTES = {"float32": 650, "float64": 1160}
 PASS_PADDING = 256
-# Derived from the same: what a block of a column-major matrix takes beyond those.
+# Derived from the C sources: what a block of a column-major matrix takes beyond those.
 LONG_BLOCK_ROWS = 384
 LONG_BLOCK_BYTES = 2 << 20
-
-
-class Gram(NamedTuple):
-    """The float64 totals of an integer Gram product.
-
-    Attributes
-    ----------
-    sums : ndarray of shape (width,)
-        ``factors @ B``, from the values before rounding.
-    product : ndarray of shape (width, width)
-        ``Q.T @ Q`` for the rounded matrix Q, exactly symmetric.
-    squares : ndarray of shape (width,)
-        The diagonal of ``B.T @ B``, from the values before rounding. Do not put it into `product`,
-        whose small eigenvalues rely on its being the Gram matrix of something near B.
-    steps : ndarray of shape (width,)
-        The widest spacing of the grids to which each column was rounded; 0 if it was not.
-    """
-
-    sums: HostArray
-    product: HostArray
-    squares: HostArray
-    steps: HostArray
-
-    def plus(self, other: Gram) -> Gram:
-        """The totals of two batches, which are both used up."""
-        np.add(self.product, other.product, out=self.product)
-        return Gram(
-            self.sums + other.sums,
-            self.product,
-            self.squares + other.squares,
-            np.maximum(self.steps, other.steps),
-        )
 
 
 def gram_bytes(width: int) -> int:
@@ -99,7 +66,7 @@ class Variant:
 
     def gram(
         self, values: HostArray, shift: HostArray | None, factors: HostArray | None, seed: int
-    ) -> Gram:
+    ) -> Int16Sums:
         """Column sums and ``B.T @ B`` of a dense matrix, multiplied in 16-bit integers.
 
         A column that holds NaN or infinity, or whose squares overflow or underflow float32, has an
@@ -116,8 +83,8 @@ class Variant:
         fields = operands.dense_fields(values, shift, factors)
         return self._gram(fields, values.shape[1], is_exact=False, seed=seed)
 
-    def exact_gram(self, values: HostArray, shift: HostArray | None) -> Gram:
-        """The same with no rounding at all, where `has_exact_gram` holds.
+    def exact_gram(self, values: HostArray, shift: HostArray | None) -> Int16Sums:
+        """Column sums and ``B.T @ B`` with no rounding at all, where `has_exact_gram` holds.
 
         Parameters
         ----------
@@ -129,14 +96,19 @@ class Variant:
         fields = operands.dense_fields(values, shift, None)
         return self._gram(fields, values.shape[1], is_exact=True, seed=0)
 
-    def _gram(self, fields: tuple[Any, ...], width: int, is_exact: bool, seed: int) -> Gram:
-        totals = Gram(np.zeros(width), np.zeros((width, width)), np.zeros(width), np.zeros(width))
+    def _gram(self, fields: tuple[Any, ...], width: int, is_exact: bool, seed: int) -> Int16Sums:
+        totals = Int16Sums(
+            sums=np.zeros(width),
+            product=np.zeros((width, width)),
+            squares=np.zeros(width),
+            steps=np.zeros(width),
+        )
         compiled.gram(self.name, fields, is_exact, int(seed), *totals)
         return totals
 
     def scatter(
         self, values: HostArray, shift: HostArray | None, factors: HostArray | None
-    ) -> tuple[HostArray, HostArray]:
+    ) -> Sums:
         """``factors @ B`` and ``B.T @ B`` in float64, where `has_scatter` holds.
 
         Each block of 128 rows is added to one running total.
@@ -150,7 +122,7 @@ class Variant:
         sums = np.zeros(width)
         product = np.zeros((width, width))
         compiled.scatter(self.name, operands.scatter_fields(values, shift, factors), sums, product)
-        return sums, product
+        return Sums(sums, product)
 
     def squares(
         self, values: Array, shift: HostArray | None, factors: HostArray | None
