@@ -13,7 +13,7 @@ import gpupca
 from gpupca._backends import backend_named, to_host
 from gpupca._backends.cuda import tuning
 from gpupca._check import contenders, data, speed
-from gpupca._solvers.linalg import eigen
+from gpupca._eigen import dense
 
 RESIDENT = [
     (1_000_000, 1024, "float32", 64),
@@ -206,7 +206,7 @@ def eigensolvers(machine):
         } | machine.row(functools.partial(backend.kernels.eigh, C))
         yield {"p": len(C), "way": "fit, as planned"} | machine.row(fit)
         for way, seconds in (("fit by eigh", np.inf), ("fit by iteration", 0.0)):
-            with mock.patch.object(eigen, "_iteration_seconds", return_value=seconds):
+            with mock.patch.object(dense, "_iteration_seconds", return_value=seconds):
                 yield {"p": len(C), "way": way} | machine.row(fit)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copyreg
 import importlib
 import itertools
+import math
 import sys
 import traceback
 import warnings
@@ -133,3 +134,29 @@ def warn(message: str) -> None:
     packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames)
     depth = sum(1 for _ in itertools.takewhile(lambda name: name == __package__, packages))
     warnings.warn(message, GpupcaWarning, stacklevel=depth + 1)
+
+
+class RouteFailed(Exception):
+    """A way of solving cannot vouch for its result, so the planner takes another. No user sees it.
+
+    The message completes "It failed because ...".
+    """
+
+
+def size_text(size: float) -> str:
+    """Such as "1.25 GB"."""
+    rounded = float(f"{max(size, 1):.3g}")
+    power = min(4, int(math.log10(rounded)) // 3)
+    return f"{rounded / 1000**power:.3g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def too_little_memory(
+    job: str, needed: float, allowed: float, *rest: str | Option
+) -> MemoryLimitError:
+    """The error for a job that does not fit. `rest` ends the sentence "Raise memory"."""
+    return MemoryLimitError(
+        f"{job} needs about {size_text(needed)} of memory, and {size_text(allowed)} is allowed. "
+        "Raise ",
+        Option("memory"),
+        *rest,
+    )

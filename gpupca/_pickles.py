@@ -38,7 +38,7 @@ class OldMoments:
 
         summary = None
         if old["_summary"] is not None:
-            summary = dict(zip(SUMMARY_FIELDS, old["_summary"], strict=True))
+            summary = dict(zip(SUMMARY_FIELDS, old["_summary"], strict=False))
             summary["device"] = "cpu"
         saved = {
             "format_version": 1,
@@ -76,7 +76,7 @@ def read_old_model(fitted: OldTuple, backend: object) -> object:
 
 
 # `gpupca._core.moments.Summary` is absent because that name is still in use. Its class only has
-# to hold nine values in order. If it stops doing so, rename it, and list the name as an OldTuple.
+# to begin with the nine old fields. If it stops doing so, rename it, and list it as an OldTuple.
 OLD_NAMES: dict[tuple[str, str], object] = {
     ("gpupca._backend.arrays", "Element"): OldTuple,
     ("gpupca._backend.host", "HostBackend"): OldTuple,

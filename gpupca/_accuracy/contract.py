@@ -1,4 +1,4 @@
-"""The accuracy contract, and the eigenpairs with errors that are held to it.
+"""What a solver is asked, the accuracy contract, and the eigenpairs that are held to it.
 
 Variances here are shares of the total, which keeps every quantity in range.
 """
@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._backends import HOST, Array, Backend, HostArray, Precision, to_host
-from gpupca._core.scaling import Columns
+from gpupca._backends import HOST, Array, Backend, Element, HostArray, Precision, to_host
+from gpupca._core.moments import Summary
+from gpupca._core.scaling import Columns, describe
+from gpupca._errors import RouteFailed
 
 EPS = {"float32": 2.0**-23, "float64": 2.0**-52}
-TINY = 1e-300  # chosen: added to a divisor that may be zero
 FLOOR_EPS = 20  # the contract's floor, in units of eps
 MARGIN = 0.9  # chosen: leaves room to round the result to its output type
 RESCALING_EPS = 16  # derived: the roundings that turn a share back into a variance
@@ -24,10 +25,11 @@ COVERED_SHARE = 1 / 4
 SPARE_VECTORS = 8  # chosen: eigenvectors kept past the kth, to judge what was dropped
 # Chosen: the host works through so many entries of vectors in about the time of a few waits.
 MOST_HOST_ENTRIES = 1 << 20
-
-
-class RouteFailed(Exception):
-    """A route cannot vouch for its result. The message completes "It failed because ..."."""
+SHARE_TIE = 1e-15  # derived: a few eps; a total this near a share does not exceed it
+NOISE_TOLERANCE = 0.01  # the contract's relative error in the variance that is dropped
+# Measured: a constant that is computed, as the sum of 100 shares is, deviates by up to 2 eps.
+ROUNDED_CONSTANT_EPS = 4
+RESCALE = "Divide the data by a power of ten that brings it nearer to 1."
 
 
 class TooSlow(RouteFailed):
@@ -52,6 +54,29 @@ class TooLarge(RouteFailed):
     def __init__(self, what: str, needed: float) -> None:
         super().__init__(f"{what} would not fit in memory")
         self.needed = needed
+
+
+class Wanted(NamedTuple):
+    """A number of components, a share of the variance, or (with neither) all of them."""
+
+    number: int | None = None
+    share: float | None = None
+
+    def among(self, shares: HostArray, most: int) -> int:
+        """How many to keep, given the leading variances over the total.
+
+        More than ``len(shares)`` if those are not enough, but never more than `most`.
+        """
+        if self.share is None:
+            return most if self.number is None else min(self.number, most)
+        is_short = np.cumulative_sum(shares) <= self.share * (1 + SHARE_TIE)
+        return min(int(np.count_nonzero(is_short)) + 1, most)
+
+    def after(self, shares: HostArray) -> Wanted:
+        """What is still wanted once components with these shares have been found."""
+        if self.share is not None:
+            return Wanted(share=self.share - float(shares.sum()))
+        return self if self.number is None else Wanted(number=self.number - shares.shape[0])
 
 
 class Errors(NamedTuple):
@@ -132,6 +157,10 @@ class Contract(NamedTuple):
         else:
             contract = cls(eigenvalue=1e-9, residual=1e-6, eps=EPS[precision])
         return contract if tol is None else contract._replace(eigenvalue=tol)
+
+    def part(self, share: float) -> Contract:
+        """For a step that may take only this share of the errors."""
+        return self._replace(eigenvalue=share * self.eigenvalue, residual=share * self.residual)
 
     def floors(self, leaned_on: HostArray, largest: float) -> HostArray:
         """The standard deviation that rounding alone could give each direction."""
@@ -219,3 +248,35 @@ def whole_spectrum(
         dropped_squares=float(rest @ rest),
         host_copy=host_copy,
     )
+
+
+class Problem(NamedTuple):
+    """The analysis that was asked for, and the bytes that it may allocate."""
+
+    wanted: Wanted
+    center: bool
+    scale: bool | HostArray
+    contract: Contract
+    seed: int
+    memory: float = math.inf
+    rounding: float = 0.0
+    """The deviation, over its mean, that rounding alone can give a column of the input's type."""
+
+    def columns(self, summary: Summary) -> Columns:
+        return describe(summary, center=self.center, scale=self.scale, rounding=self.rounding)
+
+    def reserve(self, size: float, what: str) -> None:
+        """Raise before an allocation that planning could not foresee passes the limit."""
+        if size > self.memory:
+            raise TooLarge(what, size)
+
+
+def rounding_of(element: Element) -> float:
+    """For `Problem.rounding`. Integers are exact."""
+    return ROUNDED_CONSTANT_EPS * EPS[element.precision] if element.is_float else 0.0
+
+
+def require_finite(values: HostArray | float) -> None:
+    """Give up the route if these totals overflowed."""
+    if not np.isfinite(values).all():
+        raise RouteFailed("the squares of the values overflow")

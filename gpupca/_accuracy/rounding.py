@@ -10,15 +10,27 @@ import numpy as np
 
 from gpupca._accuracy.contract import (
     EPS,
+    NOISE_TOLERANCE,
     SPARE_VECTORS,
-    TINY,
     Contract,
     Eigen,
     Errors,
+    Problem,
     SumsTooLong,
     outside_weights,
 )
-from gpupca._backends import CHAIN, Array, Backend, HostArray, Precision, spans, to_host
+from gpupca._backends import (
+    CHAIN,
+    HOST,
+    Array,
+    Backend,
+    HostArray,
+    Precision,
+    spans,
+    to_host,
+)
+from gpupca._core.arrays import TINY
+from gpupca._errors import RouteFailed
 
 OFF_DIAGONAL_FACTOR = 3  # measured: the worst drift of any entry, over the diagonal's
 SAMPLED_COLUMNS = 512  # chosen: of many columns, so many find the groups large enough to matter
@@ -27,6 +39,10 @@ FEW_PAIRS = 16  # chosen: the asymmetry of fewer pairs of vectors may be slight 
 # Chosen: margins on the asymmetry that is seen in a Ritz value, and on its typical size.
 SEEN_FACTOR = 2
 TYPICAL_FACTOR = 3
+LEAST_LEANING = 0.25  # chosen: of its expected value, for a random direction of no variance
+DEVIATIONS = 6  # chosen: Hoeffding's inequality puts a larger error at 3e-8
+SPREAD = 2  # derived: a symmetric random matrix's norm over the length of one of its rows
+SECULAR_STEPS = 4  # chosen: any number gives an upper bound, and more tighten it little
 
 
 def worst_drift(chain: int, precision: Precision) -> float:
@@ -235,6 +251,18 @@ def certify(
     return result
 
 
+def doubt_in_dropped(eigen: Eigen, precision: Precision) -> float:
+    """The error of the dropped variance, when it is found by subtracting the kept from 1."""
+    return float(eigen.errors.eigenvalue.sum()) + worst_drift(CHAIN, precision)
+
+
+def is_dropped_in_doubt(eigen: Eigen | None, rank: int, precision: Precision) -> bool:
+    """Whether the dropped variance might be off by more than the contract allows."""
+    if eigen is None or eigen.kept >= rank:
+        return False
+    return not doubt_in_dropped(eigen, precision) <= NOISE_TOLERANCE * eigen.dropped
+
+
 def product_noise(projected: HostArray, coordinates: HostArray, precision: Precision) -> Errors:
     """What rounding in ``Q C Q'``, seen as its asymmetry, does to vectors with these rows."""
     asymmetry = projected - projected.T
@@ -254,3 +282,102 @@ def null_error(eigen: Eigen, nullity: int) -> float:
     errors = eigen.errors
     leaks = errors.residual**2 / (np.maximum(values, TINY) * nullity)
     return float(np.minimum(leaks, values + errors.eigenvalue).sum())
+
+
+def check_null_space(
+    problem: Problem, backend: Backend, eigen: Eigen, shares: HostArray, rank: int
+) -> None:
+    """Components past the rank are made by completing the basis; check that they will be null."""
+    size = len(shares)
+    if problem.wanted.share is not None or eigen.kept < rank:
+        return
+    if problem.wanted.among(eigen.values, size) <= rank:
+        return
+    nullity = size - rank
+    outside = outside_weights(backend, eigen.vectors[: eigen.kept, :])
+    leaning = LEAST_LEANING * np.array([outside @ shares / nullity])
+    allowed = problem.contract.allowed(np.zeros(1), leaning, eigen.values[0])
+    if not null_error(eigen, nullity) <= allowed.eigenvalue[0]:
+        raise RouteFailed("variance would leak into the components past the rank")
+
+
+def eigh_error(size: int) -> float:
+    """LAPACK's error in an eigenvalue or a residual, over the largest eigenvalue. Measured."""
+    return EPS["float64"] * (4 + math.sqrt(size))
+
+
+def quantization_errors(
+    eigen: Eigen, steps: HostArray, count: int, shifted_mean: HostArray
+) -> Errors:
+    """The errors of rounding to a grid, which add to those of the sums that `Rounding` estimates.
+
+    Each value is rounded up or down at random, so the errors are independent and of mean zero
+    whatever the data. docs/kernels.md derives the formulas.
+
+    `eigen` is of ``Q.T @ Q - outer(shifted_mean, shifted_mean)``, where Q is the rounded matrix of
+    `count` rows, in the units that give this a trace of 1. `steps` is the widest spacing to which
+    each column of Q was rounded.
+    """
+    vectors = eigen.vectors
+    known = len(vectors)
+    values = eigen.values[:known]
+    variances = steps**2 / 4  # the most that one value's error can have
+    trace = 1 + shifted_mean @ shifted_mean
+
+    # For each direction v: the variance of one row's error along it, and |Q v|^2.
+    noise = vectors**2 @ variances
+    leaning = vectors @ shifted_mean
+    energy = values + leaning**2
+    bias = count * noise
+    first_order = 2 * DEVIATIONS * np.sqrt((energy + bias) * noise)
+    # Errors times errors, which matter only beside an eigenvalue as small as the bias.
+    squared = bias + DEVIATIONS * np.sqrt(2 * count) * noise
+    own = first_order + squared
+
+    # The directions that are not known count as one, as near as any of them can be.
+    if known < len(steps):
+        rest_noise = outside_weights(HOST, vectors) @ variances
+        rest_energy = max(trace - energy.sum(), 0)
+        worst_noise = min(rest_noise, variances.max())
+        outside_mean = shifted_mean - leaning @ vectors
+        worst_energy = values[-1] + outside_mean @ outside_mean + count * worst_noise
+        rest_own = 2 * DEVIATIONS * np.sqrt(worst_energy * worst_noise) + count * worst_noise
+        values = np.append(values, values[-1])
+        noise = np.append(noise, rest_noise)
+        energy = np.append(energy, rest_energy)
+        own = np.append(own, rest_own)
+
+    kept = slice(eigen.kept)
+    gaps = np.abs(values[kept, None] - values)
+    # A direction with a larger error may really lie on this one's other side.
+    overtaken = (own - gaps).max(axis=1)
+    couplings = (
+        np.outer(np.sqrt(energy[kept] + bias[kept]), np.sqrt(noise))
+        + np.outer(np.sqrt(noise[kept]), np.sqrt(energy))
+    ) ** 2
+    np.fill_diagonal(couplings, 0)
+    eigenvalue = overtaken + SPREAD * _mixing_shifts(couplings, gaps)
+
+    # The residual's root mean square length, and its deviation along the worst direction.
+    most_energy = values[0] + shifted_mean @ shifted_mean
+    scores_energy = energy[kept] + bias[kept]
+    scaled_length = np.sqrt(vectors[kept] ** 2 @ variances**2)
+    from_both = 2 * scaled_length * np.sqrt(most_energy * scores_energy)
+    length = np.sqrt(trace * noise[kept] + scores_energy * variances.sum() + from_both)
+    deviation = np.sqrt(most_energy * noise[kept] + scores_energy * variances.max() + from_both)
+    scattered = np.minimum(DEVIATIONS * length, length + DEVIATIONS * deviation)
+    return Errors(eigenvalue, scattered + count * scaled_length)
+
+
+def _mixing_shifts(couplings: HostArray, gaps: HostArray) -> HostArray:
+    """For each row, an upper bound on the root t of ``t = sum(couplings / (gaps + t))``.
+
+    The right side falls as t grows, so the root lies between any t and the right side there.
+    """
+    bound = np.sqrt(couplings.sum(axis=1))
+    guess = bound
+    for _ in range(SECULAR_STEPS):
+        image = (couplings / (gaps + guess[:, None] + TINY)).sum(axis=1)
+        bound = np.minimum(bound, np.maximum(guess, image))
+        guess = np.sqrt(guess * image)
+    return bound

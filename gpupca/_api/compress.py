@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpupca import _arguments
+from gpupca import _options
 from gpupca._backends import HostArray, element_of
 from gpupca._errors import InputError, Option, require, warn
 from gpupca._io import (
@@ -78,7 +78,7 @@ def compress(
     if isinstance(paths, Files) and reading:
         raise InputError(f"The files are already open. Give {quoted(reading)} to open_files.")
     encoding = Encoding.checked(dtype, unit_length, name)
-    limit = _arguments.memory(memory)
+    limit = _options.memory(memory)
     files = open_for(model, paths, reading)
     with explain_write_errors(folder), Transaction() as transaction:
         outputs = write_compressed(model, files, folder, encoding, limit, transaction)
@@ -97,7 +97,7 @@ class Encoding(NamedTuple):
         if name is not None and not (isinstance(name, str) and name):
             raise InputError(Option("name"), f" must be the text of a column's name, not {name!r}.")
         stored_type = None if dtype is None else _float_type(dtype)
-        return cls(stored_type, _arguments.flag("unit_length", unit_length), name)
+        return cls(stored_type, _options.flag("unit_length", unit_length), name)
 
 
 def write_compressed(
@@ -135,7 +135,7 @@ def write_compressed(
 
 def _float_type(dtype: Any) -> np.dtype[Any]:
     name = dtype if isinstance(dtype, str) else getattr(dtype, "__name__", str(dtype))
-    _arguments.choice("dtype", name, DTYPES)
+    _options.choice("dtype", name, DTYPES)
     return np.dtype(name)
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from gpupca._backends import HostArray, backend_named, take
 from gpupca._core.moments import Summary
-from gpupca._planner.memory import too_little_memory
-from gpupca._planner.request import Request
-from gpupca._planner.summaries import take_moments
-from gpupca._solvers.linalg.one_pass import QR_ENTRY_BYTES, QR_SQUARE_BYTES
-from gpupca._solvers.workload import MAKE_REPEATABLE
+from gpupca._errors import too_little_memory
+from gpupca._options import FitOptions
+from gpupca._solve.costs import MAKE_REPEATABLE
+from gpupca._solve.factoring import QR_ENTRY_BYTES, QR_SQUARE_BYTES
+from gpupca._solve.one_pass import take_moments
 from gpupca._sources.one_pass import WithGapIndicators
 from gpupca._sources.row_sample import RowSample
 from gpupca._sources.scan import Tally
@@ -33,16 +33,16 @@ class FilledMoments(NamedTuple):
 
 
 def take_filled_moments(
-    source: Source, request: Request, tally: Tally, sample_size: int
+    source: Source, options: FitOptions, tally: Tally, sample_size: int
 ) -> FilledMoments:
     """One pass over twice the columns: the values, and indicators of their gaps."""
     p = source.n_features
     width = 2 * p
     backend = source.backend.float64_backend
-    if request.device != "auto":
-        backend = backend_named(request.device, backend)
-    backend = backend.within(request.memory)
-    allowed = request.memory_on(backend)
+    if options.device != "auto":
+        backend = backend_named(options.device, backend)
+    backend = backend.within(options.memory)
+    allowed = options.memory_on(backend)
     at_once = backend.workers() + 1
     needed = at_once * QR_SQUARE_BYTES * width**2 / SQUARES_SHARE
     if needed > allowed:

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpupca import _arguments
-from gpupca._api.analysis import Analysis, Recipe
+from gpupca import _options
 from gpupca._api.fit_rows import RowFit
 from gpupca._backends import HOST, Backend, HostArray, backend_named
 from gpupca._errors import AccuracyError, InputError, MemoryLimitError, Option, warn
@@ -17,14 +16,13 @@ from gpupca._model.build import Built
 from gpupca._model.model import Model
 from gpupca._model.noise import warn_of_unwhitened
 from gpupca._model.state import Fitted
-from gpupca._planner.request import Request
-from gpupca._planner.routes import COVARIANCE, SOLVERS, SVD
+from gpupca._options import FitOptions
+from gpupca._solve.plan import SOLVER_NAMES
 from gpupca._sources.inputs import open_source
-from gpupca._sources.selection import ColumnChoice, names_at
+from gpupca._sources.selection import names_at
 from gpupca._sources.source import Opening
 from gpupca._sources.streams import StreamSource, may_be_read_again
 
-SOLVER_NAMES = ("auto", *SOLVERS)
 MOST_NAMED_COLUMNS = 20  # chosen: in a warning
 
 
@@ -107,25 +105,28 @@ def fit(
     ------
     InputError, DeviceError, MemoryLimitError, AccuracyError
     """
-    request = _checked_request(solver, precision, memory, device)
-    _arguments.choice("missing", missing, ("error", "drop", "mean", "impute"))
-    whiten = _arguments.flag("whiten", whiten)
-    analysis = Analysis(
+    options = FitOptions(
         n_components=n_components,
-        center=_arguments.flag("center", center),
+        columns=columns,
+        feature_axes=feature_axes,
+        center=center,
         scale=scale,
-        tol=_arguments.tolerance(tol),
-        seed=_arguments.seed(seed),
-    )
-
-    feature_axes = _arguments.feature_axes(feature_axes)
-    numbers, texts = _arguments.na(na)
-    recipe = Recipe(
-        columns=None if columns is None else ColumnChoice.of(columns),
-        na=numbers,
+        clip=clip,
+        whiten=whiten,
+        weights=weights,
+        solver=solver,
+        tol=tol,
+        precision=precision,
+        device=device,
+        memory=memory,  # type: ignore[arg-type]
+        seed=seed,
         missing=missing,
-        clip=_arguments.clip(clip, analysis.standardizes, missing),
-    )
+        na=na,
+        progress=progress,
+    ).checked(SOLVER_NAMES)
+    texts = options.missing_codes
+    whiten = options.whiten
+    feature_axes = options.feature_axes
     if texts and not _is_files(data):
         raise InputError(
             Option("na", na), " has text, which only tables on disk hold. Give numbers."
@@ -140,18 +141,18 @@ def fit(
         if feature_axes not in (None, len(totals.feature_shape) or 1):
             raise InputError("Moments are already flat. Pass feature_axes as they are taken.")
         result_backend = totals.result_backend
-        built = fit_moments(totals, analysis, recipe, request)
+        built = fit_moments(totals, options)
     else:
         opening = Opening(
-            memory=request.memory,
-            use_origin=analysis.center or analysis.standardizes,
-            columns=recipe.columns,
+            memory=options.memory,
+            use_origin=options.center or options.standardizes,
+            columns=options.columns,
             missing_codes=texts,
             needs_index=weights is not None,
             feature_axes=feature_axes,
-            batch_weights=_arguments.batch_weights(weights, data),
+            batch_weights=_options.batch_weights(weights, data),
         )
-        rows, built = _fit_rows(data, opening, weights, analysis, recipe, request, progress)
+        rows, built = _fit_rows(data, opening, weights, options, progress)
         result_backend = rows.result_backend
         if rows.left_out:
             _warn_of_columns("A column that is always missing is left out", rows.left_out)
@@ -160,7 +161,7 @@ def fit(
     if fitted.report.backend == "cupy" and not result_backend.is_gpu:
         backend_named(fitted.report.device).give_back_memory()  # the caller has no use for it
 
-    if analysis.standardizes and built.constant.any():
+    if options.standardizes and built.constant.any():
         _warn_of_columns(
             "A constant column cannot be standardized, and is left unscaled",
             _identify(fitted, np.flatnonzero(built.constant)),
@@ -169,7 +170,7 @@ def fit(
         warn_of_unwhitened(fitted)
     engine: Backend = HOST
     if device != "auto":
-        engine = backend_named(device, result_backend).within(request.memory)
+        engine = backend_named(device, result_backend).within(options.memory)
     if whiten or missing != fitted.missing:
         fitted = fitted._replace(whiten=whiten, missing=missing)
     if feature_axes is not None and not fitted.feature_shape:
@@ -196,38 +197,20 @@ def _fit_rows(
     data: Any,
     opening: Opening,
     weights: Any,
-    analysis: Analysis,
-    recipe: Recipe,
-    request: Request,
+    options: FitOptions,
     progress: bool | None,
 ) -> tuple[RowFit, Built]:
     """A loader is read once if that can do, since it may augment its rows or give them once."""
     source = open_source(data, opening)
     if isinstance(source, StreamSource) and not source.repeatable and may_be_read_again(data):
-        is_direct = request.solver in ("auto", COVARIANCE.name, SVD.name)
-        if is_direct and request.precision != "mixed" and recipe.clip is None:
+        if options.allows_one_pass and options.clip is None:
             with suppress(MemoryLimitError, AccuracyError):
-                rows = RowFit(source, weights, analysis, recipe, request, progress)
+                rows = RowFit(source, weights, options, progress)
                 return rows, rows.run()
         source = source.repeated()
-    rows = RowFit(source, weights, analysis, recipe, request, progress)
+    rows = RowFit(source, weights, options, progress)
     del source  # so that a prepared copy can take its place in memory
     return rows, rows.run()
-
-
-def _checked_request(solver: str, precision: str, memory: Any, device: str) -> Request:
-    _arguments.choice("solver", solver, SOLVER_NAMES)
-    _arguments.choice("precision", precision, ("auto", "full", "mixed"))
-    if precision == "mixed" and solver not in ("auto", COVARIANCE.name):
-        raise InputError(
-            Option("precision", "mixed"),
-            " is for the covariance solver. Use ",
-            Option("solver", "auto"),
-            ".",
-        )
-    if device != "auto":
-        backend_named(device)  # refuse before a stream is touched
-    return Request(solver, precision, _arguments.memory(memory), device)
 
 
 def _identify(fitted: Fitted, features: HostArray) -> Sequence[int | str]:

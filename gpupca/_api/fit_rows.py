@@ -7,18 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpupca import _arguments
-from gpupca._api.analysis import Analysis, Recipe
-from gpupca._core.spectrum import Wanted
-from gpupca._errors import InputError, Option, warn
+from gpupca import _options
+from gpupca._accuracy.contract import Problem, Wanted
+from gpupca._errors import InputError, Option, too_little_memory, warn
 from gpupca._model.build import Built, build, fit_source
 from gpupca._model.state import Fitted
-from gpupca._planner.memory import too_little_memory
-from gpupca._planner.request import Request
-from gpupca._planner.routes import COVARIANCE, SVD
-from gpupca._planner.summaries import solve_moments
-from gpupca._solvers.problem import Problem
-from gpupca._solvers.workload import MAKE_REPEATABLE
+from gpupca._options import FitOptions
+from gpupca._solve.costs import needs_several_passes
+from gpupca._solve.one_pass import solve_moments
 from gpupca._sources.preparation import NO_PREPARATION
 from gpupca._sources.progress import Progress
 from gpupca._sources.scan import Tally
@@ -40,39 +36,35 @@ class RowFit:
         self,
         source: Source,
         weights: Any,
-        analysis: Analysis,
-        recipe: Recipe,
-        request: Request,
+        options: FitOptions,
         progress: bool | None,
     ) -> None:
         if source.n_rows is not None:
             refuse_too_few(source.n_rows)
-        source = _arguments.weighted(source, weights)
-        if source.weights is not None and (analysis.center or analysis.standardizes):
-            _arguments.require_enough_weight(source.weights)
+        source = _options.weighted(source, weights)
+        if source.weights is not None and (options.center or options.standardizes):
+            _options.require_enough_weight(source.weights)
         # Rows with gaps are reported whatever their weight, so those are dropped first.
-        if recipe.missing != "drop" or source.carries_weights or source.origin is not None:
-            source = _counted(source, request.memory)
+        if options.missing != "drop" or source.carries_weights or source.origin is not None:
+            source = _counted(source, options.memory)
         self.result_backend = source.result_backend
         self.left_out: list[int | str] = []
         """The columns that were always missing."""
-        self._analysis = analysis
-        self._recipe = recipe
-        self._request = request
+        self._options = options
         self._progress = Progress(progress)
         self._rows: Source | Preparer = source
-        if not recipe.is_plain:
+        if options.changes_rows:
             from gpupca._api import prepare
 
-            count = analysis.n_components if type(analysis.n_components) is int else None
-            self._rows = prepare.Preparer(source, recipe, request.memory, count)
+            count = options.n_components if type(options.n_components) is int else None
+            self._rows = prepare.Preparer(source, options, options.memory, count)
 
     def run(self) -> Built:
         try:
             if not isinstance(self._rows, Source):
                 return self._prepare_and_fit(self._rows)
             source = self._rows
-            problem = self._analysis.problem_for(source.n_features, source.element, source.names)
+            problem = self._options.problem(source.n_features, source.element, source.names)
             return self._finish(self._above_chance(self._solve(source, problem)), source)
         finally:
             self._progress.close()
@@ -80,19 +72,19 @@ class RowFit:
     def _above_chance(self, built: Built, sample: RowSample | None = None) -> Built:
         """With parallel analysis, the components that it keeps. `sample` shows any gaps."""
         is_done = built.fitted.parallel_thresholds is not None
-        if is_done or not _arguments.is_parallel(self._analysis.n_components):
+        if is_done or not _options.is_parallel(self._options.n_components):
             return built
         from gpupca._model.parallel import keep_above_chance
 
         is_known = None if sample is None else ~np.isnan(sample.values)
-        seed = self._analysis.seed
+        seed = self._options.seed
         fitted = keep_above_chance(built.fitted, seed, built.independent_rows, is_known)
         return built._replace(fitted=fitted)
 
     def _prepare_and_fit(self, preparer: Preparer) -> Built:
         tally = Tally(self._progress)
-        preparer.run(self._analysis.center, self._needs_matrix(preparer.source), tally)
-        if self._recipe.missing == "mean" and not preparer.source.repeatable:
+        preparer.run(self._options.center, self._needs_matrix(preparer.source), tally)
+        if self._options.missing == "mean" and not preparer.source.repeatable:
             built = self._solve_filled_once(preparer)
         else:
             built = self._solve_prepared(preparer)
@@ -111,7 +103,7 @@ class RowFit:
             passes=fitted.report.passes + tally.passes,
             dropped_rows=fitted.report.dropped_rows + preparer.skipped_rows,
         )
-        if self._recipe.missing == "drop":
+        if self._options.missing == "drop":
             _warn_if_most_are_dropped(report.dropped_rows, built.rows_used)
         return built._replace(fitted=fitted._replace(preparation=preparation, report=report))
 
@@ -135,50 +127,50 @@ class RowFit:
 
     def _needs_matrix(self, source: Source) -> bool:
         """Whether only the solver for wide data in memory will do. A bad count is refused now."""
-        number = self._analysis.wanted(source.n_features).number
+        number = _options.wanted_of_fit(self._options.n_components, source.n_features).number
         if source.n_rows is None or source.n_rows >= source.n_features:
-            return self._request.solver == "gram"
+            return self._options.solver == "gram"
         has_few = number is not None and number <= FEW_COMPONENTS_SHARE * source.n_rows
-        return self._request.solver == "gram" or not has_few
+        return self._options.solver == "gram" or not has_few
 
     def _problem_for(self, preparer: Preparer) -> Problem:
         source = preparer.source
-        problem = self._analysis.problem_for(
+        problem = self._options.problem(
             source.n_features, source.element, source.names, preparer.preparation
         )
         return problem if preparer.scale is None else problem._replace(scale=preparer.scale)
 
     def _solve(self, source: Source, problem: Problem) -> Built:
-        request = self._request
-        if self._recipe.missing == "drop":
-            source = source.without_gaps(_memory_left(source, request.memory))
+        options = self._options
+        if self._options.missing == "drop":
+            source = source.without_gaps(_memory_left(source, options.memory))
             if not source.drops_gaps:
-                source = _counted(source, request.memory)
-        if request.memory is not None:
-            request = request._replace(memory=_memory_left(source, request.memory))
-        if self._recipe.missing == "impute":
-            return self._impute(source, problem, request)
-        return fit_source(source, problem, request, self._progress)
+                source = _counted(source, options.memory)
+        if options.memory is not None:
+            options = options._replace(memory=_memory_left(source, options.memory))
+        if self._options.missing == "impute":
+            return self._impute(source, problem, options)
+        return fit_source(source, problem, options, self._progress)
 
-    def _impute(self, source: Source, problem: Problem, request: Request) -> Built:
+    def _impute(self, source: Source, problem: Problem, options: FitOptions) -> Built:
         from gpupca._api.prepare import Preparer
         from gpupca._model import impute
 
-        if not impute.has_gaps(source, request):
-            return fit_source(source, problem, request, self._progress)
-        if not _arguments.is_parallel(self._analysis.n_components):
-            return impute.fit_imputed(source, problem, request)
+        if not impute.has_gaps(source, options):
+            return fit_source(source, problem, options, self._progress)
+        if not _options.is_parallel(self._options.n_components):
+            return impute.fit_imputed(source, problem, options)
 
         # Parallel analysis judges the mean-filled rows, since a model's values would add structure.
-        by_means = Preparer(source, Recipe(None, (), "mean", None), request.memory, None)
+        by_means = Preparer(source, FitOptions(missing="mean"), options.memory, None)
         tally = Tally(self._progress)
         by_means.run(problem.center, self._needs_matrix(source), tally)
-        left = request._replace(memory=_memory_left(by_means.source, request.memory))
+        left = options._replace(memory=_memory_left(by_means.source, options.memory))
         filled = fit_source(by_means.source, problem, left, self._progress)
         chosen = self._above_chance(filled, by_means.sample).fitted
         del by_means  # with its copy of the rows
         problem = problem._replace(wanted=Wanted(len(chosen.components)))
-        built = impute.fit_imputed(source, problem, request)
+        built = impute.fit_imputed(source, problem, options)
         passes = tally.passes + chosen.report.passes + built.fitted.report.passes
         fitted = built.fitted._replace(
             report=dataclasses.replace(built.fitted.report, passes=passes),
@@ -199,16 +191,13 @@ class RowFit:
     def _solve_filled_once(self, preparer: Preparer) -> Built:
         from gpupca._api.filled_moments import take_filled_moments
 
-        request = self._request
-        if (
-            request.solver not in ("auto", COVARIANCE.name, SVD.name)
-            or request.precision == "mixed"
-        ):
-            raise InputError(f"That solver or precision needs several passes. {MAKE_REPEATABLE}")
+        options = self._options
+        if not options.allows_one_pass:
+            raise needs_several_passes()
         source = preparer.source
-        request = request._replace(memory=_memory_left(source, request.memory))
+        options = options._replace(memory=_memory_left(source, options.memory))
         tally = Tally(self._progress)
-        filled = take_filled_moments(source, request, tally, preparer.sample_size)
+        filled = take_filled_moments(source, options, tally, preparer.sample_size)
         summary = filled.summary
         preparer.leave_out(filled.has_values)
         if filled.sample is not None:
@@ -216,7 +205,7 @@ class RowFit:
         preparer.remember_means(summary.mean, summary.norms() / summary.weight**0.5)
         problem = self._problem_for(preparer)
         with summary.backend.active():
-            outcome = solve_moments(problem, summary, request)
+            outcome = solve_moments(problem, summary, options)
             why = "an iterator allows one pass, which also finds the means for its gaps"
             outcome = outcome._replace(why=why, notes=source.provenance.notes)
             built = build(outcome, problem, source.element, tally.rows_used, tally.passes)
@@ -237,7 +226,7 @@ class RowFit:
             )
         # The origin comes last, so that its coarseness is not taken for the data's.
         if source.origin is not None:
-            if not self._analysis.center:
+            if not self._options.center:
                 raise InputError(
                     "A column has more digits than float64, as nanosecond timestamps do, and "
                     "cannot be standardized without centering. Subtract an offset from it, or "

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from gpupca import _arguments
+from gpupca import _options
 from gpupca._api.fit import fit
 from gpupca._api.moments import Moments
 from gpupca._errors import InputError
@@ -42,7 +42,7 @@ def fit_transform(
         As from `Model.transform`. A row of weight zero that is not finite is no error, and its
         scores mean nothing.
     """
-    precision = _arguments.float_type(dtype)
+    precision = _options.float_type(dtype)
     if isinstance(data, Moments):
         raise InputError("Moments hold no rows to transform. Use fit, and transform the rows.")
     if kind_of(data) is STREAM and not may_be_read_again(data):

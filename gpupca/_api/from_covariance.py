@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from gpupca import _arguments
-from gpupca._accuracy.contract import Contract
+from gpupca import _options
+from gpupca._accuracy.contract import Contract, Problem
 from gpupca._backends import element_of
 from gpupca._errors import InputError, Option
 from gpupca._model.build import build
 from gpupca._model.model import Model
 from gpupca._model.parallel import keep_above_chance
-from gpupca._planner.given import solve_covariance
-from gpupca._solvers.problem import Problem
+from gpupca._solve.given import solve_covariance
 from gpupca._sources import labels
 from gpupca._sources.batch import Batch
 from gpupca._sources.in_memory import table_of
@@ -66,15 +65,15 @@ def from_covariance(
     if mean is None:
         mean = np.zeros(p)
     else:
-        mean = _arguments.vector("mean", labels.in_order(mean, names, "mean"), p, "column")
+        mean = _options.vector("mean", labels.in_order(mean, names, "mean"), p, "column")
     if n_samples is not None:
-        if not _arguments.is_count(n_samples, 2):
+        if not _options.is_count(n_samples, 2):
             raise InputError(f"n_samples must be an integer of at least 2, not {n_samples!r}.")
         n_samples = int(n_samples)
 
     element = element_of(values.dtype)
     problem = Problem(
-        wanted=_arguments.wanted_of_fit(n_components, p),
+        wanted=_options.wanted_of_fit(n_components, p),
         center=True,
         scale=False,
         contract=Contract.of(element.precision, None),
@@ -88,6 +87,6 @@ def from_covariance(
         outcome = solve_covariance(problem, backend, matrix, mean, n_samples)
         fitted = build(outcome, problem, element, n_rows=n_samples or p).fitted
     fitted = fitted._replace(n_samples=n_samples, feature_names=names)
-    if _arguments.is_parallel(n_components):
+    if _options.is_parallel(n_components):
         fitted = keep_above_chance(fitted, problem.seed)
     return Model(fitted, result_backend)

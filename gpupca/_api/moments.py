@@ -7,7 +7,7 @@ import math
 import threading
 from typing import Any
 
-from gpupca import _arguments
+from gpupca import _options
 from gpupca._api.totals import Totals
 from gpupca._backends import HOST, Array, Backend, Element, copied, deliver, to_host
 from gpupca._core.moments import Summary
@@ -214,11 +214,11 @@ def _open(
     opening = Opening(
         use_origin=True,
         columns=None if columns is None else ColumnChoice.of(columns),
-        feature_axes=_arguments.feature_axes(feature_axes),
-        batch_weights=_arguments.batch_weights(weights, X),
+        feature_axes=_options.feature_axes(feature_axes),
+        batch_weights=_options.batch_weights(weights, X),
         dimensions=dimensions,
     )
-    source = counted_rows(_arguments.weighted(open_source(X, opening), weights), None)
+    source = counted_rows(_options.weighted(open_source(X, opening), weights), None)
     shape = source.provenance.feature_shape
     if opening.columns is not None and source.selection is None:
         raise InputError(

@@ -6,15 +6,13 @@ import dataclasses
 
 import numpy as np
 
-from gpupca._accuracy.contract import Contract, RouteFailed
-from gpupca._api.analysis import Recipe
+from gpupca._accuracy.contract import RESCALE, Contract, Problem, Wanted, rounding_of
 from gpupca._backends import HostArray
 from gpupca._core.scaling import Columns
-from gpupca._core.spectrum import Wanted
-from gpupca._errors import AccuracyError, InputError, Option
-from gpupca._solvers.linalg import passes
-from gpupca._solvers.problem import RESCALE, Problem, rounding_of
-from gpupca._solvers.workload import MAKE_REPEATABLE
+from gpupca._errors import AccuracyError, InputError, Option, RouteFailed
+from gpupca._options import FitOptions
+from gpupca._solve.costs import MAKE_REPEATABLE
+from gpupca._solve.passes import survey
 from gpupca._sources import budget, gaps, one_pass
 from gpupca._sources.preparation import Preparation, too_many_digits
 from gpupca._sources.prepared import held_if_room, prepared
@@ -37,21 +35,23 @@ SPARE_COUNT = 12
 class Preparer:
     """Takes the steps in order. After each, `source` gives the rows as they are so far."""
 
-    def __init__(self, raw: Source, recipe: Recipe, memory: int | None, count: int | None) -> None:
+    def __init__(
+        self, raw: Source, options: FitOptions, memory: int | None, count: int | None
+    ) -> None:
         """`count` is that of the components, if it is known."""
-        if recipe.clip is not None and not raw.repeatable:
+        if options.clip is not None and not raw.repeatable:
             raise InputError(Option("clip"), f" needs two passes. {MAKE_REPEATABLE}")
-        self._recipe = recipe
+        self._options = options
         self._memory = memory
         self._count = count
         self._tally = Tally()
         self._chosen = raw.selection
         pending = None
-        if recipe.columns is not None and raw.selection is None:
-            pending = recipe.columns.among(raw.names, raw.n_features)
+        if options.columns is not None and raw.selection is None:
+            pending = options.columns.among(raw.names, raw.n_features)
             self._chosen = pending
         self._raw = raw
-        self._steps = Preparation(chosen=pending, na=recipe.na)
+        self._steps = Preparation(chosen=pending, na=options.na)
         """Those that have yet to be applied to `_raw`."""
         self._learned = Preparation()
         self.scale: HostArray | None = None
@@ -73,31 +73,31 @@ class Preparer:
     def preparation(self) -> Preparation:
         """For rows as the user gives them."""
         chosen = remembered(self._chosen, is_named=self._raw.names is not None)
-        return self._learned._replace(chosen=chosen, na=self._recipe.na)
+        return self._learned._replace(chosen=chosen, na=self._options.na)
 
     def run(self, center: bool, needs_matrix: bool, tally: Tally) -> None:
         """Every step. With `needs_matrix`, the rows are held even if that widens them."""
-        recipe = self._recipe
+        options = self._options
         self._tally = tally
-        if recipe.na and self.source.origin is not None:
+        if options.na and self.source.origin is not None:
             raise too_many_digits()
         if not self._raw.repeatable:
-            if recipe.missing == "drop":
+            if options.missing == "drop":
                 self._look_ahead()
             return
         self._hold(needs_matrix)
-        learns_values = recipe.missing == "mean" or recipe.clip is not None
+        learns_values = options.missing == "mean" or options.clip is not None
         if learns_values and self._raw.may_change and self._raw.is_local:
             from gpupca._sources.watched import watched
 
             self._raw = watched(self._raw, self._steps)
-        if recipe.missing == "mean":
+        if options.missing == "mean":
             self._fill_with_means(center)
-        elif recipe.missing != "error" and self.source.element.is_float:
+        elif options.missing != "error" and self.source.element.is_float:
             scan = self._scan(self.source, LOOK_BYTES)
             self.leave_out(gaps.columns_with_values(scan))
-        if recipe.clip is not None:
-            self._clip(recipe.clip, center)
+        if options.clip is not None:
+            self._clip(options.clip, center)
         self._hold(needs_matrix)
 
     def leave_out(self, has_values: HostArray) -> None:
@@ -220,7 +220,7 @@ class Preparer:
 
     def _describe(self, center: bool) -> Columns:
         source = self.source
-        if self._recipe.missing == "drop":
+        if self._options.missing == "drop":
             source = dataclasses.replace(source, drops_gaps=True)
         contract = Contract.of(source.element.precision, None)
         rounding = rounding_of(source.element)
@@ -230,7 +230,7 @@ class Preparer:
         self._tally.forget_fingerprint()
         try:
             with source.backend.active():
-                _, columns = passes.survey(problem, self._scan(source), "float64")
+                _, columns = survey(problem, self._scan(source), "float64")
         except RouteFailed as failure:
             raise AccuracyError(f"The data cannot be clipped, as {failure}. {RESCALE}") from None
         return columns

@@ -15,12 +15,11 @@ from gpupca._backends import (
     Element,
     HostArray,
     is_wider,
-    take,
 )
 from gpupca._core.moments import Summary
 from gpupca._errors import InputError
-from gpupca._planner.summaries import take_moments
-from gpupca._solvers.linalg import one_pass
+from gpupca._solve import factoring
+from gpupca._solve.one_pass import take_moments
 from gpupca._sources import origin as origins
 from gpupca._sources.dimensions import Dimension, conflict
 from gpupca._sources.matrix import Shape
@@ -116,10 +115,10 @@ class Totals(NamedTuple):
             if self.names and other.names and self.names != other.names:
                 position = {name: index for index, name in enumerate(other.names)}
                 order = np.array([position[name] for name in self.names])
-                added = _reordered(added, order)
+                added = added.of_columns(order)
                 origin = None if origin is None else origin[order]
             contract = Contract.of(element.precision, None)
-            merged = one_pass.merge(contract, self.summary.copied(), added)
+            merged = factoring.merge(contract, self.summary.copied(), added)
         return self._replace(
             summary=merged,
             element=element,
@@ -136,15 +135,4 @@ def _with_origin(summary: Summary, origin: HostArray) -> Summary:
     return summary._replace(
         shift=np.where(moved, origin, summary.shift),
         offset=np.where(moved, summary.mean, summary.offset),
-    )
-
-
-def _reordered(summary: Summary, order: Any) -> Summary:
-    matrix = take(summary.matrix, order, 1)
-    return summary._replace(
-        matrix=matrix if summary.form == "factor" else take(matrix, order, 0),
-        shift=summary.shift[order],
-        offset=summary.offset[order],
-        magnitudes=summary.magnitudes[order],
-        shifted_mean=summary.shifted_mean[order],
     )

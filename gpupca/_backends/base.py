@@ -50,6 +50,7 @@ class Backend:
     # `_core` names no array library, so it asks these questions through the backend.
     to_host = staticmethod(arrays.to_host)
     is_sparse = staticmethod(arrays.is_sparse)
+    take = staticmethod(arrays.take)
     copied = staticmethod(arrays.copied)
 
     def __init__(self, xp: Any, device: Any, tuning: Tuning = DEFAULT_TUNING) -> None:
@@ -120,6 +121,9 @@ class Backend:
     def available_memory(self) -> float:
         """What a fit may use by default, in bytes."""
         return math.inf
+
+    def require_working(self) -> None:
+        """Raise `DeviceError` unless a small trial succeeds here."""
 
     def give_back_memory(self, beyond: int = 0) -> None:
         """Let other libraries have the memory that this one caches, if it is over so many bytes."""

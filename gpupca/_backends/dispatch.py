@@ -51,6 +51,13 @@ def devices() -> list[Device]:
     return found
 
 
+def seconds_to_start_cuda() -> float:
+    """What a first use of a card would cost. Infinite if CuPy is not installed."""
+    from gpupca._backends.cuda import runtime
+
+    return runtime.start_up_seconds()
+
+
 def _cuda(index: int | None, stream: Any = None) -> Backend:
     from gpupca._backends.cuda.backend import CudaBackend
 

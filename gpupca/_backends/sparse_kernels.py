@@ -15,15 +15,19 @@ def stays_sparse(rows: ShiftedRows) -> bool:
     return sparse.suits(rows.values) and (rows.shift is None or rows.shift.ndim == 1)
 
 
-def split_rows(rows: ShiftedRows, length: int) -> Iterator[ShiftedRows]:
-    """Views of at most `length` rows each, dense or sparse."""
+def part_of(rows: ShiftedRows, span: slice) -> ShiftedRows:
+    """A view of some rows, dense or sparse."""
     values, shift, factors = rows
-    for span in spans(values.shape[0], length):
-        yield ShiftedRows(
-            sparse.rows_of(values, span) if is_sparse(values) else values[span, :],
-            None if shift is None else shift_at(shift, span),
-            None if factors is None else factors[span],
-        )
+    return ShiftedRows(
+        values=sparse.rows_of(values, span) if is_sparse(values) else values[span, :],
+        shift=None if shift is None else shift_at(shift, span),
+        factors=None if factors is None else factors[span],
+    )
+
+
+def split_rows(rows: ShiftedRows, length: int) -> Iterator[ShiftedRows]:
+    """Views of at most `length` rows each."""
+    return (part_of(rows, span) for span in spans(rows.values.shape[0], length))
 
 
 class SparseKernels(Kernels):

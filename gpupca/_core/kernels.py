@@ -14,6 +14,7 @@ from typing import NamedTuple
 from gpupca._core import pca
 from gpupca._core.arrays import Array, Element, HostArray, Precision, namespace, spans
 from gpupca._core.device import Abilities, Device
+from gpupca._errors import RouteFailed
 
 CHAIN = 512  # derived: a running sum of this many float32 terms is good to 1e-5 at worst
 SUBTOTAL_TERMS = 64  # chosen: float64 totals drift too, so they are added in groups of this many
@@ -50,28 +51,23 @@ class Sums(NamedTuple):
 
 
 class Int16Sums(NamedTuple):
-    """The float64 totals of a product of B's values rounded to 16-bit integers, Q."""
+    """The `Sums` of B's values rounded to 16-bit integers, Q, with the size of that rounding."""
 
-    sums: HostArray
+    first: HostArray
     """``factors @ B``, from the values before rounding."""
-    product: HostArray
+    second: HostArray
     """``Q.T @ Q``, exactly symmetric."""
     squares: HostArray
-    """The diagonal of ``B.T @ B``. Do not put it into `product`, whose small eigenvalues rely on
+    """The diagonal of ``B.T @ B``. Do not put it into `second`, whose small eigenvalues rely on
     its being the Gram matrix of something near B."""
     steps: HostArray
     """The widest spacing of the grids to which each column was rounded; 0 if it was not."""
 
     def plus(self, other: Int16Sums) -> Int16Sums:
         """Add in place: both operands are used up."""
-        product = self.product
-        product += other.product
-        return Int16Sums(
-            sums=self.sums + other.sums,
-            product=product,
-            squares=self.squares + other.squares,
-            steps=namespace(product).maximum(self.steps, other.steps),
-        )
+        first, second = Sums(self.first, self.second).plus(Sums(other.first, other.second))
+        steps = namespace(second).maximum(self.steps, other.steps)
+        return Int16Sums(first, second, squares=self.squares + other.squares, steps=steps)
 
 
 def added_up(terms: Iterable[Sums]) -> Sums:
@@ -146,9 +142,9 @@ class Kernels:
         sums = self._total(starmap(add_block, self._weighted_blocks(rows, "float64")))
         return sums, product
 
-    def int16_scatter(self, rows: ShiftedRows, seed: int) -> Int16Sums | None:
-        """B'B from values that are rounded at random. None without such a kernel for these rows."""
-        return None
+    def int16_scatter(self, rows: ShiftedRows, seed: int) -> Int16Sums:
+        """B'B from values that are rounded at random. Only a compiled kernel gains by that."""
+        raise RouteFailed("its compiled kernel cannot read these rows")
 
     def apply(self, rows: ShiftedRows, vectors: Array, centre: Array, precision: Precision) -> Sums:
         """Column sums of the scores ``Y = B @ vectors.T - centre``, and Y'B.
@@ -182,9 +178,9 @@ class Kernels:
         values, vectors = pca.eigh(self.backend.put(matrix))
         return self.backend.to_host(values), vectors
 
-    def rough_eigh(self, matrix: HostArray, count: int) -> tuple[HostArray, HostArray] | None:
-        """The leading eigenpairs, good to float32 and unchecked. None without such a kernel."""
-        return None
+    def rough_eigh(self, matrix: HostArray, count: int) -> tuple[HostArray, HostArray]:
+        """The leading eigenpairs, good to float32 and unchecked. Only a compiled kernel has it."""
+        raise RouteFailed("there is no compiled eigensolver")
 
     def small_covariance(self, X: Array, mean: Array) -> Array:
         """The covariance of a small float64 array, whole."""

@@ -1,4 +1,7 @@
-"""Summaries of rows that merge exactly: (weight, mean) and the spread about that mean."""
+"""Summaries of rows that merge exactly: (weight, mean) and the spread about that mean.
+
+A shift near the mean is subtracted before any product, so that the mean cannot cancel the spread.
+"""
 
 from __future__ import annotations
 
@@ -7,13 +10,44 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from gpupca._core import pca
 from gpupca._core.arrays import TINY, Array, Backend, HostArray, namespace, spans
-from gpupca._core.kernels import Sums
+from gpupca._core.kernels import Int16Sums, Sums
+
+# A mean of m spreads makes the products 1 + m^2 times larger, and their rounding errors too.
+TYPICAL_GROWTH = 1.0  # chosen: the m^2 that is tolerated on average
+WORST_GROWTH = 16.0  # chosen: and in any one column
 
 Form: TypeAlias = Literal["diagonal", "scatter", "factor"]
 
 STRIP_ENTRIES = 1 << 17  # chosen: a strip of this size stays in cache
 MOST_STRIPS = 16  # chosen: more would cost more in calls than they save in memory
 GOLDEN_STEP = 0.618033988749895  # derived: the golden ratio less 1, whose multiples never repeat
+
+
+def needed_shift(centre: Array, spread: Array, *, sparse: bool) -> Array | None:
+    """The centre, or None where subtracting it would gain no accuracy."""
+    xp = namespace(centre)
+    growth = (centre / (spread + TINY)) ** 2
+    if sparse:  # a column that is this far from zero has few zeros for a shift to fill
+        far = ~(growth <= WORST_GROWTH)
+        return xp.where(far, centre, 0.0) if xp.any(far) else None
+    harmless = xp.max(growth) <= WORST_GROWTH and xp.sum(growth) <= TYPICAL_GROWTH * growth.shape[0]
+    return None if harmless else centre
+
+
+def median(sample: Array) -> Array:
+    """An entry of each column: robust to outliers, and exact on constant and discrete data."""
+    xp = namespace(sample)
+    return xp.sort(sample, axis=0, stable=False)[sample.shape[0] // 2, :]
+
+
+def shift_from(sample: Array, *, sparse: bool) -> Array | None:
+    """The shift for data of which these float64 rows are typical."""
+    xp = namespace(sample)
+    ordered = xp.sort(sample, axis=0, stable=False)
+    count = sample.shape[0]
+    # The middle two thirds of normal data span two standard deviations.
+    spread = (ordered[count - 1 - count // 6, :] - ordered[count // 6, :]) / 2
+    return needed_shift(ordered[count // 2, :], spread, sparse=sparse)
 
 
 class Summary(NamedTuple):
@@ -36,6 +70,8 @@ class Summary(NamedTuple):
     """Sums of the squares that were really multiplied. Rounding errors scale with them."""
     shifted_mean: HostArray
     """The mean of the values that were really multiplied."""
+    grid: Grid | None = None
+    """If the values were rounded to 16 bits before they were multiplied."""
 
     @property
     def mean(self) -> HostArray:
@@ -58,7 +94,7 @@ class Summary(NamedTuple):
         return self.backend.to_host(unit * xp.sqrt(xp.sum((self.matrix / unit) ** 2, axis=0)))
 
     def as_scatter(self) -> Summary:
-        """The same moments, with a factor multiplied out."""
+        """These moments, with a factor multiplied out."""
         if self.form != "factor":
             return self
         matrix = pca.scatter(self.matrix)
@@ -67,7 +103,7 @@ class Summary(NamedTuple):
         return self._replace(form="scatter", matrix=matrix, magnitudes=magnitudes)
 
     def as_factor(self) -> Summary:
-        """The same moments as a factor, by Cholesky on the scatter scaled to unit diagonal."""
+        """These moments as a factor, by Cholesky on the scatter scaled to unit diagonal."""
         if self.form == "factor":
             return self
         norms = self.norms()
@@ -77,13 +113,42 @@ class Summary(NamedTuple):
         factor = _semidefinite_cholesky(correlations).T * norms
         return self._replace(form="factor", matrix=self.backend.put(factor))
 
+    def of_columns(self, positions: HostArray) -> Summary:
+        """The moments of these columns, in this order."""
+        backend = self.backend
+        matrix = backend.take(self.matrix, positions, 1)
+        if self.form == "scatter":
+            matrix = backend.take(matrix, positions, 0)
+        elif len(positions) < len(self.shift):
+            matrix = _reduce_to_square(backend, matrix)
+        return self._replace(
+            shift=self.shift[positions],
+            offset=self.offset[positions],
+            matrix=matrix,
+            magnitudes=self.magnitudes[positions],
+            shifted_mean=self.shifted_mean[positions],
+        )
+
     def copied(self) -> Summary:
         """A copy that `merge` may use up."""
         return self._replace(matrix=self.backend.copied(self.matrix))
 
     def on(self, backend: Backend) -> Summary:
-        """The same moments on another backend."""
+        """These moments on another backend."""
         return self._replace(backend=backend, matrix=backend.put(self.matrix))
+
+
+class Grid(NamedTuple):
+    """What goes with a scatter matrix of rounded values."""
+
+    unrounded: Summary
+    """The means and variances, from the values before rounding."""
+    steps: HostArray
+    """The coarsest unit in which each column was rounded."""
+
+    def merge(self, other: Grid) -> Grid:
+        steps = namespace(self.steps).maximum(self.steps, other.steps)
+        return Grid(merge(self.unrounded, other.unrounded), steps)
 
 
 def _semidefinite_cholesky(correlations: HostArray) -> HostArray:
@@ -115,22 +180,33 @@ def add_outer(matrix: Array, left: Array, weight: float, right: Array | None = N
 
 
 def from_sums(
-    backend: Backend, sums: Sums, n_rows: int, weight: float, shift: HostArray | None
+    backend: Backend, sums: Sums | Int16Sums, n_rows: int, weight: float, shift: HostArray | None
 ) -> Summary:
     """Center the totals of shifted rows. They are used up."""
+    if isinstance(sums, Int16Sums):
+        rounded = from_sums(backend, Sums(sums.first, sums.second), n_rows, weight, shift)
+        unrounded = from_sums(backend, Sums(sums.first, sums.squares), n_rows, weight, shift)
+        return rounded._replace(grid=Grid(unrounded, sums.steps))
     first, matrix = sums
-    is_diagonal = matrix.ndim == 1
-    squares = matrix if is_diagonal else _diagonal(backend, matrix)
+    form: Form = "diagonal" if matrix.ndim == 1 else "scatter"
+    squares = matrix if form == "diagonal" else _diagonal(backend, matrix)
     totals, magnitudes = backend.kernels.fetch(first, squares)
     offset = totals / weight
-    shift = namespace(offset).zeros_like(offset) if shift is None else shift
-    if is_diagonal:
-        centered = backend.put(magnitudes - totals * offset)
-        return Summary(
-            backend, "diagonal", n_rows, weight, shift, offset, centered, magnitudes, offset
-        )
-    add_outer(matrix, backend.put(weight * offset), -1.0, backend.put(offset))
-    return Summary(backend, "scatter", n_rows, weight, shift, offset, matrix, magnitudes, offset)
+    if form == "diagonal":
+        matrix = backend.put(magnitudes - totals * offset)
+    else:
+        add_outer(matrix, backend.put(weight * offset), -1.0, backend.put(offset))
+    return Summary(
+        backend=backend,
+        form=form,
+        n_rows=n_rows,
+        weight=weight,
+        shift=namespace(offset).zeros_like(offset) if shift is None else shift,
+        offset=offset,
+        matrix=matrix,
+        magnitudes=magnitudes,
+        shifted_mean=offset,
+    )
 
 
 def diagonal_from_sums(summary: Summary) -> HostArray:
@@ -151,8 +227,17 @@ def from_rows(
     mean = mean + correction
     offset = backend.to_host(mean)
     zeros = namespace(offset).zeros_like(offset)
-    factor = _reduce_to_square(backend, rows)
-    return Summary(backend, "factor", n_rows, weight, shift, offset, factor, zeros, zeros)
+    return Summary(
+        backend=backend,
+        form="factor",
+        n_rows=n_rows,
+        weight=weight,
+        shift=shift,
+        offset=offset,
+        matrix=_reduce_to_square(backend, rows),
+        magnitudes=zeros,
+        shifted_mean=zeros,
+    )
 
 
 def _rotate_row_pairs(backend: Backend, rows: Array) -> Array:
@@ -205,13 +290,14 @@ def merge(a: Summary, b: Summary) -> Summary:
         shift = b.shift
         offset = b.offset - gap * (a.weight / weight)
     return Summary(
-        backend,
-        a.form,
-        a.n_rows + b.n_rows,
-        weight,
-        shift,
-        offset,
-        matrix,
-        a.magnitudes + b.magnitudes,
-        a.shifted_mean + (b.shifted_mean - a.shifted_mean) * share,
+        backend=backend,
+        form=a.form,
+        n_rows=a.n_rows + b.n_rows,
+        weight=weight,
+        shift=shift,
+        offset=offset,
+        matrix=matrix,
+        magnitudes=a.magnitudes + b.magnitudes,
+        shifted_mean=a.shifted_mean + (b.shifted_mean - a.shifted_mean) * share,
+        grid=None if a.grid is None or b.grid is None else a.grid.merge(b.grid),
     )

@@ -114,3 +114,18 @@ def scores(C: Array, V: Array) -> Array:
 def reconstruct(T: Array, V: Array, mean: Array) -> Array:
     """X ~ T V + 1 mean', which is exact if V holds every component."""
     return T @ V + mean
+
+
+def peak_signs(vectors: Array, tolerance: float) -> Array:
+    """The sign of each row's largest entry, or of the first of those that tie."""
+    xp = namespace(vectors)
+    sizes = xp.abs(vectors)
+    least_tied = xp.max(sizes, axis=1, keepdims=True) * (1 - tolerance)
+    first = xp.argmax(xp.minimum(sizes, least_tied), axis=1)
+    rows = xp.arange(first.shape[0], dtype=first.dtype, device=vectors.device)
+    return xp.sign(vectors[rows, first])
+
+
+def perpendicular(C: Array, V: Array) -> Array:
+    """C - C V'V, the part of each row that the components leave."""
+    return C - scores(C, V) @ V

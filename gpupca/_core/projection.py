@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from gpupca._core import pca
 from gpupca._core.arrays import Array, Backend, HostArray, Precision, namespace
-from gpupca._core.centering import needed_shift
 from gpupca._core.kernels import CHAIN, ShiftedRows
+from gpupca._core.moments import needed_shift
+from gpupca._core.pca import perpendicular
 
 # Chosen: magnitudes within these leave a product's terms far from both ends of float32's range.
 FLOAT32_SMALLEST = 1e-25
@@ -49,11 +50,6 @@ class _Centering(NamedTuple):
     shift: HostArray | None
     shift_on_device: Array | None
     scores_of_rest: Array
-
-
-def perpendicular(rows: Array, components: Array) -> Array:
-    """What is left of the rows after their projection on orthonormal components."""
-    return rows - pca.scores(rows, components) @ components
 
 
 class Projection:

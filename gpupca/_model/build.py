@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gpupca._accuracy.contract import Estimate, moved_to_host
+from gpupca._accuracy.contract import Estimate, Problem, moved_to_host
 from gpupca._backends import Element, HostArray
 from gpupca._model.finish import from_solution
 from gpupca._model.report import Report
 from gpupca._model.state import Fitted
-from gpupca._planner.device import solve_on_best_device
-from gpupca._planner.request import Outcome, Request
-from gpupca._solvers.problem import Problem
+from gpupca._options import FitOptions
+from gpupca._solve import plan
+from gpupca._solve.solver import Outcome
 from gpupca._sources.progress import Progress
 from gpupca._sources.scan import Tally, rows_dropped
 from gpupca._sources.source import Source
@@ -27,10 +27,10 @@ class Built(NamedTuple):
     """As in `Tally`, if that is known, and else `rows_used`."""
 
 
-def fit_source(source: Source, problem: Problem, request: Request, progress: Progress) -> Built:
+def fit_source(source: Source, problem: Problem, options: FitOptions, progress: Progress) -> Built:
     """Fit rows that have no gaps, or that leave them out."""
     tally = Tally(progress)
-    outcome = solve_on_best_device(problem, source, request, tally)
+    outcome = plan.solve(problem, source, options, tally)
     built = build(
         outcome._replace(notes=source.provenance.notes + outcome.notes),
         problem,

@@ -10,11 +10,11 @@ import functools
 
 import numpy as np
 
+from gpupca._accuracy.contract import Problem
 from gpupca._backends import HOST, HostArray
 from gpupca._model import impute
 from gpupca._model.state import CompleteData, Fitted
-from gpupca._planner.request import Request
-from gpupca._solvers.problem import Problem
+from gpupca._options import FitOptions
 from gpupca._sources.matrix import Matrix
 from gpupca._sources.resident import ResidentSource
 from gpupca._sources.row_sample import RowSample
@@ -56,7 +56,7 @@ def _fit(sample: RowSample, problem: Problem, origin: HostArray | None) -> Fitte
     source = ResidentSource.of(
         Matrix(sample.values, HOST, HOST, None), weights=None if (weights == 1).all() else weights
     )
-    fitted = impute.fit_imputed(source, problem, Request(device="cpu")).fitted
+    fitted = impute.fit_imputed(source, problem, FitOptions(device="cpu")).fitted
     return fitted if origin is None else fitted._replace(mean=fitted.mean + origin)
 
 

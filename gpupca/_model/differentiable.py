@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpupca._backends import Array, Backend, HostArray, element_of, namespace, tracing
-from gpupca._core.projection import perpendicular
+from gpupca._core.pca import perpendicular
 from gpupca._errors import InputError
 from gpupca._model import deploy
 from gpupca._model.gaps import GapFiller

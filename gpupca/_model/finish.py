@@ -6,14 +6,14 @@ import math
 
 import numpy as np
 
-from gpupca._accuracy.contract import EPS, SPARE_VECTORS, Eigen
+from gpupca._accuracy.contract import EPS, SPARE_VECTORS, Eigen, Problem
 from gpupca._backends import Array, Backend, Element, HostArray, to_host
-from gpupca._core.spectrum import orthonormalized, peak_signs
+from gpupca._core.pca import peak_signs, perpendicular
+from gpupca._eigen.orthogonal import Draws, orthonormalized
 from gpupca._errors import AccuracyError, Option
 from gpupca._model.report import Report
 from gpupca._model.state import SIGN_TIES, Fitted
-from gpupca._solvers.linalg.basis import outside
-from gpupca._solvers.problem import Draws, Problem, Solution
+from gpupca._solve.gram import Solution
 
 
 def _residual_moments(eigen: Eigen | None) -> HostArray:
@@ -51,7 +51,7 @@ def _completed(solution: Solution, vectors: Array, k: int, seed: int) -> Array:
 def _extended(backend: Backend, vectors: Array, rows: Array, draw: Draws) -> Array:
     added = orthonormalized(backend, rows, vectors, draw)
     # Normalizing magnified what the projection left, and a few eps of it would pass the floor.
-    return backend.join([vectors, outside(added, vectors)])
+    return backend.join([vectors, perpendicular(added, vectors)])
 
 
 def from_solution(

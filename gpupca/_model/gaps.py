@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from gpupca._backends import HostArray, spans
-from gpupca._core.projection import perpendicular
+from gpupca._core.pca import perpendicular
 from gpupca._model import noise
 from gpupca._model.state import Fitted
 

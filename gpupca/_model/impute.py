@@ -10,18 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._accuracy.contract import Contract
+from gpupca._accuracy.contract import Contract, Problem, Wanted
 from gpupca._backends import Backend, HostArray, backend_named
-from gpupca._core.spectrum import Wanted
-from gpupca._errors import InputError, MemoryLimitError, Option, warn
+from gpupca._errors import InputError, MemoryLimitError, Option, size_text, warn
 from gpupca._model import factors, gappy
 from gpupca._model.build import Built, build, fit_source
 from gpupca._model.expected import Completion
 from gpupca._model.gappy import GappyRows
-from gpupca._planner.device import solve_on_best_device
-from gpupca._planner.memory import size_text
-from gpupca._planner.request import Request
-from gpupca._solvers.problem import Problem
+from gpupca._options import FitOptions
+from gpupca._solve import plan
 from gpupca._sources.matrix import Matrix
 from gpupca._sources.progress import Progress
 from gpupca._sources.resident import ResidentSource
@@ -47,12 +44,12 @@ IMPUTE = Option("missing", "impute")
 DROP = Option("missing", "drop")
 
 
-def fit_imputed(source: Source, problem: Problem, request: Request) -> Built:
+def fit_imputed(source: Source, problem: Problem, options: FitOptions) -> Built:
     """What `fit_source` would give for the complete data, as far as the known values tell."""
-    return _Imputation(source, problem, request).fit()
+    return _Imputation(source, problem, options).fit()
 
 
-def has_gaps(source: Source, request: Request) -> bool:
+def has_gaps(source: Source, options: FitOptions) -> bool:
     """Or raise, if rows of this kind cannot be imputed."""
     if not source.element.is_float:
         return False
@@ -63,7 +60,7 @@ def has_gaps(source: Source, request: Request) -> bool:
             DROP,
             " for streams, sparse matrices and Dask arrays.",
         )
-    entries = _block_entries(source.backend, request.memory_on(source.backend))
+    entries = _block_entries(source.backend, options.memory_on(source.backend))
     scan = Scan(source, source.backend, max(1, entries // source.n_features))
     return any(batch.rows_with("isnan").any() for batch in scan.batches())
 
@@ -76,21 +73,21 @@ def _block_entries(backend: Backend, spare_bytes: float) -> int:
 class _Imputation:
     """Holds a copy of the rows, on the device that does the work."""
 
-    def __init__(self, source: Source, problem: Problem, request: Request) -> None:
+    def __init__(self, source: Source, problem: Problem, options: FitOptions) -> None:
         backend = source.backend.float64_backend
-        if request.device != "auto":
-            backend = backend_named(request.device, backend)
+        if options.device != "auto":
+            backend = backend_named(options.device, backend)
         self._source = source
         self._problem = problem
-        self._backend = backend.within(request.memory)
-        self._allowed = request.memory_on(backend)
+        self._backend = backend.within(options.memory)
+        self._allowed = options.memory_on(backend)
         n = source.n_rows or 0
         p = source.n_features
         entry_bytes = np.dtype(source.element.precision).itemsize + 1  # and whether it is known
         self._held_bytes: float = n * (entry_bytes * p + ROW_BYTES)
-        self._request = request
-        if request.memory is not None:
-            self._request = request._replace(memory=max(1, int(request.memory - self._held_bytes)))
+        self._options = options
+        if options.memory is not None:
+            self._options = options._replace(memory=max(1, int(options.memory - self._held_bytes)))
 
         length = max(1, self._block_entries_for(rank=1) // p)
         with self._backend.active():
@@ -128,7 +125,7 @@ class _Imputation:
                 loadings = self._first_loadings()
                 rank = loadings.shape[1]
                 block_entries = self._block_entries_for(rank)
-                workers = self._backend.workers() if self._request.memory is None else 1
+                workers = self._backend.workers() if self._options.memory is None else 1
                 model, rounds, converged = factors.fit(rows, loadings, block_entries, workers)
                 spread = self._complete(Completion(rows, model, block_entries))
                 del model
@@ -170,9 +167,9 @@ class _Imputation:
 
         contract = Contract.of(rows.precision, ROUGH_TOL)
         problem = Problem(Wanted(most), True, False, contract, self._problem.seed)
-        request = Request(memory=self._request.memory, device=self._request.device)
+        options = FitOptions(memory=self._options.memory, device=self._options.device)
         with self._explaining_memory():
-            rough = fit_source(self._as_source(), problem, request, Progress()).fitted
+            rough = fit_source(self._as_source(), problem, options, Progress()).fitted
         self._passes += rough.report.passes
         # Marchenko and Pastur's bound on the eigenvalues of unrelated columns.
         by_chance = rough.total_variance / p * (1 + math.sqrt(p / n)) ** 2
@@ -217,7 +214,7 @@ class _Imputation:
             problem = problem._replace(scale=self._scale_for(spread.deviations))
         tally = Tally()
         with self._explaining_memory():
-            outcome = solve_on_best_device(problem, self._as_source(), self._request, tally)
+            outcome = plan.solve(problem, self._as_source(), self._options, tally)
         columns = outcome.solution.columns
         columns = columns._replace(mean=columns.mean + origin)
         if spread.deviations is not None and problem.center:

@@ -27,7 +27,7 @@ LEAST_OBSERVED_SHARE = 0.05  # chosen
 NODES = 200  # chosen, for the numerical integral
 LEAKAGE_ROUNDS = 8  # chosen
 SETTLED_SPECTRUM = 50  # chosen: this many sample eigenvalues spread nearly as they do on average
-TINY = 1e-12  # chosen: keeps the parameters of a nearly degenerate distribution positive
+LEAST_PARAMETER = 1e-12  # chosen: keeps the parameters of a nearly degenerate distribution positive
 
 
 class Limits(NamedTuple):
@@ -170,7 +170,7 @@ def _noise_and_leaks(
     noise = dof / (dof - len(variances))
     for _ in range(LEAKAGE_ROUNDS):
         level = noise * shape.squares
-        excess = np.maximum(variances / level - 1 - aspect, TINY)
+        excess = np.maximum(variances / level - 1 - aspect, LEAST_PARAMETER)
         spikes = excess * (1 + np.sqrt(np.maximum(1 - (2 * weakest / excess) ** 2, 0))) / 2
         # What each sample eigenvalue took from the noise. Below the weakest spike that sampling
         # can show, this and the leak fall linearly.
@@ -211,7 +211,7 @@ def _fitted_quantile(shape: Shape, k: int, spare: float, alpha: float) -> float:
     residual eigenvalues, which are replaced by two levels with the same three moments.
     """
     special = _special()
-    deviation = math.sqrt(max(spare * shape.squares - 1, TINY))
+    deviation = math.sqrt(max(spare * shape.squares - 1, LEAST_PARAMETER))
     skewness = (spare**2 * shape.cubes - 3 * deviation**2 - 1) / deviation**3
     high_share = (1 - skewness / math.hypot(skewness, 2)) / 2
     high_share = min(max(high_share, min(1 / spare, 0.5)), max(1 - 1 / spare, 0.5))

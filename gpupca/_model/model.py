@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpupca import _arguments
+from gpupca import _options
 from gpupca._backends import (
     HOST,
     Array,
@@ -90,7 +90,7 @@ class Model(ModelAttributes):
             The leading axes, and then k. Lazy for a Dask array or an iterator.
         """
         operation = operations.Scores(self._fitted)
-        operation.dtype = _arguments.float_type(dtype)
+        operation.dtype = _options.float_type(dtype)
         return self._apply(operation, X, feature_axes)
 
     def inverse_transform(self, Z: Any, *, feature_axes: int | None = None) -> Any:
@@ -109,7 +109,7 @@ class Model(ModelAttributes):
         return self._apply(operations.ReconstructionErrors(self._fitted), X, feature_axes)
 
     def _apply(self, operation: operations.Operation, X: Any, feature_axes: int | None) -> Any:
-        operation.feature_axes = _arguments.feature_axes(feature_axes)
+        operation.feature_axes = _options.feature_axes(feature_axes)
         return differentiable.apply(self._projector, operation, X)
 
     def affine(self) -> tuple[Array, Array]:
@@ -209,7 +209,7 @@ class Model(ModelAttributes):
     def truncate(self, k: int | float) -> Model:
         """The model of the first k components, or of the fewest that exceed that share."""
         fitted = self._fitted
-        wanted = _arguments.wanted(k, self.n_features)
+        wanted = _options.wanted(k, self.n_features)
         most = self.n_components
         if fitted.residual_moments[0]:  # a share may need components that were dropped
             most += 1

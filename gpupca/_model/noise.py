@@ -9,7 +9,7 @@ import numpy as np
 
 from gpupca._accuracy.contract import EPS, FLOOR_EPS
 from gpupca._backends import HostArray, spans
-from gpupca._core.projection import perpendicular
+from gpupca._core.pca import perpendicular
 from gpupca._errors import warn
 from gpupca._model.state import Fitted
 

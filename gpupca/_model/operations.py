@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from gpupca._backends import Array, Backend, HostArray, Precision, ShiftedRows, copied
-from gpupca._core.projection import perpendicular
+from gpupca._core.pca import perpendicular
 from gpupca._model.noise import axis_residuals
 from gpupca._model.state import Fitted
 from gpupca._sources.preparation import NO_PREPARATION, Preparation

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gpupca import _arguments
+from gpupca import _options
 from gpupca._accuracy.contract import EPS, FLOOR_EPS
 from gpupca._backends import HOST, Array, Backend, HostArray
+from gpupca._core.pca import peak_signs
 from gpupca._core.rotation import promax, varimax
-from gpupca._core.spectrum import peak_signs
 from gpupca._errors import InputError
 from gpupca._model import differentiable
 from gpupca._model.operations import InverseTransform, RotatedScores
@@ -34,7 +34,7 @@ class Rotation:
     def __init__(
         self, model: Any, projector: Projector, result_backend: Backend, method: str
     ) -> None:
-        _arguments.choice("method", method, tuple(METHODS))
+        _options.choice("method", method, tuple(METHODS))
         self._model = model
         self._projector = projector
         self._fitted = projector.fitted

@@ -23,7 +23,7 @@ from gpupca._backends import (
     take,
     to_host,
 )
-from gpupca._core.centering import shift_from
+from gpupca._core.moments import shift_from
 from gpupca._errors import NonFiniteError, Option
 from gpupca._sources.matrix import rows_of
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from gpupca._backends import Element, HostArray, Precision, ShiftedRows, spans, to_host
-from gpupca._core.centering import median, shift_from
+from gpupca._core.moments import median, shift_from
 from gpupca._sources.batch import Batch
 
 DIRECTIONS = 2  # chosen

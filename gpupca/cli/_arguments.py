@@ -8,7 +8,7 @@ import shlex
 from typing import Any, NoReturn
 
 import gpupca
-from gpupca import _arguments
+from gpupca import _options
 from gpupca._api.compress import DTYPES
 from gpupca._errors import Option
 
@@ -73,7 +73,7 @@ def _parse_components(text: str) -> int | float | str:
 
 def _parse_size(text: str) -> int | None:
     try:
-        return _arguments.memory(text)
+        return _options.memory(text)
     except gpupca.InputError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a size, such as 512MB or 2GB") from None
 

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gpupca
-from gpupca import _arguments
-from gpupca._arguments import is_count
+from gpupca import _options
+from gpupca._accuracy.contract import rounding_of
 from gpupca._backends import Array, HostArray, namespace, to_host
 from gpupca._core.moments import Summary
 from gpupca._core.scaling import describe
 from gpupca._errors import InputError, NonFiniteError, Option
-from gpupca._solvers.linalg.passes import summarise
-from gpupca._solvers.problem import rounding_of
+from gpupca._options import is_count
+from gpupca._solve.passes import IN_FLOAT64, summarise
 from gpupca._sources.annotated import Annotated, parts_of
 from gpupca._sources.budget import SMALL_BYTES
 from gpupca._sources.dask import is_dask
@@ -159,10 +159,10 @@ def pca(
         if value is not None:
             params[name] = value
     genes = {}
-    if isinstance(scale, _arguments.FLAG_TYPES) and scale:
+    if isinstance(scale, _options.FLAG_TYPES) and scale:
         params["scale"] = True
         if obsm is None:
-            genes = _gene_statistics(model, matrix, mask, _arguments.memory(memory))
+            genes = _gene_statistics(model, matrix, mask, _options.memory(memory))
     target = adata.copy() if copy else adata
     _store(target, result, mask, params, key_added)
     for name, values in genes.items():
@@ -292,7 +292,7 @@ def _centered_variances(
 def _summary_of(source: Source) -> Summary:
     scan = Scan(source, source.backend, max(1, int(SMALL_BYTES / source.row_bytes)))
     with source.backend.active():
-        return summarise(scan, "diagonal", "float64")
+        return summarise(scan, "diagonal", IN_FLOAT64)
 
 
 def _gene_statistics(

@@ -9,7 +9,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from gpupca import _arguments
+from gpupca import _options
 from gpupca._api.fit import fit
 from gpupca._api.moments import Moments
 from gpupca._errors import InputError
@@ -75,7 +75,7 @@ class DeferredFit:
 
     def check_options(self) -> None:
         """Refuse a bad device or scale now, not after the last of many batches."""
-        _arguments.scale(self._options["scale"], self._data.n_features, None)
+        _options.scale(self._options["scale"], self._data.n_features, None)
         fit(np.eye(2), 1, device=self._options["device"])
 
     @functools.cached_property

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupca._backends import own_device
-from gpupca._core.projection import perpendicular
+from gpupca._core.pca import perpendicular
 from gpupca._errors import InputError
 from gpupca._model import noise
 from gpupca._model.model import Model

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 
-from gpupca._accuracy.contract import Contract, TooSlow
+from gpupca._accuracy.contract import Contract, TooSlow, Wanted
 from gpupca._backends import HOST
-from gpupca._core.spectrum import Wanted
-from gpupca._solvers.linalg import deflation, lanczos
-from gpupca._solvers.linalg.basis import Task
+from gpupca._eigen import deflation, lanczos
+from gpupca._eigen.basis import Task
 
 SIZE = 600
 WIDTH = 8
@@ -16,7 +15,7 @@ VALUES = np.concatenate([np.linspace(60, 10, 12), np.linspace(2, 1, SIZE - 12)])
 VALUES /= VALUES.sum()
 
 
-def steps_to_converge(patience):
+def steps_to_converge(time_limit):
     """With steps that count as a second each."""
     steps = []
     task = Task(
@@ -27,7 +26,7 @@ def steps_to_converge(patience):
         wanted=Wanted(16),
         contract=Contract.of("float32", None),
         step_seconds=1.0,
-        patience=patience,
+        time_limit=time_limit,
     )
     found = deflation.leading(task, WIDTH, seed=0)
     np.testing.assert_allclose(found.leading, VALUES[:16], rtol=1e-4)
@@ -36,11 +35,11 @@ def steps_to_converge(patience):
 
 def test_an_iteration_near_its_end_is_allowed_to_finish(monkeypatch):
     needed = steps_to_converge(np.inf)
-    patience = 0.85 * needed / lanczos.BACKSTOP
-    assert steps_to_converge(patience) == needed
+    time_limit = 0.85 * needed / lanczos.BACKSTOP
+    assert steps_to_converge(time_limit) == needed
     monkeypatch.setattr(lanczos, "NEAR_END", 0)
     with pytest.raises(TooSlow):
-        steps_to_converge(patience)
+        steps_to_converge(time_limit)
 
 
 def test_an_iteration_far_from_its_end_is_given_up():

@@ -6,7 +6,7 @@ import pytest
 import gpupca
 from gpupca._backends import HOST
 from gpupca._backends.cpu import native
-from gpupca._solvers.linalg.transpose import Transpose
+from gpupca._solve.by_rows import Transpose
 from tests.contract import campaign
 from tests.solvers.test_compiled import embeddings, error_of
 

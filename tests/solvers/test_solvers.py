@@ -9,7 +9,7 @@ from gpupca._backends.cpu import tiles as host_tiles
 from gpupca._backends.cpu.backend import HostBackend
 from gpupca._backends.cpu.kernels import NumpyKernels
 from gpupca._core import moments
-from gpupca._solvers.linalg.basis import Basis
+from gpupca._eigen.basis import Basis
 from tests.support import assert_within_contract, decaying, host, peak_bytes
 
 

@@ -44,7 +44,7 @@ class CompiledKernels(NumpyKernels):
             variant = _variant_for("exact_gram", rows)
             if variant is not None:
                 totals = variant.exact_gram(rows.values, rows.shift)
-                return Sums(totals.sums, totals.product)
+                return Sums(totals.first, totals.second)
         is_narrow = rows.values.shape[1] <= MOST_SCATTER_COLUMNS
         if precision == "float64" and is_narrow and native.has_scatter(rows.values):
             variant = native.faster_at("scatter")
@@ -52,9 +52,9 @@ class CompiledKernels(NumpyKernels):
                 return added_up(starmap(variant.scatter, split_rows(rows, SUBTOTAL_ROWS)))
         return super().scatter(rows, precision)
 
-    def int16_scatter(self, rows: ShiftedRows, seed: int) -> Int16Sums | None:
+    def int16_scatter(self, rows: ShiftedRows, seed: int) -> Int16Sums:
         variant = None if is_sparse(rows.values) else _variant_for("gram", rows)
-        return None if variant is None else variant.gram(*rows, seed)
+        return super().int16_scatter(rows, seed) if variant is None else variant.gram(*rows, seed)
 
     def squares(self, rows: ShiftedRows, precision: Precision) -> Sums:
         variant = _variant_for("csr_squares" if is_sparse(rows.values) else "squares", rows)
@@ -76,9 +76,11 @@ class CompiledKernels(NumpyKernels):
         operands = (to_host(vectors), to_host(centre), precision)
         return added_up(Sums(*variant.apply(*batch, *operands)) for batch in batches)
 
-    def rough_eigh(self, matrix: HostArray, count: int) -> tuple[HostArray, HostArray] | None:
+    def rough_eigh(self, matrix: HostArray, count: int) -> tuple[HostArray, HostArray]:
         variant = native.faster_at("eigen")
-        return None if variant is None else variant.eigenpairs(matrix, count)
+        if variant is None:
+            return super().rough_eigh(matrix, count)
+        return variant.eigenpairs(matrix, count)
 
     def small_covariance(self, X: Array, mean: Array) -> Array:
         variant = native.faster_at("scatter") if X.size >= LEAST_SMALL_ENTRIES else None

@@ -174,23 +174,24 @@ class NumpyKernels(SparseKernels):
         return rows @ matrix
 
     def eigh(self, matrix: Array) -> tuple[HostArray, Array]:
-        return _factorized(super().eigh, matrix)
+        return _interruptible(super().eigh, matrix)(matrix)
 
     def svd(self, matrix: Array) -> tuple[HostArray, Array]:
         try:
-            return _factorized(super().svd, matrix)
+            return _interruptible(super().svd, matrix)(matrix)
         except np.linalg.LinAlgError:  # divide and conquer fails on rare matrices; try another
             left, values, _ = np.linalg.svd(matrix[::-1].T, full_matrices=False)
             return values, left.T
 
     def qr_r(self, matrix: Array) -> Array:
-        return _factorized(functools.partial(np.linalg.qr, mode="r"), matrix)
+        return _interruptible(functools.partial(np.linalg.qr, mode="r"), matrix)(matrix)
 
 
-def _factorized(factorize: Callable[[Array], R], matrix: Array) -> R:
+def _interruptible(factorize: Callable[[Array], R], matrix: Array) -> Callable[[Array], R]:
+    """The function, made to hear Ctrl-C if it will take long over this matrix."""
     if matrix.size * min(matrix.shape) < LONG_FACTORIZATION:
-        return factorize(matrix)
-    return threads.interruptible(functools.partial(factorize, matrix))
+        return factorize
+    return lambda values: threads.interruptible(functools.partial(factorize, values))
 
 
 def _needs_subtotals(rows: ShiftedRows, precision: Precision) -> bool:

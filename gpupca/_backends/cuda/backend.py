@@ -86,6 +86,9 @@ class CudaBackend(Backend):
             cached = self._cupy.get_default_memory_pool().free_bytes()
             return tuned("memory_share") * (self._cupy.cuda.runtime.memGetInfo()[0] + cached)
 
+    def require_working(self) -> None:
+        runtime.probe(self._index)
+
     def give_back_memory(self, beyond: int = 0) -> None:
         with runtime.working_on(self._index, self._stream, waits=False):
             pool = self._cupy.get_default_memory_pool()

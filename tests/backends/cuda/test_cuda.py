@@ -11,7 +11,7 @@ import gpupca
 from gpupca._backends import ShiftedRows, backend_named, overrides
 from gpupca._backends.cuda import self_check
 from gpupca._backends.cuda.transfer import uploaded
-from gpupca._planner import plan
+from gpupca._eigen.dense import plan
 from tests.backends.cuda.support import device_memory, library_calls, row_bytes_sent, streams_used
 from tests.support import SOLVERS, assert_within_contract, decaying, host
 

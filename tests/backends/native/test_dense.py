@@ -59,9 +59,9 @@ def check_gram(variant, X, shift, factors):
     norms = np.linalg.norm(B, axis=0)
     # Six deviations of the rounding to int16, and float32's own.
     allowed = 3 * (np.outer(norms, gram.steps) + np.outer(gram.steps, norms))
-    assert_within(gram.product, B.T @ B, allowed + 2e-6 * np.outer(norms, norms))
-    assert_array_equal(gram.product, gram.product.T)
-    assert_within(gram.sums, weights @ B, 3e-6 * (weights @ np.abs(B)))
+    assert_within(gram.second, B.T @ B, allowed + 2e-6 * np.outer(norms, norms))
+    assert_array_equal(gram.second, gram.second.T)
+    assert_within(gram.first, weights @ B, 3e-6 * (weights @ np.abs(B)))
     assert_allclose(gram.squares, norms**2, rtol=5e-6)
     assert (gram.steps <= norms / 32000).all()
 
@@ -202,7 +202,7 @@ def test_plain_rows_are_rounded_as_copied_ones_are(variant):
     check_gram(variant, X, shift, None)
     in_place = variant.gram(X, shift, None, seed=1)
     copied = variant.gram(LAYOUTS["strided"](X), shift, None, seed=1)
-    assert_allclose(in_place.product, copied.product, atol=1e-6 * copied.product.max())
+    assert_allclose(in_place.second, copied.second, atol=1e-6 * copied.second.max())
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
@@ -229,7 +229,7 @@ def test_a_bad_value_shows_in_its_column_alone(variant, bad, row, order):
     X = np.ones((301, 19), np.float32, order=order)
     X[row, 17] = bad
     gram = variant.gram(X, None, None, seed=0)
-    assert_array_equal(np.isfinite(gram.product.diagonal()), np.arange(19) != 17)
+    assert_array_equal(np.isfinite(gram.second.diagonal()), np.arange(19) != 17)
     _, product = variant.apply(X, None, None, np.ones((1, 19)), np.zeros(1), "float32")
     assert not np.isfinite(product).all()
 
@@ -239,12 +239,12 @@ def test_underflow_shows(variant, size):
     X = np.ones((300, 3), np.float32)
     X[:, 1] = size
     gram = variant.gram(X, None, None, seed=0)
-    assert_array_equal(np.isfinite(gram.product.diagonal()), [True, False, True])
+    assert_array_equal(np.isfinite(gram.second.diagonal()), [True, False, True])
 
 
 def test_the_seed_sets_the_rounding(variant):
     X = draw(np.random.default_rng(0), (300, 9), "float32")
-    first, again, other = (variant.gram(X, None, None, seed).product for seed in (1, 1, 2))
+    first, again, other = (variant.gram(X, None, None, seed).second for seed in (1, 1, 2))
     assert_array_equal(first, again)
     assert (first != other).mean() > 0.8
 
@@ -258,15 +258,15 @@ def test_exact_gram(variant, element, order):
         for shift in (None, X[0].astype(float), X[:, :1].astype(float)):
             B, _ = formed(X, shift, None)
             gram = variant.exact_gram(X, shift)
-            assert_array_equal(gram.product, B.T @ B)
-            assert_array_equal(gram.sums, B.sum(axis=0))
+            assert_array_equal(gram.second, B.T @ B)
+            assert_array_equal(gram.first, B.sum(axis=0))
             assert_array_equal(gram.squares, (B**2).sum(axis=0))
             assert not gram.steps.any()
 
 
 def test_exact_totals_pass_32_bits(variant):
     X = np.tile(np.array([255, 0], np.uint8), (70_001, 1))
-    product = variant.exact_gram(X, np.array([0.0, 255.0])).product
+    product = variant.exact_gram(X, np.array([0.0, 255.0])).second
     assert_array_equal(product, 70_001 * 255.0**2 * np.array([[1, -1], [-1, 1]]))
 
 

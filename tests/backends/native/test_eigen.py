@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 
-from gpupca._accuracy.contract import Contract, RouteFailed
+from gpupca._accuracy.contract import Contract, Problem, Wanted
 from gpupca._backends.cpu import native
-from gpupca._core.spectrum import Wanted
-from gpupca._solvers.linalg import refined
-from gpupca._solvers.problem import Problem
+from gpupca._eigen import refined
+from gpupca._errors import RouteFailed
 
 SIZE = 131
 RANKS = np.arange(1.0, SIZE + 1)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpupca._accuracy.contract import EPS, Contract, Errors, whole_spectrum
-from gpupca._accuracy.quantization import quantization_errors
+from gpupca._accuracy.rounding import quantization_errors
 from gpupca._backends import HOST
 
 
@@ -48,8 +48,8 @@ def measure(variant, X, kept, seed, offset=0.0):
     X = X.astype(np.float32)
     mean = X.mean(axis=0, dtype=np.float64)
     gram = variant.gram(X, mean + offset * X.std(axis=0), None, seed)
-    shifted_mean = gram.sums / np.sqrt(len(X))
-    matrix = gram.product - np.outer(shifted_mean, shifted_mean)
+    shifted_mean = gram.first / np.sqrt(len(X))
+    matrix = gram.second - np.outer(shifted_mean, shifted_mean)
     trace = matrix.trace()
     values, vectors = np.linalg.eigh(matrix / trace)
     values = np.maximum(values[::-1], 0)

@@ -81,7 +81,9 @@ class Variant:
             their errors would not be independent.
         """
         fields = operands.dense_fields(values, shift, factors)
-        return self._gram(fields, values.shape[1], is_exact=False, seed=seed)
+        totals = _no_totals(values.shape[1])
+        compiled.gram(self.name, fields, False, int(seed), *totals)
+        return totals
 
     def exact_gram(self, values: HostArray, shift: HostArray | None) -> Int16Sums:
         """Column sums and ``B.T @ B`` with no rounding at all, where `has_exact_gram` holds.
@@ -94,16 +96,8 @@ class Variant:
         if not operands.has_exact_gram(values, shift):
             raise ValueError("The exact product needs 8-bit values, and a whole shift in range.")
         fields = operands.dense_fields(values, shift, None)
-        return self._gram(fields, values.shape[1], is_exact=True, seed=0)
-
-    def _gram(self, fields: tuple[Any, ...], width: int, is_exact: bool, seed: int) -> Int16Sums:
-        totals = Int16Sums(
-            sums=np.zeros(width),
-            product=np.zeros((width, width)),
-            squares=np.zeros(width),
-            steps=np.zeros(width),
-        )
-        compiled.gram(self.name, fields, is_exact, int(seed), *totals)
+        totals = _no_totals(values.shape[1])
+        compiled.gram(self.name, fields, True, 0, *totals)
         return totals
 
     def scatter(
@@ -230,6 +224,15 @@ class Variant:
         rounds : int
         """
         return compiled.peak(self.name, is_integer, rounds)
+
+
+def _no_totals(width: int) -> Int16Sums:
+    return Int16Sums(
+        first=np.zeros(width),
+        second=np.zeros((width, width)),
+        squares=np.zeros(width),
+        steps=np.zeros(width),
+    )
 
 
 def is_supported(name: str) -> bool:

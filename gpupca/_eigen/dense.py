@@ -1,0 +1,242 @@
+"""Leading eigenpairs of an explicit matrix: by the cheapest method that is accurate enough."""
+
+from __future__ import annotations
+
+import functools
+import math
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from gpupca._accuracy.contract import (
+    NOISE_TOLERANCE,
+    SPARE_VECTORS,
+    Eigen,
+    Errors,
+    Problem,
+    Wanted,
+    leaned_on,
+    whole_spectrum,
+)
+from gpupca._accuracy.rounding import eigh_error
+from gpupca._backends import FLOAT64, Array, Backend, HostArray, to_host
+from gpupca._eigen import deflation, lanczos, refined
+from gpupca._eigen.basis import Task
+from gpupca._eigen.orthogonal import LEVEL_RATIO, coupling_shifts, rotate, rotation_angles
+from gpupca._errors import RouteFailed
+
+ASSUMED_COMPONENTS = 64  # chosen: for planning, when a share of the variance is asked for
+
+# The cost of an iteration, all measured.
+RITZ_CHECKS = 2  # small eigensolves, counted at the final size
+ORTHOGONALIZING_OPERATIONS = 16  # in a step, for each entry of the basis and vector of the block
+ORTHOGONALIZING_BYTES = 40  # moved in a step, for each entry of the basis
+SPARE_CHECKED_VECTORS = 200  # how far the basis grows past five times k before it is checked
+
+SHARE_OF_ALLOWANCE = 0.3  # chosen: the rest is left for the rounding in the matrix itself
+LEVEL_BYTES = 72  # derived: per entry, the matrix, the vectors twice, the projection and its eigh
+
+# When `refined.solve` is tried.
+LEAST_SIZE = 96  # measured: LAPACK solves a smaller matrix whole in about the same time
+MOST_SHARE = 0.5  # measured: LAPACK is as fast for more vectors than this share of the size
+LEAST_RESIDUAL = 1e-6  # chosen: float32 and a few power steps seldom meet a stricter contract
+LEAST_EIGENVALUE_ERROR = 1e-9  # chosen, for that reason too
+ROUGH_RESIDUAL = 1e-4  # chosen: float32 alone usually meets a contract that allows this
+# Measured, in float64 operations of a large product.
+REDUCING_OPERATIONS = 2.2  # for each size^3
+REFINING_OPERATIONS = 12  # for each size^2 and vector
+# Derived: the matrix, a float32 array of its size, and eight sets of vectors.
+MATRIX_BYTES = 12
+VECTOR_BYTES = 64
+
+
+def planned_count(wanted: Wanted, size: int) -> int:
+    """How many components to plan for."""
+    if wanted.share is not None:
+        return min(size, ASSUMED_COMPONENTS)
+    return min(size, wanted.number or size)
+
+
+def step_overhead(backend: Backend, size: int, k: int, width: int) -> float:
+    """The seconds of a Lanczos step apart from the product: mostly reorthogonalization."""
+    speeds = backend.tuning.speeds
+    entries = size * lanczos.typical_basis(k, width)
+    arithmetic = ORTHOGONALIZING_OPERATIONS * width / speeds.float64
+    return speeds.step + entries * (arithmetic + ORTHOGONALIZING_BYTES / speeds.memory)
+
+
+def _step_seconds(backend: Backend, size: int, k: int) -> float:
+    speeds = backend.tuning.speeds
+    # A thin product runs at about half the peak rate.
+    width = backend.tuning.krylov_width
+    each_entry = 4 * width / speeds.float64 + 8 / speeds.memory
+    return size**2 * each_entry + step_overhead(backend, size, k, width)
+
+
+def _iteration_seconds(backend: Backend, size: int, problem: Problem) -> float:
+    k = planned_count(problem.wanted, size)
+    width = backend.tuning.krylov_width
+    if size < 4 * width + 3 * k:  # the basis would fill the space
+        return math.inf
+    steps = lanczos.expected_steps(k, width, problem.contract)
+    checked_size = int(min(steps * width, 5 * k + SPARE_CHECKED_VECTORS))
+    checks = RITZ_CHECKS * backend.tuning.eigh_seconds(checked_size)
+    return steps * _step_seconds(backend, size, k) + checks
+
+
+def _refining_seconds(backend: Backend, size: int, problem: Problem) -> float:
+    """About how long `refined.solve` takes; infinite if it does not apply."""
+    contract = problem.contract
+    if size < LEAST_SIZE or problem.wanted.number is None:
+        return math.inf
+    if contract.residual < LEAST_RESIDUAL or contract.eigenvalue < LEAST_EIGENVALUE_ERROR:
+        return math.inf
+    count = problem.wanted.number + SPARE_VECTORS
+    has_room = size * (2 * MATRIX_BYTES * size + VECTOR_BYTES * count) <= problem.memory
+    if count > MOST_SHARE * size or not has_room:
+        return math.inf
+    if not backend.kernels.abilities(FLOAT64).has_rough_eigh:
+        return math.inf
+    rounds = 1 if contract.residual >= ROUGH_RESIDUAL else 2
+    operations = size**2 * (REDUCING_OPERATIONS * size + rounds * REFINING_OPERATIONS * count)
+    return operations / backend.tuning.speeds.float64 + rounds * backend.tuning.eigh_seconds(count)
+
+
+class Plan(NamedTuple):
+    """How `leading` goes about a matrix."""
+
+    seconds: float
+    refines: bool
+    """Whether it tries the compiled solver first."""
+    iterates: bool
+    """Whether it tries an iteration before a full solve."""
+
+
+def plan(backend: Backend, size: int, problem: Problem) -> Plan:
+    solving = backend.tuning.eigh_seconds(size)
+    iterating = _iteration_seconds(backend, size, problem)
+    refining = _refining_seconds(backend, size, problem)
+    seconds = min(solving, iterating, refining)
+    return Plan(seconds, refines=refining == seconds, iterates=iterating < solving)
+
+
+def leading(
+    backend: Backend, matrix: Array, shares: HostArray, rank: int, problem: Problem
+) -> Eigen:
+    """For a symmetric float64 matrix of trace 1. The `shares` of its columns set the floors."""
+    size = matrix.shape[0]
+    steps = plan(backend, size, problem)
+    if steps.refines:
+        with suppress(RouteFailed):
+            return refined.solve(matrix, shares, rank, problem)
+    if steps.iterates:
+        task = Task(
+            apply=functools.partial(backend.kernels.times_symmetric, matrix=matrix),
+            backend=backend,
+            shares=shares,
+            rank=rank,
+            wanted=problem.wanted,
+            contract=problem.contract,
+            step_seconds=_step_seconds(backend, size, planned_count(problem.wanted, size)),
+            time_limit=backend.tuning.eigh_seconds(size),
+        )
+        with suppress(RouteFailed):
+            eigen = deflation.leading(task, backend.tuning.krylov_width, problem.seed)
+            if problem.contract.excess(eigen) <= 1:
+                return eigen
+    return solve_whole(backend, matrix, shares, rank, problem)
+
+
+class _Levels(NamedTuple):
+    """Eigenpairs, of which the first `settled` will not be solved again."""
+
+    values: HostArray
+    vectors: Array
+    errors: Errors
+    settled: int
+
+
+def solve_whole(
+    backend: Backend, matrix: Array, shares: HostArray, rank: int, problem: Problem
+) -> Eigen:
+    """Every eigenpair, with small eigenvalues as sharp as the entries allow.
+
+    Where LAPACK's error is too large for the small eigenvalues, as beside a column in large
+    units, the matrix is projected on their vectors and solved again, level by level.
+    """
+    size = matrix.shape[0]
+    values, vectors = backend.kernels.eigh(matrix)
+    errors = np.full(size, eigh_error(size) * values[0])
+    levels = _Levels(values, vectors, Errors(errors, errors), settled=0)
+    del vectors
+    while True:
+        eigen = _as_eigen(backend, levels, shares, rank, problem.wanted)
+        unsettled = levels.values[levels.settled :]
+        large = levels.settled + int(np.count_nonzero(unsettled > LEVEL_RATIO * unsettled[0]))
+        can_improve = levels.settled < large <= min(eigen.kept, rank - 1)
+        if not can_improve or _is_sharp(eigen, levels, shares, problem):
+            return eigen
+        needed = LEVEL_BYTES * size**2 + backend.tuning.eigh_bytes(size)
+        problem.reserve(needed, "solving the small eigenvalues again")
+        del eigen
+        levels = _next_level(backend, matrix, shares, levels, large)
+
+
+def _as_eigen(
+    backend: Backend,
+    levels: _Levels,
+    shares: HostArray,
+    rank: int,
+    wanted: Wanted,
+) -> Eigen:
+    values = np.maximum(levels.values, 0)
+    values[rank:] = 0
+    kept = wanted.among(values, rank)
+    return whole_spectrum(backend, values, levels.vectors, levels.errors.first(kept), shares)
+
+
+def _is_sharp(eigen: Eigen, levels: _Levels, shares: HostArray, problem: Problem) -> bool:
+    """Whether the kept eigenvalues meet the contract, and the next one says what was dropped."""
+    largest = eigen.values[0]
+    allowed = problem.contract.allowed(eigen.leading, eigen.leaned_on, largest)
+    if not (eigen.errors.eigenvalue <= SHARE_OF_ALLOWANCE * allowed.eigenvalue).all():
+        return False
+    if eigen.kept == len(eigen.values):
+        return True
+    # Where no column is small either, a dropped eigenvalue near zero is lost in the entries.
+    next_size = max(eigen.values[eigen.kept], shares[shares > 0].min())
+    return bool(levels.errors.eigenvalue[eigen.kept] <= NOISE_TOLERANCE * next_size)
+
+
+def _next_level(
+    backend: Backend, matrix: Array, shares: HostArray, levels: _Levels, large: int
+) -> _Levels:
+    """Settle the first `large` eigenpairs, and solve the matrix again on the other vectors."""
+    upper = levels.vectors[:large, :]
+    lower = levels.vectors[large:, :]
+    couplings = to_host(upper @ matrix @ lower.T)
+    small = np.maximum(levels.values[large:], 0)
+    angles = rotation_angles(couplings, levels.values[:large], small)
+    upper, lower = rotate(backend, upper, lower, angles)
+
+    values, axes = backend.kernels.eigh(lower @ matrix @ lower.T)
+    error = eigh_error(len(levels.values))
+    of_solving = error * np.abs(values).max()
+    # A pair that was not rotated apart keeps its coupling, as an error.
+    unrotated = np.where(angles == 0, couplings, 0) @ to_host(axes).T
+    shifts = coupling_shifts(unrotated, levels.values[:large], values)
+    # Projecting rounds in proportion to the columns that the old vectors lean on.
+    leaning = leaned_on(backend, axes, leaned_on(backend, lower, shares))
+    errors = Errors(
+        eigenvalue=of_solving + shifts + error * leaning,
+        residual=of_solving
+        + np.linalg.norm(unrotated, axis=0)
+        + error * np.sqrt(leaning * levels.values[0]),
+    )
+    return _Levels(
+        values=np.minimum.accumulate(np.concatenate([levels.values[:large], values])),
+        vectors=backend.join([upper, axes @ lower]),
+        errors=levels.errors.first(large).followed_by(errors),
+        settled=large,
+    )

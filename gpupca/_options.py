@@ -1,0 +1,333 @@
+"""The arguments of the public functions, checked."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from numbers import Integral, Real
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+
+from gpupca._accuracy.contract import Contract, Problem, Wanted, rounding_of
+from gpupca._backends import (
+    Backend,
+    Element,
+    HostArray,
+    Precision,
+    backend_named,
+    element_of,
+    is_array,
+    to_host,
+)
+from gpupca._core.scaling import LEAST_WEIGHT
+from gpupca._errors import InputError, Option
+from gpupca._sources import weights
+from gpupca._sources.axes import shape_of
+from gpupca._sources.labels import in_order, index_of
+from gpupca._sources.matrix import as_array
+from gpupca._sources.preparation import Preparation
+from gpupca._sources.selection import ColumnChoice
+from gpupca._sources.source import Source
+
+SolverName = Literal["auto", "covariance", "gram", "svd", "krylov"]
+PrecisionName = Literal["auto", "full", "mixed"]
+Missing = Literal["error", "drop", "mean", "impute"]
+
+SIZE_PATTERN = r"\s*(?P<number>\d+\.?\d*(?:e\d+)?)\s*(?:(?P<prefix>[kmgt])(?P<binary>i?))?b?\s*"
+FLAG_TYPES = (bool, np.bool_)
+SIZE_POWERS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
+
+
+class FitOptions(NamedTuple):
+    """The arguments of `fit`, which describes them. Three can be checked only against the data."""
+
+    n_components: Any = None
+    scale: Any = False
+    weights: Any = None
+    columns: ColumnChoice | None = None
+    feature_axes: int | None = None
+    center: bool = True
+    clip: float | None = None
+    whiten: bool = False
+    solver: str = "auto"
+    tol: float | None = None
+    precision: str = "auto"
+    device: str = "auto"
+    memory: int | None = None
+    seed: int = 0
+    missing: str = "error"
+    na: tuple[float, ...] = ()
+    missing_codes: tuple[str, ...] = ()
+    """The texts among the values of ``na``."""
+    progress: bool | None = False
+
+    def checked(self, solvers: tuple[str, ...]) -> FitOptions:
+        """These options, as a user gave them, in the types that their fields declare."""
+        choice("solver", self.solver, solvers)
+        choice("precision", self.precision, get_args(PrecisionName))
+        if self.precision == "mixed" and self.solver not in ("auto", "covariance"):
+            raise InputError(
+                Option("precision", "mixed"),
+                " is for the covariance solver. Use ",
+                Option("solver", "auto"),
+                ".",
+            )
+        if self.device != "auto":
+            backend_named(self.device)  # refuse before a stream is touched
+        choice("missing", self.missing, get_args(Missing))
+        numbers, texts = na(self.na)
+        return self._replace(
+            columns=None if self.columns is None else ColumnChoice.of(self.columns),
+            feature_axes=feature_axes(self.feature_axes),
+            center=flag("center", self.center),
+            clip=clip(self.clip, self.standardizes, self.missing),
+            whiten=flag("whiten", self.whiten),
+            tol=tolerance(self.tol),
+            memory=memory(self.memory),
+            seed=seed(self.seed),
+            na=numbers,
+            missing_codes=texts,
+        )
+
+    @property
+    def standardizes(self) -> bool:
+        return self.scale is True or self.scale is np.True_
+
+    @property
+    def changes_rows(self) -> bool:
+        """Whether any step of preparation is asked for."""
+        has_steps = self.columns is not None or bool(self.na) or self.clip is not None
+        return has_steps or self.missing != "error"
+
+    @property
+    def allows_one_pass(self) -> bool:
+        """Whether the solver and the precision can make do with the moments of the rows."""
+        return self.solver in ("auto", "covariance", "svd") and self.precision != "mixed"
+
+    def memory_on(self, backend: Backend) -> float:
+        return self.memory or backend.available_memory()
+
+    def problem(
+        self,
+        p: int,
+        element: Element,
+        names: tuple[str, ...] | None,
+        preparation: Preparation | None = None,
+    ) -> Problem:
+        """What a solver is asked, for p prepared columns of this type."""
+        return Problem(
+            wanted=wanted_of_fit(self.n_components, p),
+            center=self.center,
+            scale=scale(self.scale, p, names, preparation),
+            contract=Contract.of(element.precision, self.tol),
+            seed=self.seed,
+            rounding=rounding_of(element),
+        )
+
+
+def is_count(value: object, least: int) -> bool:
+    if type(value) is int:  # the test for any integer is slow
+        return value >= least
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+
+
+def wanted(n_components: Any, n_features: int) -> Wanted:
+    if n_components is None:
+        return Wanted()
+    if is_count(n_components, 1) and n_components <= n_features:
+        return Wanted(number=int(n_components))
+    if isinstance(n_components, Real) and 0 < float(n_components) < 1:
+        return Wanted(share=float(n_components))
+    raise InputError(
+        Option("n_components", n_components),
+        f" is not valid. Give an integer from 1 to {n_features} (the number of columns), or a "
+        "share of the variance strictly between 0 and 1, or leave it out for all.",
+    )
+
+
+def is_parallel(n_components: object) -> bool:
+    return isinstance(n_components, str) and n_components == "parallel"
+
+
+def wanted_of_fit(n_components: Any, n_features: int) -> Wanted:
+    """As `wanted`. Parallel analysis chooses among all the components, after the fit."""
+    if is_parallel(n_components):
+        return Wanted()
+    if isinstance(n_components, str):
+        raise InputError(
+            Option("n_components", n_components),
+            f" is not valid. Give an integer from 1 to {n_features}, a share of the variance, or ",
+            Option("n_components", "parallel"),
+            ".",
+        )
+    return wanted(n_components, n_features)
+
+
+def choice(name: str, value: object, options: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in options:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, FLAG_TYPES):
+        raise InputError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def tolerance(tol: Any) -> float | None:
+    if tol is not None and not (isinstance(tol, Real) and 0 < float(tol) < 1):
+        raise InputError(f"tol is a relative error between 0 and 1, such as 1e-6, not {tol!r}.")
+    return None if tol is None else float(tol)
+
+
+def seed(value: Any) -> int:
+    if not is_count(value, 0):
+        raise InputError(f"seed must be a nonnegative integer, not {value!r}.")
+    return int(value)
+
+
+def memory(limit: Any) -> int | None:
+    if limit is None:
+        return None
+    size = math.nan
+    if isinstance(limit, Real):
+        size = float(limit)
+    elif isinstance(limit, str) and (match := re.fullmatch(SIZE_PATTERN, limit.lower())):
+        base = 1024 if match["binary"] else 1000
+        size = float(match["number"]) * base ** SIZE_POWERS[match["prefix"]]
+    if isinstance(limit, bool) or not 1 <= size < math.inf:
+        raise InputError(f'memory must be a number of bytes or text such as "2GB", not {limit!r}.')
+    return int(size)
+
+
+def vector(name: str, given: Any, length: int | None, each: str) -> HostArray:
+    """A private float64 copy, checked to be finite and of the right length."""
+    try:
+        values = as_array(given)
+        element_of(values.dtype)
+    except InputError as error:
+        raise InputError(f"{name} must be real numbers, one for each {each}.") from error
+    values = np.array(values if hasattr(values, "dask") else to_host(values), np.float64)
+    if values.ndim != 1 or length not in (None, len(values)):
+        count = "" if length is None else f" ({length})"
+        raise InputError(
+            f"{name} has shape {values.shape}. Give one number for each {each}{count}."
+        )
+    _refuse(name, values, ~np.isfinite(values), "finite")
+    return values
+
+
+def _refuse(name: str, values: HostArray, bad: HostArray, quality: str) -> None:
+    if bad.any():
+        index = int(bad.argmax())
+        raise InputError(f"{name}[{index}] is {values[index]:g}. Every entry must be {quality}.")
+
+
+def feature_axes(given: Any) -> int | None:
+    if given is not None and not is_count(given, 1):
+        raise InputError(
+            Option("feature_axes", given), " is not valid. Give a number of axes, from 1."
+        )
+    return None if given is None else int(given)
+
+
+def batch_weights(given: Any, data: Any) -> str | int | Sequence[Any] | None:
+    """The weights, if they are a key into each batch or a mask for each. Otherwise None."""
+    if given is None or isinstance(given, str):
+        return given
+    if isinstance(given, Integral) and not isinstance(given, bool):
+        return int(given)
+    is_masks = isinstance(given, list | tuple) and given and getattr(given[0], "ndim", 0) > 0
+    return given if is_masks and not is_array(data) else None
+
+
+def weighted(source: Source, given: Any) -> Source:
+    """The source with these weights. A Series is matched to a dataframe by their indexes."""
+    if given is None or source.carries_weights or source.weights is not None:
+        return source
+    ordered = source.in_row_order(given)
+    if len(shape := shape_of(ordered)) > 1:
+        source = source.for_mask(shape)
+    values = weights.kept(ordered)
+    if source.n_rows not in (None, len(values)) or (len(values) == 1 and not np.ndim(ordered)):
+        count = "" if source.n_rows is None else f" ({source.n_rows})"
+        raise InputError(f"weights has shape {shape}. Give one number for each row{count}.")
+    return source.with_weights(values, index_of(given))
+
+
+def float_type(given: Any) -> Precision | None:
+    """The name of float32 or float64, given as a name or as a type of any array library."""
+    if given is None:
+        return None
+    name = np.dtype(given).name if isinstance(given, type) else str(given).rpartition(".")[2]
+    if name not in ("float32", "float64"):
+        raise InputError(Option("dtype", given), ' is not valid. Give "float32" or "float64".')
+    return "float32" if name == "float32" else "float64"
+
+
+def require_enough_weight(values: HostArray) -> None:
+    """For a variance, whose divisor is the total weight less one."""
+    total = float(values.sum())
+    if 0 < total < LEAST_WEIGHT:
+        raise InputError(
+            f"The weights add up to {total:.6g}, and a variance needs at least 2: a "
+            "weight counts a row that many times. Multiply the weights so that they add up to the "
+            "number of rows, as with w * len(w) / w.sum()."
+        )
+
+
+def na(given: Any) -> tuple[tuple[float, ...], tuple[str, ...]]:
+    """The numbers, and the texts, that mean missing."""
+    if given is None:
+        return (), ()
+    if is_array(given):
+        given = to_host(given).tolist()
+    codes = [given] if isinstance(given, str) or not isinstance(given, Iterable) else [*given]
+    if not all(isinstance(code, str | Real) and not isinstance(code, bool) for code in codes):
+        raise InputError(Option("na", given), " is not valid. Give a number, or a list of them.")
+    numbers = [float(code) for code in codes if not isinstance(code, str)]
+    texts = [code.strip() for code in codes if isinstance(code, str)]
+    return tuple(sorted({code for code in numbers if not math.isnan(code)})), tuple(texts)
+
+
+def clip(given: Any, standardizes: bool, missing: str) -> float | None:
+    if given is None:
+        return None
+    if isinstance(given, bool) or not (isinstance(given, Real) and float(given) > 0):
+        raise InputError(
+            Option("clip", given), " is not valid. Give a positive number of standard deviations."
+        )
+    if not standardizes:
+        raise InputError(
+            Option("clip"), " counts standard deviations. Pass ", Option("scale", True), " too."
+        )
+    if missing == "impute":
+        raise InputError(
+            Option("clip"),
+            " needs the deviations before the fit, and imputing changes them. Pass ",
+            Option("missing", "mean"),
+            ".",
+        )
+    return None if math.isinf(given) else float(given)
+
+
+def scale(
+    given: Any,
+    n_features: int,
+    names: tuple[str, ...] | None,
+    preparation: Preparation | None = None,
+) -> bool | HostArray:
+    """Numbers may also be given for the columns that the preparation leaves out."""
+    if isinstance(given, FLAG_TYPES):
+        return bool(given)
+    ordered = in_order(given, names, "scale")
+    if preparation is not None and ordered is given and preparation.input_width:
+        ordered = vector("scale", given, None, "column")
+        positions = preparation.positions(len(ordered))
+        if positions is not None:
+            ordered = ordered[positions]
+    values = vector("scale", ordered, n_features, "column")
+    _refuse("scale", values, values < 0, "positive, or 0 for a constant column")
+    return values

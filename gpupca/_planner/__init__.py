@@ -1,1 +1,0 @@
-"""Choosing a route, a device and the size of a batch."""

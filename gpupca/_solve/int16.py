@@ -1,0 +1,183 @@
+"""Products of values that are rounded to 16-bit integers, which a CPU multiplies twice as fast."""
+
+from __future__ import annotations
+
+import functools
+import math
+import zlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gpupca._accuracy.contract import EPS, Contract, Problem, Wanted
+from gpupca._accuracy.rounding import DEVIATIONS, Drift
+from gpupca._backends import (
+    Array,
+    Backend,
+    HostArray,
+    ShiftedRows,
+    sample,
+    take,
+    to_host,
+)
+from gpupca._core.arrays import TINY
+from gpupca._core.kernels import INT16_CHAINS, Int16Sums
+from gpupca._core.moments import GOLDEN_STEP, Form, median
+from gpupca._eigen.dense import planned_count
+from gpupca._errors import RouteFailed
+from gpupca._solve.costs import Workload
+from gpupca._solve.passes import IN_FLOAT64, Arithmetic
+from gpupca._sources.batch import Batch
+from gpupca._sources.source import Source
+
+# Derived: half an eps twice for scaling each operand, and three times for unscaling their sum.
+SCALING_EPS = 3.5
+# Measured: the forecast error, over its allowance, up to which the product usually passes.
+MOST_FROM_SHAPE = 0.5
+MOST_FROM_SAMPLE = 0.4
+# Chosen: a sample has this many rows for each component, and some more.
+SAMPLE_ROWS_PER_COMPONENT = 1.25
+SPARE_SAMPLE_ROWS = 32
+SAMPLE_OPERATIONS = 50  # measured: of the product's, for each cubed row of a sample
+MOST_SAMPLE_SHARE = 0.1  # chosen: of the product's time
+# Derived: half the step of a block of 256 rows, over the column's deviation; and a quarter more,
+# since the widest step of any block counts.
+TYPICAL_NOISE = 1.25 * 8 / 32_700
+
+
+class Int16(Arithmetic):
+    """For one fit of these rows. It gives up before a pass that a sample shows would miss."""
+
+    is_rounded = True
+
+    def __init__(self, problem: Problem, source: Source) -> None:
+        super().__init__("float32")
+        self.name = "int16"
+        self._problem = problem
+        self._n_rows = source.n_rows
+        self._is_local = source.is_local
+
+    def shift_of_all(self, whole: Batch) -> HostArray:
+        judge_rows(self._problem, whole.values, whole.values.shape[0])
+        return median(whole.sample())
+
+    def shift_of(self, batch: Batch) -> HostArray:
+        """Its mean. About any other shift, each batch would add a mean of its own to the error."""
+        if self._is_local and batch.start == 0 and self._n_rows is not None:
+            judge_rows(self._problem, batch.values, self._n_rows)
+        return IN_FLOAT64.summarise_batch("diagonal", batch).mean
+
+    def kernel(self, form: Form, batch: Batch) -> Callable[[ShiftedRows], Int16Sums]:
+        """Each batch has a rounding of its own, so that their errors cancel."""
+        # The batches of each Dask chunk start again at zero.
+        place = batch.start if self._is_local else batch.locate(0)
+        seed = zlib.crc32(f"{self._problem.seed} {place}".encode())
+        return functools.partial(batch.backend.kernels.int16_scatter, seed=seed)
+
+    def drift(self, backend: Backend, width: int, terms: int) -> Drift:
+        return drift_over(terms)
+
+
+class Guess(NamedTuple):
+    """What a spectrum is expected to be, in shares of the total variance."""
+
+    largest: float
+    last: float
+    """The last eigenvalue that is kept."""
+    leaned_on: float
+    """The variance of the columns that its vector leans on."""
+
+    @classmethod
+    def from_shape(cls, width: int, count: int, k: int) -> Guess:
+        """The worse of pure noise and eigenvalues that fall as 1 / i, among columns alike."""
+        largest = 1 / (math.log(width) + np.euler_gamma)
+        of_noise = (1 + math.sqrt(width / count)) ** 2 / width
+        return cls(largest, min(largest / k, of_noise), 1 / width)
+
+    @classmethod
+    def from_sample(cls, sample: HostArray, wanted: Wanted) -> Guess:
+        """From centered rows of total square 1, which should outnumber the components."""
+        rows, width = sample.shape
+        products = sample @ sample.T if rows < width else sample.T @ sample
+        values = np.linalg.eigvalsh(products)[::-1]
+        k = wanted.among(values, min(rows - 1, width))
+        smaller_columns = np.sort((sample**2).sum(axis=0))[: width - k + 1]
+        # Each earlier component takes up one row's worth of the sample.
+        last = values[k - 1] * rows / (rows - k)
+        return cls(float(values[0]), max(float(last), TINY), float(smaller_columns.mean()))
+
+    def excess(self, count: int, drift: float, contract: Contract) -> float:
+        """The last component's likely error over its allowance, for that many rows."""
+        noise = TYPICAL_NOISE / math.sqrt(count)
+        eigenvalue = 2 * DEVIATIONS * noise * math.sqrt(self.leaned_on / self.last)
+        eigenvalue += drift * self.leaned_on / self.last
+        length = math.sqrt(self.leaned_on + self.last)
+        deviation = math.sqrt(self.leaned_on * (self.largest + self.last))
+        residual = noise * (length + DEVIATIONS * deviation) / self.last
+        return max(eigenvalue / contract.eigenvalue, residual / contract.residual)
+
+
+def suits(work: Workload, by_rows: bool) -> bool:
+    """Whether there is a kernel for these rows, and ordinary data of their shape would pass."""
+    if work.is_sparse or not work.abilities.has_int16:
+        return False
+    width, terms = (work.n, work.p) if by_rows else (work.p, work.n)
+    contract = work.problem.contract
+    guess = Guess.from_shape(width, terms, work.k)
+    return guess.excess(terms, drift_over(terms).products, contract) <= MOST_FROM_SHAPE
+
+
+def judge_rows(problem: Problem, values: Array, terms: int) -> None:
+    """Spare the pass if a few of these rows, of `terms` in all, show that it would miss."""
+    n, p = values.shape
+    positions = _sample_positions(problem, p, terms)
+    if positions is None or n < len(positions):
+        return
+    rows = sample(values, (positions * n).astype(np.intp))
+    _refuse_steep_spectrum(problem, _analysed(problem, rows, slice(None)), terms)
+
+
+def judge_columns(problem: Problem, values: Array) -> None:
+    """Spare the pass between rows if a few of its terms, the columns, show that it would miss."""
+    n, p = values.shape
+    positions = _sample_positions(problem, n, p)
+    if positions is None:
+        return
+    chosen = (positions * p).astype(np.intp)
+    _refuse_steep_spectrum(problem, _analysed(problem, take(values, chosen, 1), chosen).T, p)
+
+
+def _sample_positions(problem: Problem, width: int, terms: int) -> HostArray | None:
+    """Places spread over [0, 1), or None if a sample would not repay its time."""
+    k = planned_count(problem.wanted, width)
+    count = int(SAMPLE_ROWS_PER_COMPONENT * k) + SPARE_SAMPLE_ROWS
+    if SAMPLE_OPERATIONS * count**3 > MOST_SAMPLE_SHARE * terms * width**2:
+        return None
+    return np.sort(np.arange(1, count + 1) * GOLDEN_STEP % 1)
+
+
+def _analysed(problem: Problem, values: Array, columns: HostArray | slice) -> HostArray:
+    """Some rows of these columns, centered and scaled by their own figures."""
+    values = to_host(values).astype(np.float64)
+    if problem.scale is True:
+        deviations = values.std(axis=0)
+        values /= np.where(deviations > 0, deviations, 1)
+    elif problem.scale is not False:
+        values /= np.where(problem.scale > 0, problem.scale, 1)[columns]
+    return values - values.mean(axis=0) if problem.center else values
+
+
+def _refuse_steep_spectrum(problem: Problem, rows: HostArray, terms: int) -> None:
+    length = np.linalg.norm(rows)
+    if not 0 < length < np.inf:
+        return
+    guess = Guess.from_sample(rows / length, problem.wanted)
+    if guess.excess(terms, drift_over(terms).products, problem.contract) > MOST_FROM_SAMPLE:
+        raise RouteFailed("a sample shows that the last components are too small for it")
+
+
+def drift_over(terms: int) -> Drift:
+    """The worst drift of the float32 totals, over that many rows."""
+    drift = Drift.worst(INT16_CHAINS, terms, "float32")
+    return drift._replace(products=drift.products + SCALING_EPS * EPS["float32"])

@@ -1,0 +1,155 @@
+"""Fits that get one look at the rows: an iterator, and moments that were taken earlier."""
+
+from __future__ import annotations
+
+import math
+
+from gpupca._accuracy.contract import RESCALE, Contract, Problem, TooLarge, Wanted
+from gpupca._accuracy.rounding import is_dropped_in_doubt
+from gpupca._core.moments import Summary
+from gpupca._errors import (
+    AccuracyError,
+    InputError,
+    MemoryLimitError,
+    RouteFailed,
+    size_text,
+    too_little_memory,
+)
+from gpupca._options import FitOptions
+from gpupca._solve import factoring, formed, one_pass_float32, remainder, svd
+from gpupca._solve.costs import (
+    MAKE_REPEATABLE,
+    Workload,
+    component_count,
+    least_memory,
+    plan_memory,
+    planned_scan,
+    result_bytes,
+)
+from gpupca._solve.gram import Solution
+from gpupca._solve.one_pass_float32 import Float32Products
+from gpupca._solve.passes import IN_FLOAT32, IN_FLOAT64
+from gpupca._solve.solver import Outcome
+from gpupca._sources.scan import Tally
+from gpupca._sources.source import Source
+
+# Measured: the peak for each entry of a p x p summary, as it is solved.
+COVARIANCE_BYTES = 48
+SVD_BYTES = 88
+
+
+def solve_in_one_pass(work: Workload, tally: Tally) -> Outcome:
+    """For rows that allow no second try."""
+    in_float32 = Float32Products(work.problem, work.p) if _may_try_float32(work) else None
+    try:
+        summary = _summarise(work, tally, in_float32)
+        if in_float32 is None or not in_float32.error:
+            solution, solver = _solve(work.problem, summary, "auto")
+            arithmetic = "float64"
+        else:
+            solution, solver = _solve(in_float32.left_for_float64(work.problem), summary, "auto")
+            solution = in_float32.add_errors_to(solution, was_factored=solver == "svd")
+            arithmetic = "float32"
+    except TooLarge as failure:
+        raise too_little_memory(
+            f"Fitting {work.p:,} columns in one pass",
+            failure.needed,
+            work.problem.memory,
+            f", or let gpupca take several passes in less. {MAKE_REPEATABLE}",
+        ) from None
+    except RouteFailed as failure:
+        raise AccuracyError(
+            f"The one pass was given up because {failure}. {RESCALE} Or let gpupca try again. "
+            + MAKE_REPEATABLE
+        ) from None
+    why = "an iterator allows one pass, and this route is safe on any data"
+    return Outcome(solution, solver, arithmetic, why, backend=work.backend.float64_backend)
+
+
+def _may_try_float32(work: Workload) -> bool:
+    """On a CPU it would save no more than the pass that checks it costs."""
+    if not (work.backend.is_gpu and work.source.element.precision == "float32"):
+        return False
+    if not one_pass_float32.applies(work.problem, work.p):
+        return False
+    saved = formed.cost(work, IN_FLOAT64, by_rows=False).seconds
+    saved -= formed.cost(work, IN_FLOAT32, by_rows=False).seconds
+    of_checking = work.data_bytes / work.speeds.memory
+    return saved > of_checking and work.backend.kernels.multiplies_in_float32()
+
+
+def take_moments(source: Source, tally: Tally) -> Summary:
+    """What the one pass makes of the rows, for a fit that comes later."""
+    problem = Problem(
+        wanted=Wanted(1),
+        center=True,
+        scale=False,
+        contract=Contract.of(source.element.precision, None),
+        seed=0,
+        memory=source.backend.available_memory(),
+    )
+    try:
+        return _summarise(Workload(problem, source, source.backend), tally)
+    except TooLarge as failure:
+        raise MemoryLimitError(
+            f"The moments of {source.n_features:,} columns need about "
+            f"{size_text(failure.needed)} of memory. Fit the data itself."
+        ) from None
+    except RouteFailed as failure:
+        raise AccuracyError(f"The moments cannot be taken because {failure}. {RESCALE}") from None
+
+
+def solve_moments(problem: Problem, summary: Summary, options: FitOptions) -> Outcome:
+    """For the result of `take_moments`, which is left as it is."""
+    if not options.allows_one_pass:
+        raise InputError('Moments do not suit that solver or precision. Leave both at "auto".')
+    problem = problem._replace(memory=options.memory_on(summary.backend))
+    p = len(summary.shift)
+    k = component_count(problem.wanted, p, max(summary.n_rows, summary.weight))
+    try:
+        problem.reserve(result_bytes(k, summary.n_rows, p), f"{k:,} components")
+        solution, solver = _solve(problem, summary, options.solver)
+    except TooLarge as failure:
+        job = "Fitting these moments"
+        remedy = ", or fit the data itself."
+        raise too_little_memory(job, failure.needed, problem.memory, remedy) from None
+    except RouteFailed as failure:
+        raise AccuracyError(
+            f"The moments cannot be fitted because {failure}. Fit the data itself."
+        ) from None
+    why = "the moments hold what this solver needs"
+    return Outcome(solution, solver, arithmetic="float64", why=why, backend=summary.backend)
+
+
+def _summarise(work: Workload, tally: Tally, in_float32: Float32Products | None = None) -> Summary:
+    if work.source.element.precision == "float32":  # float64 products of most such data are safe
+        cost = formed.cost(work, IN_FLOAT64, by_rows=False)
+        # The summary is kept while a copy is solved, for the SVD to fall back on.
+        cost = cost._replace(shared_bytes=cost.shared_bytes + 8 * work.p**2)
+    else:
+        cost = svd.cost(work, IN_FLOAT64, by_rows=False)
+    plan = plan_memory(work, cost)
+    if plan is None:
+        raise TooLarge("the summary", least_memory(work, cost))
+    with planned_scan(work.source, work.backend.with_short_sums(), cost, plan, tally) as scan:
+        return factoring.by_products_or_qr(scan, work.problem, in_float32)
+
+
+def _solve(problem: Problem, summary: Summary, named: str) -> tuple[Solution, str]:
+    """By the covariance if the summary is a scatter matrix and that passes; else by the SVD."""
+    entries = math.prod(summary.matrix.shape)
+    if summary.form == "scatter" and named != "svd":
+        workspace = summary.backend.tuning.eigh_bytes(len(summary.shift))
+        problem.reserve(COVARIANCE_BYTES * entries + workspace, "the eigensolver")
+        try:
+            solution = formed.solve_scatter(problem, summary.copied())
+            if is_dropped_in_doubt(solution.eigen, solution.columns.rank, "float64"):
+                solution = remainder.sharpen(problem, None, solution, "float64")
+            return solution, "covariance"
+        except RouteFailed:
+            if named == "covariance":
+                raise
+    if named == "covariance":
+        raise RouteFailed("products would have lost the small components of these rows")
+    problem.reserve(SVD_BYTES * entries, "the SVD")
+    return svd.solve_factor(problem, summary.as_factor()), "svd"

@@ -1,0 +1,404 @@
+"""Take the cheapest route, and escalate only when its own error estimate fails.
+
+A route is a solver in an arithmetic, on the device that would finish first.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gpupca._accuracy.contract import (
+    RESCALE,
+    MostlyZero,
+    Problem,
+    SumsTooLong,
+    TooLarge,
+    TooSlow,
+    Wanted,
+)
+from gpupca._accuracy.rounding import is_dropped_in_doubt
+from gpupca._backends import Backend, Precision, backend_named
+from gpupca._backends.dispatch import seconds_to_start_cuda
+from gpupca._core.scaling import Columns
+from gpupca._errors import (
+    USE_CPU,
+    AccuracyError,
+    GpupcaError,
+    InputError,
+    Option,
+    RouteFailed,
+    out_of_memory,
+    too_little_memory,
+)
+from gpupca._options import FitOptions
+from gpupca._solve import float16, formed, int16, krylov, remainder, small, svd
+from gpupca._solve.costs import (
+    MAKE_REPEATABLE,
+    Cost,
+    Workload,
+    least_memory,
+    needs_several_passes,
+    plan_memory,
+    planned_scan,
+    result_bytes,
+)
+from gpupca._solve.gram import Solution, with_zero_columns
+from gpupca._solve.one_pass import solve_in_one_pass
+from gpupca._solve.passes import IN_FLOAT32, IN_FLOAT64, Arithmetic
+from gpupca._solve.solver import Attempt, Method, Outcome
+from gpupca._sources.preparation import Preparation
+from gpupca._sources.prepared import prepared
+from gpupca._sources.scan import Scan, Tally
+from gpupca._sources.selection import Selection
+from gpupca._sources.source import Source
+
+SMALL_BYTES = 1 << 22  # chosen: too little for a GPU to be worth considering
+MOST_SMALL_ENTRIES = 1 << 18  # chosen: a float64 copy of so many stays in cache
+MOST_SMALL_COLUMNS = 128  # chosen: an eigensolve of this size is cheap to throw away
+
+
+class Solver(NamedTuple):
+    """A method, on the Gram operator in one orientation."""
+
+    name: str
+    """What users pass as ``solver``, and what the report says."""
+    method: Method
+    suits: Callable[[Workload], bool]
+    """Whether ``solver="auto"`` should consider it."""
+    by_rows: bool = False
+    is_stable: bool = False
+    """Whether it is accurate on any data, so that it is the last resort and needs no check."""
+
+
+def _suits_krylov_by_rows(work: Workload) -> bool:
+    if not work.is_wide or work.is_sparse or not work.has_room_to_iterate(work.n):
+        return False
+    return work.has_compiled_pass(work.source.element.precision, by_rows=True)
+
+
+# Of those with one name, the first runs whenever it is asked for, and the others where they suit.
+SOLVERS = (
+    Solver("covariance", formed, suits=lambda work: not work.is_wide),
+    Solver("gram", formed, suits=lambda work: work.is_wide, by_rows=True),
+    Solver("svd", svd, suits=lambda work: True, is_stable=True),
+    Solver("krylov", krylov, suits=lambda work: work.has_room_to_iterate(work.p)),
+    Solver("krylov", krylov, suits=_suits_krylov_by_rows, by_rows=True),
+)
+SOLVER_NAMES = ("auto", *dict.fromkeys(solver.name for solver in SOLVERS))
+
+
+def solve(problem: Problem, source: Source, options: FitOptions, tally: Tally) -> Outcome:
+    """Within the contract and the memory limit, or raise. Only "auto" falls back to the CPU."""
+    may_move = options.device == "auto" and _may_move(source)
+    backend = None
+    try:
+        backend = _faster_device(problem, source, options) if may_move else source.backend
+        if options.device != "auto":
+            backend = backend_named(options.device, source.backend)
+        with _working_on(backend.within(options.memory)) as backend:
+            if _is_small(problem, source, backend, options):
+                outcome = small.solve(problem, source, tally)
+                if outcome is not None:
+                    return outcome
+            problem = problem._replace(memory=options.memory_on(backend))
+            work = Workload(problem, source.bound_for(backend), backend)
+            if not source.repeatable and options.solver == "auto" and options.allows_one_pass:
+                return solve_in_one_pass(work, tally)
+            return _try_routes(work, options, tally)
+    # A failure that is not the card's will happen again on the CPU, and is raised there.
+    except (RuntimeError, ImportError, MemoryError) as error:
+        if not may_move or (backend is not None and backend.is_host):
+            raise
+        reason = str(error).removesuffix("".join(map(str, USE_CPU)))
+    outcome = solve(
+        problem._replace(memory=math.inf), source, options._replace(device="cpu"), tally
+    )
+    return outcome._replace(notes=(f"The GPU could not be used, so the CPU was. {reason}",))
+
+
+def _try_routes(work: Workload, options: FitOptions, tally: Tally) -> Outcome:
+    left = routes(work, options)
+    failures: list[str] = []
+    too_large: list[tuple[float, Route]] = []
+    while left:
+        route = left.pop(0)
+        plan = plan_memory(work, route.cost)
+        if plan is None:
+            too_large.append((least_memory(work, route.cost), route))
+            continue
+        attempt = Attempt(
+            by_rows=route.solver.by_rows,
+            arithmetic=route.arithmetic,
+            cost=route.cost,
+            time_limit=_time_limit(work, route, left),
+            spare_bytes=plan.spare_bytes,
+        )
+        backend = work.backend.with_short_sums() if route.has_short_sums else work.backend
+        try:
+            with planned_scan(work.source, backend, route.cost, plan, tally) as scan:
+                solution = route.solver.method.solve(work.problem, scan, attempt)
+                solution = _finished(work.problem, scan, route, solution)
+        except (RouteFailed, FloatingPointError, np.linalg.LinAlgError) as failure:
+            scan = None  # with any copy of the rows on a card
+            failures.append(f"{route} was given up because {failure}")
+            # A gap in a zero column also drops its row, so then every column must be read.
+            may_narrow = options.solver == "auto" and not work.source.drops_gaps
+            if isinstance(failure, MostlyZero) and may_narrow:
+                outcome = _solve_live_columns(work, failure.columns, options, tally)
+                why = "; ".join([*failures, "the zero columns were set aside", outcome.why])
+                return outcome._replace(why=why)
+            if isinstance(failure, TooLarge):
+                too_large.append((failure.needed, route))
+            left = route.left_after(failure, left)
+            continue
+        name = route.arithmetic.name
+        return Outcome(
+            solution=solution,
+            solver=route.solver.name,
+            arithmetic=name,
+            why="; ".join([*failures, _reason(options, bool(failures), bool(too_large))]),
+            backend=work.backend.at("float64" if name == "float64" else "float32"),
+        )
+    raise _refusal(work, options, failures, too_large)
+
+
+def _finished(problem: Problem, scan: Scan, route: Route, solution: Solution) -> Solution:
+    """With a dropped variance that is good enough, and room for the components that were kept."""
+    precision = route.arithmetic.precision
+    is_in_doubt = is_dropped_in_doubt(solution.eigen, solution.columns.rank, precision)
+    if is_in_doubt and not route.solver.is_stable:
+        solution = remainder.sharpen(problem, scan, solution, precision)
+    if problem.wanted.share is not None and solution.eigen is not None:
+        k = solution.eigen.kept
+        problem.reserve(result_bytes(k, k, scan.source.n_features), f"{k:,} components")
+    return solution
+
+
+@dataclass
+class Route:
+    """A solver in an arithmetic."""
+
+    solver: Solver
+    arithmetic: Arithmetic
+    work: Workload
+    has_short_sums: bool = False
+
+    @functools.cached_property
+    def cost(self) -> Cost:
+        return self.solver.method.cost(self.work, self.arithmetic, self.solver.by_rows)
+
+    def __str__(self) -> str:
+        name = self.solver.name
+        if self.solver.by_rows and self.solver.method is krylov:
+            name += " between rows"
+        if self.arithmetic.name == "mixed":
+            return f"{name} in mixed precision"
+        sums = " with short sums" if self.has_short_sums else ""
+        return f"{name} in {self.arithmetic.name}{sums}"
+
+    def left_after(self, failure: Exception, others: list[Route]) -> list[Route]:
+        """The routes that are still worth trying, now that this one has failed."""
+        left = [other for other in others if not self._rules_out(failure, other)]
+        if isinstance(failure, SumsTooLong) and not self.has_short_sums:
+            left.insert(0, dataclasses.replace(self, has_short_sums=True))
+        return left
+
+    def _rules_out(self, failure: Exception, other: Route) -> bool:
+        if self.arithmetic.is_rounded or other.solver.is_stable:
+            return False
+        if isinstance(failure, TooSlow):
+            return other.solver.name == self.solver.name
+        if isinstance(failure, TooLarge):
+            return other.solver is self.solver
+        if other.arithmetic.precision == "float32":
+            return True
+        return self.arithmetic.precision == "float64" and other.solver is self.solver
+
+
+def routes(work: Workload, options: FitOptions) -> list[Route]:
+    """The cheapest first, and the stable ones, which cannot fail for accuracy, last."""
+    solvers = _solvers(work, options)
+    # A float32 route may fail, which an iterator would not survive.
+    may_fail = work.source.element.precision == "float32" and work.source.repeatable
+    allows_float32 = may_fail and work.backend.kernels.multiplies_in_float32()
+    found = []
+    for solver in solvers:
+        if not solver.is_stable:
+            found.append(Route(solver, IN_FLOAT64, work))
+            if allows_float32:
+                found += _narrow_routes(found[-1], may_round=options.precision == "auto")
+    found.sort(key=lambda route: (route.cost.seconds, route.arithmetic.precision == "float64"))
+    found += [Route(solver, IN_FLOAT64, work) for solver in solvers if solver.is_stable]
+
+    if SOLVERS[0] in solvers and options.precision != "full":
+        found[:0] = _mixed_routes(found[0], options.precision == "mixed", allows_float32)
+    return found
+
+
+def _solvers(work: Workload, options: FitOptions) -> list[Solver]:
+    if not work.source.repeatable and options.solver != "gram" and not options.allows_one_pass:
+        raise needs_several_passes()
+    if options.solver == "auto":
+        return [solver for solver in SOLVERS if solver.suits(work)]
+    first, *others = (solver for solver in SOLVERS if solver.name == options.solver)
+    if first.by_rows and work.source.resident is None:
+        raise InputError(
+            Option("solver", first.name),
+            ' needs the whole matrix in memory. Use "auto" or "krylov".',
+        )
+    return [first, *(solver for solver in others if solver.suits(work))]
+
+
+def _narrow_routes(wide: Route, may_round: bool) -> list[Route]:
+    """A route in float32 and in 16-bit integers, where they save enough to risk a second read."""
+    solver = wide.solver
+    work = wide.work
+    least_saved = work.fetch_seconds / 2
+    in_float32 = Route(solver, IN_FLOAT32, work)
+    if solver.method is krylov and not solver.by_rows:
+        # A library's sparse products add too many terms in a row for float32.
+        return [in_float32] if not work.is_sparse or work.has_compiled_pass("float32") else []
+
+    found = []
+    has_slow_float64 = work.backend.tuning.has_slow_float64
+    if has_slow_float64 and wide.cost.seconds - in_float32.cost.seconds > least_saved:
+        found.append(in_float32)
+    if may_round and solver.method is formed and int16.suits(work, solver.by_rows):
+        in_int16 = Route(solver, int16.Int16(work.problem, work.source), work)
+        is_cheapest = in_int16.cost.seconds < min(route.cost.seconds for route in [wide, *found])
+        if is_cheapest and wide.cost.seconds - in_int16.cost.seconds > least_saved:
+            found.append(in_int16)
+    return found
+
+
+def _mixed_routes(best: Route, is_asked_for: bool, allows_float32: bool) -> list[Route]:
+    """The covariance in float16, if it should come before the best route in full precision."""
+    work = best.work
+    may_gain = work.abilities.has_float16 and work.source.repeatable and float16.can_verify(work)
+    if not (is_asked_for or may_gain):
+        return []
+    precision: Precision = "float32" if allows_float32 and not work.is_sparse else "float64"
+    route = Route(SOLVERS[0], float16.Float16(precision), work)
+    if is_asked_for:
+        return [route] if best.solver is route.solver else []
+    return [route] if route.cost.seconds < best.cost.seconds else []
+
+
+def _time_limit(work: Workload, route: Route, later: list[Route]) -> float:
+    """For an iteration, the seconds of the best other solver that fits in memory."""
+    if not route.cost.step_seconds:
+        return math.inf
+    others = [other.cost for other in later if other.solver.name != route.solver.name]
+    return min((cost.seconds for cost in others if plan_memory(work, cost)), default=math.inf)
+
+
+def _is_small(problem: Problem, source: Source, backend: Backend, options: FitOptions) -> bool:
+    """Whether this is a small, tall, dense array, to be centered where it is and not weighted."""
+    values = source.resident
+    p = source.n_features
+    home = source.backend
+    return (
+        p <= MOST_SMALL_COLUMNS
+        and values is not None
+        and p * p < values.shape[0] * p <= MOST_SMALL_ENTRIES
+        and (options.solver, options.precision, options.memory) == ("auto", "auto", None)
+        and problem.center
+        and source.weights is None
+        and source.density is None
+        and source.element.size <= 8
+        and (backend.name, backend.device_name) == (home.name, home.device_name)
+        and home.holds(values)
+    )
+
+
+def _may_move(source: Source) -> bool:
+    """An iterator would not survive a failed attempt, and Dask's workers are not this machine."""
+    is_large = (source.n_rows or 0) * source.row_bytes > SMALL_BYTES
+    return is_large and source.backend.is_host and source.repeatable and source.is_local
+
+
+def _faster_device(problem: Problem, source: Source, options: FitOptions) -> Backend:
+    """A working card if the fit would finish sooner there, start-up and upload included."""
+
+    def seconds_on(backend: Backend) -> float:
+        work = Workload(problem._replace(memory=options.memory_on(backend)), source, backend)
+        return routes(work, options)[0].cost.seconds
+
+    starting = seconds_to_start_cuda()
+    if math.isinf(starting):
+        return source.backend
+    spare = seconds_on(source.backend) - starting
+    if spare <= 0:  # decided without importing CuPy, which is slow itself
+        return source.backend
+    card = backend_named("cuda")
+    with card.active():
+        if seconds_on(card) >= spare:
+            return source.backend
+    card.require_working()
+    return card
+
+
+@contextmanager
+def _working_on(backend: Backend) -> Iterator[Backend]:
+    try:
+        with backend.active():
+            yield backend
+    except GpupcaError:
+        raise
+    except MemoryError as error:
+        raise out_of_memory("cpu", error) from None
+
+
+def _solve_live_columns(
+    work: Workload, columns: Columns, options: FitOptions, tally: Tally
+) -> Outcome:
+    """Plan afresh for the columns that are not zero, and put the others back in the result."""
+    live = np.flatnonzero(~columns.null)
+    source = prepared(work.source, Preparation(observed=Selection(live, work.p)))
+    problem = work.problem
+    if problem.wanted.number is not None:
+        problem = problem._replace(wanted=Wanted(min(problem.wanted.number, len(live))))
+    if not isinstance(problem.scale, bool):
+        problem = problem._replace(scale=problem.scale[live])
+    tally.forget_fingerprint()
+    outcome = _try_routes(Workload(problem, source, work.backend), options, tally)
+    backend, _, eigen = outcome.solution
+    assert eigen is not None
+    eigen = eigen._replace(vectors=with_zero_columns(backend, eigen.vectors, live, work.p))
+    return outcome._replace(solution=Solution(backend, columns, eigen))
+
+
+def _refusal(
+    work: Workload, options: FitOptions, failures: list[str], too_large: list[tuple[float, Route]]
+) -> GpupcaError:
+    tried = "".join(f"{failure[0].upper()}{failure[1:]}. " for failure in failures)
+    is_named = options.solver != "auto"
+    if not too_large:
+        if is_named and not routes(work, options)[-1].solver.is_stable:
+            svd = Option("solver", "svd")
+            return AccuracyError(f"{tried}Use ", svd, ', which is accurate on any data, or "auto".')
+        return AccuracyError(tried + RESCALE)
+
+    needed, route = too_large[-1] if failures else min(too_large, key=lambda each: each[0])
+    remedy: tuple[str | Option, ...] = (", or ask for fewer components.",)
+    if not work.source.repeatable:
+        remedy = (f", or let gpupca take several passes in less. {MAKE_REPEATABLE}",)
+    elif is_named:
+        remedy = (", or use ", Option("solver", "auto"), ".")
+    job = f"{tried}Fitting {work.p:,} columns by {route}"
+    return too_little_memory(job, needed, work.problem.memory, *remedy)
+
+
+def _reason(options: FitOptions, has_escalated: bool, has_skipped: bool) -> str:
+    if options.solver != "auto":
+        return "this solver was asked for"
+    reason = "the cheapest route left" if has_escalated else "the cheapest route for this shape"
+    return f"{reason} that fits in memory" if has_skipped else reason

@@ -1,0 +1,102 @@
+"""Small, easy arrays, on which planning and a sharp error estimate would cost more than the fit.
+
+They get `pca.fit`, in float64 and under a crude error bound. What fails that goes to the planner.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from gpupca._accuracy.contract import EPS, NOISE_TOLERANCE, Errors, Problem, Wanted, whole_spectrum
+from gpupca._backends import Array, HostArray, to_host
+from gpupca._core import pca
+from gpupca._core.scaling import Columns
+from gpupca._errors import RouteFailed
+from gpupca._solve.gram import Solution
+from gpupca._solve.solver import Outcome
+from gpupca._sources.scan import Tally
+from gpupca._sources.source import Source
+
+OTHER_ROUNDINGS = 8  # chosen: covers the few operations that are not terms of a sum
+EXACT_INTEGERS = 2**53  # derived: float64 holds every integer below this
+SAFETY = 2  # chosen: the bound may take half of each tolerance
+# Chosen: within these, no square underflows or overflows.
+SMALLEST_SCALE = 1e-50
+SMALLEST_VARIANCE = 1e-100
+LARGEST_VARIANCE = 1e200
+
+
+def solve(problem: Problem, source: Source, tally: Tally) -> Outcome | None:
+    """The fit, or None if the crude bound cannot vouch for it."""
+    tally.passes += 1
+    backend = source.backend.float64_backend
+    X = backend.put(source.resident, "float64")
+    n, p = X.shape
+    if source.element.exceeds_float64 and backend.xp.max(backend.xp.abs(X)) >= EXACT_INTEGERS:
+        return None
+
+    kernels = backend.kernels
+    drift = (n + p + OTHER_ROUNDINGS) * EPS["float64"]  # of any sum here, at the very worst
+    tolerance = problem.contract.eigenvalue
+    variances = np.zeros(p)  # of the scaled columns, once the covariance has been seen
+
+    def checked_eigh(covariance: Array) -> tuple[HostArray, Array]:
+        variances[:] = to_host(covariance).diagonal()
+        if not SMALLEST_VARIANCE < variances.sum() < LARGEST_VARIANCE:
+            raise RouteFailed("the squares of the values are out of range")
+        if problem.wanted == Wanted() and tolerance * variances.min() < drift * variances.sum():
+            raise RouteFailed("the last eigenvalue is too small")
+        return kernels.small_eigh(covariance)
+
+    given = problem.scale if isinstance(problem.scale, bool) else backend.put(problem.scale)
+    try:
+        mean, divisors, eigenvalues, components = pca.fit(
+            X, given, covariance_about=kernels.small_covariance, eigh=checked_eigh
+        )
+    except RouteFailed:
+        return None
+    scale = np.ones(p) if divisors is None else to_host(divisors)
+    if divisors is not None and not scale.min() > SMALLEST_SCALE:
+        return None
+    total = float(variances.sum())
+    column_shares = variances / total
+    shares = np.maximum(eigenvalues / total, 0)
+    k = problem.wanted.among(shares, p)
+
+    mean = to_host(mean)
+    scaled_mean = mean / scale
+    if (np.sqrt(variances) <= max(drift, 2 * problem.rounding) * np.abs(scaled_mean)).any():
+        return None  # a column may be constant, with only the rounding of its mean for a variance
+    mean_error = drift * math.sqrt(float(scaled_mean @ scaled_mean) / total * n / (n - 1))
+    error = drift + mean_error**2
+    errors = np.full(k, error)
+    eigen = whole_spectrum(backend, shares, components, Errors(errors, errors), column_shares)
+    allowed_in_mean = tolerance * math.sqrt(shares[0]) / (p if problem.scale is True else 1)
+    kept_are_accurate = SAFETY * error <= min(tolerance, problem.contract.residual) * shares[k - 1]
+    mean_is_accurate = SAFETY * mean_error <= allowed_in_mean
+    rest_is_accurate = k == p or p * error <= NOISE_TOLERANCE * eigen.dropped
+    if not (kept_are_accurate and mean_is_accurate and rest_is_accurate):
+        return None
+
+    no_columns = np.zeros(p, bool)
+    columns = Columns(
+        mean=mean,
+        scale=scale,
+        constant=no_columns,
+        null=no_columns,
+        weight=float(n),
+        divisor=n - 1,
+        spread=math.sqrt(total),
+        rank=p,
+        shares=column_shares,
+    )
+    tally.rows_used = n
+    return Outcome(
+        solution=Solution(backend, columns, eigen),
+        solver="covariance",
+        arithmetic="float64",
+        why="the data is small and well conditioned",
+        backend=backend,
+    )

@@ -1,1 +1,0 @@
-"""What the solvers share: passes over the data, and eigensolvers."""
