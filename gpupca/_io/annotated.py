@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from gpupca._errors import InputError, require
 from gpupca._io.changes import Watch
-from gpupca._io.common import ArrayReader, quoted, reading, unknown_columns
+from gpupca._io.common import quoted, reading, unknown_columns
 from gpupca._io.hdf5 import load_filters
 from gpupca._io.origin import Origin
-from gpupca._io.reader import FileBatch
+from gpupca._io.reader import ArrayReader, FileBatch
 
 OPTIONS = ("columns", "exclude")
 

@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupca._io.changes import Watch, changed
-from gpupca._io.common import ArrayReader, reading
+from gpupca._io.common import reading
 from gpupca._io.origin import Origin
 from gpupca._io.packing import Packing
+from gpupca._io.reader import ArrayReader
 from gpupca._io.unwritten import NEVER_WRITTEN, Layout, find_unwritten, unwritten_error
 
 # All chosen. Rows are read ahead of the batch, to decode tall chunks less often.

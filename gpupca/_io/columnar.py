@@ -15,18 +15,9 @@ from numpy.typing import NDArray
 
 from gpupca._errors import InputError
 from gpupca._io import arrow, roles, summaries
-from gpupca._io.common import (
-    NESTED_NOTE,
-    convert,
-    listed,
-    numbered,
-    option,
-    promote,
-    refusal,
-    unknown_columns,
-)
+from gpupca._io.common import NESTED_NOTE, listed, option, refusal, unknown_columns
 from gpupca._io.origin import SAMPLE_ROWS, Origin, subtract
-from gpupca._io.reader import FileBatch
+from gpupca._io.reader import FileBatch, convert, numbered, promote
 from gpupca._io.roles import Role
 from gpupca._io.vectors import check_lengths, is_embedding
 

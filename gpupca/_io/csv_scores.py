@@ -6,7 +6,7 @@ import csv
 import re
 from pathlib import Path
 
-from gpupca._io.writing import PLAIN_NUMBER, ScoreTable, as_text
+from gpupca._io.scores import PLAIN_NUMBER, ScoreTable, as_text
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@]")
 

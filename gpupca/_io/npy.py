@@ -11,10 +11,10 @@ import numpy as np
 
 from gpupca._errors import InputError
 from gpupca._io.common import reading
-from gpupca._io.flat import FlatReader
+from gpupca._io.reader import FlatReader
+from gpupca._io.scores import ScoreTable
 from gpupca._io.unwritten import NEVER_WRITTEN, Layout, find_unwritten, listed_rows, unwritten_error
 from gpupca._io.urls import Location
-from gpupca._io.writing import ScoreTable
 
 OPTIONS = ("accept_unwritten",)
 

@@ -14,8 +14,8 @@ from gpupca._errors import InputError
 from gpupca._io.columnar import ColumnarReader
 from gpupca._io.common import reading
 from gpupca._io.origin import SAMPLE_ROWS
+from gpupca._io.scores import ScoreTable
 from gpupca._io.urls import Location
-from gpupca._io.writing import ScoreTable
 
 OPTIONS = ("columns", "exclude", "keep_totals")
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpupca._errors import InputError, require
 from gpupca._io.common import choose_array, reading
-from gpupca._io.flat import FlatReader
+from gpupca._io.reader import FlatReader
 
 OPTIONS = ("array",)
 

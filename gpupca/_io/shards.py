@@ -1,8 +1,8 @@
-"""Any number of files, read as one matrix."""
+"""Any number of files, made to agree on their columns and read as one matrix."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,16 +10,19 @@ import numpy as np
 
 from gpupca._errors import InputError, warn
 from gpupca._io import roles
-from gpupca._io.alignment import check_alike, shared_features, should_follow
 from gpupca._io.changes import Watch
-from gpupca._io.common import convert, listed, promote, refusal
+from gpupca._io.common import listed, refusal
 from gpupca._io.formats import TableDefaults, is_open_array, is_table, open_array, open_path
 from gpupca._io.options import check_options
 from gpupca._io.origin import Origin
 from gpupca._io.paths import find_files
-from gpupca._io.reader import FileBatch, Reader
+from gpupca._io.reader import FileBatch, Reader, convert, promote
+from gpupca._io.roles import DOUBTFUL, Role, is_variable
 from gpupca._io.transposed import TransposedReader
 from gpupca._io.urls import Location, PathName
+
+# Chosen: in fewer rows than this, a row number cannot be told from a measurement.
+_FEW_ROWS = 10
 
 
 class Files:
@@ -238,13 +241,13 @@ def open_with_defaults(
     lead = readers[largest]
     if lead.n_rows and not lead.n_features:
         raise InputError(f"{largest} has rows but no columns. Give a file with some features.")
-    features = () if options.get("transpose") else shared_features(readers.values(), lead)
+    features = () if options.get("transpose") else _shared_features(readers.values(), lead)
     for path, reader in readers.items():
-        if reader.n_rows and should_follow(reader, features, lead):
+        if reader.n_rows and _should_follow(reader, features, lead):
             readers[path] = open_path(path, {**options, "columns": features}, defaults)
     for path, reader in readers.items():
         if reader.n_rows:
-            check_alike(path, reader, largest, readers[largest])
+            _check_alike(path, reader, largest, readers[largest])
     files = Files(found, list(readers.values()), options, defaults, watch, notes)
     if set(options.get("columns", ())) == set(files.feature_names or [None]):
         files.feature_names = options["columns"]
@@ -263,3 +266,56 @@ def _open_shard(path: Location, options: Mapping[str, Any], defaults: TableDefau
 
 def _missing_codes(options: Mapping[str, Any], defaults: TableDefaults) -> tuple[str, ...]:
     return tuple(options.get("na", defaults.missing_codes))
+
+
+def _shared_features(readers: Collection[Reader], lead: Reader) -> tuple[str, ...]:
+    """The variables of all the shards together. ``lead`` is the one with the most rows."""
+    telling = [reader for reader in readers if reader.n_rows >= min(_FEW_ROWS, lead.n_rows)]
+    numbering = {
+        name
+        for reader in telling
+        for name, role in reader.roles.items()
+        if role is Role.ROW_NUMBERS
+    }
+    filled = {name for reader in readers for name in reader.feature_names or ()}
+    if Role.EMPTY not in lead.roles.values() and not numbering:
+        return lead.feature_names or ()
+    return tuple(
+        name
+        for name, role in lead.roles.items()
+        if name not in numbering and (is_variable(role) or (role is Role.EMPTY and name in filled))
+    )
+
+
+def _should_follow(reader: Reader, features: tuple[str, ...], lead: Reader) -> bool:
+    """Whether a shard differs from the rest only where its own rows say too little."""
+    if not reader.feature_names or not features or set(reader.roles) != set(lead.roles):
+        return False
+    different = set(reader.feature_names) ^ set(features)
+    if reader.n_rows < _FEW_ROWS and reader is not lead:
+        is_counting = any(reader.roles.get(name) is Role.COUNTING for name in features)
+        return bool(different) or is_counting
+    return bool(different) and all(
+        reader.roles[name] in (Role.EMPTY, *DOUBTFUL) for name in different
+    )
+
+
+def _check_alike(path: Location, reader: Reader, lead_path: Location, lead: Reader) -> None:
+    ours, theirs = reader.feature_names, lead.feature_names
+    if (ours is None) != (theirs is None):
+        named, unnamed = (lead_path, path) if ours is None else (path, lead_path)
+        raise InputError(
+            f"{named} names its features and {unnamed} does not, so they cannot be matched. "
+            "Save every shard in the same way."
+        )
+    if different := sorted(set(ours or ()) ^ set(theirs or ())):
+        raise refusal(
+            f"{path} and {lead_path} have different features: only one of them has "
+            f"{listed(map(repr, different))} as numbers.",
+            "Name the shared columns with {columns}, or leave the odd file out.",
+        )
+    if reader.n_features != lead.n_features:
+        raise InputError(
+            f"{path} has {reader.n_features} features, but {lead_path} has {lead.n_features}. "
+            "Every shard must have the same width: leave the odd file out."
+        )

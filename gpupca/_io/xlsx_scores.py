@@ -8,7 +8,7 @@ from typing import Any
 import openpyxl
 
 from gpupca._errors import InputError
-from gpupca._io.writing import PLAIN_NUMBER, ScoreTable, as_text
+from gpupca._io.scores import PLAIN_NUMBER, ScoreTable, as_text
 
 # Derived: Excel's own limits.
 _SHEET_ROWS = 1_048_576

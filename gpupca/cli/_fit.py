@@ -1,26 +1,31 @@
-"""`gpupca fit`."""
+"""`gpupca fit`, and what it refuses before it starts to work."""
 
 from __future__ import annotations
 
+import os
 from argparse import Namespace
 from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
 
 import gpupca
 from gpupca import Files, InputError, Model, Rotation
-from gpupca._io import holds_labels
-from gpupca._io.urls import Location
+from gpupca._errors import require
+from gpupca._io import check_destination, check_output, holds_labels
+from gpupca._io.urls import Location, PathName
 from gpupca._sources.annotated import is_annotated
 from gpupca.cli import _text
 from gpupca.cli._arguments import reading_options
-from gpupca.cli._checks import check_flags, check_outputs
-from gpupca.cli._figures import save_overview
-from gpupca.cli._judging import Findings, has_limits, model_for_outliers
-from gpupca.cli._outputs import Outputs
+from gpupca.cli._figures import Sample, save_overview
+from gpupca.cli._outliers import Findings, has_limits, model_for_outliers, save_outliers
+from gpupca.cli._outputs import Outputs, say, tell
 from gpupca.cli._report import save_report
-from gpupca.cli._sample import Sample
-from gpupca.cli._scoring import save_scores, score_batches
-from gpupca.cli._tables import save_completed, save_loadings, save_outliers
-from gpupca.cli._terminal import say, tell
+from gpupca.cli._tables import save_completed, save_loadings, save_scores, score_batches
+
+_TABLES = (".csv", ".tsv", ".parquet", ".xlsx")
+_PICTURES = (".png", ".svg", ".pdf")
+_PAGES = (".html", ".htm")
+_NOT_MODELS = (*_TABLES, *_PICTURES, *_PAGES, ".txt", ".npy")
 
 
 def fit(args: Namespace, outputs: Outputs) -> None:
@@ -62,10 +67,10 @@ def fit(args: Namespace, outputs: Outputs) -> None:
 
 
 def _open(args: Namespace) -> Files:
-    check_flags(args)
-    check_outputs(args, args.files)  # already, because opening a table reads all of it
+    _check_flags(args)
+    _check_outputs(args, args.files)  # already, because opening a table reads all of it
     files = gpupca.open_files(args.files, **reading_options(args))
-    check_outputs(args, files.paths, files.n_rows)
+    _check_outputs(args, files.paths, files.n_rows)
     if files.n_rows < 2:
         names = _text.input_names(args.files)
         raise InputError(f"PCA needs at least 2 rows, and found {files.n_rows} in {names}.")
@@ -135,3 +140,59 @@ def _print_result(
         loadings = _text.describe_rotation(rotation)
     reading = [*_text.columns(model, files.label_names), *_text.gaps(model)]
     say("\n".join([repr(model), "", loadings, "", *reading, *advice, *written]))
+
+
+def _check_flags(args: Namespace) -> None:
+    """Refuse flags that lack the one that gives them a meaning."""
+    if args.color is not None and args.plot is None and args.report is None:
+        raise InputError("--color is for plotted scores. Add --plot FILE or --report FILE.")
+    if args.rotate is not None and args.k is None:
+        raise InputError(
+            "The result of --rotate depends on how many components are kept. Add a count, such "
+            "as -k 3, or -k parallel."
+        )
+    if args.completed is not None and args.missing != "impute":
+        raise InputError("--completed writes the imputed table. Add --missing impute.")
+
+
+def _check_outputs(args: Namespace, inputs: Sequence[PathName], n_rows: int = 0) -> None:
+    """Refuse an output that could not be written, or would replace an input or another output."""
+    if args.output is not None and Path(args.output).suffix.lower() in _NOT_MODELS:
+        raise InputError(
+            f"-o saves the model, and {args.output} is named like another kind of file. End the "
+            "name in .npz, or use --scores, --plot or --report."
+        )
+    _check_suffix("--loadings", args.loadings, _TABLES)
+    _check_suffix("--outliers", args.outliers, _TABLES)
+    _check_suffix("--completed", args.completed, _TABLES)
+    _check_suffix("--plot", args.plot, _PICTURES)
+    _check_suffix("--report", args.report, _PAGES)
+
+    for path in _given(args.scores, args.completed):
+        check_output(path, inputs, n_rows=n_rows)
+    for path in _given(args.loadings, args.outliers):
+        check_output(path, inputs)
+    if args.plot is not None:
+        require("matplotlib.figure", "plot", "--plot")
+    if args.report is not None:
+        require("matplotlib.figure", "plot", "--report")
+        require("scipy.special", "stats", "--report")
+    if args.outliers is not None:
+        require("scipy.special", "stats", "--outliers")
+
+    tables = _given(args.scores, args.loadings, args.outliers, args.completed)
+    seen: dict[str, str] = {}
+    for path in tables + _given(args.output, args.plot, args.report):
+        target = os.path.normcase(str(check_destination(path, inputs)))
+        if target in seen:
+            raise InputError(f"Two outputs are the same file ({seen[target]}, {path}). Rename one.")
+        seen[target] = path
+
+
+def _given(*paths: str | None) -> list[str]:
+    return [path for path in paths if path is not None]
+
+
+def _check_suffix(flag: str, path: str | None, suffixes: Sequence[str]) -> None:
+    if path is not None and Path(path).suffix.lower() not in suffixes:
+        raise InputError(f"{flag} cannot write {path}. End its name in {', '.join(suffixes)}.")

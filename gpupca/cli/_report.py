@@ -16,16 +16,26 @@ from gpupca._errors import Option
 from gpupca._io.urls import locate
 from gpupca.cli import _html, _text
 from gpupca.cli._arguments import as_flag, reading_options
-from gpupca.cli._figures import draw_first_loadings, draw_sample, first_warning_only, new_figure
+from gpupca.cli._figures import (
+    Sample,
+    draw_first_loadings,
+    draw_sample,
+    first_warning_only,
+    new_figure,
+)
 from gpupca.cli._html import Html
-from gpupca.cli._judging import MOST_LISTED, Findings, FlaggedRow
+from gpupca.cli._outliers import MOST_LISTED, Findings, FlaggedRow
 from gpupca.cli._outputs import Outputs
-from gpupca.cli._sample import Sample
-from gpupca.plot._circle import draw_circle
-from gpupca.plot._loadings import USUAL_COMPONENTS, USUAL_FEATURES, select_columns, select_strongest
+from gpupca.plot._biplot import draw_circle
+from gpupca.plot._loadings import (
+    USUAL_COMPONENTS,
+    USUAL_FEATURES,
+    is_spectrum,
+    select_columns,
+    select_strongest,
+)
 from gpupca.plot._outliers import draw_outliers
 from gpupca.plot._scree import draw_scree
-from gpupca.plot._spectra import is_spectrum
 from gpupca.plot._text import counted, percent
 
 # All chosen, so that the page has the same size for any data.

@@ -1,19 +1,105 @@
-"""The tables of `fit --loadings`, `--completed` and `--outliers`."""
+"""The tables of scores, loadings and completed rows, computed and written a batch at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Container
+import sys
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpupca import Files, Model, Table
-from gpupca._io import write_scores
-from gpupca.cli import _text
-from gpupca.cli._judging import Findings
-from gpupca.cli._outputs import Outputs
-from gpupca.cli._scoring import read_batches
-from gpupca.cli._terminal import tell
+from gpupca import Files, Model, Rotation, Table
+from gpupca._api.compress import BYTES_PER_VALUE, batch_bytes, origin_for
+from gpupca._io import FileBatch, holds_labels, write_scores
+from gpupca.cli._outputs import Outputs, tell
+from gpupca.cli._text import listed
 from gpupca.plot._text import counted
+
+Scored = tuple[NDArray[Any], Mapping[str, NDArray[Any]]]
+
+_MOST_ROWS = 1 << 16  # chosen: larger batches are no faster
+_LABEL_COPIES = 4  # derived: as for the values
+_PROBED_ROWS = 64  # chosen
+QUIET_SECONDS = 1.0  # chosen: a shorter run shows no progress bar
+
+
+def _batch_rows(model: Model, files: Files, memory: int | None, labels: bool) -> int:
+    """How many rows may be read and projected at once."""
+    row_bytes = BYTES_PER_VALUE * (model.n_features + model.n_components)
+    if labels and files.label_names and files.n_rows:
+        # A label may be an id or a whole document.
+        probe = next(files.batches(_PROBED_ROWS, labels=True)).labels.values()
+        row_bytes += _LABEL_COPIES * sum(max(map(sys.getsizeof, column)) for column in probe)
+    return max(1, min(_MOST_ROWS, batch_bytes(model, files, memory) // row_bytes))
+
+
+def read_batches(
+    model: Model, files: Files, memory: int | None, *, labels: bool, exact: bool = True
+) -> Iterator[FileBatch]:
+    """One pass over the files, in batches that the model can work on within the memory.
+
+    With ``exact``, long integers keep their digits as differences from the model's mean, which
+    only the model's methods understand. Without, the values are those in the files.
+    """
+    origin = origin_for(model, files) if exact else None
+    return files.batches(_batch_rows(model, files, memory, labels), labels=labels, origin=origin)
+
+
+def score_batches(
+    model: Model,
+    files: Files,
+    memory: int | None,
+    *,
+    labels: bool,
+    rotation: Rotation | None = None,
+) -> closing[Generator[Scored, None, None]]:
+    """Each batch's scores and labels, in order. Leaving the context clears the progress bar."""
+    from tqdm import tqdm
+
+    def batches() -> Generator[Scored, None, None]:
+        with tqdm(
+            desc="gpupca scores",
+            total=files.n_rows,
+            unit=" rows",
+            unit_scale=True,
+            leave=False,
+            delay=QUIET_SECONDS,
+            disable=not (sys.stderr and sys.stderr.isatty()),
+        ) as bar:
+            for batch in read_batches(model, files, memory, labels=labels):
+                yield (rotation or model).transform(batch), batch.labels
+                bar.update(len(batch.values))
+
+    return closing(batches())
+
+
+def save_scores(
+    outputs: Outputs, name: str, batches: Iterable[Scored], columns: Sequence[str], files: Files
+) -> list[str]:
+    """Write the scores to a file. Returns the lines that report it."""
+    unscored = 0
+
+    def count_unscored(batch: Scored) -> Scored:
+        nonlocal unscored
+        scores, _ = batch
+        unscored += int(np.isnan(scores[:, 0]).sum())
+        return batch
+
+    with outputs.new(name) as path:
+        labels = write_scores(path, map(count_unscored, batches), columns, files.label_names)
+    if files.label_names and not holds_labels(name):
+        tell(
+            "warning",
+            f".npy cannot hold labels, so {name} lacks {listed(files.label_names)}. Its rows "
+            "are in the order of the input; write .csv or .parquet to keep the labels.",
+        )
+    beside = f", labelled by {listed(labels)}" if labels else ""
+    lines = [f"Wrote {files.n_rows:,} x {len(columns):,} scores to {name}{beside}."]
+    if unscored:
+        lines.append(f"Rows whose scores are NaN because of missing values: {unscored:,}.")
+    return lines
 
 
 def save_loadings(outputs: Outputs, name: str, loadings: Table) -> str:
@@ -33,7 +119,7 @@ def save_completed(
     model = model.to("cpu")
     variables = model.labelled_loadings().rows
     if files.origin is not None:
-        too_long = _text.listed([variables[j] for j in np.flatnonzero(files.origin)])
+        too_long = listed([variables[j] for j in np.flatnonzero(files.origin)])
         tell(
             "warning",
             f"{name} holds float64, which may round the long numbers in {too_long}. Take those "
@@ -44,28 +130,3 @@ def save_completed(
     with outputs.new(name) as path:
         write_scores(path, completed, variables, files.label_names, title="completed")
     return f"Wrote the table to {name}, with {counted(model.report.imputed_cells, 'cell')} filled."
-
-
-def save_outliers(outputs: Outputs, name: str, findings: Findings) -> str:
-    """Write the flagged rows, worst first. Returns the line that reports it."""
-    rows = findings.flagged
-    variables = findings.model.labelled_loadings().rows
-    texts = {column: [row.labels[column] for row in rows] for column in findings.files.label_names}
-    texts[_unused("where", texts)] = [row.place for row in rows]
-    texts[_unused("most to blame", texts)] = [_text.blamed(row.blame, variables) for row in rows]
-    labels = {column: np.array(values, object) for column, values in texts.items()}
-
-    columns = ["T-squared", "Q", *(f"{variable} (blame)" for variable in variables)]
-    figures = np.empty((len(rows), len(columns)))
-    for line, row in zip(figures, rows, strict=True):
-        line[:2] = row.t_squared, row.q
-        line[2:] = row.blame
-    with outputs.new(name) as path:
-        write_scores(path, [(figures, labels)], columns, list(labels), title="outliers")
-    return f"Wrote the outliers to {name}. {findings.describe()}"
-
-
-def _unused(name: str, taken: Container[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name

@@ -4,8 +4,7 @@ Each function draws on ``ax``, or on a new pyplot figure, and returns the Axes. 
 numbered from 1, as in their names.
 """
 
-from gpupca.plot._biplot import biplot
-from gpupca.plot._circle import correlation_circle
+from gpupca.plot._biplot import biplot, correlation_circle
 from gpupca.plot._loadings import loadings
 from gpupca.plot._outliers import outliers
 from gpupca.plot._scores import scores

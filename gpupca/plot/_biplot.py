@@ -1,4 +1,4 @@
-"""The biplot: rows and features in one picture."""
+"""Features as arrows from the origin: the biplot and the correlation circle."""
 
 from __future__ import annotations
 
@@ -10,16 +10,29 @@ from numpy.typing import NDArray
 
 from gpupca import Model
 from gpupca.plot import _inputs, _points
-from gpupca.plot._arrows import arrow_names, draw_arrows, longest
 from gpupca.plot._colours import RED
-from gpupca.plot._names import row_names, write_names
+from gpupca.plot._names import Name, row_names, write_names
 from gpupca.plot._scores import Rows, draw_points, score_rows
+from gpupca.plot._text import axis_title
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _ARROW_REACH = 0.8  # chosen: the longest arrow, as a share of the farthest score
 _ROOM_FOR_NAMES = np.array([1.28, 1.1])  # chosen: the view's size over that of its contents
+
+_CIRCLE_VIEW = (
+    1.45,
+    1.15,
+)  # chosen: half the width and height, with room for names around the circle
+
+_SAMPLES_ALONG_AN_ARROW = 40  # chosen: closer together than a name is high
+_NAME_STYLE = {
+    "size": 8,
+    "color": RED,
+    "weight": "bold",
+    "bbox": {"boxstyle": "square,pad=0", "fc": "white", "ec": "none", "alpha": 0.6},
+}
 
 
 def biplot(
@@ -60,13 +73,13 @@ def _draw_biplot(
     points, names = draw_points(ax, model, rows, components, level)
     table = model.labelled_loadings()
     vectors = table.values[:, components]
-    features = longest(vectors, count)
+    features = _longest(vectors, count)
     stretch = _ARROW_REACH * (np.abs(points).max() or 1.0) / (np.abs(vectors).max() or 1.0)
     tips = vectors[features] * stretch
-    shafts = draw_arrows(ax, tips)
+    shafts = _draw_arrows(ax, tips)
     _frame(ax, np.vstack([shafts, ax.dataLim.get_points()]))
 
-    feature_names = arrow_names(tips, [table.rows[i] for i in features])
+    feature_names = _arrow_names(tips, [table.rows[i] for i in features])
     obstacles = np.vstack([points[_points.thin(points)], shafts])
     write_names(ax, feature_names + row_names(points, names), obstacles)
     top = ax.secondary_xaxis("top", functions=(lambda x: x / stretch, lambda x: x * stretch))
@@ -85,3 +98,72 @@ def _frame(ax: Any, contents: NDArray[Any]) -> None:
     half = shape * ((needed / shape).max() or 1.0) / 2
     xlim, ylim = np.column_stack([centre - half, centre + half])
     ax.set(xlim=xlim, ylim=ylim, aspect="equal")
+
+
+def correlation_circle(
+    model: Model,
+    *,
+    components: Sequence[int] = (1, 2),
+    n_features: int | None = 20,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot each feature's correlations with two components, as an arrow in the unit circle.
+
+    An arrow reaches the circle if the two components hold all of its feature's variance.
+
+    Parameters
+    ----------
+    model : Model
+    components : pair of int
+    n_features : int or None
+        How many of the longest arrows to draw. None draws all.
+    ax : matplotlib.axes.Axes, optional
+    """
+    model = _inputs.on_cpu(model)
+    chosen = _inputs.component_pair(model, components, "A correlation circle")
+    _inputs.check_feature_count(n_features)
+    correlations = model.correlations[:, chosen]
+    ax = _inputs.axes(ax)
+    draw_circle(ax, model, correlations, chosen, n_features)
+    return ax
+
+
+def draw_circle(
+    ax: Any, model: Model, correlations: NDArray[Any], components: Sequence[int], count: int | None
+) -> None:
+    """Draw the (p, 2) correlations with these components, which count from 0."""
+    from matplotlib.patches import Circle
+
+    ax.add_patch(Circle((0, 0), 1, fill=False, color="0.6"))
+    ax.axvline(0, **_points.ZERO_LINE)
+    ax.axhline(0, **_points.ZERO_LINE)
+    correlations = np.nan_to_num(correlations)  # a constant feature has none
+    features = _longest(correlations, count)
+    tips = correlations[features]
+    names = model.labelled_loadings().rows
+    write_names(ax, _arrow_names(tips, [names[i] for i in features]), _draw_arrows(ax, tips))
+
+    width, height = _CIRCLE_VIEW
+    ticks = np.linspace(-1, 1, 5)
+    ax.set(xticks=ticks, yticks=ticks, xlim=(-width, width), ylim=(-height, height), aspect="equal")
+    ax.set_xlabel(f"Correlation with {axis_title(model, components[0])}")
+    ax.set_ylabel(f"Correlation with {axis_title(model, components[1])}")
+    if len(features) < model.n_features:
+        ax.set_title(f"The {len(features):,} best shown of {model.n_features:,} features", size=10)
+
+
+def _longest(vectors: NDArray[Any], count: int | None) -> NDArray[np.intp]:
+    """The rows of the longest (p, 2) vectors, longest first."""
+    return np.argsort(-np.hypot(*vectors.T), kind="stable")[:count]
+
+
+def _draw_arrows(ax: Any, tips: NDArray[Any]) -> NDArray[Any]:
+    """Draw an arrow to each tip. Returns points along them, for names to avoid."""
+    origins = np.zeros_like(tips)
+    ax.quiver(*origins.T, *tips.T, angles="xy", scale_units="xy", scale=1, width=0.003, color=RED)
+    return np.linspace(origins, tips, _SAMPLES_ALONG_AN_ARROW).reshape(-1, 2)
+
+
+def _arrow_names(tips: NDArray[Any], features: Sequence[str]) -> list[Name]:
+    """The features' names, at the tips of their arrows."""
+    return [Name(feature, tip, _NAME_STYLE) for feature, tip in zip(features, tips, strict=True)]

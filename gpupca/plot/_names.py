@@ -42,7 +42,7 @@ def write_names(ax: Any, names: Sequence[Name], obstacles: NDArray[Any]) -> None
 
     Earlier names get the better places.
     """
-    from gpupca.plot._name_layer import NameLayer  # which imports matplotlib
+    from gpupca.plot._placement import NameLayer  # which imports matplotlib
 
     annotations = [
         ax.annotate(

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from gpupca import InputError, Model
 from gpupca.plot import _inputs, _points
-from gpupca.plot._colours import Labels
-from gpupca.plot._ellipses import draw_ellipses
+from gpupca.plot._colours import BLUE, Labels, find_groups
 from gpupca.plot._names import row_names, write_names
 from gpupca.plot._text import axis_title
 
@@ -19,6 +18,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MARGIN_FOR_NAMES = 0.1  # chosen: a share of each axis
+
+_FEWEST_IN_AN_ELLIPSE = 3  # derived: fewer points lie on a line
 
 
 class Rows(NamedTuple):
@@ -116,5 +117,32 @@ def draw_points(
     drawn = _points.scatter(ax, points, labels)
     _points.note_hidden_rows(ax, len(rows.scores), len(complete), drawn)
     if level is not None:
-        draw_ellipses(ax, points, labels, level)
+        _draw_ellipses(ax, points, labels, level)
     return points, None if rows.names is None else rows.names[complete]
+
+
+def _draw_ellipses(ax: Any, points: NDArray[Any], labels: Labels | None, level: float) -> None:
+    """Outline the share ``level`` of a normal distribution fitted to each group's points."""
+    if labels is None:
+        _draw_ellipse(ax, points, level, BLUE)
+        return
+    groups = find_groups(labels.values)
+    for code, colour in enumerate(groups.colours[:-1]):  # the grey rows are no group
+        _draw_ellipse(ax, points[groups.codes == code], level, colour)
+
+
+def _draw_ellipse(ax: Any, points: NDArray[Any], level: float, colour: Any) -> None:
+    from matplotlib.colors import to_rgba
+    from matplotlib.patches import Ellipse
+
+    if len(points) < _FEWEST_IN_AN_ELLIPSE:
+        return
+    variances, axes = np.linalg.eigh(np.cov(points.T))
+    radius_squared = -2 * np.log1p(-level)  # the quantile of chi-squared with 2 degrees of freedom
+    minor, major = np.sqrt(radius_squared * variances.clip(0))
+    angle = np.degrees(np.arctan2(axes[1, 1], axes[0, 1]))
+    centre = tuple(points.mean(axis=0))
+    ellipse = Ellipse(centre, 2 * major, 2 * minor, angle=angle, zorder=0.5)
+    ellipse.set(edgecolor=colour, facecolor=to_rgba(colour, 0.08))
+    ax.add_patch(ellipse)
+    ax.autoscale_view()

@@ -14,8 +14,16 @@ from gpupca._errors import InputError
 from gpupca._io.common import option, quoted, refusal
 from gpupca._io.options import TableOptions
 from gpupca._io.roles import Kind
-from gpupca._io.tables.cells import Values, as_cells, matching, parse
-from gpupca._io.tables.source import SAMPLE_CELLS, Row, Source, take
+from gpupca._io.tables.cells import (
+    SAMPLE_CELLS,
+    Row,
+    TableSource,
+    Values,
+    as_cells,
+    matching,
+    parse,
+    take,
+)
 
 _HEAD_ROWS = 20  # chosen: more than titles take
 _YEARS = np.arange(1800, 2201)  # chosen
@@ -23,7 +31,7 @@ _FORMULA_GUARD = re.compile(r"^'(?= ?[-+=@])")  # which keeps a name such as +do
 
 
 class Header:
-    def __init__(self, source: Source, options: TableOptions, decimal: str) -> None:
+    def __init__(self, source: TableSource, options: TableOptions, decimal: str) -> None:
         line = options.header if isinstance(options.header, int) else 0
         rows = dropwhile(lambda row: row[0] < line, source.rows(decimal))
         head = take(rows, SAMPLE_CELLS, _HEAD_ROWS)
@@ -65,7 +73,7 @@ def clean_name(name: str) -> str:
     return unicodedata.normalize("NFC", _FORMULA_GUARD.sub("", " ".join(name.split())).strip())
 
 
-def _search(source: Source, head: list[Row], options: TableOptions) -> tuple[int, bool]:
+def _search(source: TableSource, head: list[Row], options: TableOptions) -> tuple[int, bool]:
     """The index of the table's first row, and whether it holds names."""
     cells = as_cells(head, max(len(row) for _, row in head))
     kinds, values = parse(cells, options.na)
@@ -159,7 +167,7 @@ def _lacks_corner(n_names: int, body: list[Row]) -> bool:
     )
 
 
-def _in_doubt(source: Source, row: Row, header_if_data: int | str) -> InputError:
+def _in_doubt(source: TableSource, row: Row, header_if_data: int | str) -> InputError:
     line, cells = row
     problem = f"Cannot tell what {source.locate(line)} ({quoted(cells, 4)}) holds."
     remedy = "For names, pass {header}; for data, {data}; for units, {skip_lines}."

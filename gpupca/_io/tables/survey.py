@@ -10,13 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gpupca._io.roles import HEAD_ROWS, MANY_WORDS, Kind
-from gpupca._io.summaries import LABEL_ROWS, Summaries
-from gpupca._io.tables.cells import Cells, as_cells, matching, parse
-from gpupca._io.tables.source import Row, take
-from gpupca._io.tables.totals import NamedRows
+from gpupca._io.summaries import LABEL_ROWS, Summaries, are_sums
+from gpupca._io.tables.cells import Cells, Row, Values, as_cells, matching, parse, take
 
 BLOCK_CELLS = 40_000  # chosen: a few megabytes of Python strings
 _FEWEST_HEAD_ROWS = 20  # chosen: for a table so wide that a block has fewer
+
+_TOTAL = "((grand |sub-?)?totals?|totale|sum|summe|gesamt|insgesamt|合計|合计|итого)"
+_AVERAGE = "(mean|average|avg|median|mittelwert)[.:]?"
+_MOST_AVERAGES = 3  # chosen: enough to tell that the word is a category
 
 
 class Cell(NamedTuple):
@@ -73,3 +75,25 @@ class Survey:
     def first(self, kinds: Sequence[Kind], columns: Sequence[int]) -> Cell | None:
         keys = self._examples.keys() & product(kinds, columns)
         return min((self._examples[key] for key in keys), default=None)
+
+
+class NamedRows:
+    """Rows whose labels call them totals or averages, which the values alone may not prove."""
+
+    def __init__(self, width: int) -> None:
+        self.totals: list[int] = []
+        self.averages: list[int] = []
+        self._group_sum = np.zeros(width)
+
+    def add(self, lines: list[int], labels: Cells, values: Values) -> None:
+        start = 0
+        for i in np.flatnonzero(matching(labels, f"(?s)(.* )?{_TOTAL}([: ].*)?").any(1)).tolist():
+            group_sum = self._group_sum + np.nansum(values[start:i], 0)
+            is_sum = are_sums(values[i : i + 1], group_sum).any()
+            if is_sum or matching(labels[i], f"{_TOTAL}:?").any():
+                self.totals.append(lines[i])
+            self._group_sum[:] = 0
+            start = i + 1
+        self._group_sum += np.nansum(values[start:], 0)
+        if len(self.averages) < _MOST_AVERAGES:
+            self.averages += [lines[i] for i in np.flatnonzero(matching(labels, _AVERAGE).any(1))]

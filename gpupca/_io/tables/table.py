@@ -15,9 +15,8 @@ from gpupca._io.options import TableOptions
 from gpupca._io.origin import Origin, integer_origin, is_blurred
 from gpupca._io.reader import FileBatch
 from gpupca._io.roles import Kind, Role
-from gpupca._io.tables.cells import as_cells, lost_digits, read_numbers
+from gpupca._io.tables.cells import Row, TableSource, as_cells, lost_digits, read_numbers, take
 from gpupca._io.tables.header import Header, clean_name
-from gpupca._io.tables.source import Row, Source, take
 from gpupca._io.tables.survey import BLOCK_CELLS, Survey
 
 _NUMBERS_PER_CELL = 16  # measured: a cell being parsed takes the room of this many float64
@@ -29,7 +28,7 @@ class TableReader:
     buffer_bytes = 0
 
     @np.errstate(all="ignore")  # Any number may be in a table, and its square may overflow.
-    def __init__(self, source: Source, options: TableOptions, usual_decimal: str) -> None:
+    def __init__(self, source: TableSource, options: TableOptions, usual_decimal: str) -> None:
         self._source = source
         self._options = options
         self._mark = options.decimal or usual_decimal or "."

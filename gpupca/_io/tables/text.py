@@ -21,8 +21,16 @@ from gpupca._io.common import quoted, reading, refusal
 from gpupca._io.formats import TEXT_SUFFIXES, format_of
 from gpupca._io.options import TableOptions
 from gpupca._io.roles import Kind
-from gpupca._io.tables.cells import Cells, as_cells, matching, parse
-from gpupca._io.tables.source import SAMPLE_CELLS, Row, Source, take
+from gpupca._io.tables.cells import (
+    SAMPLE_CELLS,
+    Cells,
+    Row,
+    TableSource,
+    as_cells,
+    matching,
+    parse,
+    take,
+)
 
 # All chosen.
 MOST_CHARACTERS = 32_000_000
@@ -34,7 +42,7 @@ _SPACED = r"[-+]?\.?\d[\d.,]*(e[-+]?\d+)?"
 _NUMBER = re.compile(r'[^\w"]*\d[-+\d.,eE]*[^\w"]*')
 
 
-class TableFile(Source):
+class TableFile(TableSource):
     unit = "line"
 
     def __init__(self, path: Path, options: TableOptions) -> None:

@@ -18,8 +18,7 @@ from gpupca._errors import InputError
 from gpupca._io.common import option, quoted, reading, refusal
 from gpupca._io.options import TableOptions
 from gpupca._io.origin import EXACT_INTEGERS
-from gpupca._io.tables.cells import EITHER
-from gpupca._io.tables.source import Row, Source
+from gpupca._io.tables.cells import EITHER, Row, TableSource
 
 # All chosen. A small file may be as repetitive, and a small sheet as empty, as it likes.
 MOST_BYTES = 1 << 30
@@ -34,7 +33,7 @@ _FILLED_CELL = re.compile(rb"<c\b(?:[^<>]*?\sr=.([A-Za-z]+)(\d+))?[^<>]*(?<!/)>\
 _SHARED_TEXT = re.compile(rb"t=.s\b[^<>]*>\s*(?:<f[^<]*(?:</f>)?\s*)?<v>\s*(\d+)")
 
 
-class TableFile(Source):
+class TableFile(TableSource):
     unit = "row"
 
     def __init__(self, path: Path, options: TableOptions) -> None:

@@ -1,19 +1,19 @@
-"""`gpupca transform` and `gpupca compress`: a saved model applied to files."""
+"""The subcommands other than `fit`, each of a few lines."""
 
 from __future__ import annotations
 
+import os
 from argparse import Namespace
 
 import gpupca
-from gpupca import Files, Model
+from gpupca import AccuracyError, Files, Model
 from gpupca._api.compress import Encoding, open_for, write_compressed
 from gpupca._io import check_destination, check_output, holds_labels
 from gpupca._io.common import NESTED_NOTE
 from gpupca.cli import _text
 from gpupca.cli._arguments import reading_options
-from gpupca.cli._outputs import Outputs
-from gpupca.cli._scoring import save_scores, score_batches
-from gpupca.cli._terminal import say
+from gpupca.cli._outputs import Outputs, say
+from gpupca.cli._tables import save_scores, score_batches
 
 
 def transform(args: Namespace, outputs: Outputs) -> None:
@@ -56,3 +56,36 @@ def _note_positions(model: Model, files: Files) -> list[str]:
         return []
     names = _text.listed(files.feature_names or model.feature_names or ())
     return [f"Columns were matched by position, as only one side names them: {names}."]
+
+
+def show(args: Namespace, outputs: Outputs) -> None:
+    """Print a saved model."""
+    model = gpupca.load(args.model)
+    if args.json:
+        say(_text.as_json(model))
+    else:
+        loadings = f"Loadings\n{model.labelled_loadings()}"
+        say("\n".join([repr(model), "", loadings, "", *_text.columns(model), str(model.report)]))
+
+
+def devices(args: Namespace, outputs: Outputs) -> None:
+    """Print the values that --device takes here."""
+    for device in gpupca.devices():
+        if device.available:
+            say(f"{device.name:8}{device.description}")
+        else:
+            say(f"{device.name:8}not available: {device.description}")
+
+
+def check(args: Namespace, outputs: Outputs) -> None:
+    """Print the page, and fail if anything on it is a miss."""
+    os.environ.setdefault("SCIPY_ARRAY_API", "1")  # for scikit-learn on CuPy, before SciPy loads
+    from gpupca._check.check import Check
+
+    run = Check(args.device, args.memory)
+    for section in run.sections():
+        say(f"{section}\n")
+    if run.misses:
+        raise AccuracyError(
+            "The check found misses, which the page marks. Please report them, with the page."
+        )

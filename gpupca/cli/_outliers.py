@@ -1,16 +1,19 @@
-"""Finds the outliers among the rows of files, in memory that need not grow with them."""
+"""Finds and lists the outliers among the rows of files, in memory that need not grow with them."""
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpupca import Files, Model, Outliers
-from gpupca._io import FileBatch
-from gpupca.cli._scoring import read_batches
+from gpupca._io import FileBatch, write_scores
+from gpupca.cli import _text
+from gpupca.cli._outputs import Outputs
+from gpupca.cli._tables import read_batches
 from gpupca.plot._text import as_texts, counted
 
 MOST_LISTED = 20  # chosen: rows in the report's table
@@ -169,3 +172,28 @@ def _first_distinct_column(batch: FileBatch) -> str | None:
         if len(set(as_texts(column))) == len(column):
             return name
     return None
+
+
+def save_outliers(outputs: Outputs, name: str, findings: Findings) -> str:
+    """Write the flagged rows, worst first. Returns the line that reports it."""
+    rows = findings.flagged
+    variables = findings.model.labelled_loadings().rows
+    texts = {column: [row.labels[column] for row in rows] for column in findings.files.label_names}
+    texts[_unused("where", texts)] = [row.place for row in rows]
+    texts[_unused("most to blame", texts)] = [_text.blamed(row.blame, variables) for row in rows]
+    labels = {column: np.array(values, object) for column, values in texts.items()}
+
+    columns = ["T-squared", "Q", *(f"{variable} (blame)" for variable in variables)]
+    figures = np.empty((len(rows), len(columns)))
+    for line, row in zip(figures, rows, strict=True):
+        line[:2] = row.t_squared, row.q
+        line[2:] = row.blame
+    with outputs.new(name) as path:
+        write_scores(path, [(figures, labels)], columns, list(labels), title="outliers")
+    return f"Wrote the outliers to {name}. {findings.describe()}"
+
+
+def _unused(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
