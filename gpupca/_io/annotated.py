@@ -15,8 +15,10 @@ from gpupca._errors import InputError, require
 from gpupca._io.changes import Watch
 from gpupca._io.common import quoted, reading, unknown_columns
 from gpupca._io.hdf5 import load_filters
+from gpupca._io.options import FileOptions
 from gpupca._io.origin import Origin
 from gpupca._io.reader import ArrayReader, FileBatch
+from gpupca._io.urls import Location
 
 OPTIONS = ("columns", "exclude")
 
@@ -70,7 +72,7 @@ class StoredAnnData:
 class AnnDataReader(ArrayReader):
     """X in dense batches. The cells' names and the columns of `obs` are its labels."""
 
-    def __init__(self, path: Path, columns: Sequence[str] | None, exclude: Sequence[str]) -> None:
+    def __init__(self, path: Path, columns: Sequence[str], exclude: Sequence[str]) -> None:
         self._path = path
         self._watch = Watch([path / "X"] if path.is_dir() else [])
         with reading(path, "an AnnData file"):
@@ -128,10 +130,10 @@ def _labels_of(cells: Any) -> dict[str, NDArray[Any]]:
 
 
 def _positions(
-    source: str, genes: Sequence[str], columns: Sequence[str] | None, exclude: Sequence[str]
+    source: str, genes: Sequence[str], columns: Sequence[str], exclude: Sequence[str]
 ) -> list[int]:
     counts = Counter(genes)
-    for asked_by, names in (("columns", columns or ()), ("exclude", exclude)):
+    for asked_by, names in (("columns", columns), ("exclude", exclude)):
         if unknown := [name for name in names if name not in counts]:
             raise unknown_columns(source, unknown, genes, asked_by)
     if not columns:
@@ -146,7 +148,10 @@ def _positions(
     return [position[name] for name in columns]
 
 
-def open_file(
-    path: Path, columns: Sequence[str] | None = None, exclude: Sequence[str] = ()
-) -> AnnDataReader:
-    return AnnDataReader(path, columns, exclude)
+def recognises(path: Location, options: FileOptions) -> bool:
+    """Whether a Zarr store is to be read as AnnData. One of its arrays may still be named."""
+    return isinstance(path, Path) and options.array is None and is_anndata_store(path)
+
+
+def open_file(path: Path, options: FileOptions) -> AnnDataReader:
+    return AnnDataReader(path, options.columns, options.exclude)

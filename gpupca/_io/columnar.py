@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from gpupca._errors import InputError
 from gpupca._io import arrow, roles, summaries
 from gpupca._io.common import NESTED_NOTE, listed, option, refusal, unknown_columns
+from gpupca._io.options import FileOptions
 from gpupca._io.origin import SAMPLE_ROWS, Origin, subtract
 from gpupca._io.reader import FileBatch, convert, numbered, promote
 from gpupca._io.roles import Role
@@ -36,24 +37,16 @@ def _stored_type(field: Any) -> Any:
 class ColumnarReader(ABC):
     decimal = ""
 
-    def __init__(
-        self,
-        source: str,
-        file: Any,
-        n_rows: int,
-        columns: Sequence[str] | None = None,
-        exclude: Sequence[str] = (),
-        usual_columns: Sequence[str] = (),
-        keep_totals: bool = False,
-    ) -> None:
-        """``usual_columns`` stand in for ``columns`` if the file has them all."""
+    def __init__(self, source: str, file: Any, n_rows: int, options: FileOptions) -> None:
+        columns = options.columns
+        exclude = options.exclude
         self._source = source
         self.n_rows = n_rows
         self.schema = file.schema_arrow
         self._types = {field.name: _stored_type(field) for field in self.schema}
-        self._check_names(self.schema.names, {"columns": columns or (), "exclude": exclude})
-        if not columns and set(usual_columns) <= set(self._types).difference(exclude):
-            columns = usual_columns
+        self._check_names(self.schema.names, {"columns": columns, "exclude": exclude})
+        if not columns and set(options.usual_columns) <= set(self._types).difference(exclude):
+            columns = options.usual_columns
         offered = [name for name in columns or self._types if name not in exclude]
         self.roles = dict.fromkeys(self._types, Role.EXCLUDED)
         self._columns = offered if columns else self._choose(file, offered)
@@ -76,7 +69,7 @@ class ColumnarReader(ABC):
         if nested:
             notes.append(f"{NESTED_NOTE}: {listed(nested)}.")
         self.notes = tuple(notes)
-        if n_rows and not self._embedding and not keep_totals:
+        if n_rows and not self._embedding and not options.keep_totals:
             self._refuse_summaries(file)
 
     def _refuse_summaries(self, file: Any) -> None:

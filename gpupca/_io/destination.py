@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from gpupca._errors import GpupcaError, InputError
+from gpupca._io.formats import is_store
 from gpupca._io.urls import Location, PathName, Url, locate, underlying
-from gpupca._io.zarr import is_zarr
 
 
 def check_destination(path: PathName, inputs: Iterable[PathName] = ()) -> Location:
@@ -31,7 +31,7 @@ def check_destination(path: PathName, inputs: Iterable[PathName] = ()) -> Locati
             continue
         if exists and target.samefile(source):
             raise overwrites(path, source)
-        if is_zarr(source) and any(map(source.samefile, target.parents)):
+        if is_store(source) and any(map(source.samefile, target.parents)):
             raise _inside(path, source)
     if not os.access(target.parent, os.W_OK) or (exists and not os.access(target, os.W_OK)):
         raise InputError(f"Cannot write {path}: it or its folder is read-only. Write elsewhere.")
@@ -46,7 +46,7 @@ def _check_url(target: Url, sources: list[Location]) -> Url:
     for source in sources:
         if source == target:
             raise overwrites(target, source)
-        if str(target).startswith(f"{source}/") and is_zarr(source):
+        if str(target).startswith(f"{source}/") and is_store(source):
             raise _inside(target, source)
     return target
 

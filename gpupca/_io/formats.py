@@ -1,11 +1,8 @@
 """The table of file formats.
 
-A format is a row here and a module, which is imported when such a file is met. The module has
-`OPTIONS`, the keywords of `open_files` that apply, and ``open_file(path, **options)``, which
-returns a `Reader`. A table of text cells has only ``TableFile(path, options)``, a `Source`.
-
-If the format takes scores, its writer, which may be the same module, has
-``write_scores(path, table)``, and if it can hold only so many, ``check_size(n_rows, n_columns)``.
+A format is a row of `FORMATS` and a module, which is imported when such a file is met. The module
+has `OPTIONS`, the keywords of `open_files` that apply, and ``open_file(path, options)``, which
+takes them as `FileOptions` and returns a `Reader`. `Format` says what else it may have.
 """
 
 from __future__ import annotations
@@ -13,41 +10,53 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from gpupca._errors import InputError, require
-from gpupca._io.annotated import is_anndata_store
 from gpupca._io.common import option
-from gpupca._io.hdf5 import Hdf5Reader
-from gpupca._io.options import TableOptions
+from gpupca._io.options import FileOptions
 from gpupca._io.reader import Reader
 from gpupca._io.urls import Location, Url
-from gpupca._io.zarr import ZarrReader, is_zarr
 
 
 class Format(NamedTuple):
+    """What must be known of a format before its module is imported."""
+
     module: str
     """The one that reads it, in this package."""
-    suffixes: tuple[str, ...]
+    suffixes: tuple[str, ...] = ()
     extra: str = ""
     """The extra that installs its libraries."""
     reads_with: tuple[str, ...] = ()
+    reads_urls: bool = False
+    """If not, a URL is downloaded first."""
+    may_be_compressed: bool = False
+    is_table: bool = False
+    """Whether its cells may be text, so that missing codes and a decimal mark apply."""
+    store_files: tuple[str, ...] = ()
+    """If its data is a folder, the files of which any one shows that."""
+    saved_as: str = ""
+    """The module of another format whose files may hold this one.
+
+    Its own module then has ``recognises(path, options)``.
+    """
+    classes: tuple[tuple[str, str], ...] = ()
+    """The module and name of each class in which its library holds open data.
+
+    Its module then has ``name_of(stored)`` and ``open_object(stored, options)``.
+    """
     score_suffixes: tuple[str, ...] = ()
+    """Those of the files that it writes.
+
+    Its writer then has ``write_scores(path, table)``, and if it can hold only so many,
+    ``check_size(n_rows, n_columns)``.
+    """
     writer: str = ""
     """The module that writes scores, if it is another."""
     writes_with: tuple[str, ...] = ()
     holds_labels: bool = True
-    may_be_compressed: bool = False
-    is_table: bool = False
-    """Whether its cells may be text, so that missing codes and a decimal mark apply."""
-    is_columnar: bool = False
-    """Whether its reader is a `ColumnarReader`."""
-    reads_urls: bool = False
-    """If not, a URL is downloaded first."""
 
     def load_reader(self, purpose: str) -> ModuleType:
         return self._load(self.module, self.reads_with, purpose)
@@ -59,58 +68,86 @@ class Format(NamedTuple):
         """Raises an error that names the extra if a library is absent."""
         for library in libraries:
             require(library, self.extra, purpose)
-        return importlib.import_module(f"gpupca._io.{module}")
+        return _import(module)
 
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat")
 _COMPRESSED = (".gz", ".bz2", ".xz", ".lzma", ".zip")
-ZARR = Format("zarr", (".zarr",), "zarr", ("zarr",), reads_urls=True)
-ANNDATA = Format("annotated", (".h5ad",), "anndata", ("anndata",))
-HUGGING_FACE = Format("hugging_face", (), is_columnar=True)
 FORMATS = (
-    Format("npy", (".npy",), score_suffixes=(".npy",), holds_labels=False, reads_urls=True),
     Format(
-        "tables.text",
-        TEXT_SUFFIXES,
-        "tables",
-        ("pyarrow", "fsspec", "chardet"),
-        score_suffixes=(".csv", ".tsv"),
-        writer="csv_scores",
+        module="npy",
+        suffixes=(".npy",),
+        reads_urls=True,
+        score_suffixes=(".npy",),
+        holds_labels=False,
+    ),
+    Format(
+        module="tables.text",
+        suffixes=TEXT_SUFFIXES,
+        extra="tables",
+        reads_with=("pyarrow", "fsspec", "chardet"),
         may_be_compressed=True,
         is_table=True,
+        score_suffixes=(".csv", ".tsv"),
+        writer="csv_scores",
     ),
     Format(
-        "parquet",
-        (".parquet", ".pq"),
-        "parquet",
-        ("pyarrow.parquet",),
+        module="parquet",
+        suffixes=(".parquet", ".pq"),
+        extra="parquet",
+        reads_with=("pyarrow.parquet",),
+        reads_urls=True,
         score_suffixes=(".parquet",),
         writes_with=("pyarrow.parquet",),
-        is_columnar=True,
+    ),
+    Format(
+        module="ipc",
+        suffixes=(".arrow", ".arrows", ".feather", ".ipc"),
+        extra="parquet",
+        reads_with=("pyarrow",),
         reads_urls=True,
     ),
     Format(
-        "ipc",
-        (".arrow", ".arrows", ".feather", ".ipc"),
-        "parquet",
-        ("pyarrow",),
-        is_columnar=True,
-        reads_urls=True,
-    ),
-    Format(
-        "tables.workbook",
-        (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"),
-        "tables",
-        ("python_calamine", "pyarrow"),
+        module="tables.workbook",
+        suffixes=(".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"),
+        extra="tables",
+        reads_with=("python_calamine", "pyarrow"),
+        is_table=True,
         score_suffixes=(".xlsx",),
         writer="xlsx_scores",
         writes_with=("openpyxl",),
-        is_table=True,
     ),
-    Format("safetensors", (".safetensors",), "safetensors", ("safetensors",)),
-    Format("hdf5", (".h5", ".hdf5", ".hdf"), "hdf5", ("h5py",), reads_urls=True),
-    ZARR,
-    ANNDATA,
+    Format(
+        module="safetensors",
+        suffixes=(".safetensors",),
+        extra="safetensors",
+        reads_with=("safetensors",),
+    ),
+    Format(
+        module="hdf5",
+        suffixes=(".h5", ".hdf5", ".hdf"),
+        extra="hdf5",
+        reads_with=("h5py",),
+        reads_urls=True,
+        classes=(("h5py", "Dataset"),),
+    ),
+    Format(
+        module="zarr",
+        suffixes=(".zarr",),
+        extra="zarr",
+        reads_with=("zarr",),
+        reads_urls=True,
+        store_files=("zarr.json", ".zarray", ".zgroup"),
+        classes=(("zarr", "Array"),),
+    ),
+    Format(
+        module="annotated",
+        suffixes=(".h5ad",),
+        extra="anndata",
+        reads_with=("anndata",),
+        saved_as="zarr",
+    ),
+    Format(module="hugging_face", classes=(("datasets.arrow_dataset", "Dataset"),)),
 )
 
 
@@ -127,12 +164,24 @@ def format_of(path: Location) -> Format | None:
     """None for a file that gpupca does not read, and for a folder of shards."""
     suffix = path.suffix.lower()
     if path.is_dir():
-        return ZARR if suffix in ZARR.suffixes or is_zarr(path) else None
+        for format in FORMATS:
+            if format.store_files and (suffix in format.suffixes or _is_store_of(format, path)):
+                return format
+        return None
     candidates: Sequence[Format] = FORMATS
     if suffix in _COMPRESSED:
         candidates = [format for format in FORMATS if format.may_be_compressed]
         suffix = Path(path.stem).suffix.lower() or ".csv"
     return next((format for format in candidates if suffix in format.suffixes), None)
+
+
+def is_store(path: Location) -> bool:
+    """Whether this is a folder whose files together hold the data, as Zarr's do."""
+    return any(_is_store_of(format, path) for format in FORMATS)
+
+
+def _is_store_of(format: Format, path: Location) -> bool:
+    return any((path / name).is_file() for name in format.store_files)
 
 
 def is_table(path: Location) -> bool:
@@ -148,62 +197,69 @@ def known_suffixes() -> str:
     )
 
 
-def open_path(path: Location, options: Mapping[str, Any], defaults: TableDefaults) -> Reader:
+def open_path(path: Location, given: Mapping[str, Any], defaults: TableDefaults) -> Reader:
+    """The reader of one file. ``given`` are the keywords of `open_files`."""
     format = format_of(path)
     if format is None:
         raise InputError(f"Cannot tell the format of {path}. {known_suffixes()}")
-    if isinstance(path, Path) and "array" not in options and is_anndata_store(path):
-        format = ANNDATA
+    options = _file_options(given, defaults)
+    for inner in FORMATS:
+        if inner.saved_as == format.module and _import(inner.module).recognises(path, options):
+            format = inner
     module = format.load_reader(f"Reading {path}")
-    _check_options(path, options, TableOptions._fields if format.is_table else module.OPTIONS)
+    _check_applicable(path, given, module.OPTIONS)
     if isinstance(path, Url) and not format.reads_urls:
         path = path.local_copy
-    if format.is_table:
-        from gpupca._io.tables.table import TableReader  # It needs pyarrow.
-
-        if not path.is_file():
-            raise InputError(f"{path} is not a file. Check the path.")
-        settings = TableOptions(na=defaults.missing_codes)._replace(**options)
-        return TableReader(module.TableFile(path, settings), settings, defaults.decimal)
-    if format.is_columnar:
-        options = {"usual_columns": defaults.columns, **options}
-    return module.open_file(path, **options)
+    if format.is_table and not path.is_file():
+        raise InputError(f"{path} is not a file. Check the path.")
+    return module.open_file(path, options)
 
 
 def is_open_array(data: object) -> bool:
     """Whether this is stored data that its library has opened, and that is read like a file."""
-    is_array = _is_instance(data, "h5py", "Dataset") or _is_instance(data, "zarr", "Array")
-    return is_array or is_hugging_face(data)
+    return _format_of_object(data) is not None
 
 
-def is_hugging_face(data: object) -> bool:
-    """Whether this is a Dataset, or one of its columns."""
+def open_array(stored: object, given: Mapping[str, Any], defaults: TableDefaults) -> Reader:
+    """The reader of something for which `is_open_array` holds."""
+    format = _format_of_object(stored)
+    assert format is not None
+    module = _import(format.module)
+    # It is one array already, so there is none to choose.
+    _check_applicable(module.name_of(stored), given, set(module.OPTIONS) - {"array"})
+    return module.open_object(stored, _file_options(given, defaults))
+
+
+def _format_of_object(data: object) -> Format | None:
+    # A column of a Hugging Face dataset is read through the dataset, unless it is a nested one.
     if _is_instance(data, "datasets.arrow_dataset", "Column"):
         data = getattr(data, "source", None)
-    return _is_instance(data, "datasets.arrow_dataset", "Dataset")
+    for format in FORMATS:
+        for module, name in format.classes:
+            if _is_instance(data, module, name):
+                return format
+    return None
 
 
-def open_array(stored: Any, options: Mapping[str, Any], defaults: TableDefaults) -> Reader:
-    """The reader of an open h5py Dataset, Zarr array or Hugging Face dataset."""
-    if is_hugging_face(stored):
-        module = HUGGING_FACE.load_reader("Reading a dataset")
-        _check_options("the dataset", options, module.OPTIONS)
-        return module.DatasetReader(stored, usual_columns=defaults.columns, **options)
-    is_hdf5 = _is_instance(stored, "h5py", "Dataset")
-    if is_hdf5 and not stored:
-        raise InputError("The h5py dataset's file is closed. Keep it open, or give its path.")
-    source = f"the {'h5py' if is_hdf5 else 'zarr'} array {stored.name or '/'!r}"
-    _check_options(source, options, {"accept_unwritten"})
-    reader = Hdf5Reader if is_hdf5 else ZarrReader
-    return reader(source, partial(nullcontext, stored), options.get("accept_unwritten", False))
+def _is_instance(data: object, module: str, name: str) -> bool:
+    """Imports nothing: a library that is not loaded has made no object."""
+    return isinstance(data, getattr(sys.modules.get(module), name, ()))
 
 
-def _is_instance(data: object, module: str, kind: str) -> bool:
-    return isinstance(data, getattr(sys.modules.get(module), kind, ()))
+def _import(module: str) -> ModuleType:
+    return importlib.import_module(f"gpupca._io.{module}")
 
 
-def _check_options(source: object, options: Mapping[str, Any], accepted: Collection[str]) -> None:
-    for name in options:
+def _file_options(given: Mapping[str, Any], defaults: TableDefaults) -> FileOptions:
+    """Leaves out unknown keywords, which `_check_applicable` refuses."""
+    usual = FileOptions(
+        na=defaults.missing_codes, usual_decimal=defaults.decimal, usual_columns=defaults.columns
+    )
+    return usual._replace(**{name: given[name] for name in FileOptions._fields if name in given})
+
+
+def _check_applicable(source: object, given: Collection[str], accepted: Collection[str]) -> None:
+    for name in given:
         if name not in accepted:
             raise InputError(
                 option(name), f" does not apply to the format of {source}. Leave it out."

@@ -15,6 +15,7 @@ import numpy as np
 from gpupca._errors import InputError, require
 from gpupca._io.chunked import ChunkedReader
 from gpupca._io.common import choose_array, reading
+from gpupca._io.options import FileOptions
 from gpupca._io.packing import ATTRIBUTES
 from gpupca._io.unwritten import Layout, between, chunk_grid, runs_of, unwritten_error
 from gpupca._io.urls import Location
@@ -168,10 +169,9 @@ def _dataset(path: Location, name: str) -> Iterator[Any]:
         yield file[name]
 
 
-def open_file(
-    path: Location, array: str | None = None, accept_unwritten: bool = False
-) -> Hdf5Reader:
-    h5py = require("h5py", "hdf5", f"Reading {path}")
+def open_file(path: Location, options: FileOptions) -> Hdf5Reader:
+    h5py = _h5py()
+    array = options.array
     shapes = {}
 
     def record(name: str, node: Any) -> None:
@@ -184,4 +184,14 @@ def open_file(
         if not shapes:
             file.visititems(record)
     opened = partial(_dataset, path, choose_array(path, shapes, array))
-    return Hdf5Reader(str(path), opened, accept_unwritten)
+    return Hdf5Reader(str(path), opened, options.accept_unwritten)
+
+
+def name_of(stored: Any) -> str:
+    if not stored:
+        raise InputError("The h5py dataset's file is closed. Keep it open, or give its path.")
+    return f"the h5py array {stored.name or '/'!r}"
+
+
+def open_object(stored: Any, options: FileOptions) -> Hdf5Reader:
+    return Hdf5Reader(name_of(stored), partial(nullcontext, stored), options.accept_unwritten)

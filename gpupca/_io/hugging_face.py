@@ -8,6 +8,7 @@ from typing import Any
 
 from gpupca._errors import InputError
 from gpupca._io.columnar import ColumnarReader
+from gpupca._io.options import FileOptions
 
 OPTIONS = ("columns", "exclude", "keep_totals")
 
@@ -15,13 +16,21 @@ OPTIONS = ("columns", "exclude", "keep_totals")
 _MOST_ROWS = 8192
 
 
+def name_of(data: Any) -> str:
+    return "the dataset"
+
+
+def open_object(data: Any, options: FileOptions) -> DatasetReader:
+    return DatasetReader(data, options)
+
+
 class DatasetReader(ColumnarReader):
     buffer_bytes = 0
 
-    def __init__(self, data: Any, **options: Any) -> None:
+    def __init__(self, data: Any, options: FileOptions) -> None:
         """``data`` is a Dataset, or one of its columns."""
         self._rows = _Rows(data)
-        super().__init__("the dataset", self._rows, len(data), **options)
+        super().__init__(name_of(data), self._rows, len(data), options)
 
     def _opened(self) -> AbstractContextManager[_Rows]:
         return nullcontext(self._rows)

@@ -13,6 +13,7 @@ import pyarrow as pa
 from gpupca._io.changes import changed
 from gpupca._io.columnar import ColumnarReader
 from gpupca._io.common import reading
+from gpupca._io.options import FileOptions
 from gpupca._io.urls import Location
 
 OPTIONS = ("columns", "exclude", "keep_totals")
@@ -21,12 +22,12 @@ _FILE_SIGNATURE = b"ARROW1"
 _PLAIN_TYPES = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
-def open_file(path: Location, **options: Any) -> IpcReader:
-    return IpcReader(path, **options)
+def open_file(path: Location, options: FileOptions) -> IpcReader:
+    return IpcReader(path, options)
 
 
 class IpcReader(ColumnarReader):
-    def __init__(self, path: Location, **options: Any) -> None:
+    def __init__(self, path: Location, options: FileOptions) -> None:
         self._path = path
         self._row_bytes = 0
         self._decoded_bytes = 0
@@ -38,7 +39,7 @@ class IpcReader(ColumnarReader):
                 size = rows.get_total_buffer_size()
                 self._row_bytes = max(self._row_bytes, size // max(1, len(rows)))
                 self._decoded_bytes = max(self._decoded_bytes, file.unmapped_bytes(rows))
-            super().__init__(str(path), file, n_rows, **options)
+            super().__init__(str(path), file, n_rows, options)
 
     @property
     def buffer_bytes(self) -> int:
@@ -53,6 +54,7 @@ class IpcReader(ColumnarReader):
             yield _IpcFile(self._path, file)
 
     def new_writer(self, path: Path, schema: Any) -> Any:
+        """Begins a file of the same form, for a shard that is written again."""
         new = pa.ipc.new_stream if self._is_stream else pa.ipc.new_file
         return new(str(path), schema)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpupca._errors import InputError
 from gpupca._io.common import reading
+from gpupca._io.options import FileOptions
 from gpupca._io.reader import FlatReader
 from gpupca._io.scores import ScoreTable
 from gpupca._io.unwritten import NEVER_WRITTEN, Layout, find_unwritten, listed_rows, unwritten_error
@@ -89,7 +90,7 @@ def _would_leave_a_hole(written_bytes: int, unwritten_bytes: int) -> bool:
     return unwritten_bytes >= last_written_page + 2 * _SMALL_PAGE_BYTES
 
 
-def open_file(path: Location, accept_unwritten: bool = False) -> NpyReader:
+def open_file(path: Location, options: FileOptions) -> NpyReader:
     npy = np.lib.format
     with reading(path, "a .npy file"), path.open("rb") as file:
         major, _ = npy.read_magic(file)
@@ -113,7 +114,7 @@ def open_file(path: Location, accept_unwritten: bool = False) -> NpyReader:
             f"{path} has {size - expected:,} bytes after its array of shape {shape}, as when "
             "numpy.save is called twice on one open file. Save each array to a file of its own."
         )
-    if not accept_unwritten and (runs := reader.unwritten_rows()):
+    if not options.accept_unwritten and (runs := reader.unwritten_rows()):
         raise unwritten_error(reader.source, runs, f"{NEVER_WRITTEN} 0")
     return reader
 

@@ -14,9 +14,11 @@ from gpupca._io.common import listed, option
 _DELIMITER_NAMES = {"tab": "\t", r"\t": "\t", "space": " "}
 
 
-class TableOptions(NamedTuple):
-    """The keywords of `open_files` for tables, which describes them."""
+class FileOptions(NamedTuple):
+    """How to read a file: the keywords of `open_files`, which describes them, and two defaults."""
 
+    array: str | None = None
+    accept_unwritten: bool = False
     columns: Sequence[str] = ()
     exclude: Sequence[str] = ()
     sheet: str | None = None
@@ -27,6 +29,10 @@ class TableOptions(NamedTuple):
     skip_lines: Sequence[int] = ()
     na: Sequence[str] = ()
     keep_totals: bool = False
+    usual_decimal: str = ""
+    """The decimal mark of a model's own tables, which decides what is ambiguous."""
+    usual_columns: Sequence[str] = ()
+    """A model's own features, which stand in for `columns` in Arrow data that has them all."""
 
 
 def check_options(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from gpupca._errors import InputError
 from gpupca._io.columnar import ColumnarReader
 from gpupca._io.common import reading
+from gpupca._io.options import FileOptions
 from gpupca._io.origin import SAMPLE_ROWS
 from gpupca._io.scores import ScoreTable
 from gpupca._io.urls import Location
@@ -23,15 +24,15 @@ OPTIONS = ("columns", "exclude", "keep_totals")
 _COLUMN_BYTES = 2 << 20
 
 
-def open_file(path: Location, **options: Any) -> ParquetReader:
-    return ParquetReader(path, **options)
+def open_file(path: Location, options: FileOptions) -> ParquetReader:
+    return ParquetReader(path, options)
 
 
 class ParquetReader(ColumnarReader):
-    def __init__(self, path: Location, **options: Any) -> None:
+    def __init__(self, path: Location, options: FileOptions) -> None:
         self._path = path
         with self._opened() as file:
-            super().__init__(str(path), file, file.metadata.num_rows, **options)
+            super().__init__(str(path), file, file.metadata.num_rows, options)
 
     @property
     def buffer_bytes(self) -> int:

@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 from gpupca._errors import InputError, Option
 from gpupca._io.columnar import ColumnarReader
 from gpupca._io.destination import Transaction, check_destination, explain_write_errors, overwrites
-from gpupca._io.ipc import IpcReader
 from gpupca._io.origin import SAMPLE_ROWS, Origin
+from gpupca._io.parquet import ParquetReader
 from gpupca._io.paths import identity
 from gpupca._io.reader import FileBatch, Reader
 from gpupca._io.shards import Files
@@ -104,12 +104,16 @@ def _check_targets(targets: list[Location], inputs: tuple[Location, ...]) -> Non
 
 
 class _Shard:
+    """One file, which becomes Parquet unless its reader has a ``new_writer`` of its own."""
+
     def __init__(self, files: Files, path: Location, column: ScoreColumn) -> None:
         self.path = path
         self._files = files
         self._reader: Reader = files._shards[path]
         self._column = column
-        self.keeps_format = isinstance(self._reader, ColumnarReader)
+        self.keeps_format = isinstance(self._reader, ParquetReader) or hasattr(
+            self._reader, "new_writer"
+        )
         self._features = set(files.feature_names or ())
         present = list(self._reader.label_names)
         if isinstance(self._reader, ColumnarReader):
@@ -182,7 +186,7 @@ class _Shard:
         return kept.insert(self._place, scores)
 
     def _new_writer(self, path: Path, schema: Any) -> Any:
-        if isinstance(self._reader, IpcReader):
+        if hasattr(self._reader, "new_writer"):
             return self._reader.new_writer(path, schema)
         return pq.ParquetWriter(path, schema, use_dictionary=self._kept)
 

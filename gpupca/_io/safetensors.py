@@ -9,6 +9,7 @@ import numpy as np
 
 from gpupca._errors import InputError, require
 from gpupca._io.common import choose_array, reading
+from gpupca._io.options import FileOptions
 from gpupca._io.reader import FlatReader
 
 OPTIONS = ("array",)
@@ -20,7 +21,7 @@ _TENSOR_TYPES = {"BOOL": "?"} | {
 }
 
 
-def open_file(path: Path, array: str | None = None) -> FlatReader:
+def open_file(path: Path, options: FileOptions) -> FlatReader:
     safetensors = require("safetensors", "safetensors", f"Reading {path}")
     with reading(path, "a safetensors file"), path.open("rb") as file:
         # The library checks the header against the file, but does not tell where a tensor starts.
@@ -28,7 +29,7 @@ def open_file(path: Path, array: str | None = None) -> FlatReader:
             names = tensors.keys()
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         data_start = file.tell()
-    name = choose_array(path, {name: tuple(header[name]["shape"]) for name in names}, array)
+    name = choose_array(path, {name: tuple(header[name]["shape"]) for name in names}, options.array)
     tensor = header[name]
     if tensor["dtype"] == "BF16":
         dtype = np.dtype(require("ml_dtypes", "safetensors", f"Reading {path}").bfloat16)

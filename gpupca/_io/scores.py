@@ -19,7 +19,7 @@ from gpupca._io.urls import PathName, locate
 PLAIN_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 _CELLS_AS_TEXT = 1 << 12  # chosen: about 1 MB, so that writing text fits a small memory limit
 
-_WRITABLE = {suffix: format for format in FORMATS for suffix in format.score_suffixes}
+WRITABLE = {suffix: format for format in FORMATS for suffix in format.score_suffixes}
 
 
 class ScoreTable(NamedTuple):
@@ -73,7 +73,7 @@ def check_output(path: PathName, inputs: Iterable[PathName], *, n_rows: int = 0)
 
 def holds_labels(path: PathName) -> bool:
     """Whether scores written to ``path`` keep the labels of their rows."""
-    format = _WRITABLE.get(locate(path).suffix.lower())
+    format = WRITABLE.get(locate(path).suffix.lower())
     return format is None or format.holds_labels
 
 
@@ -93,7 +93,7 @@ def write_scores(
     """
     suffix = (format or locate(path).suffix).lower()
     writer = _load_writer(suffix, path)
-    if not _WRITABLE[suffix].holds_labels:
+    if not WRITABLE[suffix].holds_labels:
         label_names = ()
     written = _distinct(label_names, names)
     columns = ((scores, [labels[n] for n in label_names]) for scores, labels in batches)
@@ -102,9 +102,9 @@ def write_scores(
 
 
 def _load_writer(suffix: str, path: PathName) -> ModuleType:
-    if suffix not in _WRITABLE:
-        raise InputError(f"Cannot write scores to {path}. End its name in {', '.join(_WRITABLE)}.")
-    return _WRITABLE[suffix].load_writer(f"Writing {suffix} files")
+    if suffix not in WRITABLE:
+        raise InputError(f"Cannot write scores to {path}. End its name in {', '.join(WRITABLE)}.")
+    return WRITABLE[suffix].load_writer(f"Writing {suffix} files")
 
 
 def _distinct(label_names: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import base64
 import math
 from collections.abc import Mapping
@@ -12,11 +13,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import zarr
 from numpy.typing import NDArray
+from zarr.abc.store import RangeByteRequest, SuffixByteRequest
+from zarr.core.buffer import default_buffer_prototype
+from zarr.core.sync import sync
+from zarr.storage import FsspecStore
 
-from gpupca._errors import InputError, require
+from gpupca._errors import InputError
 from gpupca._io.chunked import ChunkedReader
 from gpupca._io.common import choose_array, option, reading
+from gpupca._io.formats import is_store
+from gpupca._io.options import FileOptions
 from gpupca._io.unwritten import Layout, chunk_grid, runs_of
 from gpupca._io.urls import WEB, Location, Url
 
@@ -45,8 +53,6 @@ class ZarrReader(ChunkedReader):
         return attributes
 
     def _layout(self, stored: Any) -> Layout:
-        from zarr.core.sync import sync
-
         is_stored = sync(_stored_chunks(stored))
         fill = 0 if stored.fill_value is None else stored.fill_value
         notes = []
@@ -83,8 +89,6 @@ async def _stored_chunks(stored: Any) -> NDArray[np.bool_]:
 async def _stored_keys(store: Any, prefix: str, wanted: list[str]) -> set[str]:
     if not str(getattr(store, "path", "")).startswith(WEB):
         return {key async for key in store.list_prefix(prefix)}
-    import asyncio
-
     # A web server may list a folder in part, or not at all.
     keys: set[str] = set()
     for start in range(0, len(wanted), _REQUESTS_AT_ONCE):
@@ -94,9 +98,6 @@ async def _stored_keys(store: Any, prefix: str, wanted: list[str]) -> set[str]:
 
 
 async def _shard_index(stored: Any, key: str, shape: tuple[int, int]) -> NDArray[np.bool_]:
-    from zarr.abc.store import RangeByteRequest, SuffixByteRequest
-    from zarr.core.buffer import default_buffer_prototype
-
     settings = stored.metadata.codecs[0].to_dict()["configuration"]
     size = math.prod(shape) * _INDEX_ENTRY_BYTES
     checksums = _CHECKSUM_BYTES * sum(
@@ -109,11 +110,9 @@ async def _shard_index(stored: Any, key: str, shape: tuple[int, int]) -> NDArray
     return (offsets != _NO_CHUNK).reshape(shape)
 
 
-def open_file(
-    path: Location, array: str | None = None, accept_unwritten: bool = False
-) -> ZarrReader:
-    zarr = require("zarr", "zarr", f"Reading {path}")
-    if not is_zarr(path):
+def open_file(path: Location, options: FileOptions) -> ZarrReader:
+    array = options.array
+    if not is_store(path):
         raise InputError(
             f"{path} is not a Zarr store: it has no zarr.json, .zarray or .zgroup. Give the "
             "folder that has one, or copy the store again with its hidden files."
@@ -129,23 +128,28 @@ def open_file(
                 f"{path} is sharded, and its server sends only whole files, not byte ranges. "
                 "Download the store, or serve it with a server that sends ranges."
             )
-    return ZarrReader(str(path), partial(nullcontext, stored), accept_unwritten)
+    return ZarrReader(str(path), partial(nullcontext, stored), options.accept_unwritten)
+
+
+def name_of(stored: Any) -> str:
+    return f"the zarr array {stored.name or '/'!r}"
+
+
+def open_object(stored: Any, options: FileOptions) -> ZarrReader:
+    return ZarrReader(name_of(stored), partial(nullcontext, stored), options.accept_unwritten)
 
 
 def _remote_store(url: Url) -> Any:
     """Given the file system itself, Zarr would copy it through JSON, which its settings are not."""
     from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
-    from zarr.storage import FsspecStore
 
     filesystem = AsyncFileSystemWrapper(url.filesystem, asynchronous=True)
     return FsspecStore(filesystem, read_only=True, path=url.key.rstrip("/"))
 
 
 def _member(path: Location, group: Any, array: str | None) -> Any:
-    from zarr import Array
-
     # A named array needs no listing, which a web server may not give.
-    if array and isinstance(named := group.get(array), Array):
+    if array and isinstance(named := group.get(array), zarr.Array):
         return named
     if isinstance(path, Url) and path.is_web and not group.metadata.consolidated_metadata:
         raise InputError(
@@ -154,10 +158,6 @@ def _member(path: Location, group: Any, array: str | None) -> Any:
             ".",
         )
     members = group.members(max_depth=None)
-    arrays = {name: node for name, node in members if isinstance(node, Array)}
+    arrays = {name: node for name, node in members if isinstance(node, zarr.Array)}
     shapes = {name: arrays[name].shape for name in sorted(arrays)}
     return arrays[choose_array(path, shapes, array)]
-
-
-def is_zarr(path: Location) -> bool:
-    return any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))

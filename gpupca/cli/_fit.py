@@ -12,6 +12,7 @@ import gpupca
 from gpupca import Files, InputError, Model, Rotation
 from gpupca._errors import require
 from gpupca._io import check_destination, check_output, holds_labels
+from gpupca._io.scores import WRITABLE
 from gpupca._io.urls import Location, PathName
 from gpupca._sources.annotated import is_annotated
 from gpupca.cli import _text
@@ -22,10 +23,10 @@ from gpupca.cli._outputs import Outputs, say, tell
 from gpupca.cli._report import save_report
 from gpupca.cli._tables import save_completed, save_loadings, save_scores, score_batches
 
-_TABLES = (".csv", ".tsv", ".parquet", ".xlsx")
+_TABLES = tuple(suffix for suffix, format in WRITABLE.items() if format.holds_labels)
 _PICTURES = (".png", ".svg", ".pdf")
 _PAGES = (".html", ".htm")
-_NOT_MODELS = (*_TABLES, *_PICTURES, *_PAGES, ".txt", ".npy")
+_NOT_MODELS = (*WRITABLE, *_PICTURES, *_PAGES, ".txt")
 
 
 def fit(args: Namespace, outputs: Outputs) -> None:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from gpupca import Files, Model, Rotation, Table
 from gpupca._api.compress import BYTES_PER_VALUE, batch_bytes, origin_for
 from gpupca._io import FileBatch, holds_labels, write_scores
+from gpupca._io.urls import locate
 from gpupca.cli._outputs import Outputs, tell
 from gpupca.cli._text import listed
 from gpupca.plot._text import counted
@@ -90,10 +91,11 @@ def save_scores(
     with outputs.new(name) as path:
         labels = write_scores(path, map(count_unscored, batches), columns, files.label_names)
     if files.label_names and not holds_labels(name):
+        suffix = locate(name).suffix.lower()
         tell(
             "warning",
-            f".npy cannot hold labels, so {name} lacks {listed(files.label_names)}. Its rows "
-            "are in the order of the input; write .csv or .parquet to keep the labels.",
+            f"{suffix} cannot hold labels, so {name} lacks {listed(files.label_names)}. Its "
+            "rows are in the order of the input; write .csv or .parquet to keep the labels.",
         )
     beside = f", labelled by {listed(labels)}" if labels else ""
     lines = [f"Wrote {files.n_rows:,} x {len(columns):,} scores to {name}{beside}."]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gpupca._errors import InputError
 from gpupca._io.common import option, quoted, refusal
-from gpupca._io.options import TableOptions
+from gpupca._io.options import FileOptions
 from gpupca._io.roles import Kind
 from gpupca._io.tables.cells import (
     SAMPLE_CELLS,
@@ -31,7 +31,7 @@ _FORMULA_GUARD = re.compile(r"^'(?= ?[-+=@])")  # which keeps a name such as +do
 
 
 class Header:
-    def __init__(self, source: TableSource, options: TableOptions, decimal: str) -> None:
+    def __init__(self, source: TableSource, options: FileOptions, decimal: str) -> None:
         line = options.header if isinstance(options.header, int) else 0
         rows = dropwhile(lambda row: row[0] < line, source.rows(decimal))
         head = take(rows, SAMPLE_CELLS, _HEAD_ROWS)
@@ -73,7 +73,7 @@ def clean_name(name: str) -> str:
     return unicodedata.normalize("NFC", _FORMULA_GUARD.sub("", " ".join(name.split())).strip())
 
 
-def _search(source: TableSource, head: list[Row], options: TableOptions) -> tuple[int, bool]:
+def _search(source: TableSource, head: list[Row], options: FileOptions) -> tuple[int, bool]:
     """The index of the table's first row, and whether it holds names."""
     cells = as_cells(head, max(len(row) for _, row in head))
     kinds, values = parse(cells, options.na)

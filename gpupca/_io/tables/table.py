@@ -11,13 +11,18 @@ import numpy as np
 from gpupca._io import roles, summaries
 from gpupca._io.changes import changed
 from gpupca._io.common import option, quoted, refusal, unknown_columns
-from gpupca._io.options import TableOptions
+from gpupca._io.options import FileOptions
 from gpupca._io.origin import Origin, integer_origin, is_blurred
 from gpupca._io.reader import FileBatch
 from gpupca._io.roles import Kind, Role
 from gpupca._io.tables.cells import Row, TableSource, as_cells, lost_digits, read_numbers, take
 from gpupca._io.tables.header import Header, clean_name
 from gpupca._io.tables.survey import BLOCK_CELLS, Survey
+
+TABLE_OPTIONS = (
+    "columns", "exclude", "sheet", "encoding", "delimiter", "decimal", "header", "skip_lines",
+    "na", "keep_totals",
+)  # fmt: skip
 
 _NUMBERS_PER_CELL = 16  # measured: a cell being parsed takes the room of this many float64
 _FEWEST_BLOCK_CELLS = 2000  # chosen
@@ -28,16 +33,16 @@ class TableReader:
     buffer_bytes = 0
 
     @np.errstate(all="ignore")  # Any number may be in a table, and its square may overflow.
-    def __init__(self, source: TableSource, options: TableOptions, usual_decimal: str) -> None:
+    def __init__(self, source: TableSource, options: FileOptions) -> None:
         self._source = source
         self._options = options
-        self._mark = options.decimal or usual_decimal or "."
+        self._mark = options.decimal or options.usual_decimal or "."
         self._header = Header(source, options, self._mark)
         self._names = list(self._header.positions)
         survey = Survey(self._rows(), len(self._names), options.na, self._mark)
         self._choose_columns(survey)
         self._check_shape(survey)
-        self.decimal = self._find_decimal(survey, usual_decimal)
+        self.decimal = self._find_decimal(survey, options.usual_decimal)
         if self.decimal not in ("", self._mark):  # Sums, and number cells, had the wrong mark.
             self._mark = self.decimal
             survey = Survey(self._rows(), len(self._names), options.na, self._mark)

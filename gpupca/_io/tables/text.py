@@ -19,7 +19,7 @@ import fsspec
 from gpupca._errors import InputError
 from gpupca._io.common import quoted, reading, refusal
 from gpupca._io.formats import TEXT_SUFFIXES, format_of
-from gpupca._io.options import TableOptions
+from gpupca._io.options import FileOptions
 from gpupca._io.roles import Kind
 from gpupca._io.tables.cells import (
     SAMPLE_CELLS,
@@ -31,6 +31,9 @@ from gpupca._io.tables.cells import (
     parse,
     take,
 )
+from gpupca._io.tables.table import TABLE_OPTIONS, TableReader
+
+OPTIONS = TABLE_OPTIONS
 
 # All chosen.
 MOST_CHARACTERS = 32_000_000
@@ -42,10 +45,14 @@ _SPACED = r"[-+]?\.?\d[\d.,]*(e[-+]?\d+)?"
 _NUMBER = re.compile(r'[^\w"]*\d[-+\d.,eE]*[^\w"]*')
 
 
-class TableFile(TableSource):
+def open_file(path: Path, options: FileOptions) -> TableReader:
+    return TableReader(_TextFile(path, options), options)
+
+
+class _TextFile(TableSource):
     unit = "line"
 
-    def __init__(self, path: Path, options: TableOptions) -> None:
+    def __init__(self, path: Path, options: FileOptions) -> None:
         self.name = path.name
         self._path = path
         self._skip = frozenset(options.skip_lines)

@@ -16,9 +16,12 @@ import python_calamine as calamine
 
 from gpupca._errors import InputError
 from gpupca._io.common import option, quoted, reading, refusal
-from gpupca._io.options import TableOptions
+from gpupca._io.options import FileOptions
 from gpupca._io.origin import EXACT_INTEGERS
 from gpupca._io.tables.cells import EITHER, Row, TableSource
+from gpupca._io.tables.table import TABLE_OPTIONS, TableReader
+
+OPTIONS = TABLE_OPTIONS
 
 # All chosen. A small file may be as repetitive, and a small sheet as empty, as it likes.
 MOST_BYTES = 1 << 30
@@ -33,10 +36,14 @@ _FILLED_CELL = re.compile(rb"<c\b(?:[^<>]*?\sr=.([A-Za-z]+)(\d+))?[^<>]*(?<!/)>\
 _SHARED_TEXT = re.compile(rb"t=.s\b[^<>]*>\s*(?:<f[^<]*(?:</f>)?\s*)?<v>\s*(\d+)")
 
 
-class TableFile(TableSource):
+def open_file(path: Path, options: FileOptions) -> TableReader:
+    return TableReader(_Sheet(path, options), options)
+
+
+class _Sheet(TableSource):
     unit = "row"
 
-    def __init__(self, path: Path, options: TableOptions) -> None:
+    def __init__(self, path: Path, options: FileOptions) -> None:
         with reading(path, "a workbook without a password"):
             grids = _load_sheets(path, options.sheet)
         tables = [name for name, grid in grids.items() if _holds_numbers(grid)]
