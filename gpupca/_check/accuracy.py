@@ -15,7 +15,8 @@ from gpupca._check.contenders import route_of
 from gpupca._check.hard_cases import Case, Reference
 from gpupca._check.machine import Machine, cpu_kernels
 
-SCORED_ROWS = 2000  # chosen: enough for more than one block of a transform
+# More slow the check; fewer would not span two blocks of a transform.
+SCORED_ROWS = 2000
 BATCHES = 3
 # Chosen: scores are compared for components that the contract pins down. Those are this far from
 # their neighbours, relatively, and have at least this share of the largest deviation.
@@ -38,7 +39,9 @@ class Trial(NamedTuple):
 
 def _spectrum_case(name: str, n: int, p: int, k: int, spectrum: str) -> Case:
     reason = f"Eigenvalues fall as {spectrum}."
-    return Case(name, reason, k, lambda _: data.synthetic(n, p, "float32", spectrum))
+    return Case(
+        name=name, reason=reason, k=k, build=lambda _: data.synthetic(n, p, "float32", spectrum)
+    )
 
 
 def _log_counts(_: np.random.Generator) -> HostArray:
@@ -48,7 +51,9 @@ def _log_counts(_: np.random.Generator) -> HostArray:
 _TALL = _spectrum_case("tall_f32", 30_000, 160, 16, "1/i")
 _STEEP = _spectrum_case("steep_f32", 70_000, 96, 32, "1/i^2")
 _WIDE = _spectrum_case("wide_decay_f32", 300, 5000, 10, "1/i")
-_COUNTS = Case("log_counts_f32", "Few distinct values, and mostly zeros.", 10, _log_counts)
+_COUNTS = Case(
+    name="log_counts_f32", reason="Few distinct values, and mostly zeros.", k=10, build=_log_counts
+)
 _MIXED = {"solver": "covariance", "precision": "mixed"}
 
 # These take the routes that large data takes, which the small hard cases may not.
@@ -56,13 +61,13 @@ ROUTE_TRIALS = [
     Trial(_TALL),
     Trial(_TALL, options=_MIXED),
     Trial(_TALL, options={"solver": "krylov"}),
-    Trial(_TALL, "host array"),
-    Trial(_TALL, "iterator"),
+    Trial(_TALL, kind="host array"),
+    Trial(_TALL, kind="iterator"),
     Trial(_STEEP),
     Trial(_STEEP, options=_MIXED),
     Trial(_WIDE, options={"solver": "gram"}),
-    Trial(_COUNTS, "sparse", {"solver": "covariance"}),
-    Trial(_COUNTS, "sparse", {"solver": "krylov"}),
+    Trial(_COUNTS, kind="sparse", options={"solver": "covariance"}),
+    Trial(_COUNTS, kind="sparse", options={"solver": "krylov"}),
 ]
 TRIALS = [*ROUTE_TRIALS, *map(Trial, hard_cases.CASES.values())]
 
@@ -115,7 +120,9 @@ def run(trials: Sequence[Trial], runners: Sequence[Runner]) -> Iterator[Row]:
             X = case.X
             truth = hard_cases.reference(X, case.k)
         outcomes = [_outcome(trial, X, truth, runner) for runner in runners]
-        yield Row(trial.name, outcomes, _disagreement(outcomes, truth, X.dtype))
+        yield Row(
+            name=trial.name, outcomes=outcomes, disagreement=_disagreement(outcomes, truth, X.dtype)
+        )
 
 
 def _outcome(trial: Trial, X: HostArray, truth: Reference, runner: Runner) -> Outcome:
@@ -134,7 +141,7 @@ def _outcome(trial: Trial, X: HostArray, truth: Reference, runner: Runner) -> Ou
     fault = ""
     if score.relative_error > model.report.error_estimate:
         fault = "the error is larger than the report's estimate"
-    return Outcome(max(score[:5]), route_of(model.report), fault, scores)
+    return Outcome(error=max(score[:5]), route=route_of(model.report), fault=fault, scores=scores)
 
 
 def _handed_over(trial: Trial, X: HostArray, machine: Machine, batches: int = BATCHES) -> Any:

@@ -71,7 +71,7 @@ class Check:
 
     def _accuracy(self) -> Iterator[str]:
         cpu = Machine("cpu")
-        runners = [Runner(cpu, variant) for variant in _cpu_variants()]
+        runners = [Runner(machine=cpu, kernels=variant) for variant in _cpu_variants()]
         if self._cards:
             runners = [Runner(machine) for machine in (cpu, *self._cards)]
         yield ACCURACY

@@ -40,7 +40,12 @@ def ours(X: Array, k: int, package: Any = gpupca, **options: Any) -> Fitted:
     """`package` may be another release."""
     model = package.fit(X, k, **options)
     route = route_of(model.report)
-    return Fitted(model.explained_variance, model.components, model.transform, route)
+    return Fitted(
+        variances=model.explained_variance,
+        components=model.components,
+        transform=model.transform,
+        route=route,
+    )
 
 
 def plain(X: Array, k: int) -> Fitted:
@@ -56,7 +61,11 @@ def plain(X: Array, k: int) -> Fitted:
     components = vectors.T[::-1][:k]
     if n < p:
         components = components @ centered / xp.sqrt(values)[:, None]
-    return Fitted(values / (n - 1), components, lambda rows: (_dense(rows) - mean) @ components.T)
+    return Fitted(
+        variances=values / (n - 1),
+        components=components,
+        transform=lambda rows: (_dense(rows) - mean) @ components.T,
+    )
 
 
 def _dense(X: Array) -> Array:
@@ -78,7 +87,9 @@ def sklearn(X: Array, k: int, solver: str = "auto") -> Fitted:
     model = PCA(k, svd_solver=solver, power_iteration_normalizer=normalizer, random_state=0)
     dispatched(model.fit, X)
     transform = functools.partial(dispatched, model.transform)
-    return Fitted(model.explained_variance_, model.components_, transform)
+    return Fitted(
+        variances=model.explained_variance_, components=model.components_, transform=transform
+    )
 
 
 def _as_tensor(X: Array) -> Array:
@@ -92,14 +103,16 @@ def torch_lowrank(X: Array, k: int) -> Fitted:
 
     torch.manual_seed(0)
     _, values, vectors = torch.pca_lowrank(_as_tensor(X), q=k)
-    return Fitted(values.double() ** 2 / (len(X) - 1), vectors.T)
+    return Fitted(variances=values.double() ** 2 / (len(X) - 1), components=vectors.T)
 
 
 def cuml(X: Array, k: int) -> Fitted:
     from cuml.decomposition import PCA
 
     model = PCA(n_components=k, output_type="cupy").fit(X)
-    return Fitted(model.explained_variance_, model.components_, model.transform)
+    return Fitted(
+        variances=model.explained_variance_, components=model.components_, transform=model.transform
+    )
 
 
 def flashlib(X: Array, k: int, tol: float | None = None) -> Fitted:
@@ -107,7 +120,11 @@ def flashlib(X: Array, k: int, tol: float | None = None) -> Fitted:
 
     model = PCA(k, tol=tol).fit(_as_tensor(X))
     variances = model.explained_variance_.double() * len(X) / (len(X) - 1)  # it divides by N
-    return Fitted(variances, model.components_, lambda rows: model.transform(_as_tensor(rows)))
+    return Fitted(
+        variances=variances,
+        components=model.components_,
+        transform=lambda rows: model.transform(_as_tensor(rows)),
+    )
 
 
 def rivals(X: Array) -> dict[str, Contender]:

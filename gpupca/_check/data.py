@@ -15,7 +15,8 @@ SPECTRA: dict[str, Callable[[HostArray], HostArray]] = {
     "fast": lambda i: np.exp(-i / 8) + 1e-6,
     "flat": np.ones_like,
 }
-CHUNK = 1 << 24  # chosen: entries that are made at a time
+# Entries that are made at a time. More add to the peak memory; fewer are slower.
+CHUNK = 1 << 24
 ORTHOGONAL_DIRECTIONS = 1024  # chosen: a QR of more would take minutes, and the rest are small
 LEAST_SUMMED_ROWS = 4096  # chosen: a reference's product of fewer spends too much on its result
 CELL_TYPES = 30

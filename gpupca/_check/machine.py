@@ -20,8 +20,10 @@ from gpupca._backends.cuda import runtime
 
 T = TypeVar("T")
 
-MOST_ROUNDS = 7  # chosen
-ENOUGH_SECONDS = 0.5  # chosen: no round is begun after so long
+# Timed calls, and the time after which none is begun. More lengthen the check; fewer give a noisier
+# median.
+MOST_ROUNDS = 7
+ENOUGH_SECONDS = 0.5
 
 
 class Timing(NamedTuple):

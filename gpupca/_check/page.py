@@ -19,7 +19,8 @@ LIBRARIES = (
     *("numpy", "scipy", "cupy", "sklearn", "torch", "jax", "cuml", "flashlib"),
     *("faiss", "dask", "dask_ml", "scanpy"),
 )
-LONGEST_FAILURE = 160  # chosen: characters in a cell
+# Characters in a cell. More stretch the table; fewer cut off the cause.
+LONGEST_FAILURE = 160
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -15,8 +15,11 @@ from gpupca._check import data, hard_cases, page
 from gpupca._check.contenders import Contender, Fitted, rivals
 from gpupca._check.machine import Machine, Timing
 
-COPIES = 8  # chosen: of the tall data, which the hungriest rival should find room for
-MOST_ENTRIES = {"card": 1 << 30, "cpu": 1 << 26}  # chosen: more would not tell more
+# Of the tall data, for which there must be room. With fewer, the hungriest rival runs out of
+# memory; with more, the data is small for the device.
+COPIES = 8
+# More would only lengthen the check; fewer would time overheads.
+MOST_ENTRIES = {"card": 1 << 30, "cpu": 1 << 26}
 LEAST_ENTRIES = 1 << 18  # chosen: fewer leave no room for the components
 TALL_ROWS_PER_COLUMN = 900
 WIDE_COLUMNS_PER_ROW = 25
@@ -44,7 +47,7 @@ def dense(
     machine: Machine, n: int, p: int, k: int, dtype: str = "float32", spectrum: str = "1/i"
 ) -> Workload:
     X = data.synthetic(n, p, dtype, spectrum, xp=machine.xp)
-    return Workload(X, data.true_variances(X, k, machine.xp))
+    return Workload(X=X, truth=data.true_variances(X, k, machine.xp))
 
 
 def log_counts(machine: Machine, n: int, p: int, k: int) -> Workload:
@@ -53,7 +56,9 @@ def log_counts(machine: Machine, n: int, p: int, k: int) -> Workload:
     copies = n // distinct
     rows = np.log1p(np.vstack(list(data.count_blocks(distinct, p, SPARSE_DENSITY))))
     truth = data.true_variances(machine.put(rows), k, machine.xp)
-    return Workload(machine.sparse(rows, copies), data.repeated_variances(truth, distinct, copies))
+    return Workload(
+        X=machine.sparse(rows, copies), truth=data.repeated_variances(truth, distinct, copies)
+    )
 
 
 def entries_for(machine: Machine, memory: float | None) -> int:
@@ -112,9 +117,9 @@ def race(
 ) -> Iterator[Result]:
     """Ours, and then the rivals until `time.monotonic` passes the deadline."""
     for name, contender in ours.items():
-        yield _timed(machine, workload, contender, Result(name, is_ours=True))
+        yield _timed(machine, workload, contender, Result(contender=name, is_ours=True))
     for name, contender in rivals(workload.X).items():
-        entry = Result(name, is_ours=False)
+        entry = Result(contender=name, is_ours=False)
         if time.monotonic() < deadline:
             yield _timed(machine, workload, contender, entry)
         else:

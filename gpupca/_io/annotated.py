@@ -96,7 +96,7 @@ class AnnDataReader(ArrayReader):
         for batch in super().batches(max_rows, origin=origin):
             rows = slice(start, start + len(batch.values))
             own = {name: column[rows] for name, column in self._labels.items()} if labels else {}
-            yield FileBatch(batch.values, batch.locate, own)
+            yield FileBatch(values=batch.values, locate=batch.locate, labels=own)
             start = rows.stop
 
     def _stored_rows(self, max_rows: int) -> Iterator[NDArray[Any]]:

@@ -11,7 +11,9 @@ from pathlib import Path
 from gpupca._errors import InputError
 from gpupca._io.urls import Location, Url
 
-_END_BYTES = 1 << 14  # chosen
+# More would slow every pass over many shards; fewer would miss more of the edits that keep a file's
+# size and time.
+_END_BYTES = 1 << 14
 
 
 def changed(source: object) -> InputError:
@@ -28,7 +30,7 @@ class Watch:
         self._stamps = {path: _stamp(path) for path in paths}
 
     def only(self, path: Location) -> Watch:
-        """The same watch, over one of its files."""
+        """A watch over one of these files, from the state in which it was first seen."""
         watch = Watch(())
         if path in self._stamps:
             watch._stamps[path] = self._stamps[path]

@@ -20,10 +20,12 @@ from gpupca._io.packing import Packing
 from gpupca._io.reader import ArrayReader
 from gpupca._io.unwritten import NEVER_WRITTEN, Layout, find_unwritten, unwritten_error
 
-# All chosen. Rows are read ahead of the batch, to decode tall chunks less often.
+# Rows are read ahead of the batch, by so many batches and within these bytes. More takes more
+# memory; with less, a tall chunk is decoded more often.
 _READ_AHEAD_BATCHES = 4
 _LEAST_READ_AHEAD_BYTES = 1 << 20
 _MOST_READ_AHEAD_BYTES = 32 << 20
+# In the checksum that shows a change between passes. More slow each pass; fewer miss more changes.
 _CHECKED_ROWS = 256
 
 

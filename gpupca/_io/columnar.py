@@ -22,8 +22,10 @@ from gpupca._io.reader import FileBatch, convert, numbered, promote
 from gpupca._io.roles import Role
 from gpupca._io.vectors import check_lengths, is_embedding
 
-_SCAN_ROWS = 1024  # chosen
-_SUMMARY_ROWS = 8192  # chosen: of the few columns that are examined
+# Rows read at once: of all features to find nulls, and of a few to find totals. More take more
+# memory; with fewer, the time goes to Python.
+_SCAN_ROWS = 1024
+_SUMMARY_ROWS = 8192
 
 
 def _stored_type(field: Any) -> Any:
@@ -126,7 +128,7 @@ class ColumnarReader(ABC):
             yield replace(batch, labels={name: arrow.label(rows[name]) for name in label_names})
 
     def records(self, max_rows: int, *, origin: Origin | None = None) -> Iterator[FileBatch]:
-        """Like `batches`, with every column beside the values as it is stored."""
+        """One pass over the rows, in batches whose `record` has every column as it is stored."""
         for rows, batch in self._read(max_rows, self.schema.names, origin):
             yield replace(batch, record=rows)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -101,8 +102,6 @@ class Transaction:
         staged = _hidden_sibling(target, locate(path).suffix)
         self._cleanup.callback(staged.unlink, missing_ok=True)
         if isinstance(staged, Url):
-            import tempfile
-
             with tempfile.TemporaryDirectory(prefix="gpupca-") as folder:
                 yield Path(folder, staged.name)
                 staged.upload(Path(folder, staged.name))

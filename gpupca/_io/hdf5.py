@@ -53,14 +53,21 @@ class Hdf5Reader(ChunkedReader):
         if stored.chunks:
             early = stored.id.get_create_plist().get_alloc_time() == _h5py().h5d.ALLOC_TIME_EARLY
             absent = _absent_chunks(stored)
-            return Layout(stored.fillvalue, stored.chunks[0], absent, allocates_on_write=not early)
+            return Layout(
+                fill=stored.fillvalue,
+                chunk_rows=stored.chunks[0],
+                absent=absent,
+                allocates_on_write=not early,
+            )
         if sources := _sources(stored):
             absent = between(map(_rows_of, sources), n_rows)
         elif stored.is_virtual or stored.id.get_storage_size():
             absent = []
         else:
             absent = [range(n_rows)]
-        return Layout(stored.fillvalue, n_rows, absent, allocates_on_write=False)
+        return Layout(
+            fill=stored.fillvalue, chunk_rows=n_rows, absent=absent, allocates_on_write=False
+        )
 
 
 def _h5py() -> Any:

@@ -12,7 +12,8 @@ from gpupca._io.options import FileOptions
 
 OPTIONS = ("columns", "exclude", "keep_totals")
 
-# Chosen: after a shuffle each row is gathered as a record batch of its own, of about 1 KB.
+# After a shuffle each row is gathered as a record batch of its own, of about 1 KB. So more rows
+# take much memory, and with fewer the time goes to slicing the dataset.
 _MOST_ROWS = 8192
 
 

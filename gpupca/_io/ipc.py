@@ -92,21 +92,21 @@ class _IpcFile:
 
     def iter_batches(self, max_rows: int, columns: Sequence[str]) -> Iterator[Any]:
         """Long record batches are cut, and short ones joined."""
-        waiting: list[Any] = []
+        pending: list[Any] = []
         count = 0
         for stored in self.stored_batches():
             rest = stored.select(columns)
             while len(rest):
-                waiting.append(rest[: max_rows - count])
-                rest = rest[len(waiting[-1]) :]
-                count += len(waiting[-1])
+                pending.append(rest[: max_rows - count])
+                rest = rest[len(pending[-1]) :]
+                count += len(pending[-1])
                 if count == max_rows:
-                    yield _copy_joined(waiting)
+                    yield _copy_joined(pending)
                     self._release_pages()
-                    waiting = []
+                    pending = []
                     count = 0
-        if waiting:
-            yield _copy_joined(waiting)
+        if pending:
+            yield _copy_joined(pending)
 
     def _release_pages(self) -> None:
         """Pages that were touched would otherwise stay resident."""

@@ -22,11 +22,14 @@ OPTIONS = ("accept_unwritten",)
 # Writing to a memory map takes disk space by whole pages, and Linux's pages grow with the offset.
 _SMALL_PAGE_BYTES = 4096  # derived, like the next, from x86-64
 _LARGE_PAGE_BYTES = 2 << 20
-_PAGE_SHARE = 1 / 4  # chosen: of the offset, which a page's length stays below
+# Of the offset, which a page's length stays below. If larger, more zeros that were saved on purpose
+# are refused; if smaller, an unwritten end that shares a page with data passes as data.
+_PAGE_SHARE = 1 / 4
 
 # Nothing else in a .npy file tells scores from data, so theirs is a header of unusual length. The
 # format allows any padding to a multiple of 64 bytes, and NumPy pads a matrix's to 128.
-_SCORES_HEADER_BYTES = 438  # chosen
+# Another length would not recognise the files that are already written.
+_SCORES_HEADER_BYTES = 438
 _SCORES_PREFIX = b"\x93NUMPY\x01\x00" + _SCORES_HEADER_BYTES.to_bytes(2, "little")
 
 
@@ -43,9 +46,9 @@ class NpyReader(FlatReader):
         row_bytes = self.dtype.itemsize * (1 if self._fortran else self.n_features)
         absent = [] if self._fortran else [self._rows_in(hole, row_bytes) for hole in holes or ()]
         layout = Layout(
-            0,
-            self.n_rows,
-            [run for run in absent if run],
+            fill=0,
+            chunk_rows=self.n_rows,
+            absent=[run for run in absent if run],
             omits_fill=True,
             allocates_on_write=False,
         )

@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -20,7 +21,14 @@ from gpupca._io.urls import Location, PathName, Url, locate, underlying
 from gpupca._io.web import address_of
 
 # What Spark, Delta Lake and macOS leave among shards. The folders hold copies of rows.
-_LITTER = {"_temporary", "_delta_log", "_change_data", "_spark_metadata", "_SUCCESS", "__MACOSX"}
+_NOT_SHARDS = {
+    "_temporary",
+    "_delta_log",
+    "_change_data",
+    "_spark_metadata",
+    "_SUCCESS",
+    "__MACOSX",
+}
 
 _DELTA = "Delta"
 # The folder in which each kind of table records which of its files are live.
@@ -61,7 +69,7 @@ def find_files(paths: PathName | Iterable[PathName]) -> tuple[tuple[Location, ..
 
 
 def identity(file: Location) -> object:
-    """The same for a file that exists, under each of its names."""
+    """A key for a file that exists, which is equal under each of its names."""
     file = underlying(file)
     if isinstance(file, Url):
         return address_of(file.key) if file.is_web else file
@@ -101,8 +109,6 @@ def _each_once(files: list[Location], notes: list[str]) -> dict[object, Location
 
 def _copy_standard_input() -> Path:
     """A table is read several times, and a pipe only once."""
-    import tempfile
-
     folder = tempfile.mkdtemp(prefix="gpupca-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     path = Path(folder, "stdin.csv")
@@ -124,11 +130,11 @@ def _matches(name: PathName) -> list[Location]:
     # The folders that exist are literal too, whatever brackets their names have.
     root = next((parent for parent in path.parents if parent.exists()), Path())
     pattern = str(path.relative_to(root))
-    litter = _LITTER.difference(path.parts)
+    ignored = _NOT_SHARDS.difference(path.parts)
     matches = _shards(
         root / match
         for match in glob.glob(pattern, root_dir=root, recursive=True)
-        if litter.isdisjoint(Path(match).parts)
+        if ignored.isdisjoint(Path(match).parts)
     )
     if not matches:
         raise InputError(
@@ -141,12 +147,12 @@ def _url_matches(pattern: Url) -> list[Location]:
     urls = pattern.matches()
     if urls == [pattern]:
         return [pattern]
-    litter = _LITTER.difference(pattern.parts)
+    ignored = _NOT_SHARDS.difference(pattern.parts)
 
     def is_wanted(url: Location) -> bool:
         # Unlike Python's glob, fsspec's enters hidden folders.
         is_hidden = any(name.startswith(".") for name in set(url.parts).difference(pattern.parts))
-        return litter.isdisjoint(url.parts) and not is_hidden
+        return ignored.isdisjoint(url.parts) and not is_hidden
 
     matches = _shards(filter(is_wanted, urls))
     if not matches:

@@ -38,7 +38,7 @@ class FileBatch:
     origin: Origin | None = None
     """What `Files.batches` has already subtracted from each row."""
     record: Any = None
-    """The same rows as an Arrow record batch with every column, for a shard that is rewritten."""
+    """These rows as an Arrow record batch with every column, for a shard that is rewritten."""
 
 
 class Reader(Protocol):
@@ -192,7 +192,9 @@ def numbered(
     values: NDArray[Any], source: str, start: int, labels: Mapping[str, NDArray[Any]] | None = None
 ) -> FileBatch:
     """A batch whose first row is row ``start`` of ``source``."""
-    return FileBatch(values, lambda row: f"row {start + row} of {source}", labels or {})
+    return FileBatch(
+        values=values, locate=lambda row: f"row {start + row} of {source}", labels=labels or {}
+    )
 
 
 def promote(dtypes: Iterable[np.dtype[Any]]) -> np.dtype[Any]:

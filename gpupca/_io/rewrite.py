@@ -26,7 +26,8 @@ from gpupca._io.reader import FileBatch, Reader
 from gpupca._io.shards import Files
 from gpupca._io.urls import Location, PathName, Url, locate
 
-_MOST_ROWS = 1 << 16  # chosen: larger batches are no faster
+# Larger batches take more memory and are no faster; smaller ones make small row groups.
+_MOST_ROWS = 1 << 16
 _RECORD_COPIES = 4  # derived: as read, the batch before it, as encoded and as compressed
 
 

@@ -17,7 +17,8 @@ from gpupca._io.formats import FORMATS
 from gpupca._io.urls import PathName, locate
 
 PLAIN_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
-_CELLS_AS_TEXT = 1 << 12  # chosen: about 1 MB, so that writing text fits a small memory limit
+# Turned into text at once: about 1 MB. More would break a small memory limit; fewer are slower.
+_CELLS_AS_TEXT = 1 << 12
 
 WRITABLE = {suffix: format for format in FORMATS for suffix in format.score_suffixes}
 
@@ -97,7 +98,10 @@ def write_scores(
         label_names = ()
     written = _distinct(label_names, names)
     columns = ((scores, [labels[n] for n in label_names]) for scores, labels in batches)
-    writer.write_scores(Path(path), ScoreTable(columns, written, names, suffix, title))
+    writer.write_scores(
+        Path(path),
+        ScoreTable(batches=columns, label_names=written, names=names, suffix=suffix, title=title),
+    )
     return written
 
 

@@ -21,7 +21,8 @@ from gpupca._io.roles import DOUBTFUL, Role, is_variable
 from gpupca._io.transposed import TransposedReader
 from gpupca._io.urls import Location, PathName
 
-# Chosen: in fewer rows than this, a row number cannot be told from a measurement.
+# In fewer rows, a row number cannot be told from a measurement, so such a shard follows the
+# largest. A higher limit would hide real differences between shards.
 _FEW_ROWS = 10
 
 
@@ -185,7 +186,13 @@ class Files:
                 name: batch.labels[name] if name in batch.labels else np.full(len(values), None)
                 for name in label_names
             }
-            yield FileBatch(values[:, order], batch.locate, row_labels, origin, batch.record)
+            yield FileBatch(
+                values=values[:, order],
+                locate=batch.locate,
+                labels=row_labels,
+                origin=origin,
+                record=batch.record,
+            )
 
     def _order(self, reader: Reader) -> list[int] | slice:
         """Where each feature is among the reader's."""
@@ -195,7 +202,7 @@ class Files:
         return [position[name] for name in self.feature_names]
 
     def select(self, names: Sequence[str]) -> Files:
-        """The same files with exactly these feature columns, in this order.
+        """These files with exactly the named feature columns, in that order.
 
         Files whose columns have no names are returned unchanged.
         """
@@ -270,10 +277,10 @@ def _missing_codes(options: Mapping[str, Any], defaults: TableDefaults) -> tuple
 
 def _shared_features(readers: Collection[Reader], lead: Reader) -> tuple[str, ...]:
     """The variables of all the shards together. ``lead`` is the one with the most rows."""
-    telling = [reader for reader in readers if reader.n_rows >= min(_FEW_ROWS, lead.n_rows)]
+    long_enough = [reader for reader in readers if reader.n_rows >= min(_FEW_ROWS, lead.n_rows)]
     numbering = {
         name
-        for reader in telling
+        for reader in long_enough
         for name, role in reader.roles.items()
         if role is Role.ROW_NUMBERS
     }

@@ -18,15 +18,27 @@ from gpupca._io.roles import Role
 
 ROW_NAMES = "name"
 """The label column that holds the file's header."""
-_READ_CELLS = 1 << 18  # chosen: 2 MB of float64
+# Read at once: 2 MB of float64. More add to the peak memory; fewer are slower.
+_READ_CELLS = 1 << 18
 
-# All chosen.
+
+# For telling annotations from samples.
+# More variables are slower to rank; fewer give noisier correlations.
 _EXAMINED_VARIABLES = 500
-_EDGE_COLUMNS = 16  # Annotations come before the samples or after them.
+# Examined at each end, as annotations come before the samples or after them. With more, odd samples
+# are doubted too; with fewer, some annotations pass as samples.
+_EDGE_COLUMNS = 16
+# Two columns cannot show which of them is odd. A higher limit leaves small tables unchecked.
 _FEWEST_COLUMNS = 3
-_FEWEST_TELLING = 8  # variables, for an order or a spread to mean anything
+# Fewer variables are often in order, or spread oddly, by chance. A higher limit lets the
+# annotations of a short table pass.
+_FEWEST_VARIABLES = 8
+# Times the samples' size or spread. If larger, gene lengths pass as a sample; if smaller, a deeply
+# sequenced sample is doubted.
 _OTHER_SCALE = 5
-_UNRELATED = 0.5  # a correlation of ranks
+# Correlations of ranks with the samples' median, below which a column may be odd and above which it
+# never is. Higher ones doubt more samples; lower ones pass more annotations.
+_UNRELATED = 0.5
 _ALIKE = 0.9
 
 
@@ -107,9 +119,9 @@ class TransposedReader:
         names = (self._row_names or range(self.n_rows))[span]
         row_labels = {ROW_NAMES: np.array(names, object)} if labels and self._row_names else {}
         return FileBatch(
-            self._rows(span, origin),
-            lambda row: f"the row made of column {names[row]!r} of {self._source}",
-            row_labels,
+            values=self._rows(span, origin),
+            locate=lambda row: f"the row made of column {names[row]!r} of {self._source}",
+            labels=row_labels,
         )
 
     def _rows(self, span: slice, origin: Origin | None) -> NDArray[Any]:
@@ -168,14 +180,14 @@ def _is_odd(column: NDArray[np.float64], samples: NDArray[np.float64]) -> bool:
     usual_size, usual_spread = np.median([_scales(each) for each in samples if each.any()], 0)
     if size > _OTHER_SCALE * usual_size:
         return True
-    if len(column) < _FEWEST_TELLING:
+    if len(column) < _FEWEST_VARIABLES:
         return False
     is_whole = not (column % 1).any()
     if is_whole and (np.diff(column) > 0).all():
         return True
     neighbours = map(_correlation, map(_ranks, samples), map(_ranks, samples[1:]))
     usual_likeness = np.median(list(neighbours))
-    are_related = usual_likeness > _UNRELATED and len(column) >= 2 * _FEWEST_TELLING
+    are_related = usual_likeness > _UNRELATED and len(column) >= 2 * _FEWEST_VARIABLES
     is_apart = are_related and likeness < usual_likeness / 2
     has_other_scale = _OTHER_SCALE * size < usual_size or spread > _OTHER_SCALE * usual_spread > 0
     is_lone_whole = is_whole and (samples % 1 > 0).mean() > 0.5

@@ -19,8 +19,12 @@ from gpupca._io.common import listed, refusal
 
 NEVER_WRITTEN = "seem never to have been written: they read as"
 
-_UNLIKELY = 1e-6  # chosen
-_READ_CELLS = 1 << 17  # chosen
+# The chance below which a run of fill values is not believed to be data. If larger, sparse data is
+# refused; if smaller, short unwritten runs pass as data.
+_UNLIKELY = 1e-6
+# Read at once, and as the sample of written rows. More slow the opening of an array; fewer estimate
+# that chance less well.
+_READ_CELLS = 1 << 17
 
 
 class Layout(NamedTuple):

@@ -6,6 +6,7 @@ import math
 import os
 import re
 import shutil
+import tempfile
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from functools import cached_property
 from io import BytesIO
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
+from urllib.parse import unquote
 
 from gpupca._errors import GpupcaError, InputError, MissingExtraError, require
 from gpupca._io import web
@@ -20,7 +22,8 @@ from gpupca._io import web
 # Two letters at least, for C://data is a path on Windows.
 _SCHEME = re.compile(r"([a-zA-Z][\w+.-]+::)*[a-zA-Z][\w+.-]+://")
 WEB = ("http://", "https://")
-_READ_AHEAD_BYTES = 1 << 20  # chosen: some file systems default to 50 MB
+# Some file systems default to 50 MB, which they fetch even for a header. Less costs more requests.
+_READ_AHEAD_BYTES = 1 << 20
 # The fields in which file systems tell one version of a file from the next.
 _VERSION_FIELDS = (
     *("size", "mtime", "created", "ETag", "etag", "generation", "blob_id"),
@@ -161,8 +164,6 @@ class Url:
     @cached_property
     def local_copy(self) -> Path:
         """A download under the same name, which lasts as long as this object."""
-        import tempfile
-
         folder = tempfile.mkdtemp(prefix="gpupca-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         path = Path(folder, self.name)
@@ -211,8 +212,6 @@ def locate(name: PathName) -> Location:
         filesystem, key = fsspec.url_to_fs(url, **options)
     if not url.startswith(("file://", "local://")):
         return Url(filesystem, key)
-    from urllib.parse import unquote
-
     # `Path.as_uri` writes a space as %20, and fsspec takes that literally.
     is_literal = os.path.exists(key) or ("%" in os.path.dirname(key) and Path(key).parent.exists())
     return Path(key if is_literal else unquote(key))

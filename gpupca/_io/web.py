@@ -1,4 +1,4 @@
-"""What web servers need beyond other file systems: patience, and reading a folder from its page."""
+"""What web servers need beyond other file systems: retries, and reading a folder from its page."""
 
 from __future__ import annotations
 
@@ -10,11 +10,15 @@ from typing import Any, NamedTuple
 
 from gpupca._errors import InputError, require
 
-_CONNECT_SECONDS = 4  # chosen, like the next: a server is asked twice before it is given up
+# A server is asked twice before it is given up. Longer waits are slow to report a dead one; shorter
+# ones give up on a slow one.
+_CONNECT_SECONDS = 4
 _SILENT_SECONDS = 15
 _BUSY_STATUSES = {429, 500, 502, 503, 504}
-_PAUSE_SECONDS = (0.25, 0.5, 1, 2, 4, 8)  # chosen: before each further try
-_LONGEST_PAUSE_SECONDS = 60  # chosen: a limit on what Retry-After may ask
+# Before each further try. More or longer pauses delay the error; fewer give up on a busy server.
+_PAUSE_SECONDS = (0.25, 0.5, 1, 2, 4, 8)
+# A limit on what Retry-After may ask. If higher, a run seems to hang; if lower, it asks too soon.
+_LONGEST_PAUSE_SECONDS = 60
 
 # How a link to another page of a listing is marked, worded or addressed.
 _PAGING_RELATIONS = {"next", "prev", "previous", "first", "last"}
@@ -32,7 +36,7 @@ def client_settings(configured: dict[str, Any]) -> dict[str, Any]:
 
 
 async def _retry(request: Any, send: Callable[[Any], Awaitable[Any]]) -> Any:
-    import asyncio
+    import asyncio  # slow to import, and only web addresses need it
 
     pauses = iter(_PAUSE_SECONDS)
     while (response := await send(request)).status in _BUSY_STATUSES:
@@ -50,7 +54,7 @@ async def _retry(request: Any, send: Callable[[Any], Awaitable[Any]]) -> Any:
 
 
 class Address(NamedTuple):
-    """The same for each way to spell a URL."""
+    """The parts of a URL, which are equal however it is spelled."""
 
     host: str
     path: str
@@ -62,7 +66,7 @@ def address_of(url: Any) -> Address:
 
     url = URL(url)
     path = posixpath.normpath("/" + url.path.lstrip("/"))
-    return Address(url.host_port_subcomponent or "", path, url.query_string)
+    return Address(host=url.host_port_subcomponent or "", path=path, query=url.query_string)
 
 
 class _Link(NamedTuple):
@@ -84,7 +88,9 @@ class _Page(HTMLParser):
         relations = values.get("rel", "").lower().split()
         if "href" in values and (tag == "a" or _PAGING_RELATIONS.intersection(relations)):
             self._texts = []
-            self.links.append(_Link(values["href"].strip(), relations, self._texts))
+            self.links.append(
+                _Link(target=values["href"].strip(), relations=relations, texts=self._texts)
+            )
 
     def handle_data(self, data: str) -> None:
         self._texts.append(data)

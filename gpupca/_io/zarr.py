@@ -34,7 +34,8 @@ OPTIONS = ("array", "accept_unwritten")
 _INDEX_ENTRY_BYTES = 16  # derived, like the next two, from the format
 _NO_CHUNK = 2**64 - 1
 _CHECKSUM_BYTES = 4
-_REQUESTS_AT_ONCE = 4  # chosen: small servers queue few connections
+# More overflow the queue of a small server; fewer are slow for a store of many chunks.
+_REQUESTS_AT_ONCE = 4
 
 
 class ZarrReader(ChunkedReader):
@@ -63,7 +64,13 @@ class ZarrReader(ChunkedReader):
                 "is incomplete."
             )
         absent = runs_of(~is_stored.any(axis=1), stored.chunks[0], self.n_rows)
-        return Layout(fill, stored.chunks[0], absent, omits_fill=True, notes=tuple(notes))
+        return Layout(
+            fill=fill,
+            chunk_rows=stored.chunks[0],
+            absent=absent,
+            omits_fill=True,
+            notes=tuple(notes),
+        )
 
 
 async def _stored_chunks(stored: Any) -> NDArray[np.bool_]:
@@ -104,7 +111,11 @@ async def _shard_index(stored: Any, key: str, shape: tuple[int, int]) -> NDArray
         codec["name"] == "crc32c" for codec in settings["index_codecs"]
     )
     is_first = settings["index_location"] == "start"
-    span = RangeByteRequest(0, size) if is_first else SuffixByteRequest(size + checksums)
+    span = (
+        RangeByteRequest(start=0, end=size)
+        if is_first
+        else SuffixByteRequest(suffix=size + checksums)
+    )
     index = await stored.store.get(key, default_buffer_prototype(), span)
     offsets = np.frombuffer(index.to_bytes()[:size], np.uint64)[::2]
     return (offsets != _NO_CHUNK).reshape(shape)

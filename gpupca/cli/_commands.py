@@ -80,7 +80,7 @@ def devices(args: Namespace, outputs: Outputs) -> None:
 def check(args: Namespace, outputs: Outputs) -> None:
     """Print the page, and fail if anything on it is a miss."""
     os.environ.setdefault("SCIPY_ARRAY_API", "1")  # for scikit-learn on CuPy, before SciPy loads
-    from gpupca._check.check import Check
+    from gpupca._check.check import Check  # slow to import, and only this command needs it
 
     run = Check(args.device, args.memory)
     for section in run.sections():

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gpupca import Files, GpupcaWarning, InputError, Model, Table
 from gpupca.cli._outputs import Outputs
-from gpupca.cli._tables import Scored
+from gpupca.cli._tables import ScoreBatch
 from gpupca.cli._text import listed
 from gpupca.plot._colours import MOST_GROUPS, Labels
 from gpupca.plot._loadings import (
@@ -28,14 +28,19 @@ from gpupca.plot._scores import Rows, draw_scores
 from gpupca.plot._scree import draw_scree
 from gpupca.plot._text import as_texts
 
-MOST_ROWS = 100_000  # chosen
-_MOST_FAR_ROWS = 10_000  # chosen
+# In the sample. More take memory and are thinned out when drawn; fewer miss rare groups.
+MOST_ROWS = 100_000
+# Kept beside the sample. With more, heavy tails would fill the memory; with fewer, outliers late in
+# the files go undrawn.
+_MOST_FAR_ROWS = 10_000
 
-_OVERVIEW_COMPONENTS = 4  # chosen: as many as the third panel has room for
-_OVERVIEW_DPI = 110  # chosen
+# More do not fit the third panel; fewer leave it half empty.
+_OVERVIEW_COMPONENTS = 4
+# More makes the picture wider than a laptop's screen; less blurs its small type.
+_OVERVIEW_DPI = 110
 
 
-class Sample:
+class RowSample:
     """The first two scores of random rows and of far ones, with the labels that may colour them."""
 
     def __init__(self, files: Files, colour: str | None) -> None:
@@ -57,7 +62,7 @@ class Sample:
         may_name = files.label_names if files.n_rows <= MOST_NAMED else ()
         self._names: dict[str, list[str]] = {name: [] for name in may_name if name != colour}
 
-    def take_from(self, batches: Iterable[Scored], model: Model) -> Iterator[Scored]:
+    def take_from(self, batches: Iterable[ScoreBatch], model: Model) -> Iterator[ScoreBatch]:
         """Keep the sampled rows, and pass the batches on unchanged."""
         deviations = 1.0 if model.whiten else np.sqrt(model.explained_variance[:2])
         start = 0
@@ -87,7 +92,12 @@ class Sample:
     def rows(self) -> Rows:
         """The sampled rows on the first two components, or on the only one."""
         numbers = np.concatenate(self._row_numbers)
-        return Rows(np.concatenate(self._scores), self._colouring(), self._row_names(), numbers)
+        return Rows(
+            scores=np.concatenate(self._scores),
+            labels=self._colouring(),
+            names=self._row_names(),
+            numbers=numbers,
+        )
 
     def _row_names(self) -> NDArray[Any] | None:
         """The first column that tells all rows apart."""
@@ -101,9 +111,9 @@ class Sample:
         for name, texts in self._labels.items():
             count = len(self._distinct[name].keys() - {""})
             if name == self._colour and count > MOST_GROUPS:
-                return Labels(_parse_quantities(texts), name)
+                return Labels(values=_parse_quantities(texts), title=name)
             if name == self._colour or 2 <= count <= len(texts) / 2:
-                return Labels(np.array(texts, object), name)
+                return Labels(values=np.array(texts, object), title=name)
         return None
 
 
@@ -131,7 +141,7 @@ def first_warning_only() -> Iterator[None]:
         warnings.warn(f"In the plot: {complaints[0].message}", GpupcaWarning, stacklevel=1)
 
 
-def draw_sample(ax: Any, model: Model, sample: Sample, title: str) -> None:
+def draw_sample(ax: Any, model: Model, sample: RowSample, title: str) -> None:
     """Draw the sampled rows, under this title unless it must say that they are a sample."""
     rows = sample.rows()
     draw_scores(ax, model, rows, range(rows.scores.shape[1]))
@@ -151,7 +161,7 @@ def draw_first_loadings(ax: Any, loadings: Table, shares: Any, count: int) -> No
         draw_heat_map(ax, first, shares[:count], USUAL_FEATURES)
 
 
-def save_overview(outputs: Outputs, name: str, model: Model, sample: Sample) -> str:
+def save_overview(outputs: Outputs, name: str, model: Model, sample: RowSample) -> str:
     """Draw the variance, the scores and the loadings. Returns the line that reports it."""
     figure = new_figure(13, 4.4)
     left, middle, right = figure.subplots(1, 3, width_ratios=(3, 4.4, 3))

@@ -17,8 +17,8 @@ from gpupca._io.urls import Location, PathName
 from gpupca._sources.annotated import is_annotated
 from gpupca.cli import _text
 from gpupca.cli._arguments import reading_options
-from gpupca.cli._figures import Sample, save_overview
-from gpupca.cli._outliers import Findings, has_limits, model_for_outliers, save_outliers
+from gpupca.cli._figures import RowSample, save_overview
+from gpupca.cli._outliers import FileOutliers, has_limits, model_for_outliers, save_outliers
 from gpupca.cli._outputs import Outputs, say, tell
 from gpupca.cli._report import save_report
 from gpupca.cli._tables import save_completed, save_loadings, save_scores, score_batches
@@ -32,7 +32,7 @@ _NOT_MODELS = (*WRITABLE, *_PICTURES, *_PAGES, ".txt")
 def fit(args: Namespace, outputs: Outputs) -> None:
     """Fit files, write what was asked for, and print the result."""
     files = _open(args)
-    sample = Sample(files, args.color) if args.plot or args.report else None
+    sample = RowSample(files, args.color) if args.plot or args.report else None
     model = gpupca.fit(
         _data(args, files),
         args.k,
@@ -59,11 +59,11 @@ def fit(args: Namespace, outputs: Outputs) -> None:
     written += _score(args, outputs, files, model, rotation, sample)
     if sample and args.plot:
         written.append(save_overview(outputs, args.plot, model, sample))
-    findings = _judge(args, files, model) if args.outliers or args.report else None
-    if findings and args.outliers:
-        written.append(save_outliers(outputs, args.outliers, findings))
+    outliers = _find_outliers(args, files, model) if args.outliers or args.report else None
+    if outliers and args.outliers:
+        written.append(save_outliers(outputs, args.outliers, outliers))
     if sample and args.report:
-        written.append(save_report(outputs, args, files, model, rotation, sample, findings))
+        written.append(save_report(outputs, args, files, model, rotation, sample, outliers))
     _print_result(args, files, model, rotation, written)
 
 
@@ -90,7 +90,7 @@ def _score(
     files: Files,
     model: Model,
     rotation: Rotation | None,
-    sample: Sample | None,
+    sample: RowSample | None,
 ) -> list[str]:
     """Write the scores and fill the sample, in one pass if both are of the same axes."""
     if args.scores and sample and rotation is None:
@@ -109,12 +109,12 @@ def _score(
         return save_scores(outputs, args.scores, batches, names, files)
 
 
-def _judge(args: Namespace, files: Files, model: Model) -> Findings | None:
+def _find_outliers(args: Namespace, files: Files, model: Model) -> FileOutliers | None:
     """None if there are too few rows, which a report can do without."""
     if args.k is None:
         model = model_for_outliers(model)
     if has_limits(model):
-        return Findings(model, files, args.memory, keep_all=bool(args.outliers))
+        return FileOutliers(model, files, args.memory, keep_all=bool(args.outliers))
     if args.outliers:
         raise InputError(
             f"With -k {model.n_components}, {model.n_samples:g} rows are too few to set limits "

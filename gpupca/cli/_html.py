@@ -11,8 +11,10 @@ from gpupca.plot._text import shorten
 
 Html = NewType("Html", str)
 
-_LONGEST_CELL = 200  # chosen: characters, since a label may be a whole document
-_LONGEST_PARAGRAPH = 2000  # chosen
+# In characters, since a label may be a whole document. More would swamp the page; fewer cut
+# ordinary names and notes.
+_LONGEST_CELL = 200
+_LONGEST_PARAGRAPH = 2000
 # The browser itself then refuses scripts and requests, whatever the page holds.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """

@@ -16,13 +16,20 @@ from gpupca.cli._outputs import Outputs
 from gpupca.cli._tables import read_batches
 from gpupca.plot._text import as_texts, counted
 
-MOST_LISTED = 20  # chosen: rows in the report's table
-# Chosen: their distances take some 30 MB. Only rows that are judged together are recognised as
-# the fitted ones, but so many have nearly the limits of new rows.
+# Rows in the report's table. More outgrow the picture beside it; fewer hide outliers.
+MOST_LISTED = 20
+# Their distances take some 30 MB, and more would take more. Only rows that are judged together are
+# recognised as the fitted ones; with fewer, the limits of new rows would differ from theirs.
 MOST_AT_ONCE = 200_000
-_MOST_PLOTTED = 15_000  # chosen
-_MODELLED_SHARE = 0.9  # chosen: of the variance
-_ABOVE_THE_REST = 10  # chosen: times the mean of the later eigenvalues
+# Rows behind the worst in the report's picture. More are slow and only darken it; fewer lose the
+# shape of the cloud.
+_MOST_PLOTTED = 15_000
+# Of the variance. A larger share models the outliers too; a smaller one leaves structure in the
+# residuals, which hides them.
+_MODELLED_SHARE = 0.9
+# Times the mean of the later eigenvalues. If larger, real components stay in the residuals; if
+# smaller, noise is modelled.
+_ABOVE_THE_REST = 10
 
 
 @dataclasses.dataclass
@@ -58,7 +65,7 @@ def has_limits(model: Model) -> bool:
     return (model.n_samples or 0) - model.center - int(model.resolved.sum()) >= 1
 
 
-class Findings:
+class FileOutliers:
     """The outliers of files under a model.
 
     Attributes
@@ -85,9 +92,9 @@ class Findings:
         size = min(_MOST_PLOTTED, files.n_rows)
         rng = np.random.default_rng(0)
         self.sampled_rows = np.sort(rng.choice(files.n_rows, size, replace=False))
-        self.sample = self._judge(memory)
+        self.sample = self._scan(memory)
 
-    def _judge(self, memory: int | None) -> Outliers:
+    def _scan(self, memory: int | None) -> Outliers:
         together = None
         if self.files.n_rows <= MOST_AT_ONCE:
             together = self.model.outliers(self.files)
@@ -158,7 +165,13 @@ class Findings:
 
 
 def _with_distances(limits: Outliers, t_squared: NDArray[Any], q: NDArray[Any]) -> Outliers:
-    return Outliers(t_squared, q, limits.t_squared_limit, limits.q_limit, limits.alpha)
+    return Outliers(
+        t_squared=t_squared,
+        q=q,
+        t_squared_limit=limits.t_squared_limit,
+        q_limit=limits.q_limit,
+        alpha=limits.alpha,
+    )
 
 
 def _add_blame(rows: list[FlaggedRow], found: Outliers, start: int) -> None:
@@ -174,11 +187,11 @@ def _first_distinct_column(batch: FileBatch) -> str | None:
     return None
 
 
-def save_outliers(outputs: Outputs, name: str, findings: Findings) -> str:
+def save_outliers(outputs: Outputs, name: str, outliers: FileOutliers) -> str:
     """Write the flagged rows, worst first. Returns the line that reports it."""
-    rows = findings.flagged
-    variables = findings.model.labelled_loadings().rows
-    texts = {column: [row.labels[column] for row in rows] for column in findings.files.label_names}
+    rows = outliers.flagged
+    variables = outliers.model.labelled_loadings().rows
+    texts = {column: [row.labels[column] for row in rows] for column in outliers.files.label_names}
     texts[_unused("where", texts)] = [row.place for row in rows]
     texts[_unused("most to blame", texts)] = [_text.blamed(row.blame, variables) for row in rows]
     labels = {column: np.array(values, object) for column, values in texts.items()}
@@ -190,7 +203,7 @@ def save_outliers(outputs: Outputs, name: str, findings: Findings) -> str:
         line[2:] = row.blame
     with outputs.new(name) as path:
         write_scores(path, [(figures, labels)], columns, list(labels), title="outliers")
-    return f"Wrote the outliers to {name}. {findings.describe()}"
+    return f"Wrote the outliers to {name}. {outliers.describe()}"
 
 
 def _unused(name: str, taken: Container[str]) -> str:

@@ -17,14 +17,14 @@ from gpupca._io.urls import locate
 from gpupca.cli import _html, _text
 from gpupca.cli._arguments import as_flag, reading_options
 from gpupca.cli._figures import (
-    Sample,
+    RowSample,
     draw_first_loadings,
     draw_sample,
     first_warning_only,
     new_figure,
 )
 from gpupca.cli._html import Html
-from gpupca.cli._outliers import MOST_LISTED, Findings, FlaggedRow
+from gpupca.cli._outliers import MOST_LISTED, FileOutliers, FlaggedRow
 from gpupca.cli._outputs import Outputs
 from gpupca.plot._biplot import draw_circle
 from gpupca.plot._loadings import (
@@ -38,15 +38,19 @@ from gpupca.plot._outliers import draw_outliers
 from gpupca.plot._scree import draw_scree
 from gpupca.plot._text import counted, percent
 
-# All chosen, so that the page has the same size for any data.
+# Limits that give the page the same size for any data. Higher ones make tables that nobody reads;
+# lower ones cut those of ordinary surveys.
 _MOST_VARIANCES = 15
 _MOST_VARIABLES = 50
 _MOST_COMPONENTS = 8
 _MOST_NOTES = 50
 _SCREEN_DPI = 96  # derived: a CSS pixel is 1/96 inch
-_PICTURE_DPI = 144  # chosen: sharp on a dense screen, and in print
-_FULL_WIDTH = 9  # chosen: inches
-_HALF_WIDTH = 5.6  # chosen: inches, so that two pictures fit side by side
+# More makes the page heavy; less is blurred on a dense screen, and in print.
+_PICTURE_DPI = 144
+# In inches. Wider pictures do not fit the page, alone or two side by side; narrower ones crowd
+# their names.
+_FULL_WIDTH = 9
+_HALF_WIDTH = 5.6
 
 
 def save_report(
@@ -55,12 +59,12 @@ def save_report(
     files: Files,
     model: Model,
     rotation: Rotation | None,
-    sample: Sample,
-    findings: Findings | None,
+    sample: RowSample,
+    outliers: FileOutliers | None,
 ) -> str:
     """Write the page. Returns the line that reports it.
 
-    ``findings`` is None if the rows could not be judged.
+    ``outliers`` is None if the rows could not be judged.
     """
     model = model.to("cpu")
     with first_warning_only():
@@ -70,7 +74,7 @@ def save_report(
             *_scores(model, sample),
             *_loadings(model),
             *_rotation(rotation),
-            *_outliers(findings),
+            *_outliers(outliers),
             *_reading(model, files, args),
         ]
     names = _text.input_names([locate(path).name or path for path in args.files])
@@ -132,7 +136,7 @@ def _variance(model: Model) -> Iterator[Html]:
         yield _html.paragraph(f"The table has the first {len(rows)} of {model.n_components:,}.")
 
 
-def _scores(model: Model, sample: Sample) -> Iterator[Html]:
+def _scores(model: Model, sample: RowSample) -> Iterator[Html]:
     yield _html.heading("Scores")
     yield _html.paragraph("Each point is a row. Rows that lie close are alike on these components.")
     ax = _new_axes(_FULL_WIDTH, 6)
@@ -178,27 +182,30 @@ def _rotation(rotation: Rotation | None) -> Iterator[Html]:
     )
     summary = rotation.summary()
     first = slice(_MOST_COMPONENTS)
-    yield _figures(Table(summary.values[first], summary.rows[first], summary.columns), "Component")
+    yield _figures(
+        Table(values=summary.values[first], rows=summary.rows[first], columns=summary.columns),
+        "Component",
+    )
     yield from _loadings_table(rotation.labelled_loadings())
 
 
-def _outliers(findings: Findings | None) -> Iterator[Html]:
+def _outliers(outliers: FileOutliers | None) -> Iterator[Html]:
     yield _html.heading("Outliers")
-    if findings is None:
+    if outliers is None:
         yield _html.paragraph("There are too few rows to judge by this many components.")
         return
     yield _html.paragraph(
-        f"{findings.describe()} T² is a row's distance within the components, and Q its distance "
-        f"from them. Of normal rows, {findings.sample.alpha:.0%} exceed each limit by chance."
+        f"{outliers.describe()} T² is a row's distance within the components, and Q its distance "
+        f"from them. Of normal rows, {outliers.sample.alpha:.0%} exceed each limit by chance."
     )
-    worst = findings.flagged[:MOST_LISTED]
-    names = [_row_name(findings, row) for row in worst]
+    worst = outliers.flagged[:MOST_LISTED]
+    names = [_row_name(outliers, row) for row in worst]
     elements = []
-    has_residual = findings.model.n_components < findings.model.n_features
-    if has_residual and findings.model.total_variance:
-        elements.append(_outliers_picture(findings, worst, names))
+    has_residual = outliers.model.n_components < outliers.model.n_features
+    if has_residual and outliers.model.total_variance:
+        elements.append(_outliers_picture(outliers, worst, names))
     if worst:
-        variables = findings.model.labelled_loadings().rows
+        variables = outliers.model.labelled_loadings().rows
         rows = [
             [
                 name,
@@ -210,22 +217,22 @@ def _outliers(findings: Findings | None) -> Iterator[Html]:
         ]
         elements.append(_html.table(["Row", "T²", "Q", "Most to blame"], rows, ends_in_words=True))
     yield _html.side_by_side(*elements)
-    if len(worst) < findings.n_flagged:
+    if len(worst) < outliers.n_flagged:
         yield _html.paragraph(f"The table has the worst {len(worst)}.")
 
 
-def _row_name(findings: Findings, row: FlaggedRow) -> str:
-    if findings.name_column is not None and row.labels[findings.name_column]:
-        return row.labels[findings.name_column]
-    if len(findings.files.paths) == 1:
+def _row_name(outliers: FileOutliers, row: FlaggedRow) -> str:
+    if outliers.name_column is not None and row.labels[outliers.name_column]:
+        return row.labels[outliers.name_column]
+    if len(outliers.files.paths) == 1:
         return row.place.partition(" of ")[0]  # the title names the file
     return row.place
 
 
-def _outliers_picture(findings: Findings, worst: list[FlaggedRow], names: list[str]) -> Html:
+def _outliers_picture(outliers: FileOutliers, worst: list[FlaggedRow], names: list[str]) -> Html:
     """The worst rows, with their names, among the sampled ones."""
-    sample = findings.sample
-    is_other = ~np.isin(findings.sampled_rows, [row.number for row in worst])
+    sample = outliers.sample
+    is_other = ~np.isin(outliers.sampled_rows, [row.number for row in worst])
     shown = dataclasses.replace(
         sample,
         t_squared=np.concatenate([[row.t_squared for row in worst], sample.t_squared[is_other]]),
@@ -234,8 +241,8 @@ def _outliers_picture(findings: Findings, worst: list[FlaggedRow], names: list[s
     texts = np.full(len(shown.q), "", object)
     texts[: len(names)] = names
     ax = _new_axes()
-    draw_outliers(ax, findings.model, shown, texts)
-    is_sampled = len(shown.q) < findings.files.n_rows
+    draw_outliers(ax, outliers.model, shown, texts)
+    is_sampled = len(shown.q) < outliers.files.n_rows
     ax.set_title("The worst rows, and a sample of the others" if is_sampled else "")
     return _picture(ax, "Each row's T-squared and Q, with their limits")
 

@@ -18,12 +18,15 @@ from gpupca.cli._outputs import Outputs, tell
 from gpupca.cli._text import listed
 from gpupca.plot._text import counted
 
-Scored = tuple[NDArray[Any], Mapping[str, NDArray[Any]]]
+ScoreBatch = tuple[NDArray[Any], Mapping[str, NDArray[Any]]]
 
-_MOST_ROWS = 1 << 16  # chosen: larger batches are no faster
+# Larger batches take more memory and are no faster; smaller ones spend their time in Python.
+_MOST_ROWS = 1 << 16
 _LABEL_COPIES = 4  # derived: as for the values
-_PROBED_ROWS = 64  # chosen
-QUIET_SECONDS = 1.0  # chosen: a shorter run shows no progress bar
+# Read to size the labels. More may themselves break the memory limit; fewer miss long labels.
+_PROBED_ROWS = 64
+# Before a progress bar shows. If longer, a run seems stuck; if shorter, the bar only flashes.
+QUIET_SECONDS = 1.0
 
 
 def _batch_rows(model: Model, files: Files, memory: int | None, labels: bool) -> int:
@@ -55,11 +58,11 @@ def score_batches(
     *,
     labels: bool,
     rotation: Rotation | None = None,
-) -> closing[Generator[Scored, None, None]]:
+) -> closing[Generator[ScoreBatch, None, None]]:
     """Each batch's scores and labels, in order. Leaving the context clears the progress bar."""
-    from tqdm import tqdm
+    from tqdm import tqdm  # slow to import, and most runs write no scores
 
-    def batches() -> Generator[Scored, None, None]:
+    def batches() -> Generator[ScoreBatch, None, None]:
         with tqdm(
             desc="gpupca scores",
             total=files.n_rows,
@@ -77,12 +80,12 @@ def score_batches(
 
 
 def save_scores(
-    outputs: Outputs, name: str, batches: Iterable[Scored], columns: Sequence[str], files: Files
+    outputs: Outputs, name: str, batches: Iterable[ScoreBatch], columns: Sequence[str], files: Files
 ) -> list[str]:
     """Write the scores to a file. Returns the lines that report it."""
     unscored = 0
 
-    def count_unscored(batch: Scored) -> Scored:
+    def count_unscored(batch: ScoreBatch) -> ScoreBatch:
         nonlocal unscored
         scores, _ = batch
         unscored += int(np.isnan(scores[:, 0]).sum())

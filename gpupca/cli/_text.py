@@ -20,11 +20,18 @@ _FIGURES = (
     "explained_variance", "explained_variance_ratio", "singular_values",
     "total_variance", "noise_variance", "mean", "scale", "components", "loadings",
 )  # fmt: skip
-_MOST_NAMES = 30  # chosen
-_MOST_ROTATED = 10  # chosen: rotated components are all of a like size, so more are shown
-_MOST_BLAMED = 3  # chosen
-_LEAST_BLAME = 0.05  # chosen
-_NEARLY_ALL = 0.9  # chosen: a share of the variance
+# In a list. More flood the terminal; fewer hide columns of an ordinary table.
+_MOST_NAMES = 30
+# Rotated components are all of a like size, so fewer would hide some that matter. More do not fit a
+# line.
+_MOST_ROTATED = 10
+# Variables named for an outlier, and the least share of all but the first. More names bury the
+# cause among bystanders; fewer hide a joint one.
+_MOST_BLAMED = 3
+_LEAST_BLAME = 0.05
+# One column's share of the variance at which --scale is advised. If larger, mixed units go
+# unremarked; if smaller, the advice comes for data in one unit too.
+_NEARLY_ALL = 0.9
 
 
 def as_json(model: Model, **more: object) -> str:

@@ -18,15 +18,17 @@ from gpupca.plot._text import axis_title
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_ARROW_REACH = 0.8  # chosen: the longest arrow, as a share of the farthest score
-_ROOM_FOR_NAMES = np.array([1.28, 1.1])  # chosen: the view's size over that of its contents
+# The longest arrow, as a share of the farthest score. Longer arrows squeeze the points; shorter
+# ones are lost among them.
+_ARROW_REACH = 0.8
+# The view's size over that of its contents. More shrinks them; less leaves no room for names.
+_ROOM_FOR_NAMES = np.array([1.28, 1.1])
 
-_CIRCLE_VIEW = (
-    1.45,
-    1.15,
-)  # chosen: half the width and height, with room for names around the circle
+# Half the width and height. More shrinks the circle; less leaves no room for names around it.
+_CIRCLE_VIEW = (1.45, 1.15)
 
-_SAMPLES_ALONG_AN_ARROW = 40  # chosen: closer together than a name is high
+# Points for names to avoid. More are slower; with fewer, a name fits between two of them.
+_SAMPLES_ALONG_AN_ARROW = 40
 _NAME_STYLE = {
     "size": 8,
     "color": RED,
@@ -166,4 +168,7 @@ def _draw_arrows(ax: Any, tips: NDArray[Any]) -> NDArray[Any]:
 
 def _arrow_names(tips: NDArray[Any], features: Sequence[str]) -> list[Name]:
     """The features' names, at the tips of their arrows."""
-    return [Name(feature, tip, _NAME_STYLE) for feature, tip in zip(features, tips, strict=True)]
+    return [
+        Name(text=feature, point=tip, style=_NAME_STYLE)
+        for feature, tip in zip(features, tips, strict=True)
+    ]

@@ -67,7 +67,7 @@ def find_groups(labels: NDArray[Any]) -> Groups:
     if in_grey:
         names.append(f"({', or '.join(in_grey)})")
     palette = [*colormaps["tab20"](_SHADES)[: len(largest)], colors.to_rgba(GREY)]
-    return Groups(codes, names, np.array(palette))
+    return Groups(codes=codes, names=names, colours=np.array(palette))
 
 
 def add_legend(ax: Any, handles: list[Any], names: list[str], title: str = "") -> None:

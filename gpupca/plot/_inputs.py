@@ -20,7 +20,7 @@ from gpupca.plot._text import as_texts
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_USUAL_LEVEL = 0.95  # chosen
+_USUAL_LEVEL = 0.95  # the convention, and what `scores` documents
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -102,7 +102,7 @@ def row_labels(labels: Any, n_rows: int) -> Labels | None:
     if str(getattr(labels, "dtype", "")) == "category":  # groups, even if they are numbers
         values = values.astype(object)
     name = getattr(labels, "name", None)
-    return Labels(values, name if isinstance(name, str) else "")
+    return Labels(values=values, title=name if isinstance(name, str) else "")
 
 
 def row_names(names: Any, model: Model, X: Any, n_rows: int) -> NDArray[Any] | None:

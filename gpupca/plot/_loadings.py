@@ -18,18 +18,25 @@ from gpupca.plot._text import PLAIN, percent, shorten
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# All chosen by eye.
+# Shown by default. More crowd a figure of the default size; fewer hide loadings that matter.
 USUAL_COMPONENTS = 5
 USUAL_FEATURES = 20
+# More names overlap; with fewer, a heat map skips names and figures for which it has room.
 _MOST_NAMED_ROWS = 30
 _MOST_NAMED_COLUMNS = 8
-_DARK = 0.6  # share of the strongest colour beyond which figures are written in white
+# Share of the strongest colour beyond which figures are white. If larger, black ones are lost on
+# dark cells; if smaller, white ones on pale cells.
+_DARK = 0.6
 
-_FEWEST_CHANNELS = 31  # chosen: a heat map names up to 30 features
-# Chosen: the mean squared step between neighbours, over the variance. Unordered features give 2.
+_FEWEST_CHANNELS = 31  # a heat map names up to 30 features, and lines name none of a spectrum's
+# The mean squared step between neighbours, over the variance. Unordered features give 2. If larger,
+# numbered questions pass for a spectrum; if smaller, noisy spectra do not.
 _MOST_ROUGHNESS = 0.3
-_MOST_UNEVENNESS = 2  # chosen: the widest step of a spectrum's axis over its narrowest
-_MOST_TICKS = 20  # chosen
+# The widest step of a spectrum's axis over its narrowest. If larger, numeric ids pass for an axis;
+# if smaller, rounded wavelengths do not.
+_MOST_UNEVENNESS = 2
+# More names under the lines overlap; fewer make a feature hard to find.
+_MOST_TICKS = 20
 # Such as 1100, 1100nm, 650.5 cm-1, or R's X1100.
 _NUMBERED = re.compile(r"(?P<prefix>\D*?)(?P<number>(?:^-)?\d+(?:[.,]\d+)?)\s*(?P<unit>.*)")
 
@@ -81,7 +88,11 @@ def loadings(
 
 def select_columns(table: Table, columns: Sequence[int]) -> Table:
     """The table with only these columns."""
-    return Table(table.values[:, columns], table.rows, [table.columns[j] for j in columns])
+    return Table(
+        values=table.values[:, columns],
+        rows=table.rows,
+        columns=[table.columns[j] for j in columns],
+    )
 
 
 def select_strongest(table: Table, count: int | None) -> Table:
@@ -89,7 +100,9 @@ def select_strongest(table: Table, count: int | None) -> Table:
     ranked = np.argsort(-np.abs(table.values), axis=0, kind="stable")[:count]
     distinct = list(dict.fromkeys(ranked.ravel().tolist()))
     rows = sorted(distinct[:count])
-    return Table(table.values[rows], [table.rows[i] for i in rows], table.columns)
+    return Table(
+        values=table.values[rows], rows=[table.rows[i] for i in rows], columns=table.columns
+    )
 
 
 def draw_heat_map(ax: Any, table: Table, shares: NDArray[Any], count: int | None) -> None:
@@ -143,7 +156,8 @@ def _find_positions(names: Sequence[str]) -> Positions | None:
     steps = np.diff(values)
     if not ((steps > 0).all() or (steps < 0).all()):
         return None
-    return Positions(values, *affixes.pop())
+    prefix, unit = affixes.pop()
+    return Positions(values=values, prefix=prefix, unit=unit)
 
 
 def is_spectrum(table: Table) -> bool:

@@ -10,9 +10,12 @@ from numpy.typing import NDArray
 
 from gpupca.plot._text import PLAIN, as_texts, shorten
 
-MOST_NAMED = 100  # chosen: about as many names as fit a figure of the default size
-_NAMED_OF_MANY = 15  # chosen
-_LONGEST_NAME = 20  # chosen: characters
+# More names do not fit a figure of the default size; fewer leave rows of small tables unnamed.
+MOST_NAMED = 100
+# The outermost rows. More reach into the cloud and cover it; fewer leave outliers unnamed.
+_NAMED_OF_MANY = 15
+# In characters. Longer names crowd each other out; shorter ones look alike.
+_LONGEST_NAME = 20
 
 
 class Name(NamedTuple):
@@ -34,7 +37,10 @@ def row_names(points: NDArray[Any], names: NDArray[Any] | None) -> list[Name]:
         rows = rows[-_NAMED_OF_MANY:]
     style = {"size": 7, "color": "0.2"}
     texts = as_texts(names[rows])
-    return [Name(text, points[row], style) for row, text in zip(rows, texts, strict=True)]
+    return [
+        Name(text=text, point=points[row], style=style)
+        for row, text in zip(rows, texts, strict=True)
+    ]
 
 
 def write_names(ax: Any, names: Sequence[Name], obstacles: NDArray[Any]) -> None:

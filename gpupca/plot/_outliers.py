@@ -17,10 +17,14 @@ from gpupca.plot._text import as_texts, counted, percent
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# All chosen by eye.
+# More names cover the points near the limits; fewer leave bad rows unnamed.
 _MOST_NAMED = 10
+# Points for names to avoid. More are slower; with fewer, a name fits between two of them.
 _SAMPLES_ALONG_A_LIMIT = 60
-_WILD = 8  # times the limit
+# Times the limit, beyond which an axis is logarithmic. If larger, ordinary rows are squeezed into a
+# corner; if smaller, mild outliers bend the axis for nothing.
+_LOGARITHMIC_BEYOND = 8
+# An axis's end over its largest value. More wastes the picture; less leaves no room for a name.
 _LINEAR_HEADROOM = 1.12
 _LOGARITHMIC_HEADROOM = 1.5
 _LIMIT_LINE = {"color": "0.3", "linestyle": "--", "linewidth": 1}
@@ -83,7 +87,10 @@ def draw_outliers(ax: Any, model: Model, found: Outliers, names: NDArray[Any] | 
     excess = (points / np.where(limits, limits, np.inf)).max(axis=1)
     worst = np.argsort(-excess)[: min(_MOST_NAMED, is_over.sum())]
     texts = as_texts(rows[worst] if names is None else names[rows[worst]])
-    named = [Name(text, points[i], _NAME_STYLE) for i, text in zip(worst, texts, strict=True)]
+    named = [
+        Name(text=text, point=points[i], style=_NAME_STYLE)
+        for i, text in zip(worst, texts, strict=True)
+    ]
     write_names(ax, named, np.vstack([points[drawn], _points_along_limits(ax, limits)]))
 
     kept = float(model.explained_variance_ratio.sum())
@@ -106,7 +113,7 @@ def _points_along_limits(ax: Any, limits: NDArray[Any]) -> NDArray[Any]:
 
 def _fit_axis(set_scale: Any, set_limits: Any, largest: float, limit: float) -> None:
     """One wild row would squeeze the others into a corner, so it makes its axis logarithmic."""
-    if largest > _WILD * limit > 0:
+    if largest > _LOGARITHMIC_BEYOND * limit > 0:
         set_scale("symlog", linthresh=10 ** np.floor(np.log10(limit)))
         set_limits(0, _LOGARITHMIC_HEADROOM * largest)
     else:

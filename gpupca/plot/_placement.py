@@ -16,10 +16,13 @@ from numpy.typing import NDArray
 
 from gpupca.plot._text import counted
 
-_GRID = 2  # chosen: points of 1/72 inch, within which obstacles count as one
+# Within which obstacles count as one. If coarser, names cover markers; if finer, drawing is slow.
+_GRID = 2
 
-# All chosen by eye.
-_BESIDE = 3.5  # from a point's centre to a name that needs no leader line
+# From a point's centre to a name that needs no leader line. If larger, the name seems another
+# point's; if smaller, it touches the marker.
+_BESIDE = 3.5
+# Longer lines are hard to follow; without the long ones, more names find no room.
 _LEADER_LENGTHS = (11, 17, 24, 33, 44, 58, 75, 95)
 _BESIDE_DEGREES = (0, 180, 90, 270, 45, 135, 315, 225)  # in order of preference
 # None is level: a level line before a number reads as a minus sign.
@@ -160,9 +163,9 @@ def place_names(
         taken_halves = np.vstack([taken_halves, half])
         if _HAS_LEADER[best]:
             obstacles = np.vstack([obstacles, leaders[best, 1::2]])
-            places.append(Place(centres[best] - point, _OFFSETS[best]))
+            places.append(Place(centre=centres[best] - point, leader_end=_OFFSETS[best]))
         else:
-            places.append(Place(centres[best] - point, None))
+            places.append(Place(centre=centres[best] - point, leader_end=None))
     return places
 
 

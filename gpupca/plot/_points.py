@@ -13,15 +13,23 @@ from gpupca.plot._colours import GREY, Labels, add_legend, find_groups
 from gpupca.plot._text import PLAIN, shorten
 
 ZERO_LINE: dict[str, Any] = {"color": "0.85", "linewidth": 0.8, "zorder": 0}
-FAR = 6  # chosen: standard deviations beyond which a point must not be overlooked
-_SAMPLED = 20_000  # chosen: more points only darken the picture
-_GRID_CELLS = 120  # chosen: along each axis, so that a cell is about as large as a marker
-_FROM_EACH_GROUP = 50  # chosen
-# All chosen by eye. Areas are in square points.
+# Standard deviations beyond which a point must not be overlooked. If larger, outliers are drawn
+# small or not at all; if smaller, ordinary tails stand out.
+FAR = 6
+# More points only darken the picture; fewer show the density poorly.
+_SAMPLED = 20_000
+# Along each axis, so that a cell is about as large as a marker. More keep points that lie on each
+# other; fewer drop points that would be seen.
+_GRID_CELLS = 120
+# More make a rare group look common; fewer do not show its shape.
+_FROM_EACH_GROUP = 50
+# Areas, in square points. Larger markers hide each other; smaller ones are hard to see.
 _LARGEST_MARKER = 28
 _SMALLEST_MARKER = 4
 _MARKER_OF_ONE_POINT = 600
+# If higher, a dense cloud is one blot; if lower, a sparse one is faint.
 _MOST_OPAQUE_POINTS = 2000
+# If higher, PDF and SVG files are large and slow; if lower, small plots blur when enlarged.
 _MOST_VECTOR_POINTS = 5000
 
 

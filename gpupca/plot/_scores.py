@@ -17,7 +17,8 @@ from gpupca.plot._text import axis_title
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MARGIN_FOR_NAMES = 0.1  # chosen: a share of each axis
+# A share of each axis. More shrinks the cloud; less leaves no room for the outermost names.
+_MARGIN_FOR_NAMES = 0.1
 
 _FEWEST_IN_AN_ELLIPSE = 3  # derived: fewer points lie on a line
 
@@ -78,7 +79,9 @@ def score_rows(model: Model, X: Any, components: list[int], labels: Any, names: 
     values = _inputs.scores_on(model, X, components)
     n_rows = len(values)
     return Rows(
-        values, _inputs.row_labels(labels, n_rows), _inputs.row_names(names, model, X, n_rows)
+        scores=values,
+        labels=_inputs.row_labels(labels, n_rows),
+        names=_inputs.row_names(names, model, X, n_rows),
     )
 
 
@@ -113,7 +116,7 @@ def draw_points(
 
     labels = rows.labels
     if labels is not None:
-        labels = Labels(labels.values[complete], labels.title)
+        labels = Labels(values=labels.values[complete], title=labels.title)
     drawn = _points.scatter(ax, points, labels)
     _points.note_hidden_rows(ax, len(rows.scores), len(complete), drawn)
     if level is not None:

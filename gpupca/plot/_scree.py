@@ -14,11 +14,17 @@ from gpupca.plot._colours import BLUE, GREY, RED
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# All chosen by eye.
+# More bars are too thin to see; with fewer, short spectra get logarithmic axes for nothing.
 _MOST_BARS = 40
-_LINEAR_RANGE = 30  # of the running total over the last share; a wider one is drawn in logarithms
-_LEAST_SHOWN = 1e-8  # of the first share, below which lies rounding
+# Of the running total over the last share, beyond which shares are drawn in logarithms. If larger,
+# late components lie flat on the axis; if smaller, a plain elbow is straightened out.
+_LINEAR_RANGE = 30
+# Of the first share. If larger, real components fall off the axis; if smaller, rounding stretches
+# it.
+_LEAST_SHOWN = 1e-8
+# Components after Horn's cut. More squeeze the kept ones; fewer hide how near the cut was.
 _DROPPED_SHOWN = 10
+# The axis's end over the largest value. More wastes the picture; less cuts the last marker.
 _HEADROOM = 1.05
 
 

@@ -11,7 +11,8 @@ from gpupca import Model
 # Keywords of matplotlib's Text, which would take "$5 to $10" for mathematics.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 _MISSING = ("None", "nan", "NaT", "<NA>")
-_LONGEST_LABEL = 28  # chosen: characters that fit beside a plot
+# In characters. Longer labels squeeze the plot beside them; shorter ones look alike.
+_LONGEST_LABEL = 28
 _LEAST_SHARE = 0.001  # derived: the least that shows in a percentage with one decimal
 
 

@@ -30,7 +30,9 @@ C_TYPES = {
 }
 NARROW_FLOATS = ("float16", "bfloat16", "float32")
 WARP = 32  # derived: threads that run in step, on every CUDA card
-THREADS = 256  # chosen: in a thread block
+# In a thread block. Larger blocks leave multiprocessors idle on small inputs; smaller ones are too
+# few threads to hide the wait for memory.
+THREADS = 256
 LEAST_TERMS = 32  # chosen: a thread with fewer rows or slots to add spends too much on its result
 LEAST_GROUPS = 4  # chosen: less parallelism than this does not repay a second launch
 MOST_GROUPS = 64  # chosen: the second launch adds so many terms in a few microseconds
@@ -124,7 +126,7 @@ class Shift(NamedTuple):
     """Each column is multiplied by its own as it is written, but not in the sums."""
 
     def at(self, span: slice) -> Shift:
-        """The same for some of the rows."""
+        """The part of this shift that applies to a span of the rows."""
         return self._replace(
             of_rows=None if self.of_rows is None else self.of_rows[span],
             factors=None if self.factors is None else self.factors[span],

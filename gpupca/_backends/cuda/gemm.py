@@ -30,8 +30,10 @@ def _layout(view: Array) -> _Layout:
     stack_step = view.strides[0] // view.itemsize if view.ndim == 3 else 0
     # The step along an axis of length 1 may be anything.
     if columns == 1 or column_step == 1:
-        return _Layout(True, row_step if rows > 1 else columns, stack_step)
-    return _Layout(False, column_step, stack_step)
+        return _Layout(
+            is_row_major=True, leading_step=row_step if rows > 1 else columns, stack_step=stack_step
+        )
+    return _Layout(is_row_major=False, leading_step=column_step, stack_step=stack_step)
 
 
 def multiply(a: Array, b: Array, out: Array, beta: float = 0.0) -> None:

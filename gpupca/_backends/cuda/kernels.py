@@ -63,7 +63,12 @@ class TunedKernels(SparseKernels):
         else:
             length = block_bytes // max(row_bytes, 8 * p)
         length = min(n, _whole_runs(_whole_runs(max(1, length)), most_rows))
-        return Runs(most_rows, length, n, min(block_bytes, 8 * n * p))
+        return Runs(
+            most_rows=most_rows,
+            block_rows=length,
+            total_rows=n,
+            slot_bytes=min(block_bytes, 8 * n * p),
+        )
 
     def _is_read_in_place(self, rows: ShiftedRows) -> bool:
         values = rows.values

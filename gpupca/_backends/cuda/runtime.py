@@ -161,7 +161,7 @@ def start_up_seconds() -> float:
     return tuned("cold_start") if "cupy" in sys.modules or _is_installed() else math.inf
 
 
-class _Foreign(NamedTuple):
+class _ForeignStream(NamedTuple):
     """Another library's stream, in the protocol that CuPy reads."""
 
     pointer: int
@@ -175,7 +175,7 @@ def stream_of(tensor: Array) -> Any:
     if not compat.is_torch_array(tensor):
         return None
     pointer = sys.modules["torch"].cuda.current_stream(tensor.device).cuda_stream
-    return load().cuda.Stream.from_external(_Foreign(pointer)) if pointer else None
+    return load().cuda.Stream.from_external(_ForeignStream(pointer)) if pointer else None
 
 
 def _made_current_in_torch(values: Array) -> AbstractContextManager[Any]:

@@ -88,7 +88,7 @@ class _SmallKernels(TunedKernels):
     _panel_width = PANEL_WIDTH
 
 
-class _Twins(Kernels):
+class _PortableKernels(Kernels):
     """The portable kernels, in place of tuned ones that were trusted to keep float32's digits."""
 
     def _safe(self, precision: Precision) -> Precision:
@@ -158,10 +158,10 @@ def _judge(backend: Any, trial: _Trial, case: Case) -> str | None:
         raise
     except Exception as error:  # whatever it was, the twin may do without it
         fault = f"raised {runtime.gist(error)}"
-    if fault is not None and (of_twin := _mismatch(_Twins(small), trial, case)) is not None:
+    if fault is not None and (other := _mismatch(_PortableKernels(small), trial, case)) is not None:
         raise DeviceError(
             f"{case.card} fails its self-check: even the portable kernel `{case.kernel}` "
-            f"{of_twin}. Check the driver and the CUDA libraries.",
+            f"{other}. Check the driver and the CUDA libraries.",
             *USE_CPU,
         )
     return fault
@@ -178,7 +178,13 @@ class CudaKernels(TunedKernels):
             type_name = element.name
         else:
             type_name = element.precision
-        case = Case(name, self.backend.device_name, type_name, is_sparse(values), precision)
+        case = Case(
+            kernel=name,
+            card=self.backend.device_name,
+            type_name=type_name,
+            is_sparse=is_sparse(values),
+            precision=precision,
+        )
         if case not in verdicts:
             verdicts[case] = _judge(self.backend, trial, case)
         return verdicts[case] is None
@@ -217,31 +223,31 @@ class CudaKernels(TunedKernels):
     ) -> Iterator[tuple[slice, Array]]:
         if self._passes("blocks", _try_blocks, rows, precision):
             return super().blocks(rows, precision, length)
-        return _Twins(self.backend).blocks(rows, precision, length)
+        return _PortableKernels(self.backend).blocks(rows, precision, length)
 
     def scatter(self, rows: ShiftedRows, precision: Precision) -> Sums:
         if self._passes("scatter", _try_scatter, rows, precision):
             return super().scatter(rows, precision)
-        return _Twins(self.backend).scatter(rows, precision)
+        return _PortableKernels(self.backend).scatter(rows, precision)
 
     def squares(self, rows: ShiftedRows, precision: Precision) -> Sums:
         if self._passes("squares", _try_squares, rows, precision):
             return super().squares(rows, precision)
-        return _Twins(self.backend).squares(rows, precision)
+        return _PortableKernels(self.backend).squares(rows, precision)
 
     def rounded_scatter(self, rows: ShiftedRows, units: HostArray) -> tuple[Sums, Array]:
         if self._passes("rounded_scatter", _try_rounded_scatter, rows, "float64"):
             return super().rounded_scatter(rows, units)
-        return _Twins(self.backend).rounded_scatter(rows, units)
+        return _PortableKernels(self.backend).rounded_scatter(rows, units)
 
     def apply(self, rows: ShiftedRows, vectors: Array, centre: Array, precision: Precision) -> Sums:
         if self._passes("apply", _try_apply, rows, precision):
             return super().apply(rows, vectors, centre, precision)
-        return _Twins(self.backend).apply(rows, vectors, centre, precision)
+        return _PortableKernels(self.backend).apply(rows, vectors, centre, precision)
 
     def project(
         self, rows: ShiftedRows, matrix: Array, minus: Array, precision: Precision
     ) -> Array:
         if self._passes("project", _try_project, rows, precision):
             return super().project(rows, matrix, minus, precision)
-        return _Twins(self.backend).project(rows, matrix, minus, precision)
+        return _PortableKernels(self.backend).project(rows, matrix, minus, precision)

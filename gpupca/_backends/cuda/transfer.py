@@ -47,7 +47,7 @@ def is_pinned(values: HostArray) -> bool:
     return bool(runtime.load().cuda.pinned_memory.is_memory_pinned(values.ctypes.data))
 
 
-class _Slot:
+class _UploadBuffer:
     """A buffer on the card and its pinned twin, with the events that guard each."""
 
     def __init__(self, cupy: Any, size: int) -> None:
@@ -91,7 +91,7 @@ def uploaded(values: Array, length: int) -> Iterator[tuple[slice, Array]]:
     threads = min(count("fill_threads"), os.cpu_count() or 1)
     compute = cupy.cuda.get_current_stream()
     copier = cupy.cuda.Stream(non_blocking=True)
-    slots: list[_Slot] = []
+    slots: list[_UploadBuffer] = []
     try:
         with ThreadPoolExecutor(threads, "gpupca-fill") as pool:
             for index, span in enumerate(spans(values.shape[0], length)):
@@ -99,7 +99,7 @@ def uploaded(values: Array, length: int) -> Iterator[tuple[slice, Array]]:
                 if rows.itemsize > 8:
                     raise DeviceError('A GPU has no long double. Use float64, or device="cpu".')
                 if index < 2:
-                    slots.append(_Slot(cupy, rows.nbytes))
+                    slots.append(_UploadBuffer(cupy, rows.nbytes))
                 # Columns are sent as they lie, because transposing on the host is slow.
                 slot = slots[index % 2]
                 flipped = is_column_major(rows)

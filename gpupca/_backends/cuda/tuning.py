@@ -11,7 +11,9 @@ from gpupca._core.device import Speeds, Tuning
 MIB = 1 << 20
 BUFFERS = 6  # derived: two uploads, the shifted block, and the products' temporaries
 RESIDENT_BLOCKS = 4  # derived: of those, what one buffer may take if nothing is uploaded
-SPARSE_RATE = 0.02  # chosen: of a sparse product, as a share of the dense rate
+# Of a sparse product, as a share of the dense rate. If larger, plans favour sparse products that
+# turn out slow; if smaller, they pass over fast ones.
+SPARSE_RATE = 0.02
 EIGH_WORKSPACE = 8 * 3.4  # reported: the bytes that cuSOLVER's syevd asks for, for each entry
 
 
@@ -27,9 +29,9 @@ class Tunable(NamedTuple):
 TUNABLES = {
     "block_bytes":     Tunable(128 * MIB, "estimated", "one block of rows, counted in float64"),
     "float64_rows":    Tunable(65536,     "estimated", "most rows in one float64 sum of products"),
-    "one_pass_rows":   Tunable(2048,      "estimated", "the same for rows that are seen only once"),
+    "one_pass_rows":   Tunable(2048,      "estimated", "most rows in a float64 sum, if read once"),
     "float32_rows":    Tunable(16384,     "estimated", "most rows in one float32 sum"),
-    "float16_rows":    Tunable(2048,      "estimated", "the same on tensor cores, which truncate"),
+    "float16_rows":    Tunable(2048,      "estimated", "most rows in a truncating tensor-core sum"),
     "panel_width":     Tunable(256,       "estimated", "narrowest column panel of a Gram triangle"),
     "most_panels":     Tunable(4,         "estimated", "panels; 4 do 10/16 of a full product"),
     "product_entries": Tunable(1 << 20,   "estimated", "results of a product that fills a card"),
@@ -46,7 +48,7 @@ TUNABLES = {
     "memory_share":    Tunable(0.8,       "estimated", "of free device memory, used by default"),
     "cheap_float64":   Tunable(4,         "estimated", "largest float32:float64 ratio to widen at"),
     "flops_share":     Tunable(0.75,      "estimated", "of the peak, in a float32 product"),
-    "tensor_share":    Tunable(0.5,       "estimated", "the same in float16, in short sums"),
+    "tensor_share":    Tunable(0.5,       "estimated", "of the peak, in short float16 sums"),
     "bandwidth_share": Tunable(0.6,       "estimated", "of the peak, in a pass over the rows"),
     "upload_rate":     Tunable(2e10,      "estimated", "bytes per second from host arrays"),
     "cold_start":      Tunable(1.5,       "estimated", "seconds to import CuPy and start CUDA"),

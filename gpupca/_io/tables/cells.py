@@ -19,7 +19,9 @@ from gpupca._io.origin import EXACT_INTEGERS
 from gpupca._io.roles import Kind
 
 Row = tuple[int, list[str]]  # the number of the line or sheet row, from 1, and its trimmed cells
-SAMPLE_CELLS = 20_000  # chosen: enough to find the separator and the header
+# Read to find the separator and the header. More slow the opening of every table; fewer may show
+# only its title.
+SAMPLE_CELLS = 20_000
 _CHARACTERS_PER_CELL = 50  # derived: they take about as much memory as a short cell
 
 Cells = NDArray[np.object_]

@@ -25,8 +25,11 @@ from gpupca._io.tables.cells import (
     take,
 )
 
-_HEAD_ROWS = 20  # chosen: more than titles take
-_YEARS = np.arange(1800, 2201)  # chosen
+# Read however wide the table is. More are slow to parse; with fewer, titles may outnumber the data.
+_HEAD_ROWS = 20
+# Numbers that may name columns as years. A wider range takes rows of data for names; a narrower one
+# takes a header of years for data.
+_YEARS = np.arange(1800, 2201)
 _FORMULA_GUARD = re.compile(r"^'(?= ?[-+=@])")  # which keeps a name such as +dox from being run
 
 

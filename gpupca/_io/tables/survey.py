@@ -13,12 +13,17 @@ from gpupca._io.roles import HEAD_ROWS, MANY_WORDS, Kind
 from gpupca._io.summaries import LABEL_ROWS, Summaries, are_sums
 from gpupca._io.tables.cells import Cells, Row, Values, as_cells, matching, parse, take
 
-BLOCK_CELLS = 40_000  # chosen: a few megabytes of Python strings
-_FEWEST_HEAD_ROWS = 20  # chosen: for a table so wide that a block has fewer
+# Parsed at once: a few megabytes of Python strings. More take more memory; fewer are slower.
+BLOCK_CELLS = 40_000
+# Kept of a table so wide that a block has fewer. More take more memory; fewer cannot tell a count
+# from a measurement.
+_FEWEST_HEAD_ROWS = 20
 
 _TOTAL = "((grand |sub-?)?totals?|totale|sum|summe|gesamt|insgesamt|合計|合计|итого)"
 _AVERAGE = "(mean|average|avg|median|mittelwert)[.:]?"
-_MOST_AVERAGES = 3  # chosen: enough to tell that the word is a category
+# So many rows called "mean" show that the word is a category. Fewer would not, and more take memory
+# for nothing.
+_MOST_AVERAGES = 3
 
 
 class Cell(NamedTuple):
@@ -27,7 +32,7 @@ class Cell(NamedTuple):
     text: str
 
 
-class Survey:
+class ColumnStatistics:
     def __init__(self, rows: Iterator[Row], width: int, na: Sequence[str], decimal: str) -> None:
         self.n_rows = 0
         self.counts = np.zeros((len(Kind), width), np.int64)
@@ -37,7 +42,7 @@ class Survey:
         self.lowest, self.highest = np.full((2, width), np.nan)
         self.n_nonzero, self.n_percent = np.zeros((2, width))
         self.summaries = Summaries(width)
-        self.named = NamedRows(width)
+        self.labelled = LabelledTotals(width)
         self.first_cells = np.empty((0, width), object)
         self._examples: dict[tuple[Kind, int], Cell] = {}
         while block := take(rows, BLOCK_CELLS, width=width):
@@ -52,7 +57,7 @@ class Survey:
             count = (kinds == kind).sum(0)
             for j in np.flatnonzero((count > 0) & (self.counts[kind] == 0)).tolist():
                 i = (kinds[:, j] == kind).argmax()
-                self._examples[kind, j] = Cell(lines[i], j, cells[i, j])
+                self._examples[kind, j] = Cell(line=lines[i], column=j, text=cells[i, j])
             self.counts[kind] += count
         word_columns = np.flatnonzero((kinds == Kind.TEXT).any(0)).tolist()
         for j in word_columns:
@@ -67,7 +72,7 @@ class Survey:
         if "%" in "".join(cells.ravel().tolist()):
             self.n_percent += (is_nonzero & matching(cells, ".*%.*")).sum(0)
         self.summaries.add(lines, values)
-        self.named.add(lines, cells[:, word_columns], values)
+        self.labelled.add(lines, cells[:, word_columns], values)
         if not self.n_rows:
             self.first_cells = cells[:LABEL_ROWS].copy()
         self.n_rows += len(lines)
@@ -77,7 +82,7 @@ class Survey:
         return min((self._examples[key] for key in keys), default=None)
 
 
-class NamedRows:
+class LabelledTotals:
     """Rows whose labels call them totals or averages, which the values alone may not prove."""
 
     def __init__(self, width: int) -> None:

@@ -17,7 +17,7 @@ from gpupca._io.reader import FileBatch
 from gpupca._io.roles import Kind, Role
 from gpupca._io.tables.cells import Row, TableSource, as_cells, lost_digits, read_numbers, take
 from gpupca._io.tables.header import Header, clean_name
-from gpupca._io.tables.survey import BLOCK_CELLS, Survey
+from gpupca._io.tables.survey import BLOCK_CELLS, ColumnStatistics
 
 TABLE_OPTIONS = (
     "columns", "exclude", "sheet", "encoding", "delimiter", "decimal", "header", "skip_lines",
@@ -25,7 +25,9 @@ TABLE_OPTIONS = (
 )  # fmt: skip
 
 _NUMBERS_PER_CELL = 16  # measured: a cell being parsed takes the room of this many float64
-_FEWEST_BLOCK_CELLS = 2000  # chosen
+# Parsed at once, however small the batch. More would break a small memory limit; with fewer, the
+# time goes to setting up the patterns.
+_FEWEST_BLOCK_CELLS = 2000
 
 
 class TableReader:
@@ -39,17 +41,17 @@ class TableReader:
         self._mark = options.decimal or options.usual_decimal or "."
         self._header = Header(source, options, self._mark)
         self._names = list(self._header.positions)
-        survey = Survey(self._rows(), len(self._names), options.na, self._mark)
-        self._choose_columns(survey)
-        self._check_shape(survey)
-        self.decimal = self._find_decimal(survey, options.usual_decimal)
+        stats = ColumnStatistics(self._rows(), len(self._names), options.na, self._mark)
+        self._choose_columns(stats)
+        self._check_shape(stats)
+        self.decimal = self._find_decimal(stats, options.usual_decimal)
         if self.decimal not in ("", self._mark):  # Sums, and number cells, had the wrong mark.
             self._mark = self.decimal
-            survey = Survey(self._rows(), len(self._names), options.na, self._mark)
-        self._check_cells(survey)
-        self.n_rows = survey.n_rows
-        self.origin = integer_origin(survey.lowest[self._features])
-        self.notes = (*source.notes, *self._header.notes, *self._describe(survey))
+            stats = ColumnStatistics(self._rows(), len(self._names), options.na, self._mark)
+        self._check_cells(stats)
+        self.n_rows = stats.n_rows
+        self.origin = integer_origin(stats.lowest[self._features])
+        self.notes = (*source.notes, *self._header.notes, *self._describe(stats))
         if source.unit == "row" and self.decimal == "." and not options.decimal:
             self.decimal = ""  # A workbook's number cells have no mark.
 
@@ -62,14 +64,14 @@ class TableReader:
             raise unknown_columns(self._source.name, unknown, self._names, keyword)
         return [self._header.positions[clean_name(name)] for name in names]
 
-    def _choose_columns(self, survey: Survey) -> None:
+    def _choose_columns(self, stats: ColumnStatistics) -> None:
         chosen = self._positions(self._options.columns, "columns")
         given = dict.fromkeys(chosen, Role.VARIABLE)
         given |= dict.fromkeys(self._positions(self._options.exclude, "exclude"), Role.EXCLUDED)
-        is_used = survey.counts[Kind.BLANK] < survey.n_rows
+        is_used = stats.counts[Kind.BLANK] < stats.n_rows
         first = int(is_used.argmax())
         self.roles: dict[str, Role] = {}
-        for j, (name, counts) in enumerate(zip(self._names, survey.counts.T.tolist(), strict=True)):
+        for j, (name, counts) in enumerate(zip(self._names, stats.counts.T.tolist(), strict=True)):
             if j not in given and not is_used[j] and name == f"column_{j + 1}":
                 continue  # mere padding
             if j in given or chosen:
@@ -77,10 +79,10 @@ class TableReader:
             elif j == first and j in self._header.unnamed:
                 self.roles[name] = Role.IDENTIFIER
             else:
-                read_head = partial(survey.head.take, j, axis=1)
+                read_head = partial(stats.head.take, j, axis=1)
                 role = roles.role_of_numbers(name, j - first, counts[Kind.POINT] > 0, read_head)
-                n_levels = survey.highest[j] - survey.lowest[j] + 1
-                n_words = len(survey.words.get(j, ()))
+                n_levels = stats.highest[j] - stats.lowest[j] + 1
+                n_words = len(stats.words.get(j, ()))
                 self.roles[name] = roles.role_of_cells(name, counts, n_words, role, n_levels)
         order = [self._names[j] for j in chosen] or self.roles
         self.feature_names = tuple(name for name in order if roles.is_variable(self.roles[name]))
@@ -89,9 +91,9 @@ class TableReader:
         self._labels = self._positions(self.label_names, "exclude")
         self.n_features = len(self._features)
 
-    def _check_shape(self, survey: Survey) -> None:
+    def _check_shape(self, stats: ColumnStatistics) -> None:
         width = len(self._names)
-        for n_cells, line in survey.odd_lengths.items():
+        for n_cells, line in stats.odd_lengths.items():
             if not max(self._features, default=0) < n_cells <= width:
                 problem = f"The table has {width} columns, but {self._source.locate(line)} has"
                 problem += f" {n_cells}. A cell that holds the separator needs quotes."
@@ -103,13 +105,13 @@ class TableReader:
             problem += " ".join(roles.explain_labels(self.roles))
             raise refusal(problem, "See {columns} and {delimiter}.")
 
-    def _find_decimal(self, survey: Survey, usual: str) -> str:
+    def _find_decimal(self, stats: ColumnStatistics, usual: str) -> str:
         """The decimal mark, or "" if no number has one. ``usual`` decides what is ambiguous."""
         source = self._source
         given = self._options.decimal
-        point = survey.first([Kind.POINT], self._features)
-        comma = survey.first([Kind.COMMA], self._features)
-        either = survey.first([Kind.EITHER], self._features)
+        point = stats.first([Kind.POINT], self._features)
+        comma = stats.first([Kind.COMMA], self._features)
+        either = stats.first([Kind.EITHER], self._features)
         if given and (wrong := comma if given == "." else point):
             problem = f"{wrong.text!r} on {source.locate(wrong.line)} has another decimal mark."
             raise refusal(problem, "Correct it, or change {decimal}.", decimal=given)
@@ -131,23 +133,23 @@ class TableReader:
             raise refusal(problem, remedy, decimal=".", comma=option("decimal", ","))
         return usual or "."
 
-    def _find_summaries(self, survey: Survey) -> list[int]:
+    def _find_summaries(self, stats: ColumnStatistics) -> list[int]:
         # Every cell has been parsed already, so a long table need not have fewer examined.
         columns = [self._features[j] for j in summaries.examined(0, self.n_features)]
-        labels = survey.first_cells[:, self._labels].T
-        found = survey.summaries.find(columns, labels.tolist, survey.named.averages)
-        return [*survey.named.totals, *found]
+        labels = stats.first_cells[:, self._labels].T
+        found = stats.summaries.find(columns, labels.tolist, stats.labelled.averages)
+        return [*stats.labelled.totals, *found]
 
-    def _check_cells(self, survey: Survey) -> None:
+    def _check_cells(self, stats: ColumnStatistics) -> None:
         source = self._source
-        if not self._options.keep_totals and (totals := self._find_summaries(survey)):
+        if not self._options.keep_totals and (totals := self._find_summaries(stats)):
             problem = f"There seem to be totals on {source.locate(min(totals))}."
             remedy = (
                 "Skip sums, other statistics and codes with {skip_lines}. For data, {keep_totals}."
             )
             lines = sorted({*self._options.skip_lines, *totals})
             raise refusal(problem, remedy, skip_lines=lines, keep_totals=True)
-        if stray := survey.first([Kind.ALMOST, Kind.TEXT], self._features):
+        if stray := stats.first([Kind.ALMOST, Kind.TEXT], self._features):
             line = stray.line
             text = stray.text[:60]
             name = self._names[stray.column]
@@ -158,22 +160,22 @@ class TableReader:
             )
             raise refusal(problem, remedy, na=text, skip_lines=[line], exclude=[name], header=line)
         for j, name in zip(self._features, self.feature_names, strict=True):
-            if 0 < survey.n_percent[j] < survey.n_nonzero[j]:
+            if 0 < stats.n_percent[j] < stats.n_nonzero[j]:
                 fault = "has numbers both with and without a percent sign"
-            elif j in source.rounded and is_blurred(survey.lowest[j], survey.highest[j]):
+            elif j in source.rounded and is_blurred(stats.lowest[j], stats.highest[j]):
                 fault = "differs only in last digits, which a workbook keeps only in text cells"
             else:
                 continue
             problem = f"The column {name!r} of {source.name} {fault}."
             raise refusal(problem, "Correct it, or leave it out with {exclude}.", exclude=[name])
 
-    def _describe(self, survey: Survey) -> Iterator[str]:
+    def _describe(self, stats: ColumnStatistics) -> Iterator[str]:
         yield from roles.explain_labels(self.roles)
         if self._options.na:
             yield f"Read as missing: {quoted(self._options.na)}."
         if self._options.skip_lines:
             yield f"Skipped as asked: {self._source.unit} {quoted(self._options.skip_lines)}."
-        either = survey.first([Kind.EITHER], self._features)
+        either = stats.first([Kind.EITHER], self._features)
         if either and self._mark not in either.text:
             yield f"Read {either.text!r} as having a thousands separator."
         elif self.decimal == ",":
@@ -208,4 +210,6 @@ class TableReader:
         if span.stop < size:
             raise changed(self._source.name)
         named = {self._names[j]: column for j, column in zip(labels, texts.T, strict=True)}
-        return FileBatch(values, lambda row: self._source.locate(int(lines[row])), named)
+        return FileBatch(
+            values=values, locate=lambda row: self._source.locate(int(lines[row])), labels=named
+        )

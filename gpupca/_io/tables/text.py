@@ -35,9 +35,12 @@ from gpupca._io.tables.table import TABLE_OPTIONS, TableReader
 
 OPTIONS = TABLE_OPTIONS
 
-# All chosen.
+# In one row. With higher limits, a file without line ends could exhaust the memory; lower ones
+# refuse real wide tables.
 MOST_CHARACTERS = 32_000_000
 MOST_COLUMNS = 2_000_000
+# Read to find the encoding and the separator. More slow the opening of every file; fewer may miss
+# the first accented letter, or see only a title.
 _SAMPLE_BYTES = 200_000
 _SAMPLE_LINES = 400
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")

@@ -23,11 +23,14 @@ from gpupca._io.tables.table import TABLE_OPTIONS, TableReader
 
 OPTIONS = TABLE_OPTIONS
 
-# All chosen. A small file may be as repetitive, and a small sheet as empty, as it likes.
+# A sheet is loaded whole. With higher limits, a small file could unpack to fill the memory; lower
+# ones refuse real workbooks.
 MOST_BYTES = 1 << 30
 MOST_CELLS = 50_000_000
 MOST_EXPANSION = 200
 MOST_CELLS_PER_VALUE = 20
+# Up to these sizes, a file may be as repetitive, and a sheet as empty, as it likes. If larger, that
+# could cost much memory; if smaller, a small sheet with a stray cell is refused.
 _FEW_BYTES = 10 << 20
 _FEW_CELLS = 1_000_000
 # Patterns measure a sheet several times faster than an XML parser. Addresses are optional.
