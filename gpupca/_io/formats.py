@@ -12,7 +12,7 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from gpupca._errors import InputError, require
 from gpupca._io.common import option
@@ -158,6 +158,13 @@ class TableDefaults(NamedTuple):
     decimal: str = ""
     columns: tuple[str, ...] = ()
     """The features of Parquet and Arrow data that has them all: numeric, or one of vectors."""
+
+
+class OpenArray(Protocol):
+    """An h5py Dataset or a Zarr array, to a type checker. Hugging Face's datasets are untyped."""
+
+    @property
+    def chunks(self) -> object: ...
 
 
 def format_of(path: Location) -> Format | None:

@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
-from gpupca._io.formats import TableDefaults, is_open_array
+import numpy as np
+from numpy.typing import NDArray
+
+from gpupca._io.formats import OpenArray, TableDefaults, is_open_array
 from gpupca._io.shards import Files, open_with_defaults
 from gpupca._io.urls import PathName
 
 
 def open_files(
-    paths: PathName | Iterable[PathName],
+    paths: PathName | Iterable[PathName] | OpenArray,
     *,
     array: str | None = None,
-    columns: Sequence[str] | None = None,
-    exclude: Sequence[str] = (),
+    columns: Iterable[str] | None = None,
+    exclude: Iterable[str] = (),
     transpose: bool = False,
     accept_unwritten: bool = False,
-    **table_options: Any,
+    header: int | Literal["none"] | None = None,
+    skip_lines: int | Sequence[int] | NDArray[np.integer[Any]] | None = None,
+    na: str | float | Iterable[str | float] | None = None,
+    keep_totals: bool = False,
+    decimal: Literal[".", ","] | None = None,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
 ) -> Files:
     """Open files as one matrix, to be read in batches.
 
@@ -39,25 +49,23 @@ def open_files(
         the label column ``"name"``. Other options describe the file as it was saved.
     accept_unwritten : bool
         Take the rows of a .npy, HDF5 or Zarr array that seem never written as they read.
-    **table_options
-        How to read text tables and workbooks. Lines and sheet rows count from 1.
-
-        header : int or "none"
-            The line that holds the names. Lines above it are skipped.
-        skip_lines : sequence of int
-            Lines to leave out.
-        na : sequence of str or numbers
-            More codes for a missing value. Numbers match by value.
-        keep_totals : bool
-            Take rows that look like totals or other statistics as data.
-        decimal : {".", ","}
-            The decimal mark.
-        delimiter : str
-            One character, ``"tab"`` or ``"space"``.
-        encoding : str
-            For text that is not UTF-8, UTF-16 or Windows-1252.
-        sheet : str
-            By default, the only visible sheet that holds numbers.
+    header : int or "none", optional
+        The line that holds the names. Lines above it are skipped. This and the options below are
+        for text tables and workbooks, whose lines and sheet rows count from 1.
+    skip_lines : sequence of int, optional
+        Lines to leave out.
+    na : sequence of str or numbers, optional
+        More codes for a missing value. Numbers match by value.
+    keep_totals : bool
+        Take rows that look like totals or other statistics as data.
+    decimal : {".", ","}, optional
+        The decimal mark.
+    delimiter : str, optional
+        One character, ``"tab"`` or ``"space"``.
+    encoding : str, optional
+        For text that is not UTF-8, UTF-16 or Windows-1252.
+    sheet : str, optional
+        By default, the only visible sheet that holds numbers.
 
     Returns
     -------
@@ -76,7 +84,14 @@ def open_files(
         exclude=exclude,
         transpose=transpose or None,
         accept_unwritten=accept_unwritten or None,
-        **table_options,
+        header=header,
+        skip_lines=skip_lines,
+        na=na,
+        keep_totals=keep_totals or None,
+        decimal=decimal,
+        delimiter=delimiter,
+        encoding=encoding,
+        sheet=sheet,
     )
     files._confirm_columns()
     return files

@@ -4,15 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpupca._errors import InputError, warn
 from gpupca._io import roles
 from gpupca._io.changes import Watch
 from gpupca._io.common import listed, refusal
-from gpupca._io.formats import TableDefaults, is_open_array, is_table, open_array, open_path
+from gpupca._io.formats import (
+    OpenArray,
+    TableDefaults,
+    is_open_array,
+    is_table,
+    open_array,
+    open_path,
+)
 from gpupca._io.options import check_options
 from gpupca._io.origin import Origin
 from gpupca._io.paths import find_files
@@ -51,13 +59,14 @@ class Files:
 
     def __init__(
         self,
+        *,
         paths: tuple[Location, ...],
         readers: Sequence[Reader],
         options: Mapping[str, Any],
         defaults: TableDefaults,
         watch: Watch,
         notes: Sequence[str] = (),
-        stored: Any = None,
+        stored: OpenArray | None = None,
     ) -> None:
         self.paths = paths
         self._opened_from = paths if stored is None else stored
@@ -148,7 +157,7 @@ class Files:
         return origin if origin.any() else None
 
     def batches(
-        self, max_rows: int, *, labels: bool = False, origin: Origin | None = None
+        self, max_rows: int, *, labels: bool = False, origin: ArrayLike | None = None
     ) -> Iterator[FileBatch]:
         """One pass over the rows, at most ``max_rows`` at a time, with their labels if asked.
 
@@ -201,7 +210,7 @@ class Files:
         position = {name: j for j, name in enumerate(reader.feature_names or ())}
         return [position[name] for name in self.feature_names]
 
-    def select(self, names: Sequence[str]) -> Files:
+    def select(self, names: Iterable[str]) -> Files:
         """These files with exactly the named feature columns, in that order.
 
         Files whose columns have no names are returned unchanged.
@@ -231,7 +240,10 @@ class Files:
 
 
 def open_with_defaults(
-    paths: PathName | Iterable[PathName] | Files, defaults: TableDefaults, /, **options: Any
+    paths: PathName | Iterable[PathName] | OpenArray | Files,
+    defaults: TableDefaults,
+    /,
+    **options: Any,
 ) -> Files:
     """`open_files`, with defaults for tables. Files that are already open keep their options."""
     if isinstance(paths, Files):
@@ -239,8 +251,15 @@ def open_with_defaults(
     options = check_options(options)
     if is_open_array(paths):
         reader = open_array(paths, options, defaults)
-        return Files((), [reader], options, defaults, Watch(()), stored=paths)
-    found, notes = find_files(paths)
+        return Files(
+            paths=(),
+            readers=[reader],
+            options=options,
+            defaults=defaults,
+            watch=Watch(()),
+            stored=cast(OpenArray, paths),
+        )
+    found, notes = find_files(cast("PathName | Iterable[PathName]", paths))
     # The reader of a Zarr store watches only its own array's folder.
     watch = Watch(path for path in found if not path.is_dir())
     readers = {path: _open_shard(path, options, defaults) for path in found}
@@ -255,7 +274,14 @@ def open_with_defaults(
     for path, reader in readers.items():
         if reader.n_rows:
             _check_alike(path, reader, largest, readers[largest])
-    files = Files(found, list(readers.values()), options, defaults, watch, notes)
+    files = Files(
+        paths=found,
+        readers=list(readers.values()),
+        options=options,
+        defaults=defaults,
+        watch=watch,
+        notes=notes,
+    )
     if set(options.get("columns", ())) == set(files.feature_names or [None]):
         files.feature_names = options["columns"]
     return files

@@ -21,8 +21,8 @@ ROW_NAMES = "name"
 # Read at once: 2 MB of float64. More add to the peak memory; fewer are slower.
 _READ_CELLS = 1 << 18
 
+# The rest are for telling annotations from samples.
 
-# For telling annotations from samples.
 # More variables are slower to rank; fewer give noisier correlations.
 _EXAMINED_VARIABLES = 500
 # Examined at each end, as annotations come before the samples or after them. With more, odd samples

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gpupca import Model
 from gpupca.plot import _inputs, _points
 from gpupca.plot._colours import RED
+from gpupca.plot._inputs import PerRow
 from gpupca.plot._names import Name, row_names, write_names
 from gpupca.plot._scores import Rows, draw_points, score_rows
 from gpupca.plot._text import axis_title
@@ -39,12 +40,12 @@ _NAME_STYLE = {
 
 def biplot(
     model: Model,
-    X: Any,
-    labels: Any = None,
+    X: object,
+    labels: PerRow | None = None,
     *,
     components: Sequence[int] = (1, 2),
     n_features: int | None = 15,
-    names: Any = None,
+    names: PerRow | Literal[False] | None = None,
     ellipses: bool | float = False,
     ax: Axes | None = None,
 ) -> Axes:
@@ -52,12 +53,21 @@ def biplot(
 
     Parameters
     ----------
-    model, X, labels : as for `scores`
+    model : Model
+    X : data
+    labels : array of shape (N,), optional
+        As for `scores`.
     components : pair of int
     n_features : int or None
         How many of the longest arrows to draw. None draws all.
-    names, ellipses : as for `scores`
+    names : array of shape (N,) or False, optional
+    ellipses : bool or float
+        As for `scores`.
     ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
     """
     cpu_model = _inputs.on_cpu(model)
     chosen = _inputs.component_pair(model, components, "A biplot")
@@ -70,7 +80,12 @@ def biplot(
 
 
 def _draw_biplot(
-    ax: Any, model: Model, rows: Rows, components: list[int], count: int | None, level: float | None
+    ax: Any,
+    model: Model,
+    rows: Rows,
+    components: list[int],
+    count: int | None,
+    level: float | None,
 ) -> None:
     points, names = draw_points(ax, model, rows, components, level)
     table = model.labelled_loadings()
@@ -120,6 +135,10 @@ def correlation_circle(
     n_features : int or None
         How many of the longest arrows to draw. None draws all.
     ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
     """
     model = _inputs.on_cpu(model)
     chosen = _inputs.component_pair(model, components, "A correlation circle")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from numbers import Integral, Real
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,9 @@ from gpupca.plot._text import as_texts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+PerRow = Sized
+"""A value for each row: a list, a series, or a vector of any array library."""
 
 _USUAL_LEVEL = 0.95  # the convention, and what `scores` documents
 

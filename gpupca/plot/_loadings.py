@@ -62,6 +62,10 @@ def loadings(
     kind : {"auto", "heatmap", "lines"}
         By default lines, if the features look like a spectrum and no count of them is given.
     ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
     """
     model = _inputs.on_cpu(model)
     if kind not in ("auto", "heatmap", "lines"):

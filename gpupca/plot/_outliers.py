@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gpupca import InputError, Model, Outliers
 from gpupca.plot import _inputs, _points
 from gpupca.plot._colours import BLUE, RED
+from gpupca.plot._inputs import PerRow
 from gpupca.plot._names import Name, write_names
 from gpupca.plot._text import as_texts, counted, percent
 
@@ -32,7 +33,12 @@ _NAME_STYLE = {"size": 8, "color": RED}
 
 
 def outliers(
-    model: Model, X: Any, names: Any = None, *, alpha: float = 0.01, ax: Axes | None = None
+    model: Model,
+    X: object,
+    names: PerRow | None = None,
+    *,
+    alpha: float = 0.01,
+    ax: Axes | None = None,
 ) -> Axes:
     """Plot Hotelling's T-squared against the residual Q, with their control limits.
 
@@ -42,11 +48,18 @@ def outliers(
     ----------
     model : Model
         With fewer components than features, so that there is a residual.
-    X, alpha : as for `Model.outliers`
+    X : data
+        As for `Model.outliers`.
     names : array of shape (N,), optional
         What to write beside the ten worst rows. By default the index of a frame, the first
         label column of a file, or else the rows' numbers, from 0.
+    alpha : float
+        As for `Model.outliers`.
     ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
     """
     cpu_model = _inputs.on_cpu(model)
     if model.n_components == model.n_features or not model.total_variance:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gpupca import InputError, Model
 from gpupca.plot import _inputs, _points
 from gpupca.plot._colours import BLUE, Labels, find_groups
+from gpupca.plot._inputs import PerRow
 from gpupca.plot._names import row_names, write_names
 from gpupca.plot._text import axis_title
 
@@ -36,11 +37,11 @@ class Rows(NamedTuple):
 
 def scores(
     model: Model,
-    X: Any,
-    labels: Any = None,
+    X: object,
+    labels: PerRow | None = None,
     *,
     components: int | Sequence[int] | None = None,
-    names: Any = None,
+    names: PerRow | Literal[False] | None = None,
     ellipses: bool | float = False,
     ax: Axes | None = None,
 ) -> Axes:
@@ -49,8 +50,8 @@ def scores(
     Parameters
     ----------
     model : Model
-    X : as for `Model.transform`
-        The data, not its scores.
+    X : data
+        As for `Model.transform`. The data, not its scores.
     labels : array of shape (N,), optional
         Colours the rows: groups get a legend, and numbers or dates of many values a colour bar.
     components : int or pair of int, optional
@@ -62,6 +63,10 @@ def scores(
     ellipses : bool or float
         Outline this share of each group, taken as normal. True means 0.95.
     ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
     """
     cpu_model = _inputs.on_cpu(model)
     chosen = _inputs.component_indices(model, components, default_count=2)
@@ -74,7 +79,13 @@ def scores(
     return ax
 
 
-def score_rows(model: Model, X: Any, components: list[int], labels: Any, names: Any) -> Rows:
+def score_rows(
+    model: Model,
+    X: object,
+    components: list[int],
+    labels: PerRow | None,
+    names: PerRow | Literal[False] | None,
+) -> Rows:
     """Project the data, and check that the labels and names go with it."""
     values = _inputs.scores_on(model, X, components)
     n_rows = len(values)

@@ -37,6 +37,10 @@ def scree(model: Model, *, ax: Axes | None = None) -> Axes:
     ----------
     model : Model
     ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
     """
     model = _inputs.on_cpu(model)
     ax = _inputs.axes(ax)
