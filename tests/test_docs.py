@@ -1,33 +1,65 @@
-"""The Python examples in the docs run, and their links lead somewhere."""
+"""The manual's examples run and print what it shows, and its links lead somewhere.
 
-import os
+A page's Python blocks are one program, but for those after `<!-- not run -->`. A text block shows
+part of what that prints. The commands of a shell block after `<!-- run -->` are then run too.
+`make docs` checks the anchors of links.
+"""
+
+import importlib
 import re
-import subprocess
-import sys
+import shlex
 from pathlib import Path
 
 import pytest
 
+from gpupca.cli import main
+
 ROOT = Path(__file__).parents[1]
-each_page = pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
-)
+PAGES = {
+    path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+}
 
 
-@each_page
-def test_examples(page, tmp_path):
-    blocks = re.findall(r"(<!-- not run -->\s*)?```python\n(.*?)```", page.read_text(), re.DOTALL)
-    code = "\n".join(text for skipped, text in blocks if not skipped)
-    if not code:
-        pytest.skip("no examples")
-    environment = os.environ | {"MPLBACKEND": "agg"}
-    result = subprocess.run(
-        [sys.executable, "-c", code], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
+def blocks(page, language, mark=""):
+    """The page's blocks in one language that come after this comment, or after none."""
+    pattern = rf"(?:<!-- ([a-z ]+) -->\n)?```{language}\n(.*?)```"
+    return [text for found, text in re.findall(pattern, PAGES[page], re.DOTALL) if found == mark]
 
 
-@each_page
+@pytest.fixture
+def no_display():
+    from matplotlib import pyplot
+
+    pyplot.switch_backend("agg")
+    yield
+    pyplot.close("all")
+
+
+@pytest.mark.usefixtures("no_display")
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_examples(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(compile("\n".join(blocks(page, "python")), f"<{page}>", "exec"), {})
+    printed = capsys.readouterr().out
+    for shown in blocks(page, "text"):
+        assert shown in printed
+    for command in "".join(blocks(page, "sh", mark="run")).splitlines():
+        assert main(shlex.split(command.removeprefix("gpupca "))) == 0
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_links(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    folder = (ROOT / page).parent
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", PAGES[page])
+    assert [target for target in targets if not (folder / target).exists()] == []
+
+
+def test_the_reference_has_each_public_name_once():
+    public = [
+        f"{module}.{name}"
+        for module in ("gpupca", "gpupca.plot", "gpupca.scanpy", "gpupca.sklearn")
+        for name in importlib.import_module(module).__all__
+    ]
+    listed = re.findall(r"^::: (\S+)", "\n".join(PAGES.values()), re.MULTILINE)
+    assert sorted(listed) == sorted(public)
