@@ -1,7 +1,7 @@
 """Lay the site out like the repository, so that one relative link works in both.
 
-MkDocs sees only docs/. With this hook, the site is the README and every file that links lead to
-from it: the manual, and the source, examples and benchmark results that the manual names.
+MkDocs sees only docs/. With this hook, the site holds the README, the pages under docs/, and
+every file that their links lead to, such as source, examples and benchmark results.
 """
 
 import re
