@@ -39,8 +39,11 @@ def no_display():
 @pytest.mark.usefixtures("no_display")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_examples(page, tmp_path, monkeypatch, capsys):
+    program = "\n".join(blocks(page, "python"))
+    if "import xarray" in program:
+        pytest.importorskip("xarray")  # no extra installs it
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(blocks(page, "python")), f"<{page}>", "exec"), {})
+    exec(compile(program, f"<{page}>", "exec"), {})
     printed = capsys.readouterr().out
     for shown in blocks(page, "text"):
         assert shown in printed
