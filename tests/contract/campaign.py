@@ -20,13 +20,13 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+from gpupca._solvers import pass_cost, textbook, workload
+from gpupca._solvers.linalg import quantized
 from gpupca._solvers.row_krylov import RowKrylovSolver
 
 import gpupca
 from gpupca._backends import backend_named
 from gpupca._check import hard_cases
-from gpupca._solvers import pass_cost, textbook, workload
-from gpupca._solvers.linalg import quantized
 
 SPECTRA = {
     "flat": lambda rng, i: np.ones(len(i)),
