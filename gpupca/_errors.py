@@ -74,8 +74,9 @@ class NonFiniteError(InputError):
     Attributes
     ----------
     kind : {"missing", "infinite"}
+        Which of the two it is.
     place : str
-        Such as "row 3, column 'age'".
+        Its row and column, such as "row 3, column 'age'".
     """
 
     def __init__(

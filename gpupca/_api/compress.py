@@ -45,25 +45,29 @@ def compress(
 ) -> list[Path | str]:
     """Write each shard again, with its scores as one list column in place of its features.
 
-    The other columns are kept. If the call fails, every output is left as it was.
+    The other columns are kept. If the call fails, every output is left as it was. Needs the
+    ``parquet`` extra.
 
     Parameters
     ----------
     model : Model
+        What gives the scores.
     paths : path, iterable of paths, or Files
-        Files, globs, folders or URLs. Parquet and Arrow shards keep their format, and the others
-        become Parquet.
+        Files, globs, folders or URLs. Parquet and Arrow shards keep their format, and the
+        others become Parquet.
     folder : path or URL
         Where to write. Each output has its shard's path below the folder that holds all shards.
-    dtype : {"float16", "float32", "float64"}, optional
+    dtype : float16, float32 or float64, optional
         By default, that of `Model.transform`. A score too large for it is an error.
     unit_length : bool
-        Divide each row of scores by its length. A row of zeros stays so, with a warning.
+        Divide each row of scores by its length, so that inner products are cosines. A row of
+        zeros stays so, with a warning.
     name : str, optional
         The new column's name. By default that of the list column it replaces, or "scores".
     memory : int or str, optional
-        About the most to use, such as "2GB".
-    **reading
+        About the most to use, such as "2GB"; 512 MiB by default. Batches are sized by the
+        average row of the densest row group or record batch, so a few huge cells can exceed it.
+    **reading : dict
         The options of `open_files`, such as ``columns="embedding"``.
 
     Returns

@@ -47,63 +47,83 @@ def fit(
     na: Any = None,
     progress: bool | None = None,
 ) -> Model:
-    """Fit a principal component analysis. The result is within the contract, or this raises.
+    """Fit a principal component analysis.
+
+    The result is within the accuracy contract, or this raises. Below, the data has N rows and
+    p features.
 
     Parameters
     ----------
     data : array, sparse matrix, dataframe, AnnData, Dask array, paths, stream or Moments
-        Rows are observations. A stream is an iterator of row blocks, a list of them, a
-        loader, or a function that returns a new iterator.
-        The data is never modified.
-    n_components : int, float, "parallel" or None
-        A count from 1 to p; a share of the variance in (0, 1) to exceed; "parallel" for Horn's
-        parallel analysis; or None for min(N, p).
-    columns : names, indices, a mask or a slice, optional
+        A row for each observation. It is never modified. An array may be of NumPy, CuPy, torch,
+        JAX or another Array API library, and a dataframe of pandas, polars or pyarrow. A stream
+        is an iterator of row blocks, a list of them, a loader, or a function that returns a new
+        iterator.
+    n_components : int, float or "parallel", optional
+        A count from 1 to p. Or a share of the variance in (0, 1), for the fewest components
+        that exceed it. Or "parallel", for Horn's parallel analysis. By default, min(N, p).
+    columns : names, indices, mask or slice, optional
         The features, in this order. The model takes the same full-width rows, or these alone.
-        For batches that are dicts or tuples, the key or index of the rows.
+        For batches that are dicts or tuples, the key or index of the item that holds the rows.
     feature_axes : int, optional
-        How many of an array's last axes are features: 1 for (batch, tokens, width), 2 for images.
+        How many of an array's last axes are features: 1 for (batch, tokens, width), and 2 for
+        images. The axes before them count rows.
     center : bool
         Subtract the mean. Without it, ``X'X / N`` takes the place of the covariance.
     scale : bool or array of shape (p,)
-        Divide each column by its standard deviation, or by these numbers.
+        Divide each column by its standard deviation (divisor N - 1), or by these numbers. A
+        constant column is left unscaled, with a warning under True.
     clip : float, optional
         With ``scale=True``, limit standardized values to this size, and then center them again.
         Without centering, only the upper side is limited. New rows are clipped too.
     whiten : bool
         Give the scores unit variance. A component at the rounding floor scores zero.
     weights : array of shape (N,) or of the leading shape, key or index, optional
-        How many times each row counts. A row of weight zero may hold anything. A Series is matched
-        to a dataframe by its index. A key or index names the weights in each batch of a stream.
+        How many times each row counts. N is then their sum, which must be at least 2. A row of
+        weight zero may hold anything. A Series is matched to a dataframe by its index. A key or
+        index names the weights in each batch of a stream.
     solver : {"auto", "covariance", "gram", "svd", "krylov"}
-        A named solver is never swapped for another.
+        A named solver is never swapped for another: it meets the contract or raises.
     tol : float, optional
-        The relative error allowed in each eigenvalue: by default 1e-4 for floats of up to 32
-        bits, else 1e-9.
+        The relative error allowed in each eigenvalue, in place of the contract's: 1e-4 for
+        floats of up to 32 bits, else 1e-9.
     precision : {"auto", "full", "mixed"}
         "auto" may multiply in 16-bit integers on a CPU, or in float16 on a card. "full" does
         neither, and "mixed" asks for float16. The contract is the same.
     device : {"auto", "cpu", "cuda", "cuda:N"}
-        "auto" works where the data is, and moves host data to a GPU when that pays.
+        "auto" works where the data is, and moves host data to a GPU when that pays. Any other
+        value is obeyed, or raises.
     memory : int or str, optional
-        The most that the fit may allocate, in bytes or as text such as "2GB".
+        The most that the fit may allocate, in bytes or as text such as "2GB" or "512MiB". By
+        default 75% of the machine's memory, or 80% of what is free on a card.
     seed : int
-        Seeds the iterative solvers, the rounding to integers, and parallel analysis.
+        Seeds the iterative solvers, the rounding to integers, and parallel analysis. Equal
+        input, seed and number of threads give equal results.
     missing : {"error", "drop", "mean", "impute"}
-        What to do about NaN and masked entries. With any but "error", columns that are always
-        missing are left out, with a warning.
+        What to do about NaN, nulls and masked entries: raise, leave out their rows, fill them
+        with their columns' means, or estimate the PCA of the complete data. With any but
+        "error", columns that are always missing are left out, with a warning.
     na : number or list, optional
         Values that also mean missing, such as -1. Texts are for tables on disk.
     progress : bool, optional
-        Show a bar. By default, only for long work on a terminal or in a notebook.
+        Whether to show a bar. By default, one appears after a second, on a terminal or in a
+        notebook.
 
     Returns
     -------
     Model
+        Its arrays are of the data's library and on its device, wherever the work ran.
 
     Raises
     ------
-    InputError, DeviceError, MemoryLimitError, AccuracyError
+    InputError
+        If the data, a file or an argument cannot be used.
+    AccuracyError
+        If the result would be outside the contract.
+    MemoryLimitError
+        If no route fits in `memory`, or memory runs out.
+    DeviceError
+        If the device that was asked for cannot be used.
     """
     options = FitOptions(
         n_components=n_components,

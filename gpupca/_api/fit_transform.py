@@ -29,16 +29,21 @@ def fit_transform(
 
     Parameters
     ----------
-    data, n_components, **options
-        As for `fit`, but the rows must allow a second reading, and no gradient of them may be
-        recorded.
+    data : any input of `fit`
+        Its rows are read twice, so an iterator is refused. So are rows whose gradient is being
+        recorded, since no gradient flows through a fit.
+    n_components : int, float or "parallel", optional
+        A count, a share of the variance, or Horn's parallel analysis, as in `fit`.
     dtype : float32 or float64, optional
         The type of the scores, as in `Model.transform`.
+    **options : dict
+        The other arguments of `fit`.
 
     Returns
     -------
     model : Model
-    scores
+        The fitted model.
+    scores : array, dataframe or stream
         As from `Model.transform`. A row of weight zero that is not finite is no error, and its
         scores mean nothing.
     """

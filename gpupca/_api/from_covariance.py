@@ -41,16 +41,17 @@ def from_covariance(
     ----------
     C : array or dataframe of shape (p, p)
         Symmetric and positive semidefinite.
-    n_components : int, float, "parallel" or None
-        As for `fit`.
+    n_components : int, float or "parallel", optional
+        A count, a share of the variance, or Horn's parallel analysis, as in `fit`.
     mean : array of shape (p,), optional
-        What `transform` subtracts. Zeros by default.
+        What `Model.transform` subtracts. Zeros by default.
     n_samples : int, optional
         The rows behind `C`. Without it there are no singular values.
 
     Returns
     -------
     Model
+        The model of data with this covariance.
     """
     table = table_of(C)
     values, backend, result_backend, names = table.matrix()

@@ -65,9 +65,23 @@ class Moments:
     def of(
         cls, X: Any, *, weights: Any = None, feature_axes: int | None = None, columns: Any = None
     ) -> Moments:
-        """Summarise, in one pass, any input that `fit` takes. It may have one row or none.
+        """Summarise some rows, in one pass.
 
-        The arguments are those of `fit`, but `columns` only names columns or a batch's item.
+        Parameters
+        ----------
+        X : any input of `fit`
+            It may have one row or none.
+        weights : array, key or index, optional
+            How many times each row counts, as in `fit`.
+        feature_axes : int, optional
+            How many of an array's last axes are features, as in `fit`.
+        columns : names, key or index, optional
+            Unlike that of `fit`, this only names columns, or the item of a batch that has the rows.
+
+        Returns
+        -------
+        Moments
+            The row count, mean and covariance of `X`.
         """
         source, kind = _open(X, weights, feature_axes, columns)
         return cls()._start_from(kind.with_rows(source))

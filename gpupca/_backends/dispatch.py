@@ -25,13 +25,21 @@ _DLPACK_PINNED = 3
 
 @dataclass(frozen=True)
 class Device:
-    """A place where gpupca could run."""
+    """A place where gpupca could run. `devices` lists them.
+
+    Attributes
+    ----------
+    name : str
+        What to pass as ``device``.
+    available : bool
+        Whether it can be used here.
+    description : str
+        The hardware, or why it cannot be used.
+    """
 
     name: str
-    """What to pass as ``device``."""
     available: bool
     description: str
-    """The hardware, or why it cannot be used."""
 
 
 def devices() -> list[Device]:

@@ -35,9 +35,9 @@ def open_files(
     Parameters
     ----------
     paths : path or iterable of paths
-        Files, globs or folders of shards, which may be fsspec URLs. Matches are taken in natural
-        order, 2 before 10. ``"-"`` is a text table on standard input. An open h5py Dataset, Zarr
-        array or Hugging Face dataset also works.
+        Files, globs or folders of shards, which may be fsspec URLs. Matches are taken in
+        natural order, 2 before 10. ``"-"`` is a text table on standard input. An open h5py
+        Dataset, Zarr array or Hugging Face dataset also works.
     array : str, optional
         Which array to read from a safetensors, HDF5 or Zarr file that holds several.
     columns : sequence of str, optional
@@ -45,31 +45,26 @@ def open_files(
     exclude : sequence of str
         Columns to keep as labels and not analyse.
     transpose : bool
-        Take each row of a file as a variable, named by the first label column. The header becomes
-        the label column ``"name"``. Other options describe the file as it was saved.
+        Take each row of a file as a variable, named by the first label column. The header
+        becomes the label column ``"name"``. Other options describe the file as it was saved.
     accept_unwritten : bool
         Take the rows of a .npy, HDF5 or Zarr array that seem never written as they read.
-    header : int or "none", optional
-        The line that holds the names. Lines above it are skipped. This and the options below are
-        for text tables and workbooks, whose lines and sheet rows count from 1.
-    skip_lines : sequence of int, optional
-        Lines to leave out.
-    na : sequence of str or numbers, optional
-        More codes for a missing value. Numbers match by value.
-    keep_totals : bool
-        Take rows that look like totals or other statistics as data.
-    decimal : {".", ","}, optional
-        The decimal mark.
-    delimiter : str, optional
-        One character, ``"tab"`` or ``"space"``.
-    encoding : str, optional
-        For text that is not UTF-8, UTF-16 or Windows-1252.
-    sheet : str, optional
-        By default, the only visible sheet that holds numbers.
+    **table_options : dict
+        How to read text tables and workbooks. Lines and sheet rows count from 1.
+
+        - ``header``: the line that holds the names, or "none". Lines above it are skipped.
+        - ``skip_lines``: a sequence of lines to leave out.
+        - ``na``: more codes for a missing value, as texts or numbers. Numbers match by value.
+        - ``keep_totals``: if true, take rows that look like totals or other statistics as data.
+        - ``decimal``: the decimal mark, "." or ",".
+        - ``delimiter``: one character, "tab" or "space".
+        - ``encoding``: for text that is not UTF-8, UTF-16 or Windows-1252.
+        - ``sheet``: the name of a sheet. By default, the only visible one that holds numbers.
 
     Returns
     -------
     Files
+        What `fit`, `Model.transform` and `compress` take in place of the paths.
 
     Raises
     ------

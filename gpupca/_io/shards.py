@@ -40,11 +40,15 @@ class Files:
     Attributes
     ----------
     paths : tuple of pathlib.Path
-        A URL is an object whose ``str`` is its address.
-    n_rows, n_features : int
+        The files, in the order of their rows. A URL is an object whose ``str`` is its address.
+    n_rows : int
+        The rows of all the files together.
+    n_features : int
+        The columns that are analysed.
     dtype : numpy.dtype
         The narrowest type for the values of every file.
     feature_names : tuple of str or None
+        The names of those columns, if the files have any.
     vector_column : str
         The list column that holds the features. Empty if they are not in one.
     label_names : tuple of str
@@ -211,7 +215,7 @@ class Files:
         return [position[name] for name in self.feature_names]
 
     def select(self, names: Iterable[str]) -> Files:
-        """These files with exactly the named feature columns, in that order.
+        """New `Files` for these files, with exactly the named feature columns, in this order.
 
         Files whose columns have no names are returned unchanged.
         """

@@ -30,11 +30,17 @@ if TYPE_CHECKING:
 
 
 class Model(ModelAttributes):
-    """A fitted PCA. It is immutable, and made by `fit`, `from_covariance` or `load`.
+    """A fitted PCA, made by `fit`, `from_covariance` or `load`.
 
-    Its arrays are of the library and on the device of the data that was fitted. Its methods take
-    any input that `fit` takes, or a single row, and answer in the kind they were given. Gradients
-    flow through them, for torch and JAX. Each array attribute is a fresh copy.
+    In the shapes given here, N counts rows, p features and k components.
+
+    A model is immutable, so each array attribute is a fresh copy. It can be pickled or saved.
+
+    Its arrays are of the library and on the device of the data that was fitted. Components are
+    float32 for floats of up to 32 bits, else float64, and the other figures are float64.
+
+    Its methods take any input that `fit` takes, or a single row, and answer in the kind they
+    were given. Gradients flow through them, for torch and JAX.
     """
 
     __slots__ = ("_projector",)
@@ -74,6 +80,9 @@ class Model(ModelAttributes):
     def transform(self, X: Any, *, dtype: Any = None, feature_axes: int | None = None) -> Any:
         """Project rows onto the components.
 
+        The scores are ``(X - mean) / scale @ components.T``, whitened if the fit asked for that.
+        Before this, the rows are selected, filled and clipped as the fitted ones were.
+
         Parameters
         ----------
         X : array, sparse matrix, dataframe, Dask array, paths or stream
@@ -86,22 +95,39 @@ class Model(ModelAttributes):
 
         Returns
         -------
-        scores
-            The leading axes, and then k. Lazy for a Dask array or an iterator.
+        scores : array, dataframe or stream
+            The leading axes, and then k, so one row gives (k,). A dataframe gives one of the same
+            kind, with its index and columns PC1, PC2 and so on. Lazy for a Dask array or an
+            iterator.
         """
         operation = operations.Scores(self._fitted)
         operation.dtype = _options.float_type(dtype)
         return self._apply(operation, X, feature_axes)
 
     def inverse_transform(self, Z: Any, *, feature_axes: int | None = None) -> Any:
-        """Map scores, whose last axis has length k, back to the units and shape of the data.
+        """Map scores back to the units and shape of the data.
 
-        Columns named PC1, PC2 and so on are matched by name, and absent ones count as zero.
+        Parameters
+        ----------
+        Z : array or dataframe
+            Scores, whose last axis has length k. Columns named PC1, PC2 and so on are matched by
+            name, and absent ones count as zero. Columns without such names go by position.
+        feature_axes : int, optional
+            As in `fit`, for a model that was fitted without it.
+
+        Returns
+        -------
+        array or dataframe
+            The rows that have these scores and no residual.
         """
         return self._apply(operations.InverseTransform(self._fitted), Z, feature_axes)
 
     def reconstruct(self, X: Any, *, feature_axes: int | None = None) -> Any:
-        """The rows as the kept components describe them."""
+        """The rows as the kept components describe them, in the units of the data.
+
+        This is `transform`, and then `inverse_transform`. It takes `X` and `feature_axes` as
+        `transform` does.
+        """
         return self._apply(operations.Reconstruction(self._fitted), X, feature_axes)
 
     def reconstruction_error(self, X: Any, *, feature_axes: int | None = None) -> Any:
@@ -157,13 +183,16 @@ class Model(ModelAttributes):
 
         Parameters
         ----------
-        X : as for `transform`
-        columns : names of columns in `X`, or values of shape (N, q) or (N,)
-            Pandas objects are matched by index. Each column uses the rows where it has a value.
+        X : any input of `transform`
+            The rows to score. Each counts once.
+        columns : list of str, or array of shape (N, q) or (N,)
+            Names of columns in `X`, or their values. Pandas objects are matched by index. Each
+            column uses the rows where it has a value.
 
         Returns
         -------
         array of shape (q, k)
+            Pearson's correlation of each column with each score.
         """
         from gpupca._model import interpret
 
@@ -176,7 +205,13 @@ class Model(ModelAttributes):
         Parameters
         ----------
         method : {"varimax", "promax"}
-            As R's functions of those names define them, with Kaiser normalization.
+            As R's functions of those names define them, with Kaiser normalization, and for promax
+            a power of 4. Varimax keeps the scores uncorrelated, and promax does not.
+
+        Returns
+        -------
+        Rotation
+            The rotated loadings, and the transform to their scores.
         """
         from gpupca._model.rotation import Rotation
 
@@ -194,20 +229,39 @@ class Model(ModelAttributes):
     def outliers(self, X: Any, alpha: float = 0.01, *, names: Any = None) -> Outliers:
         """Hotelling's T-squared and the residual Q of each row, with their control limits.
 
+        Needs the ``stats`` extra.
+
         Parameters
         ----------
-        X : as for `transform`
+        X : any input of `transform`
+            The rows to judge: all of the fitted ones, or new ones.
         alpha : float
-            How often a new row of normal data exceeds each limit.
+            How often a row of normal data exceeds each limit.
         names : sequence, optional
             A name for each row, in place of a frame's index or a file's first label column.
+
+        Returns
+        -------
+        Outliers
+            The distances, their limits, and the columns to blame.
         """
         from gpupca._model.judge import judge
 
         return judge(self._projector.for_complete_rows, self._result_backend, X, alpha, names)
 
     def truncate(self, k: int | float) -> Model:
-        """The model of the first k components, or of the fewest that exceed that share."""
+        """Keep only the leading components, without fitting again.
+
+        Parameters
+        ----------
+        k : int or float
+            A count. Or a share of the variance in (0, 1), for the fewest components that exceed it.
+
+        Returns
+        -------
+        Model
+            A new model. This one is unchanged.
+        """
         fitted = self._fitted
         wanted = _options.wanted(k, self.n_features)
         most = self.n_components
@@ -222,14 +276,30 @@ class Model(ModelAttributes):
         return Model(fitted.truncated(count), self._result_backend, self._projector.engine)
 
     def to(self, device: str) -> Model:
-        """The same model as NumPy arrays ("cpu") or CuPy arrays ("cuda", "cuda:N")."""
+        """Move the model to the CPU or to a GPU.
+
+        Parameters
+        ----------
+        device : str
+            "cpu" for NumPy arrays. "cuda" or "cuda:N" for CuPy arrays on a card.
+
+        Returns
+        -------
+        Model
+            A model whose arrays are on that device. This one is unchanged.
+        """
         backend = backend_named(device, self._result_backend)
         return Model(self._fitted, backend, backend)
 
     def save(self, path: PathOrFile) -> None:
-        """Write the model to an .npz file at exactly this path, whole or not at all.
+        """Write the model as an .npz file, whole or not at all. `load` opens it.
 
-        A binary file object may take the place of the path.
+        The file holds no pickle, and opens in every later release.
+
+        Parameters
+        ----------
+        path : path, URL or binary file object
+            Exactly where to write: no suffix is added. A file object is left open.
         """
         from gpupca._model import storage
 
@@ -272,9 +342,22 @@ class Model(ModelAttributes):
 
 
 def load(path: PathOrFile) -> Model:
-    """Open a model written by `Model.save`, from a path or a binary file object.
+    """Open a model written by `Model.save`, in this or any earlier release.
 
-    It comes back on the CPU; see `Model.to`.
+    Parameters
+    ----------
+    path : path, URL or binary file object
+        A file object is left open.
+
+    Returns
+    -------
+    Model
+        On the CPU, wherever it was fitted. `Model.to` moves it.
+
+    Raises
+    ------
+    InputError
+        If the file is damaged, is not a model, or is of a newer format.
     """
     from gpupca._model import storage
 

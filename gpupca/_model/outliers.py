@@ -22,20 +22,34 @@ DISTANCE_NAMES = ("T-squared", "Q")
 
 @dataclass(frozen=True)
 class Outliers:
-    """Two distances for each row, and the limits that a normal row exceeds by chance."""
+    """Two distances for each row, and the limits that a normal row exceeds by chance.
+
+    Made by `Model.outliers`.
+
+    Attributes
+    ----------
+    t_squared : array of shape (N,)
+        Hotelling's T-squared: how unusual each row is within the resolved components.
+    q : array of shape (N,)
+        The squared distance from those components, in scaled units. A change in a constant
+        column counts here.
+    t_squared_limit : float
+        The T-squared that a row of normal data exceeds with probability about `alpha`.
+    q_limit : float
+        The Q that such a row exceeds with that probability. It is never below what rounding
+        can give.
+    alpha : float
+        The false-alarm rate of each limit.
+    limits_for : {"new rows", "fitted rows"}
+        Which limits were used. The fitted rows lie closer to the model than new ones do.
+    """
 
     t_squared: Array
-    """Hotelling's T-squared: how unusual the row is within the resolved components."""
     q: Array
-    """The squared residual, in scaled units: how far the row is from those components."""
     t_squared_limit: float
-    """The T-squared that a normal row exceeds with probability `alpha`."""
     q_limit: float
-    """The same for Q."""
     alpha: float
-    """The false-alarm rate of each limit."""
     limits_for: Literal["new rows", "fitted rows"] = "new rows"
-    """Which limits were used. The fitted rows lie closer to the model than new ones do."""
     _given_names: tuple[str, ...] | None = field(default=None, repr=False, compare=False)
     _rows: JudgedRows | None = field(default=None, repr=False, compare=False)
 

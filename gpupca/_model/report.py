@@ -12,41 +12,59 @@ PICKLE_VERSION = 1
 
 @dataclass(frozen=True)
 class Report:
-    """How a model was computed, and how far it can be from the truth."""
+    """How a model was computed, and how far it can be from the truth.
+
+    Attributes
+    ----------
+    solver : str
+        "covariance", "gram", "svd" or "krylov".
+    why : str
+        Why that solver, and what was tried before it.
+    precision : str
+        The arithmetic of the large products: "float64", "float32", "int16" or "mixed".
+    backend : str
+        The array library that did the work.
+    device : str
+        Where the work was done: "cpu" or "cuda:N".
+    kernels : str
+        Which kernels the device uses, such as "compiled, avx2". Empty if that was not saved.
+    passes : int
+        Passes over the data, those of abandoned routes included.
+    error_estimate : float
+        An upper estimate of the worst relative error among the variances that are `covered`.
+    covered : tuple of int or None
+        The components, from 0, that `error_estimate` covers. The others are at their floors.
+        None for a model from format 1, whose estimate left out all those far below the first.
+    dropped_rows : int
+        The rows that were left out for having a gap, or under imputation for having no value.
+    imputed_cells : int
+        The gaps that were filled, each counted as often as its row.
+    factors : int
+        The factors of the model that estimated the gaps. Zero if they took means, or were
+        imputed by 0.2.0.
+    iterations : int
+        Rounds of imputation.
+    converged : bool
+        False if imputation stopped before its model had settled.
+    notes : tuple of str
+        How files were read, and any GPU or GPU kernel that could not be used.
+    """
 
     solver: str
-    """"covariance", "gram", "svd" or "krylov"."""
     why: str
-    """Why that solver, and what was tried before it."""
     precision: str
-    """The arithmetic of the large products: "float32", "float64", "int16" or "mixed"."""
     backend: str
-    """The array library that did the work."""
     device: str
-    """Where the work was done: "cpu" or "cuda:N"."""
     passes: int
-    """Passes over the data, those of abandoned routes included."""
     error_estimate: float
-    """An upper estimate of the worst relative error among the variances that are `covered`."""
     dropped_rows: int = 0
-    """The rows that were left out for having a gap, or under imputation for having no value."""
     iterations: int = 0
-    """Rounds of imputation."""
     imputed_cells: int = 0
-    """The gaps that were filled, each counted as often as its row."""
     converged: bool = True
-    """False if imputation stopped before its model had settled."""
     notes: tuple[str, ...] = ()
-    """How files were read, and any GPU or GPU kernel that could not be used."""
     covered: tuple[int, ...] | None = None
-    """The components, from 0, that `error_estimate` covers. The others are at their floors.
-
-    None for a model from format 1, whose estimate left out all those far below the first.
-    """
     kernels: str = ""
-    """Which kernels the device uses, such as "compiled, avx2". Empty if that was not saved."""
     factors: int = 0
-    """Of the model that estimated the gaps. Zero if they took means, or were imputed by 0.2.0."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {"format_version": PICKLE_VERSION, **asdict(self)}

@@ -74,7 +74,10 @@ class Rotation:
 
     @property
     def explained_variance(self) -> Array:
-        """(k,): the variance that each accounts for, descending. The sum is the model's."""
+        """(k,): the variance that each accounts for, descending. The sum is the model's.
+
+        It is the diagonal of ``factor_correlations @ loadings.T @ loadings``.
+        """
         return copy_for_user(_variances(self._fitted, self._matrix), self._result_backend)
 
     def transform(self, X: Any) -> Any:
@@ -82,11 +85,12 @@ class Rotation:
 
         Parameters
         ----------
-        X : as for `Model.transform`
+        X : any input of `Model.transform`
+            The rows to score.
 
         Returns
         -------
-        scores
+        scores : array, dataframe or stream
             Shape (N, k) or (k,). ``scores @ loadings.T`` is the centered, scaled reconstruction.
         """
         operation = RotatedScores(self._fitted, np.linalg.inv(self._matrix).T, self.names)

@@ -23,14 +23,18 @@ def _printable(label: str) -> str:
 
 
 class Table:
-    """Figures with named rows and columns.
+    """Figures with named rows and columns, which print well in a terminal or a notebook.
 
     ``table["PC1"]`` is a column as a NumPy array, and ``table["age", "PC1"]`` one figure.
 
     Attributes
     ----------
     values : numpy.ndarray
-    rows, columns : tuple of str
+        The figures, in rows and columns.
+    rows : tuple of str
+        The names of the rows.
+    columns : tuple of str
+        The names of the columns.
     """
 
     def __init__(self, values: HostArray, rows: Sequence[str], columns: Sequence[str]) -> None:

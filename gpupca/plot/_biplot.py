@@ -54,20 +54,26 @@ def biplot(
     Parameters
     ----------
     model : Model
-    X : data
+        With at least two components.
+    X : any input of `Model.transform`
+        The data, not its scores.
     labels : array of shape (N,), optional
-        As for `scores`.
+        Colours the rows, as in `scores`.
     components : pair of int
+        Numbered from 1.
     n_features : int or None
         How many of the longest arrows to draw. None draws all.
     names : array of shape (N,) or False, optional
+        What to write beside the points, as in `scores`.
     ellipses : bool or float
-        As for `scores`.
+        Outline this share of each group, taken as normal. True means 0.95.
     ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
 
     Returns
     -------
     matplotlib.axes.Axes
+        What was drawn on.
     """
     cpu_model = _inputs.on_cpu(model)
     chosen = _inputs.component_pair(model, components, "A biplot")
@@ -126,19 +132,24 @@ def correlation_circle(
 ) -> Axes:
     """Plot each feature's correlations with two components, as an arrow in the unit circle.
 
-    An arrow reaches the circle if the two components hold all of its feature's variance.
+    An arrow reaches the circle if the two components hold all of its feature's variance. That
+    is so for unscaled fits too.
 
     Parameters
     ----------
     model : Model
+        A fitted model, on any device.
     components : pair of int
+        Numbered from 1.
     n_features : int or None
         How many of the longest arrows to draw. None draws all.
     ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
 
     Returns
     -------
     matplotlib.axes.Axes
+        What was drawn on.
     """
     model = _inputs.on_cpu(model)
     chosen = _inputs.component_pair(model, components, "A correlation circle")

@@ -54,18 +54,21 @@ def loadings(
     Parameters
     ----------
     model : Model
+        A fitted model, on any device.
     components : int or sequence of int, optional
-        By default, the first five.
+        Numbered from 1. By default, the first five.
     n_features : int, "auto" or None
         How many features a heat map shows, taking the strongest of each component in turn: by
         default 20. None shows all, as lines always do.
     kind : {"auto", "heatmap", "lines"}
         By default lines, if the features look like a spectrum and no count of them is given.
     ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
 
     Returns
     -------
     matplotlib.axes.Axes
+        What was drawn on.
     """
     model = _inputs.on_cpu(model)
     if kind not in ("auto", "heatmap", "lines"):

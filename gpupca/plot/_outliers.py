@@ -48,18 +48,20 @@ def outliers(
     ----------
     model : Model
         With fewer components than features, so that there is a residual.
-    X : data
-        As for `Model.outliers`.
+    X : any input of `Model.outliers`
+        The rows to judge.
     names : array of shape (N,), optional
-        What to write beside the ten worst rows. By default the index of a frame, the first
-        label column of a file, or else the rows' numbers, from 0.
+        What to write beside the ten worst rows that are over a limit. By default the index of a
+        frame, the first label column of a file, or else the rows' numbers, from 0.
     alpha : float
-        As for `Model.outliers`.
+        How often a row of normal data exceeds each limit.
     ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
 
     Returns
     -------
     matplotlib.axes.Axes
+        What was drawn on.
     """
     cpu_model = _inputs.on_cpu(model)
     if model.n_components == model.n_features or not model.total_variance:

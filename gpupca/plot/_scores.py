@@ -50,12 +50,13 @@ def scores(
     Parameters
     ----------
     model : Model
-    X : data
-        As for `Model.transform`. The data, not its scores.
+        A fitted model, on any device.
+    X : any input of `Model.transform`
+        The data, not its scores.
     labels : array of shape (N,), optional
-        Colours the rows: groups get a legend, and numbers or dates of many values a colour bar.
+        Colours the rows. Groups get a legend, and numbers or dates of many values a colour bar.
     components : int or pair of int, optional
-        By default (1, 2), or 1 if the model has no more.
+        Numbered from 1. By default (1, 2), or 1 if the model has no more.
     names : array of shape (N,) or False, optional
         What to write beside the points: all of up to 100, or else the 15 outermost. By default
         the index of a frame, unless it is of integers and has no name, or a small file's
@@ -63,10 +64,12 @@ def scores(
     ellipses : bool or float
         Outline this share of each group, taken as normal. True means 0.95.
     ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
 
     Returns
     -------
     matplotlib.axes.Axes
+        What was drawn on.
     """
     cpu_model = _inputs.on_cpu(model)
     chosen = _inputs.component_indices(model, components, default_count=2)

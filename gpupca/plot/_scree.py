@@ -31,16 +31,20 @@ _HEADROOM = 1.05
 def scree(model: Model, *, ax: Axes | None = None) -> Axes:
     """Plot each component's share of the variance and their running total, on one scale.
 
-    A model fitted with ``n_components="parallel"`` also shows Horn's thresholds.
+    Beyond 40 components, these are lines on logarithmic axes. A model fitted with
+    ``n_components="parallel"`` also shows Horn's thresholds.
 
     Parameters
     ----------
     model : Model
+        A fitted model, on any device.
     ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
 
     Returns
     -------
     matplotlib.axes.Axes
+        What was drawn on.
     """
     model = _inputs.on_cpu(model)
     ax = _inputs.axes(ax)

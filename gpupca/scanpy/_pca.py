@@ -79,13 +79,18 @@ def pca(
         Cells by genes. It may be backed. If the call fails, it is left as it was.
     n_comps : int, optional
         By default 50, or one less than the smaller dimension if that is 50 or less.
-    layer, obsm : str, optional
-        Analyse this entry of ``layers`` or of ``obsm``, in place of X.
+    layer : str, optional
+        Analyse this entry of ``layers``, in place of X.
+    obsm : str, optional
+        Analyse this entry of ``obsm``, in place of X. The loadings then go to ``uns``.
     zero_center : bool
         If false, a truncated SVD, whose variances are those of its scores.
-    svd_solver, chunked, chunk_size
-        Accepted, and not needed: the solver is chosen for the data, which is read in batches.
-        As in scanpy, ``chunked=True`` always centers.
+    svd_solver : str, optional
+        Accepted, and not needed: the solver is chosen for the data.
+    chunked : bool
+        Not needed, since the data is read in batches. As in scanpy, True always centers.
+    chunk_size : int, optional
+        Accepted, and not needed.
     random_state : int, numpy.random.RandomState or None
         Seeds the iterative solvers.
     rng : int, numpy.random.Generator or anything else that ``default_rng`` takes, optional
@@ -103,10 +108,16 @@ def pca(
         The key in ``obsm``, ``varm`` and ``uns``, in place of "X_pca", "PCs" and "pca".
     copy : bool
         Return a changed copy of the AnnData.
-    scale, clip, device, memory
-        As for `gpupca.fit`. ``scale=True, clip=10`` does the work of
-        ``scanpy.pp.scale(max_value=10)``, and writes ``var["mean"]`` and ``var["std"]`` as that
-        does, but leaves X as it is. Scale new cells by those before ``scanpy.tl.ingest``.
+    scale : bool
+        Divide each gene by its standard deviation. This writes ``var["mean"]`` and
+        ``var["std"]`` as ``scanpy.pp.scale`` does, but leaves X as it is. Scale new cells by
+        those before ``scanpy.tl.ingest``.
+    clip : float, optional
+        With ``scale=True``, the largest standardized value: ``max_value`` of that function.
+    device : {"auto", "cpu", "cuda", "cuda:N"}
+        Where the work is done, as in `gpupca.fit`.
+    memory : int or str, optional
+        The most that the fit may allocate, as in `gpupca.fit`.
 
     Returns
     -------

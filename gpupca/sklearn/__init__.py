@@ -45,33 +45,46 @@ def _fitted_array(name: str, doc: str) -> Any:
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Principal component analysis with scikit-learn's interface and gpupca's accuracy contract.
 
+    It takes the other arguments of ``sklearn.decomposition.PCA`` too: `copy`, `svd_solver`,
+    `tol`, `iterated_power`, `n_oversamples`, `power_iteration_normalizer` and `random_state`.
+    They are checked as there, and have no effect: the data is never modified, and the result is
+    always repeatable and within the contract.
+
+    Its fitted attributes are scikit-learn's, with `n_samples_seen_`, `scale_` and `model_`
+    added. `transform` and `inverse_transform` follow an edit of the fitted arrays.
+
     Parameters
     ----------
-    n_components : int, float, "mle", "parallel" or None
+    n_components : int, float, "mle" or "parallel", optional
         A count from 0 to min(N, p); a share of the variance in (0, 1) to exceed; "mle" for
-        Minka's estimate; "parallel" for Horn's parallel analysis; or None for min(N, p).
+        Minka's estimate; or "parallel" for Horn's parallel analysis. By default, min(N, p).
     whiten : bool
         Give the scores unit variance.
     scale : bool or array of shape (p,)
-        Divide each column by its standard deviation, or by these numbers.
+        Divide each column by its standard deviation (divisor N - 1), or by these numbers.
     device : {"auto", "cpu", "cuda", "cuda:N"}
         Where `fit` works. Results are of the input's library and on its device regardless.
-    copy, svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state
-        Checked as in scikit-learn, and without effect: the data is never modified, and the
-        result is always repeatable and within the contract.
 
     Attributes
     ----------
-    components_, explained_variance_, explained_variance_ratio_, singular_values_, mean_
-        As in scikit-learn, where `transform` and `inverse_transform` follow an edit.
-    noise_variance_, n_components_, n_samples_, n_features_in_, feature_names_in_
-        As in scikit-learn.
-    n_samples_seen_ : int
-        The rows given so far, even if they are too few to fit.
+    components_ : array of shape (k, p)
+        One unit direction per row.
+    explained_variance_ : array of shape (k,)
+        The variance along each direction.
+    explained_variance_ratio_ : array of shape (k,)
+        Each one's share of the total variance.
+    singular_values_ : array of shape (k,)
+        Of the centered, scaled data.
+    mean_ : array of shape (p,)
+        What is subtracted from each row.
     scale_ : array of shape (p,)
         What each centered row is divided by.
-    model_ : gpupca.Model
-        The model behind the estimator. It has one component if `n_components` is 0.
+    n_features_in_ : int
+        The number of columns that were fitted.
+    feature_names_in_ : array of str
+        Their names, if the data had any.
+    n_samples_seen_ : int
+        The rows given so far, even if they are too few to fit.
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -183,7 +196,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     @property
     def model_(self) -> Model:
-        """The model behind the estimator, with any signs that were flipped in `components_`."""
+        """The `gpupca.Model` behind the estimator, with any signs flipped in `components_`.
+
+        It has one component if `n_components` is 0. It knows columns by position, not by name.
+        """
         return self._solved.arrays.flipped_model()
 
     components_ = _fitted_array("components", "(k, p): one unit direction per row.")
