@@ -63,13 +63,13 @@ def kernel_calls(monkeypatch):
 
 
 def test_workers_use_single_threaded_blas(kernel_calls):
-    gpupca.fit(X, 4, device="cpu")
+    gpupca.fit(X.astype(float), 4, device="cpu")  # in float32 it may be too brief for workers
     assert {(name[:6], limit) for name, limit in kernel_calls[0]} == {("gpupca", 1)}
 
 
 def test_the_users_limit_is_respected(kernel_calls):
     with threadpool_limits(1):
-        gpupca.fit(X, 4, device="cpu")
+        gpupca.fit(X.astype(float), 4, device="cpu")
     assert set(kernel_calls[0]) == {(threading.current_thread().name, 1)}
 
 

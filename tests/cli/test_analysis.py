@@ -156,8 +156,8 @@ def test_outliers_of_many_rows_are_judged_by_batches(run, monkeypatch):
 
 def test_a_late_failure_leaves_none_of_the_outputs(run, monkeypatch):
     pytest.importorskip("scipy")
-    pytest.importorskip("matplotlib")
-    monkeypatch.setattr("gpupca.cli._html.page", None)
+    figure = pytest.importorskip("matplotlib.figure").Figure
+    monkeypatch.setattr(figure, "savefig", None)  # only the report draws, and it comes last
     before = contents()
     outputs = "-o m.npz --scores s.csv --loadings l.csv --outliers o.csv --completed c.csv"
     run(f"fit x.npy -k 1 --missing impute {outputs} --report r.html", status=1)

@@ -2,10 +2,14 @@
 
 Run it as ``python -m tests.contract.campaign [COUNT [FIRST]] [FLAGS]``.
 
---compiled  Every trial suits the compiled kernels. Without it, one in four does.
---krylov    Every trial is a dense array for Krylov in narrow blocks, between the rows if wide.
+--compiled  Every trial suits the compiled kernels, and a third are large enough for int16.
+            Without it, one in four is of this kind.
+--krylov    Every trial is a dense array for Krylov, which works between the rows of wide ones.
+            Half run with the CPU tuned to the narrow blocks that it takes on large data.
 --narrow    Every trial is long and float32, for tensor cores or for an iterator's float32 products.
 --cuda      The work is done on a card, or on ci/cupy-emulator.
+
+It counts the routes that gave the results, and fails if one of `EXPECTED_ROUTES` never did.
 """
 
 import contextlib
@@ -25,8 +29,9 @@ from gpupca._solvers.linalg import quantized
 from gpupca._solvers.row_krylov import RowKrylovSolver
 
 import gpupca
-from gpupca._backends import backend_named
-from gpupca._check import hard_cases
+from gpupca._backends import HOST, backend_named
+from gpupca._backends.cpu import native
+from tests.support import hard_cases
 
 SPECTRA = {
     "flat": lambda rng, i: np.ones(len(i)),
@@ -41,6 +46,7 @@ SPECTRA = {
 DTYPES = ["float32"] * 6 + ["float64"] * 4 + ["float16", "int64", "int32", "uint8", "bool"]
 KINDS = ["array"] * 6 + ["iterator", "list", "callable", "moments", "sparse", "files", "dask"]
 SOLVERS = ["auto"] * 5 + ["covariance", "gram", "svd", "krylov", "krylov"]
+INT16_PRODUCTS = 3e8  # measured: from about so many multiplications, int16 is the cheapest route
 
 
 class Trial(NamedTuple):
@@ -139,7 +145,9 @@ def draw(seed):
 
 
 def draw_compiled(seed):
-    """A trial of `draw`, in a type and for a solver that the compiled kernels serve."""
+    """A trial in a type and for a solver that the compiled kernels serve."""
+    if seed % 3 == 0:
+        return draw_int16(seed)
     X, kind, options, traits = draw(seed)
     rng = np.random.default_rng([seed, 2])
     if X.dtype.itemsize > 4 or X.dtype == np.int32:
@@ -156,12 +164,43 @@ def draw_compiled(seed):
         X = X * (rng.random(X.shape) < rng.choice([0.05, 0.3, 1]))
     elif options["solver"] == "svd":
         options["solver"] = "auto"
-    return Trial(X, kind, options, [*traits, "forced"])
+    options["memory"] = "2GB"  # a small fit with a limit is planned like a large one
+    return Trial(X, kind, options, traits)
+
+
+def draw_int16(seed):
+    """Just large enough that the planner considers 16-bit integers."""
+    rng = np.random.default_rng([seed, 5])
+    traits = []
+    size = int(rng.integers(160, 300))
+    shape = size, int(rng.uniform(1, 1.5) * INT16_PRODUCTS / size**2)
+    kind = "array"
+    if rng.random() < 0.7:
+        shape = shape[::-1]
+        kind = str(rng.choice(["array"] * 3 + ["list", "list", "callable", "files"]))
+    X = _table(rng, *shape) if rng.random() < 0.2 else _values(rng, traits, shape)
+    if rng.random() < 0.25 and len(X) > size:  # batches that repeat must not round alike
+        X = np.resize(X[: len(X) // 3 + 1], shape)
+    X = _typed(rng, X, rng.choice(["float32"] * 6 + ["float16", "uint8", "int8"]))
+    # With few components, a sample turns hard data away. With many, only the estimate can.
+    count = int(rng.choice([rng.integers(1, 10), rng.integers(10, 70)]))
+    options = {"n_components": count if rng.random() < 0.9 else rng.uniform(0.1, 0.7), "seed": seed}
+    options["solver"] = str(rng.choice(["auto", "covariance" if len(X) > size else "gram"]))
+    options |= _analysis(rng, len(X))
+    return Trial(np.asarray(X, order=rng.choice(["C", "F"])), kind, options, traits)
+
+
+def _analysis(rng, n):
+    """Sometimes weights, and sometimes scaling or no centering."""
+    options = {}
+    if rng.random() < 0.2:
+        options["weights"] = 1 + rng.lognormal(0, rng.choice([0.3, 3]), n)
+    return options | [{}, {"scale": True}, {"center": False}][rng.choice(3, p=[0.7, 0.15, 0.15])]
 
 
 def draw_krylov(seed):
     rng = np.random.default_rng([seed, 3])
-    traits = ["narrow blocks"]
+    traits = ["narrow blocks"] if seed % 2 else []
     shape = [int(rng.integers(130, 330)), int(rng.integers(330, 1500))]
     if rng.random() < 0.3:
         shape.reverse()
@@ -169,9 +208,7 @@ def draw_krylov(seed):
     X = _typed(rng, X, rng.choice(["float32"] * 5 + ["float64"] * 3 + ["float16"]))
     count = int(rng.integers(1, 40)) if rng.random() < 0.9 else rng.uniform(0.1, 0.7)
     options = {"n_components": count, "solver": "krylov", "seed": seed}
-    if rng.random() < 0.2:
-        options["weights"] = 1 + rng.lognormal(0, rng.choice([0.3, 3]), len(X))
-    options |= [{}, {"scale": True}, {"center": False}][rng.choice(3, p=[0.7, 0.15, 0.15])]
+    options |= _analysis(rng, len(X))
     return Trial(np.asarray(X, order=rng.choice(["C", "F"])), "array", options, traits)
 
 
@@ -186,37 +223,23 @@ def draw_narrow(seed):
     kind = str(rng.choice(["array", "array", "list", "iterator", "iterator"]))
     if kind != "iterator":
         options["precision"] = str(rng.choice(["mixed", "mixed", "full"]))
-    if rng.random() < 0.2:
-        options["weights"] = 1 + rng.lognormal(0, rng.choice([0.3, 3]), len(X))
-    options |= [{}, {"scale": True}, {"center": False}][rng.choice(3, p=[0.7, 0.15, 0.15])]
+    options |= _analysis(rng, len(X))
     return Trial(_typed(rng, X, rng.choice(["float32"] * 5 + ["float16"])), kind, options, traits)
 
 
 @contextlib.contextmanager
-def narrow_blocks():
-    """Make Krylov take its narrowest block, and work between rows wherever it can."""
-    cost = RowKrylovSolver.cost
+def block_shapes():
+    """Yields a set of the shapes of the blocks of vectors that the compiled pass multiplies."""
+    shapes = set()
+    native.available()  # the first use checks the kernels, which is no part of a fit
+    apply = native.Variant.apply
 
-    def as_if_cheap(solver, work, precision):
-        true_cost = cost(solver, work, precision)
-        return true_cost._replace(seconds=true_cost.seconds / 1000)
+    def spy(variant, values, shift, factors, vectors, *rest):
+        shapes.add(vectors.shape)
+        return apply(variant, values, shift, factors, vectors, *rest)
 
-    with (
-        mock.patch.object(pass_cost, "krylov_width", return_value=8),
-        mock.patch.object(RowKrylovSolver, "cost", as_if_cheap),
-    ):
-        yield
-
-
-@contextlib.contextmanager
-def integers_first():
-    """Make the planner try 16-bit integers on any shape, however little it expects of them."""
-    with (
-        mock.patch.object(textbook, "MOST_COLUMNS", 0),
-        mock.patch.multiple(quantized, MOST_FROM_SHAPE=np.inf, MOST_FROM_SAMPLE=np.inf),
-        mock.patch.object(workload, "QUANTIZED_SECONDS", -1e3),
-    ):
-        yield
+    with mock.patch.object(native.Variant, "apply", spy):
+        yield shapes
 
 
 def draw_spectrum(seed):
@@ -349,29 +372,47 @@ def _has_right_noise(model, truth, dtype):
     return abs(np.sqrt(model.noise_variance * others) - dropped) <= 0.005 * dropped + floor
 
 
+def _fit(trial, device):
+    tuning = HOST.tuning
+    if "narrow blocks" in trial.traits:
+        tuning = tuning._replace(krylov_width=8)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        warnings.catch_warnings(action="ignore", category=gpupca.GpupcaWarning),
+        mock.patch.object(HOST, "tuning", tuning),
+    ):
+        data, options = _as_kind(trial, folder, device)
+        return gpupca.fit(data, **options).to("cpu")
+
+
+def _route(trial, report, blocks):
+    """A report does not tell Krylov between the rows from Krylov, but its vectors do."""
+    rows = "sparse" if trial.kind == "sparse" else "8-bit" if trial.X.itemsize == 1 else "dense"
+    if trial.kind == "iterator":
+        rows += " iterator"
+    solver = report.solver
+    n, p = trial.X.shape
+    if solver == "krylov" and n < p and {length for _, length in blocks} == {n}:
+        solver += " between rows"
+    return f"{rows} {solver} in {report.precision}"
+
+
 def run(trial, routes=None, device="auto"):
     """The trial's outcome; anything but "ok" or "named solver refused" is a fault.
 
     `routes` is a Counter of those that gave the results.
     """
-    planning = integers_first() if "forced" in trial.traits else contextlib.nullcontext()
-    if "narrow blocks" in trial.traits:
-        planning = narrow_blocks()
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), planning:
-        warnings.simplefilter("ignore", gpupca.GpupcaWarning)
-        data, options = _as_kind(trial, folder, device)
-        try:
-            model = gpupca.fit(data, **options).to("cpu")
-        except gpupca.AccuracyError as error:
-            if options["solver"] not in ("auto", "svd"):
-                return "named solver refused", None
-            return "refused", error
-        except gpupca.MemoryLimitError as error:
-            return "refused", error
+    try:
+        with block_shapes() as blocks:
+            model = _fit(trial, device)
+    except gpupca.AccuracyError as error:
+        if trial.options["solver"] not in ("auto", "svd"):
+            return "named solver refused", None
+        return "refused", error
+    except gpupca.MemoryLimitError as error:
+        return "refused", error
     if routes is not None:
-        rows = "sparse" if trial.kind == "sparse" else "8-bit" if trial.X.itemsize == 1 else "dense"
-        rows += " iterator" * (trial.kind == "iterator")
-        routes[f"{rows} {model.report.solver} in {model.report.precision}"] += 1
+        routes[_route(trial, model.report, blocks)] += 1
     outcome = _judge(trial, model, hard_cases.reference)
     return outcome if outcome[0] == "ok" else _judge(trial, model, _sharper_reference)
 
@@ -403,6 +444,30 @@ def draw_any(seed):
     return draw_compiled(seed) if seed % 4 == 3 else draw(seed)
 
 
+# On a CPU that has the compiled kernels, in a campaign of at least FULL_COUNT trials.
+FULL_COUNT = 1000
+EXPECTED_ROUTES = {
+    draw_any: {
+        *(f"dense {solver} in float32" for solver in ("covariance", "gram", "krylov")),
+        *(f"dense {solver} in float64" for solver in ("covariance", "gram", "krylov", "svd")),
+        "dense covariance in mixed",
+        "dense covariance in int16",
+    },
+    draw_compiled: {
+        "dense covariance in int16",
+        "dense gram in int16",
+        "8-bit covariance in float64",
+        "8-bit gram in float64",
+        "sparse krylov in float32",
+    },
+    draw_krylov: {
+        f"dense {solver} in {precision}"
+        for solver in ("krylov", "krylov between rows")
+        for precision in ("float32", "float64")
+    },
+}
+
+
 def main(count=2000, first=0, drawing=draw_any, device="auto"):
     outcomes = Counter()
     routes = Counter()
@@ -416,7 +481,13 @@ def main(count=2000, first=0, drawing=draw_any, device="auto"):
             print(seed, outcome, X.shape, X.dtype, kind, shown, traits, detail, flush=True)
     print(dict(sorted(routes.items())))
     print(dict(outcomes))
-    return int(any(outcome not in FINE for outcome in outcomes))
+    unreached = set()
+    if device == "auto" and native.faster_at("gram") is not None:
+        unreached = EXPECTED_ROUTES.get(drawing, set()) - set(routes)
+    if unreached:
+        print("Never reached:", sorted(unreached))
+    has_faults = any(outcome not in FINE for outcome in outcomes)
+    return int(has_faults or (bool(unreached) and count >= FULL_COUNT))
 
 
 if __name__ == "__main__":

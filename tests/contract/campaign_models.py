@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 import gpupca
-from gpupca._check import hard_cases
+from tests.support import hard_cases
 
 NEW_ROWS = 100
 COLUMN_KINDS = {

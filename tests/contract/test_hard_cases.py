@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import gpupca
-from gpupca._check import hard_cases
-from tests.support import SOLVERS, host
+from tests.support import SOLVERS, hard_cases, host
 
 cases = pytest.mark.parametrize("name", hard_cases.CASES)
 

@@ -8,8 +8,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from gpupca._errors import InputError, MissingExtraError
-from gpupca._io import open_files, open_stored
+from gpupca import InputError, MissingExtraError, open_files
 
 X = np.random.default_rng(0).normal(size=(23, 4)).astype(np.float32)
 CONTAINERS = [".safetensors", ".h5", ".zarr"]
@@ -163,7 +162,7 @@ def test_missing_extra(tmp_path, monkeypatch, suffix, module, extra):
 
 def test_npy_loads_no_optional_library():
     code = (
-        "import sys, gpupca._io as f; list(f.open_files('a.npy').batches(9)); f.open_stored(1);"
+        "import sys, gpupca; gpupca.fit('a.npy'); gpupca.fit([[1, 2], [3, 5]]);"
         "print({'pyarrow', 'h5py', 'zarr', 'safetensors', 'openpyxl', 'duckdb'} & set(sys.modules))"
     )
     save("a.npy", X)
@@ -185,7 +184,7 @@ def test_each_chunk_is_read_once(monkeypatch, max_rows, starts):
     seen, original = [], h5py.Dataset.__getitem__
     with h5py.File("a.h5", "w") as file:
         stored = file.create_dataset("x", data=X.astype(">f4"), chunks=(8, 2), compression="gzip")
-        files = open_stored(stored)
+        files = open_files(stored)
         monkeypatch.setattr(
             h5py.Dataset,
             "__getitem__",
@@ -194,13 +193,12 @@ def test_each_chunk_is_read_once(monkeypatch, max_rows, starts):
         np.testing.assert_array_equal(read(files, max_rows), X, strict=True)
     assert seen == starts
     with pytest.raises(InputError, match="closed"):
-        open_stored(stored)
+        open_files(stored)
 
 
 def test_zarr_with_damaged_and_absent_chunks(tmp_path):
     stored = pytest.importorskip("zarr").create_array("store", data=X, chunks=(8, 4))
-    assert_holds(open_stored(stored), X)
-    assert open_stored(X) is None
+    assert_holds(open_files(stored), X)
     assert open_files("store").notes == ()
     (tmp_path / "store/c/1/0").write_bytes(b"junk")
     with pytest.raises(InputError, match="rows 8 to 15 of store"):

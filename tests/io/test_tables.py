@@ -12,10 +12,9 @@ import pytest
 pytest.importorskip("pyarrow")
 pytest.importorskip("fsspec")
 
-from gpupca._errors import InputError
-from gpupca._io import TableDefaults, open_files, open_with_defaults
-from gpupca._io.tables.text import MOST_COLUMNS
-from gpupca.cli._arguments import as_flag
+import gpupca
+from gpupca import InputError, open_files
+from tests.support import command, peak_bytes
 
 CLEAN = "town,rain,people\nAyr,13.2,2360\nBath,10,263\nCork,8.125,1294\nDiss,-0.5,190\nEly,9,276\n"
 VALUES = [[13.2, 2360], [10, 263], [8.125, 1294], [-0.5, 190], [9, 276]]
@@ -25,16 +24,12 @@ GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 ROWS = [HEADER.split(","), *([town, *row] for town, row in zip(TOWNS, VALUES, strict=True))]
 
 
-def open_table(path, **options):
-    return open_files(path, **options)
-
-
 @pytest.fixture
 def table(tmp_path):
     def write_and_open(text, suffix=".csv", **options):
         path = tmp_path / f"t{suffix}"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return open_table(path, **options)
+        return open_files(path, **options)
 
     return write_and_open
 
@@ -51,7 +46,7 @@ def workbook(tmp_path):
             for row in rows:
                 sheet.append(row)
         book.save(tmp_path / "t.xlsx")
-        return open_table(tmp_path / "t.xlsx", **options)
+        return open_files(tmp_path / "t.xlsx", **options)
 
     return write_and_open
 
@@ -66,13 +61,16 @@ def labels(reader, name):
     return [text for batch in reader.batches(2, labels=True) for text in batch.labels[name]]
 
 
-def assert_refused(message, open_it, *args, **options):
+def assert_refused(message, table, text, **options):
     """The message is as the command words it. Python's names keywords, and survives pickling."""
     with pytest.raises(InputError) as caught:
-        open_it(*args, **options)
-    error = pickle.loads(pickle.dumps(caught.value))
-    assert re.search(message, error.worded(as_flag))
-    assert "--" not in str(error)
+        table(text, **options)
+    assert "--" not in str(caught.value)
+    assert pickle.loads(pickle.dumps(caught.value)).args == caught.value.args
+    flags = [word for name, value in options.items() for word in (f"--{name}", *np.ravel(value))]
+    status, errors = command("fit", "t.csv", *flags)
+    assert status == 1
+    assert re.search(message, errors)
 
 
 def each_line(template, text=CLEAN):
@@ -242,20 +240,19 @@ def test_last_line_is_checked_like_the_first(table):
         table(long_table(60_000) + "60000,270000\n")
 
 
-def test_memory_does_not_grow_with_the_rows(table, tmp_path, monkeypatch):
-    monkeypatch.setattr("gpupca._io.tables.survey.BLOCK_CELLS", 2000)
+def test_memory_does_not_grow_with_the_rows(table, tmp_path):
+    def read():
+        return sum(len(batch.values) for batch in open_files("t.csv").batches(100))
 
     def peak(n_rows):
-        table(long_table(n_rows))
-        tracemalloc.start()
-        try:
-            reader = open_table(tmp_path / "t.csv")
-            assert sum(len(batch.values) for batch in reader.batches(1000)) == n_rows
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+        (tmp_path / "t.csv").write_text(("1.5," * 99 + "2\n" + "0.5," * 99 + "7\n") * (n_rows // 2))
+        n_read, peak = peak_bytes(read)
+        assert n_read == n_rows
+        return peak
 
-    assert peak(48_000) < 1.2 * peak(12_000)
+    table(CLEAN)  # for the imports
+    bytes_per_further_cell = (peak(1600) - peak(800)) / (800 * 100)
+    assert bytes_per_further_cell < 4
 
 
 @pytest.mark.parametrize("text", [CLEAN + "Frome,1,2\n", HEADER, CLEAN.replace("263", "x")])
@@ -305,34 +302,42 @@ def test_missing_codes_match_by_value(table, workbook):
         np.testing.assert_array_equal(values(workbook({"Data": rows}, na=[code])), expected)
 
 
+def as_read_by(model, data):
+    """The values, by way of a model that keeps every component."""
+    return model.inverse_transform(model.transform(data))
+
+
 @pytest.mark.parametrize(
-    ("text", "usual", "first", "settled"),
+    ("text", "usual", "first"),
     [
-        ("a;b\n1,234;5\n2,500;7\n", ",", 1.234, ","),
-        ("a;b\n1,234;5\n2,500;7\n", ".", 1234, "."),
-        ("a;b\n1.234;5\n2.5;7\n", ",", 1.234, "."),
-        ("a;b\n1.234;5\n2,5;7\n", ".", 1234, ","),
-        ("a;b\n1;5\n2;7\n", ",", 1, ""),
+        ("a;b\n1,234;5\n2,500;7\n", ",", 1.234),
+        ("a;b\n1,234;5\n2,500;7\n", ".", 1234),
+        ("a;b\n1.234;5\n2.5;7\n", ",", 1.234),
+        ("a;b\n1.234;5\n2,5;7\n", ".", 1234),
+        ("a;b\n1;5\n2;7\n", ",", 1),
     ],
 )
-def test_a_remembered_mark_decides_only_what_is_ambiguous(tmp_path, text, usual, first, settled):
-    (tmp_path / "t.csv").write_text(text)
-    files = open_with_defaults(tmp_path, TableDefaults((), usual))
-    assert (values(files)[0][0], files.decimal) == (first, settled)
+def test_a_remembered_mark_decides_only_what_is_ambiguous(table, tmp_path, text, usual, first):
+    model = gpupca.fit(table("a;b\n1.5;5\n7.5;2\n3;3\n".replace(".", usual)))
+    assert model.decimal == usual
+    (tmp_path / "u.csv").write_text(text)
+    assert as_read_by(model, "u.csv")[0, 0] == pytest.approx(first)
 
 
-def test_remembered_codes_yield_to_options_and_leave_other_formats(tmp_path):
-    (tmp_path / "t.csv").write_text("a,b\n-9,5\n2.5,7\n")
-    np.save(tmp_path / "x.npy", [[-9.0]])
-    defaults = TableDefaults(("-9",), ",")
-    for data in (tmp_path / "t.csv", open_files(tmp_path / "t.csv")):
-        files = open_with_defaults(data, defaults).select(["a"])
-        np.testing.assert_array_equal(values(files), [[np.nan], [2.5]])
-    files = open_with_defaults(tmp_path / "t.csv", defaults, na=7)
-    np.testing.assert_array_equal(values(files), [[-9, 5], [2.5, np.nan]])
+def test_whole_numbers_settle_no_mark(table):
+    assert table("a;b\n1;5\n7;2\n").decimal == ""
+
+
+def test_remembered_codes_yield_to_options_and_leave_other_formats(table, tmp_path):
+    model = gpupca.fit(table("a;b\n1,5;5\n7,5;2\n3;3\n-9;1\n", na=["-9"]), missing="drop")
+    (tmp_path / "u.csv").write_text("b,a,c\n5,-9,1\n7,2.5,0.5\n")
+    for data in ("u.csv", open_files("u.csv")):
+        np.testing.assert_allclose(as_read_by(model, data), [[np.nan, np.nan], [2.5, 7]])
+    files = open_files("u.csv", na=7)
     assert files.missing_codes == ("7",)
-    files = open_with_defaults(tmp_path / "x.npy", defaults)
-    assert (values(files), files.missing_codes, files.decimal) == ([[-9]], (), "")
+    np.testing.assert_allclose(as_read_by(model, files), [[-9, 5], [np.nan, np.nan]])
+    np.save("x.npy", [[-9.0, 1]])
+    np.testing.assert_allclose(as_read_by(model, "x.npy"), [[-9, 1]])
 
 
 @pytest.mark.parametrize("separator", ",\t; ")
@@ -360,7 +365,7 @@ def test_quoted_cells_may_span_lines(table, note, column):
 @pytest.mark.parametrize("cell", ["1,", "1 ", "1.2345678901234567,"])
 def test_line_past_the_limits(table, cell):
     with pytest.raises(InputError, match=r"line 2 of t\.csv is past the limit"):
-        table("a,b\n" + cell * (MOST_COLUMNS + 1))
+        table("a,b\n" + cell * 2_000_001)
 
 
 @pytest.mark.parametrize("stray", ["CV1000000", "C1000000", "XFD100"])
@@ -374,8 +379,8 @@ def test_stray_cell_far_from_the_table(tmp_path, stray):
     book.create_sheet("Other")[stray] = "x"
     book.save(tmp_path / "t.xlsx")
     with pytest.raises(InputError, match=r"Sheet 'Other'.*stray cells"):
-        open_table(tmp_path / "t.xlsx")
-    assert values(open_table(tmp_path / "t.xlsx", sheet="Sheet")) == VALUES
+        open_files(tmp_path / "t.xlsx")
+    assert values(open_files(tmp_path / "t.xlsx", sheet="Sheet")) == VALUES
 
 
 @pytest.mark.parametrize(
@@ -395,7 +400,7 @@ def test_stray_cell_however_its_xml_is_written(workbook, tmp_path, stray):
         for part in old.namelist():
             new.writestr(part, old.read(part).replace(b"</sheetData>", stray + b"</sheetData>"))
     with pytest.raises(InputError, match="row 1000000 and column 20"):
-        open_table(tmp_path / "u.xlsx")
+        open_files(tmp_path / "u.xlsx")
 
 
 def test_stray_cells_without_addresses(workbook, tmp_path):
@@ -408,7 +413,7 @@ def test_stray_cells_without_addresses(workbook, tmp_path):
         for part in old.namelist():
             new.writestr(part, old.read(part).replace(b"</sheetData>", stray))
     with pytest.raises(InputError, match="row 1000000 and column 20"):
-        open_table(tmp_path / "u.xlsx")
+        open_files(tmp_path / "u.xlsx")
 
 
 def test_one_long_text_shared_by_many_cells(workbook, tmp_path):
@@ -423,7 +428,7 @@ def test_one_long_text_shared_by_many_cells(workbook, tmp_path):
             new.writestr(part, old.read(part).replace(b"</sheetData>", rows))
         new.writestr(texts, f"<sst><si><t>{'x' * 32_000}</t></si></sst>")
     with pytest.raises(InputError, match="bytes of text"):
-        open_table(tmp_path / "u.xlsx")
+        open_files(tmp_path / "u.xlsx")
 
 
 def test_workbook_that_unpacks_too_far(workbook, tmp_path):
@@ -431,7 +436,7 @@ def test_workbook_that_unpacks_too_far(workbook, tmp_path):
     with zipfile.ZipFile(tmp_path / "t.xlsx", "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/worksheets/sheet2.xml", b" " * (12 << 20))
     with pytest.raises(InputError, match="unpacks to"):
-        open_table(tmp_path / "t.xlsx")
+        open_files(tmp_path / "t.xlsx")
 
 
 def test_long_integers_that_a_workbook_has_rounded(workbook):

@@ -317,8 +317,13 @@ def test_an_unreachable_url(name, call):
 
 
 def test_a_silent_server_is_given_up(monkeypatch):
-    pytest.importorskip("aiohttp")
-    monkeypatch.setattr("gpupca._io.web._SILENT_SECONDS", 0.05)
+    aiohttp = pytest.importorskip("aiohttp")
+    timeout = aiohttp.ClientTimeout
+
+    def hurried(**seconds):
+        return timeout(**{name: limit and limit / 200 for name, limit in seconds.items()})
+
+    monkeypatch.setattr(aiohttp, "ClientTimeout", hurried)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/a.npy"
         with pytest.raises(InputError, match=r"Cannot reach .*Timeout"):

@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gpupca
-from gpupca._core.rotation import varimax
 from tests.model.usarrests import ARRESTS
 from tests.support import decaying, host
 
@@ -128,10 +127,10 @@ def test_rotations_equal_those_of_r(place, method):
 
 def test_varimax_leaves_a_stationary_start(place):
     """Two standardized columns start at the criterion's minimum."""
-    if not place.has_float64:
-        pytest.skip("loadings are rotated in float64")
-    loadings = np.array([[0.8, 0.6], [0.8, -0.6]])
-    assert_allclose(np.abs(host(varimax(place(loadings)))), np.sqrt(0.5))
+    model = gpupca.from_covariance(place(np.array([[1, 0.28], [0.28, 1]], place.dtype)))
+    assert_allclose(np.abs(host(model.loadings)), [[0.8, 0.6], [0.8, 0.6]], place.rtol)
+    rotated = np.sort(np.abs(host(model.rotate().loadings)), axis=1)
+    assert_allclose(rotated, np.sqrt(0.5) * np.array([[0.2, 1.4], [0.2, 1.4]]), 10 * place.rtol)
 
 
 def test_a_rotation_of_many_components_is_stationary():

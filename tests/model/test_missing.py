@@ -5,8 +5,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpupca
-from gpupca._model import factors as _factors
-from gpupca._model import gaps as _gaps
 from tests.support import SOLVERS, assert_same_model, decaying, host, peak_bytes
 
 
@@ -70,10 +68,13 @@ def test_new_rows_with_gaps_are_projected(place, scale):
     assert_allclose(host(model.reconstruct(place(gappy[300:-1]))), X[300:-1], atol=0.1)
 
 
-def test_not_converging_is_reported(monkeypatch):
-    monkeypatch.setattr(_factors, "MOST_ROUNDS", 2)
+def test_not_converging_is_reported():
+    """Two surveys of different columns, which only two rows connect."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 2)) @ rng.normal(size=(2, 10)) + 1e-4 * rng.normal(size=(400, 10))
+    X[2:200, :5] = X[200:, 5:] = np.nan
     with pytest.warns(gpupca.GpupcaWarning, match="not settled"):
-        report = gpupca.fit(with_gaps(decaying(100, 8), 0.3), 2, missing="impute").report
+        report = gpupca.fit(X, 2, missing="impute").report
     assert not report.converged
     assert "did not converge" in str(report)
 
@@ -114,15 +115,14 @@ def test_gaps_get_their_conditional_mean_beside_a_dominant_column(dtype, unit):
     X = rng.standard_normal((300, 2)) @ rng.standard_normal((2, 8))
     X += 0.1 * rng.standard_normal(X.shape)
     X[:, 0] = unit * (X[:, 0] + rng.standard_normal(300))
-    fitted = gpupca.fit(X.astype(dtype), 3, solver="svd")._fitted
-    noise = fitted.noise_variance
-    loadings = fitted.components.T * np.sqrt(fitted.explained_variance - noise)
+    model = gpupca.fit(X.astype(dtype), 3, solver="svd", missing="impute")
+    noise = model.noise_variance
+    loadings = model.components.T * np.sqrt(model.explained_variance - noise)
     units = X.std(axis=0)
     correlation = (loadings @ loadings.T + noise * np.eye(8)) / np.outer(units, units)
     rows = with_gaps(X[:50], 0.3)
-    gaps = np.isnan(rows)
-    _gaps.GapFiller(fitted).fill(rows, gaps)
-    for row, holes in zip((rows - fitted.mean) / units, gaps, strict=True):
+    completed = model.complete(rows)
+    for row, holes in zip((completed - model.mean) / units, np.isnan(rows), strict=True):
         weights = np.linalg.solve(correlation[np.ix_(~holes, ~holes)], row[~holes])
         assert_allclose(row[holes], correlation[np.ix_(holes, ~holes)] @ weights, atol=1e-4)
 
@@ -139,8 +139,7 @@ def test_data_without_gaps_needs_no_copy():
     ("n", "p", "k", "dtype", "megabytes"),
     [(20_000, 50, 3, np.float32, 7), (200, 3000, 3, np.float64, 34), (50_000, 4, None, float, 5)],
 )
-def test_imputation_keeps_to_the_memory_limit(monkeypatch, n, p, k, dtype, megabytes):
-    monkeypatch.setattr(_factors, "SETTLED", 0.05)
+def test_imputation_keeps_to_the_memory_limit(n, p, k, dtype, megabytes):
     X = with_gaps(decaying(n, p, dtype, power=2), 0.3)
     model, peak = peak_bytes(gpupca.fit, X, k, missing="impute", memory=f"{megabytes}MB")
     assert model.report.iterations
@@ -152,22 +151,20 @@ def gappy_noise(shape, share):
     return np.where(rng.random(shape) < share, np.nan, rng.normal(size=shape))
 
 
-def test_extrapolation_reaches_the_same_values_in_fewer_rounds(monkeypatch):
-    X = gappy_noise((40, 200), 0.3)
-    fast = gpupca.fit(X, 3, missing="impute")
-    monkeypatch.setattr(_factors.Extrapolator, "go_on_from", lambda self, values: values)
-    plain = gpupca.fit(X, 3, missing="impute")
-    assert fast.report.iterations < 0.7 * plain.report.iterations
-    np.testing.assert_allclose(fast.explained_variance, plain.explained_variance, rtol=1e-3)
+def test_extrapolation_reaches_the_same_values_in_fewer_rounds():
+    """Without it, expectation maximization took 24 rounds to reach these variances."""
+    model = gpupca.fit(gappy_noise((40, 200), 0.3), 3, missing="impute")
+    assert model.report.iterations < 0.7 * 24
+    np.testing.assert_allclose(model.explained_variance, [7.93799, 7.74112, 7.50021], rtol=1e-3)
 
 
-def test_solving_for_each_row_gives_what_iterating_does(monkeypatch):
+def test_solving_for_each_row_gives_what_iterating_does():
+    """Rows are solved for when there are as many as the components, and else iterated on."""
     units = np.logspace(0, 4, 12)
     X = gappy_noise((60, 12), 0.3) * units
     model = gpupca.fit(X, 3, missing="impute")
-    direct = model.complete(X)
-    monkeypatch.setattr(_gaps, "MOST_DIRECT_COMPONENTS", 0)
-    np.testing.assert_allclose(direct / units, model.complete(X) / units, atol=1e-4)
+    one_by_one = np.vstack([model.complete(row[None]) for row in X])
+    np.testing.assert_allclose(model.complete(X) / units, one_by_one / units, atol=1e-4)
 
 
 def test_too_few_known_cells_for_the_components_are_warned_of():

@@ -92,9 +92,10 @@ def test_a_pickled_error_keeps_its_fields_and_options():
 
 
 def test_a_newer_pickle_is_refused(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr("gpupca._api.moments.PICKLE_VERSION", 99)
-        saved = pickle.dumps(gpupca.Moments.of(X))
+    moments = gpupca.Moments.of(X)
+    newer = moments.__getstate__() | {"format_version": 99}
+    monkeypatch.setattr(gpupca.Moments, "__getstate__", lambda self: newer)
+    saved = pickle.dumps(moments)
     with pytest.raises(gpupca.InputError, match="Upgrade gpupca"):
         pickle.loads(saved)
 

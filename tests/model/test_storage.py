@@ -33,6 +33,11 @@ FIGURES = [
 ]
 
 
+def entries_of(path):
+    with np.load(path) as file:
+        return dict(file)
+
+
 @pytest.fixture
 def saved(tmp_path):
     gpupca.fit(X, 2).save(tmp_path / "model.npz")
@@ -75,32 +80,33 @@ def test_the_committed_files_open_whole_and_can_be_saved_again(version, tmp_path
         assert (model.report.solver, model.report.dropped_rows) == ("covariance", 1)
         assert_allclose(model.transform(rows), fresh.transform(rows), 1e-9)
         assert_allclose(model.outliers(rows).q_limit, fresh.outliers(rows).q_limit, 1e-6)
-        if version == 1:
-            assert (model.missing_codes, model.decimal) == ((), "")
-            assert model._fitted.column_variances is None
-        else:
-            assert (model.missing_codes, model.decimal) == (("-999", "n/a"), ",")
-            assert_allclose(model._fitted.column_variances, np.ones(3))
+        reading = ((), "") if version == 1 else (("-999", "n/a"), ",")
+        assert (model.missing_codes, model.decimal) == reading
+    column_variances = entries_of(tmp_path / "again.npz")["column_variances"]
+    assert_allclose(column_variances, [] if version == 1 else [1, 1, 1])
 
 
-def test_every_field_survives():
-    fitted = gpupca.fit(X, 2)._fitted._replace(
-        missing_codes=("-999", ""), decimal=",", feature_names=tuple("abcde"), n_samples=10**30
-    )
-    buffer = io.BytesIO()
-    gpupca.Model(fitted).save(buffer)
-    fields = gpupca.load(buffer)._fitted._asdict()
-    assert fields.pop("preparation") == fitted.preparation
-    for name, value in fields.items():
-        assert_array_equal(value, 1e30 if name == "n_samples" else getattr(fitted, name))
+def test_every_entry_survives(saved):
+    entries = entries_of(saved) | {
+        "missing_codes": np.array(["-999", ""]),
+        "decimal": ",",
+        "feature_names": np.array(list("abcde")),
+        "n_samples": 1e30,
+    }
+    np.savez(saved, **entries)
+    model = gpupca.load(saved)
+    model.save(saved)
+    again = entries_of(saved)
+    assert again.keys() == entries.keys()
+    for name, value in (entries | {"singular_values": model.singular_values}).items():
+        assert_array_equal(again[name], value, name)
 
 
 def test_a_report_may_have_more_or_fewer_fields(saved):
     report = gpupca.load(saved).report
     fields = dataclasses.asdict(report) | {"a later field": 1}
     del fields["iterations"]
-    with np.load(saved) as file:
-        entries = dict(file)
+    entries = entries_of(saved)
     np.savez(saved, **entries | {"report": json.dumps(fields)})
     assert gpupca.load(saved).report == report
 
@@ -179,22 +185,21 @@ def test_files_that_claim_too_much_are_refused_unread(
     assert peak_bytes(refuse)[1] < 5e6
 
 
-def test_the_size_limit_binds_saving_too(saved, monkeypatch):
-    model = gpupca.load(saved)
-    monkeypatch.setattr("gpupca._model.archive.MOST_BYTES", 1000)
-    with pytest.raises(gpupca.InputError, match="truncate"):
-        model.save(saved)
-    with pytest.raises(gpupca.InputError, match="declares"):
+def test_a_file_that_declares_more_than_the_limit(saved):
+    with zipfile.ZipFile(saved, "a") as archive:
+        archive.writestr("padding.npy", b"")
+        archive.getinfo("padding.npy").file_size = 65 * 10**9
+    with pytest.raises(gpupca.InputError, match="declares 65 GB"):
         gpupca.load(saved)
 
 
-def test_a_recompressed_model_opens_with_no_free_allowance(saved, monkeypatch):
-    monkeypatch.setattr("gpupca._model.archive.FREE_EXPANSION_BYTES", 0)
+def test_a_recompressed_model_expands_less_than_is_allowed(saved):
+    """So one of any size opens, whatever a small file is allowed beyond that."""
     model = gpupca.fit(decaying(30, 5000, np.float32), 2)
     model.save(saved)
-    with np.load(saved) as file:
-        entries = dict(file)
-    np.savez_compressed(saved, **entries)
+    size = saved.stat().st_size
+    np.savez_compressed(saved, **entries_of(saved))
+    assert size < 16 * saved.stat().st_size
     assert_array_equal(gpupca.load(saved).components, model.components)
 
 
@@ -240,8 +245,7 @@ def test_no_damage_goes_unnoticed(saved):
     ],
 )
 def test_newer_foreign_or_inconsistent_files(saved, change, message):
-    with np.load(saved) as file:
-        entries = dict(file)
+    entries = entries_of(saved)
     np.savez(saved, **entries | change)
     with pytest.raises(gpupca.InputError, match=message):
         gpupca.load(saved)

@@ -26,6 +26,7 @@ from sklearn.utils import estimator_checks
 import gpupca
 from gpupca import InputError
 from gpupca.sklearn import PCA
+from tests.support import calls_to
 
 ARRAYS = "components_ explained_variance_ explained_variance_ratio_ singular_values_ mean_".split()  # noqa: SIM905
 
@@ -151,19 +152,19 @@ def test_partial_fit_equals_fit(wanted, kind):
     assert pca.n_samples_ == 60
 
 
-def test_partial_fit_solves_only_when_asked(monkeypatch):
-    pca, solves = PCA(3).partial_fit(data()[:2]), []
+def test_partial_fit_solves_only_when_asked():
+    pca = PCA(3).partial_fit(data()[:2])
     with pytest.raises(NotFittedError, match="n_samples=2"):
         pca.transform(data())
-    monkeypatch.setattr(
-        "gpupca.sklearn._deferred.fit",
-        lambda *args, **kw: solves.append(1) or gpupca.fit(*args, **kw),
-    )
-    for row in data():
-        pca.partial_fit(row[None])
-    assert not solves
-    assert pca.transform(data()).shape == (60, len(pca.components_))
-    assert len(solves) == 1
+    with calls_to(gpupca.Model, "__init__") as models:
+        for row in data():
+            pca.partial_fit(row[None])
+        assert not models
+        assert pca.transform(data()).shape == (60, len(pca.components_))
+        assert models
+        models.clear()
+        pca.transform(data())
+        assert not models
 
 
 @pytest.mark.parametrize("first", [2, 4, 7, 40])

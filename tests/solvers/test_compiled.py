@@ -1,5 +1,7 @@
 """Fits that go through the compiled kernels, and the routes in 16-bit integers."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -52,25 +54,28 @@ def test_the_columns_figures_come_from_unrounded_values():
 
 @pytest.mark.parametrize("kind", ["list", "dask"])
 def test_batches_that_repeat_are_not_rounded_alike(kind, monkeypatch):
-    batch = TALL[:5000]
-    data = [batch] * 6
-    if kind == "dask":
-        data = pytest.importorskip("dask.array").from_array(np.vstack(data), chunks=(5000, -1))
+    data = batches = [TALL[:5000]] * 6
+    memory = "20MB"
+    if kind == "dask":  # only on so wide rows is int16 worth the risk of computing them twice
+        batches = [embeddings(1000, 1000, np.float16)] * 3
+        data = pytest.importorskip("dask.array").from_array(np.vstack(batches), chunks=(1000, -1))
+        memory = None
     seeds = []
     gram = native.Variant.gram
     monkeypatch.setattr(native.Variant, "gram", lambda *args: seeds.append(args[-1]) or gram(*args))
-    with campaign.integers_first():
-        model = gpupca.fit(data, 8, memory="20MB", device="cpu")
+    model = gpupca.fit(data, 8, solver="covariance", memory=memory, device="cpu")
     assert model.report.precision == "int16"
     assert len(set(seeds)) == len(seeds) > 1
-    assert error_of(model, np.vstack([batch] * 6)) <= model.report.error_estimate
+    assert error_of(model, np.vstack(batches)) <= model.report.error_estimate
 
 
 def test_a_miss_escalates():
-    X = TALL[:, :1] + np.float32(3e-3) * TALL
-    with campaign.integers_first():
-        model = gpupca.fit(X, 8, solver="covariance", device="cpu")
+    """The few large rows are not among those that are sampled."""
+    X = TALL.copy()
+    X[:20] = 1e4 * X[:20, :1]
+    model = gpupca.fit(X, 8, solver="covariance", device="cpu")
     assert "covariance in int16 was given up" in model.report.why
+    assert "a sample shows" not in model.report.why
     assert error_of(model, X) <= 1e-4
 
 
@@ -106,11 +111,12 @@ def test_sparse_float32_rows_are_multiplied_in_float32():
 
 
 @pytest.mark.parametrize("unit", [1e-30, 1e-14, 2e17, 1e18, 1e30])
-@pytest.mark.parametrize("X", [TALL[:4000], WIDE[:, :4000]])
+@pytest.mark.parametrize("X", [TALL, WIDE])
 def test_values_near_the_ends_of_the_range(X, unit):
     X = X * np.float32(unit / X.std(axis=0).mean())
-    with campaign.integers_first():
-        assert error_of(gpupca.fit(X, 8, device="cpu"), X) <= 1e-4
+    model = gpupca.fit(X, 8, device="cpu")
+    assert "int16" in model.report.precision + model.report.why
+    assert error_of(model, X) <= 1e-4
 
 
 def test_a_nan_is_named():
@@ -139,6 +145,10 @@ def test_the_kernels_are_listed_and_saved(tmp_path):
 
 
 def test_a_slice_of_the_campaign():
-    trials = map(campaign.draw_compiled, range(40))
-    outcomes = [campaign.run(trial) for trial in trials if trial.X.size < 100_000]
+    small = [campaign.draw_compiled(seed) for seed in range(40) if seed % 3]
+    trials = [trial for trial in small if trial.X.size < 100_000]
+    trials += map(campaign.draw_int16, range(8))
+    routes = Counter()
+    outcomes = [campaign.run(trial, routes) for trial in trials]
     assert [outcome for outcome in outcomes if outcome[0] not in campaign.FINE] == []
+    assert {"dense covariance in int16", "dense gram in int16"} <= set(routes)

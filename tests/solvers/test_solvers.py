@@ -8,9 +8,7 @@ from gpupca._backends import HOST, ShiftedRows
 from gpupca._backends.cpu import tiles as host_tiles
 from gpupca._backends.cpu.backend import HostBackend
 from gpupca._backends.cpu.kernels import NumpyKernels
-from gpupca._core import moments
-from gpupca._eigen.basis import Basis
-from tests.support import assert_within_contract, decaying, host, peak_bytes
+from tests.support import assert_within_contract, calls_to, decaying, host, peak_bytes
 
 
 def with_spectrum(n, p, variances, dtype=np.float64):
@@ -60,13 +58,12 @@ def test_krylov_finds_an_eigenvalue_repeated_more_often_than_its_block_is_wide(
     assert_within_contract(gpupca.fit(place(X), 72, solver="krylov"), X)
 
 
-def test_krylov_restarts_within_a_memory_limit(monkeypatch):
-    restarts, restart = [], Basis.restart
-    monkeypatch.setattr(Basis, "restart", lambda *args: restarts.append(restart(*args)))
+def test_krylov_restarts_within_a_memory_limit():
     X = np.random.default_rng(0).standard_normal((700, 1500))
     model, peak = peak_bytes(gpupca.fit, X, 8, solver="krylov", memory="8MB")
     assert peak < 8e6
-    assert restarts
+    # What a restart forgets costs passes.
+    assert model.report.passes > gpupca.fit(X, 8, solver="krylov").report.passes
     assert_within_contract(model, X)
 
 
@@ -152,14 +149,13 @@ def test_the_portable_product_rounds_as_float16_does():
     assert np.abs(product - rounded.T @ rounded).max() < np.abs(product - X.T @ X).max() / 10
 
 
-def test_one_pass_over_float64_uses_qr_only_on_the_blocks_that_need_it(monkeypatch):
-    factored, from_rows = [], moments.from_rows
-    monkeypatch.setattr(moments, "from_rows", lambda *args: factored.append(1) or from_rows(*args))
+def test_one_pass_over_float64_uses_qr_only_on_the_blocks_that_need_it():
     easy, hard = decaying(3000, 10), decaying(3000, 10, power=20)
     for X, expected in ((easy, 0), (hard, 1)):
-        model = gpupca.fit(iter([X]))
+        with calls_to(type(HOST.kernels), "qr_r") as calls:
+            model = gpupca.fit(iter([X]))
         assert assert_within_contract(model, X).relative_error <= model.report.error_estimate
-        assert len(factored) == expected
+        assert sum(len(matrix) >= len(X) for _, matrix in calls) == expected
     assert gpupca.fit(iter([easy]), tol=1e-12).report.error_estimate < 1e-12
     with pytest.raises(gpupca.AccuracyError, match="Fit the data itself"):
         gpupca.fit(gpupca.Moments.of(easy), tol=1e-12)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import gpupca
-from gpupca._sources.inputs import open_source
-from gpupca._sources.source import Opening
+from gpupca._backends import HOST
+from tests.support import assert_within_contract, calls_to
 
 X = np.random.default_rng(0).normal(size=(60, 5))
 
@@ -16,12 +16,15 @@ def save(folder, rows):
     return folder
 
 
-@pytest.mark.parametrize(("most_rows", "lengths"), [(100, [60]), (25, [24, 24, 12]), (4, [4] * 15)])
-def test_small_files_share_a_batch(tmp_path, most_rows, lengths):
-    source = open_source(save(tmp_path, X), Opening())
-    batches = [values for values, _ in source.read(most_rows, 1)]
-    assert [len(batch) for batch in batches] == lengths
-    assert np.array_equal(np.vstack(batches), X)
+@pytest.mark.parametrize(("memory", "fewest", "most"), [(None, 1, 1), ("3MB", 2, 8)])
+def test_small_files_share_a_batch(tmp_path, memory, fewest, most):
+    rows = np.random.default_rng(0).normal(size=(15_000, 5))
+    with calls_to(type(HOST.kernels), "scatter") as calls:
+        model = gpupca.fit(save(tmp_path, rows), memory=memory)
+    lengths = [len(batch.values) for _, batch, _ in calls]
+    assert fewest <= len(lengths) <= most
+    assert all(length % 1000 == 0 for length in lengths)
+    assert_within_contract(model, rows)
 
 
 def test_a_bad_value_is_named_by_its_file(tmp_path):

@@ -2,13 +2,13 @@
 
 import itertools
 import sys
+import time
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import gpupca
-from gpupca._sources import progress
 from tests.support import assert_same_model, assert_within_contract, decaying, host, peak_bytes
 
 X = decaying(102, 6, offset=50)
@@ -165,7 +165,8 @@ def test_files_keep_to_the_memory_limit(tmp_path):
     [(False, None, False), (True, None, True), (False, True, True), (True, False, False)],
 )
 def test_the_progress_bar_is_for_terminals(capsys, monkeypatch, terminal, shown, expected):
-    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    slow_clock = itertools.count(time.monotonic(), 10)
+    monkeypatch.setattr(time, "monotonic", lambda: next(slow_clock))
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     gpupca.fit(BATCHES, progress=shown)
     captured = capsys.readouterr()

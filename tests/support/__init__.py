@@ -1,7 +1,10 @@
 """Data with a known answer, and the contract as an assertion."""
 
+import contextlib
+import io
 import os
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 
@@ -22,6 +25,28 @@ def peak_bytes(function, *args, **kwargs):
             return function(*args, **kwargs), tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+@contextlib.contextmanager
+def calls_to(owner, name):
+    """Yields a list of the positional arguments of each call to this method, its object first."""
+    calls = []
+    method = getattr(owner, name)
+
+    def spy(*args, **options):
+        calls.append(args)
+        return method(*args, **options)
+
+    with mock.patch.object(owner, name, spy):
+        yield calls
+
+
+def command(*words):
+    """Run `gpupca` in this process. Returns its exit status and its standard error."""
+    from gpupca.cli import main
+
+    with contextlib.redirect_stderr(io.StringIO()) as errors:
+        return main([str(word) for word in words]), errors.getvalue()
 
 
 def decaying(n, p, dtype=np.float64, *, power=1.0, offset=0.5, seed=0):

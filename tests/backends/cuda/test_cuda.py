@@ -8,10 +8,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpupca
-from gpupca._backends import ShiftedRows, backend_named, overrides
+from gpupca._backends import HOST, ShiftedRows, backend_named, overrides
+from gpupca._backends.cpu import native
 from gpupca._backends.cuda import self_check
 from gpupca._backends.cuda.transfer import uploaded
-from gpupca._eigen.dense import plan
+from gpupca._core.kernels import Kernels
 from tests.backends.cuda.support import device_memory, library_calls, row_bytes_sent, streams_used
 from tests.support import SOLVERS, assert_within_contract, decaying, host
 
@@ -183,21 +184,28 @@ def test_the_eigensolvers_workspace_counts_toward_memory(cupy, kind):
 
 @pytest.mark.parametrize("solver", ["auto", "krylov", "svd"])
 @pytest.mark.parametrize("limit", ["memory", "card"])
-def test_data_larger_than_the_card_is_sent_narrow(
-    cupy, emulator, leave_free, monkeypatch, solver, limit
-):
-    monkeypatch.setattr("gpupca._model.transform.UPLOAD_ENTRIES", 0)
+def test_data_larger_than_the_card_is_sent_narrow(cupy, emulator, leave_free, solver, limit):
     X = decaying(100_000, 32, np.float16)
     if limit == "card":
         leave_free(2e6)
     allowed = 2e6 if limit == "memory" else None
     with device_memory(cupy) as memory, emulator.watch() as calls:
         model = gpupca.fit(X, 4, device="cuda", solver=solver, memory=allowed)
-        assert row_bytes_sent(calls) == X.nbytes * model.report.passes
-        scores = model.transform(X)
-        assert row_bytes_sent(calls) == X.nbytes * (model.report.passes + 1)
+    assert row_bytes_sent(calls) == X.nbytes * model.report.passes
     assert memory.peak < 2e6
     assert_within_contract(model, X)
+
+
+@pytest.mark.parametrize("limit", ["memory", "card"])
+def test_many_rows_are_sent_narrow_to_be_transformed(cupy, emulator, leave_free, limit):
+    X = np.tile(decaying(1000, 32, np.float16), (270, 1))
+    if limit == "card":
+        leave_free(2e6)
+    model = gpupca.fit(X[:1000], 4, device="cuda", memory=2e6 if limit == "memory" else None)
+    with device_memory(cupy) as memory, emulator.watch() as calls:
+        scores = model.transform(X)
+    assert row_bytes_sent(calls) == X.nbytes
+    assert memory.peak < 2e6
     assert_allclose(scores, model.to("cpu").transform(X), atol=1e-5)
 
 
@@ -219,45 +227,55 @@ def test_the_planners_rates_are_the_cards_own(emulator, fresh_cards, tune, model
     assert_allclose((speeds.float32, speeds.memory), published, 0.01)
 
 
-def test_auto_counts_start_up_and_transfer(emulator, fresh_cards, monkeypatch):
-    class Chosen(BaseException):
-        pass
+class Started(BaseException):
+    """Stops a fit that is too large to finish. Its arguments are a device and a kernel."""
 
-    def stop(backend, *_):
-        raise Chosen(backend.device_name)
 
+@pytest.fixture
+def first_kernel(cupy, emulator, fresh_cards, monkeypatch):
+    """Calling it, as `fit` is called, gives the device and the kernel that start the work."""
+
+    def stop_at(owner, name, device):
+        def stop(*_):
+            raise Started(device, name)
+
+        monkeypatch.setattr(owner, name, stop)
+
+    native.available()  # the first use checks the kernels, which is no part of a fit
+    stop_at(native.Variant, "gram", "cpu")
+    for name in ("scatter", "rounded_scatter", "squares", "apply"):
+        stop_at(type(HOST.kernels), name, "cpu")
+        stop_at(self_check.CudaKernels, name, "cuda:0")
+        stop_at(Kernels, name, "either")
+
+    def fit(*args, **options):
+        with emulator.card_model("h100"), pytest.raises(Started) as stopped:
+            gpupca.fit(*args, **options)
+        return stopped.value.args
+
+    return fit
+
+
+def test_auto_counts_start_up_and_transfer(first_kernel):
     def chosen(n, p):
-        with emulator.card_model("h100"), pytest.raises(Chosen) as stopped:
-            gpupca.fit(np.broadcast_to(np.float32(0), (n, p)), 8)
-        return str(stopped.value)
+        return first_kernel(np.broadcast_to(np.float32(0), (n, p)), 8)[0]
 
-    monkeypatch.setattr("gpupca._planner.device._solve_on", stop)
     assert chosen(100_000, 512) == "cpu"  # too short to pay for starting CUDA
     assert chosen(4_000_000, 1024) == "cuda:0"
     assert chosen(100_000, 512) == "cuda:0"  # which has now happened
-    assert chosen(1000, 50) == "cpu"
+    assert chosen(1000, 200) == "cpu"
 
 
 def test_auto_chooses_tensor_cores_unless_their_kernel_is_not_in_use(
-    cupy, emulator, fresh_cards, monkeypatch
+    cupy, emulator, first_kernel, monkeypatch
 ):
-    class Planned(BaseException):
-        pass
-
-    def planned(work, request, tally):
-        raise Planned(plan.routes(work, request)[0])
+    values = cupy.broadcast_to(cupy.arange(1024, dtype=np.float32), (1_000_000, 1024))
 
     def is_mixed(precision, **options):
-        values = cupy.broadcast_to(cupy.zeros((1, 1), np.float32), (1_000_000, 1024))
-        with (
-            emulator.card_model("h100"),
-            emulator.capacity(80e9),
-            pytest.raises(Planned) as stop,
-        ):
-            gpupca.fit(values, 64, precision=precision, **options)
-        return stop.value.args[0].arithmetic == "mixed"
+        with emulator.capacity(80e9):
+            _, kernel = first_kernel(values, 64, precision=precision, **options)
+        return kernel == "rounded_scatter"
 
-    monkeypatch.setattr(plan, "_try_routes", planned)
     assert [is_mixed(name) for name in ("auto", "full", "mixed")] == [True, False, True]
     assert not is_mixed("auto", tol=1e-6)
     with monkeypatch.context() as patch:

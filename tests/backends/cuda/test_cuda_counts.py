@@ -9,7 +9,7 @@ import pytest
 
 import gpupca
 from bench.cuda_counts import counted_fit
-from tests.support import assert_within_contract, decaying
+from tests.support import assert_same_model, decaying
 
 
 @pytest.fixture(autouse=True)
@@ -88,20 +88,22 @@ def test_a_first_fit_compiles_few_kernels(options):
 
 
 @pytest.mark.parametrize(("solver", "batches"), [("covariance", 1), ("krylov", 1), ("krylov", 3)])
-def test_sparse_rows_are_not_sorted_checked_or_cast_again(
-    emulator, tune, monkeypatch, solver, batches
-):
-    monkeypatch.setattr("gpupca._solvers.workload.SPARSE_ROWS", 3000 // batches)
+def test_sparse_rows_are_not_sorted_checked_or_cast_again(emulator, tune, solver, batches):
+    sparse = pytest.importorskip("scipy.sparse")
     if solver == "covariance":
         tune(block_bytes=100_000)
     X = decaying(3000, 100, np.float32)
     X[np.abs(X) < X.std()] = 0
-    on_host = pytest.importorskip("scipy.sparse").csr_matrix(X)
+    empty_rows = sparse.csr_matrix((131_000, 100), dtype=np.float32)  # nearly a batch of them
+    parts = []
+    for rows in np.split(X, batches):
+        parts += sparse.csr_matrix(rows), empty_rows
+    on_host = sparse.vstack(parts[:-1], format="csr")
     data = pytest.importorskip("cupyx.scipy.sparse").csr_matrix(on_host)
     gpupca.fit(data, 4, solver=solver)
     with emulator.watch() as calls:
         model = gpupca.fit(data, 4, solver=solver)
-    assert_within_contract(model, X)
+    assert_same_model(model, gpupca.fit(on_host.astype(float), 4, device="cpu"), 1e-4)
     names = Counter(call.name for call in calls)
     assert not any("sort" in name for name in names)
     assert names["cupyx_scipy_sparse_has_canonical_format"] <= 1 + batches  # opened, and squared

@@ -2,9 +2,9 @@
 
 import pytest
 
+from gpupca import DeviceError
 from gpupca._backends.cpu import native
 from gpupca._backends.cpu.native import choice, kernels
-from gpupca._errors import DeviceError
 
 
 @pytest.fixture(autouse=True)
