@@ -10,12 +10,15 @@ import importlib
 import os
 from collections.abc import Callable
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import gpupca
 from gpupca._backends import dispatch, overrides
+from gpupca._backends.cpu import threads
 from gpupca._backends.cuda import runtime
 from gpupca._backends.cuda.tuning import TUNABLES
 
@@ -92,6 +95,20 @@ def pytest_collection_modifyitems(items):
             str(given.get(name)).startswith("cupy") for name in ("place", "card", "array_namespace")
         ):
             item.add_marker(pytest.mark.cupy)
+
+
+@pytest.fixture(autouse=True)
+def _two_workers(request):
+    """Fits get two workers on any machine, even though `make test` gives BLAS one thread.
+
+    Under the mark `blas_threads`, BLAS has two threads, and the workers follow its limit.
+    """
+    if request.node.get_closest_marker("blas_threads"):
+        setting = threadpool_limits(2)
+    else:
+        setting = mock.patch.object(threads, "_threads_allowed", lambda: 2)
+    with setting:
+        yield
 
 
 @pytest.fixture(params=NAMED or BACKENDS)

@@ -24,6 +24,8 @@ from gpupca._backends.cpu.native import Variant, available
 from gpupca._backends.cpu.threads import blas_threads
 from tests.support import assert_same_model, decaying
 
+pytestmark = pytest.mark.blas_threads
+
 X = decaying(60_000, 160, np.float32)
 
 
@@ -34,10 +36,9 @@ def state():
 
 @pytest.fixture(autouse=True)
 def left_as_found():
-    with threadpool_limits(2):
-        before = state()
-        yield
-        assert state() == before
+    before = state()
+    yield
+    assert state() == before
 
 
 @pytest.fixture

@@ -13,34 +13,33 @@ cases = pytest.mark.parametrize("name", hard_cases.CASES)
 
 
 @functools.cache
+def rows_of(name):
+    return hard_cases.CASES[name].X
+
+
+@functools.cache
 def truth_of(name):
-    case = hard_cases.CASES[name]
-    return hard_cases.reference(case.X, case.k)
+    return hard_cases.reference(rows_of(name), hard_cases.CASES[name].k)
 
 
 def check(name, data, **options):
     case = hard_cases.CASES[name]
     model = gpupca.fit(data, case.k, **options)
-    if dtype_of(name).kind != "f":  # a device without float64 can only round their results
+    if rows_of(name).dtype.kind != "f":  # a device without float64 can only round their results
         model = model.to("cpu")
     figures = map(host, (model.explained_variance, model.components, model.mean))
-    score = hard_cases.score(truth_of(name), dtype_of(name), *figures)
+    score = hard_cases.score(truth_of(name), rows_of(name).dtype, *figures)
     assert score.ok, (score, model.report)
     assert score.relative_error <= model.report.error_estimate
     return model
 
 
-@functools.cache
-def dtype_of(name):
-    return hard_cases.CASES[name].X.dtype
-
-
 @cases
 def test_defaults(place, name):
-    X = hard_cases.CASES[name].X
-    data = place(X)
+    before = rows_of(name).copy()
+    data = place(rows_of(name))
     check(name, data)
-    np.testing.assert_array_equal(host(data), hard_cases.CASES[name].X)
+    assert np.array_equal(host(data), before)
 
 
 # The others are wide, or have eigenvalues too small or too close for a 16-bit product.
@@ -55,7 +54,7 @@ END_IN_MIXED_PRECISION = {
 
 @cases
 def test_mixed_precision(place, name):
-    X = hard_cases.CASES[name].X
+    X = rows_of(name)
     report = check(name, place(X), precision="mixed").report
     assert (report.precision == "mixed") == (name in END_IN_MIXED_PRECISION), report.why
 
@@ -73,7 +72,7 @@ REFUSES = {
 @cases
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_a_named_solver_is_right_or_refuses(name, solver):
-    X = hard_cases.CASES[name].X
+    X = rows_of(name)
     if solver == "gram" and len(X) > 2000:
         with pytest.raises(gpupca.MemoryLimitError, match='solver="auto"'):
             gpupca.fit(X, 2, solver=solver, memory="100MB")
@@ -92,7 +91,7 @@ def batches(X):
 @cases
 @pytest.mark.parametrize("kind", ["iterator", "list", "moments", "sparse", "dask", "files"])
 def test_other_kinds_of_input(name, kind, tmp_path):
-    X = hard_cases.CASES[name].X
+    X = rows_of(name)
     if kind == "sparse":
         native = X.astype(np.float32 if X.dtype == np.float16 else X.dtype.newbyteorder("="))
         data = pytest.importorskip("scipy.sparse").csr_array(native)
@@ -110,14 +109,14 @@ def test_other_kinds_of_input(name, kind, tmp_path):
 
 
 def test_a_wide_iterator_is_refused_under_a_memory_limit():
-    X = hard_cases.CASES["wide_f32"].X
+    X = rows_of("wide_f32")
     with pytest.raises(gpupca.MemoryLimitError, match="repeatable"):
         gpupca.fit(iter(batches(X)), 5, memory="100MB")
 
 
 def test_the_reference_is_sharp_beside_a_large_column():
     """Its small eigenvalues multiply up to a determinant, which is found here exactly."""
-    X = hard_cases.CASES["timestamp_f64"].X[::10]
+    X = rows_of("timestamp_f64")[::10]
     rows = np.vectorize(Fraction)(X)
     rows -= rows.sum(axis=0) / len(rows)
     matrix = rows.T @ rows / (len(rows) - 1)

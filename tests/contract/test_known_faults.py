@@ -127,6 +127,7 @@ def test_jax_bfloat16():
     assert_within_contract(gpupca.fit(data, 4), np.asarray(data, np.float32))
 
 
+@pytest.mark.blas_threads
 def test_the_seed_fixes_the_result_and_thread_counts_do_not_matter():
     from threadpoolctl import threadpool_limits
 

@@ -65,6 +65,7 @@ def test_chunks_on_a_card(card):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.blas_threads
 def test_tall_data_is_read_once_and_transform_is_lazy(dtype):
     limits = []
 

@@ -17,12 +17,9 @@ SOLVERS = ["covariance", "gram", "svd", "krylov"]
 
 def peak_bytes(function, *args, **kwargs):
     """The result, and the most that NumPy and Python had allocated on the way."""
-    from threadpoolctl import threadpool_limits
-
     tracemalloc.start()
     try:
-        with threadpool_limits(2):  # each worker has buffers of its own
-            return function(*args, **kwargs), tracemalloc.get_traced_memory()[1]
+        return function(*args, **kwargs), tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
 
