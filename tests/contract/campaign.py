@@ -24,9 +24,6 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
-from gpupca._solvers import pass_cost, textbook, workload
-from gpupca._solvers.linalg import quantized
-from gpupca._solvers.row_krylov import RowKrylovSolver
 
 import gpupca
 from gpupca._backends import HOST, backend_named
