@@ -20,14 +20,14 @@ if TYPE_CHECKING:
     from gpupca._api.fit import fit
     from gpupca._api.fit_transform import fit_transform
     from gpupca._api.from_covariance import from_covariance
+    from gpupca._api.model import Model, load
     from gpupca._api.moments import Moments
     from gpupca._backends import Device, devices
     from gpupca._io import Files, open_files
-    from gpupca._model.model import Model, load
-    from gpupca._model.outliers import Outliers
     from gpupca._model.report import Report
-    from gpupca._model.rotation import Rotation
     from gpupca._model.table import Table
+    from gpupca._stats.outliers import Outliers
+    from gpupca._stats.rotation import Rotation
 
 __version__ = "0.3.0"
 
@@ -66,10 +66,10 @@ _NAMES_BY_MODULE = {
     "_api.moments": ("Moments",),
     "_backends": ("Device", "devices"),
     "_io": ("Files", "open_files"),
-    "_model.model": ("Model", "load"),
-    "_model.outliers": ("Outliers",),
+    "_api.model": ("Model", "load"),
+    "_stats.outliers": ("Outliers",),
     "_model.report": ("Report",),
-    "_model.rotation": ("Rotation",),
+    "_stats.rotation": ("Rotation",),
     "_model.table": ("Table",),
 }
 

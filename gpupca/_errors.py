@@ -9,7 +9,7 @@ import math
 import sys
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
 
 
@@ -161,3 +161,14 @@ def too_little_memory(
         Option("memory"),
         *rest,
     )
+
+
+def listed(names: Iterable[object], limit: int = 8) -> str:
+    """The first few names, for a message."""
+    words = [str(name) for name in names]
+    more = f" and {len(words) - limit} more" if len(words) > limit else ""
+    return ", ".join(words[:limit]) + more
+
+
+def quoted(names: Iterable[object], limit: int = 30) -> str:
+    return listed(map(repr, names), limit)

@@ -23,13 +23,13 @@ from gpupca._backends import (
 )
 from gpupca._core.scaling import LEAST_WEIGHT
 from gpupca._errors import InputError, Option
-from gpupca._sources import weights
-from gpupca._sources.axes import shape_of
-from gpupca._sources.labels import in_order, index_of
-from gpupca._sources.matrix import as_array
-from gpupca._sources.preparation import Preparation
-from gpupca._sources.selection import ColumnChoice
-from gpupca._sources.source import Source
+from gpupca._rows import weights
+from gpupca._rows.axes import shape_of
+from gpupca._rows.labels import in_order, index_of
+from gpupca._rows.matrix import as_array
+from gpupca._rows.preparation import Preparation
+from gpupca._rows.selection import ColumnChoice
+from gpupca._rows.source import Source
 
 SolverName = Literal["auto", "covariance", "gram", "svd", "krylov"]
 PrecisionName = Literal["auto", "full", "mixed"]

@@ -69,8 +69,8 @@ class OldSolution(dict[str, Any]):
 
 
 def read_old_model(fitted: OldTuple, backend: object) -> object:
-    from gpupca._model.model import Model
-    from gpupca._model.state import Fitted
+    from gpupca._api.model import Model
+    from gpupca._model.fitted import Fitted
 
     return Model(Fitted(**dict(zip(FITTED_FIELDS, fitted, strict=True))))
 
@@ -86,14 +86,14 @@ OLD_NAMES: dict[tuple[str, str], object] = {
     ("gpupca._ppca", "Normal"): SimpleNamespace,
     ("gpupca._ppca", "Solution"): OldSolution,
 }
-# Classes that have only moved, from ``gpupca._<module>`` to ``gpupca._model.<module>``.
+# Public classes whose state has not changed, by their old modules, ``gpupca._<module>``.
 MOVED_CLASSES = {"outliers": "Outliers", "report": "Report", "table": "Table"}
 
 
 def _moved_class(module: str, name: str) -> object:
     if name != MOVED_CLASSES[module]:
         raise AttributeError(name)
-    return getattr(importlib.import_module(f"gpupca._model.{module}"), name)
+    return getattr(importlib.import_module("gpupca"), name)
 
 
 def register_old_names() -> None:

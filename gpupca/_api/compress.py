@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpupca import _options
+from gpupca._api.model import Model
 from gpupca._backends import HostArray, element_of
-from gpupca._errors import InputError, Option, require, warn
+from gpupca._errors import InputError, Option, listed, quoted, require, warn
 from gpupca._io import (
     FileBatch,
     Files,
@@ -19,9 +20,7 @@ from gpupca._io import (
     explain_write_errors,
     open_with_defaults,
 )
-from gpupca._io.common import listed, quoted
 from gpupca._io.urls import Location, PathName
-from gpupca._model.model import Model
 from gpupca._model.operations import Scores
 
 DTYPES = ("float16", "float32", "float64")

@@ -10,13 +10,13 @@ from gpupca._backends import HostArray, backend_named, take
 from gpupca._core.moments import Summary
 from gpupca._errors import too_little_memory
 from gpupca._options import FitOptions
+from gpupca._rows.one_pass import WithGapIndicators
+from gpupca._rows.row_sample import RowSample
+from gpupca._rows.scan import PassLog
+from gpupca._rows.source import Source
 from gpupca._solve.costs import MAKE_REPEATABLE
 from gpupca._solve.factoring import QR_ENTRY_BYTES, QR_SQUARE_BYTES
 from gpupca._solve.one_pass import take_moments
-from gpupca._sources.one_pass import WithGapIndicators
-from gpupca._sources.row_sample import RowSample
-from gpupca._sources.scan import Tally
-from gpupca._sources.source import Source
 
 BATCH_BYTES = 16 << 20  # chosen: of the rows with their indicators
 SQUARES_SHARE = 1 / 2  # chosen: of the memory limit; the batches get the rest
@@ -33,7 +33,7 @@ class FilledMoments(NamedTuple):
 
 
 def take_filled_moments(
-    source: Source, options: FitOptions, tally: Tally, sample_size: int
+    source: Source, options: FitOptions, log: PassLog, sample_size: int
 ) -> FilledMoments:
     """One pass over twice the columns: the values, and indicators of their gaps."""
     p = source.n_features
@@ -54,7 +54,7 @@ def take_filled_moments(
 
     doubled = WithGapIndicators.of(source, backend, max(1, most_rows), sample_size)
     with doubled.backend.active():
-        both = take_moments(doubled, tally)
+        both = take_moments(doubled, log)
         has_values = ~np.isnan(doubled.shift)
         kept = np.flatnonzero(has_values)
         summary = _filled(both, kept, kept + p, doubled.shift[kept])

@@ -10,18 +10,18 @@ import numpy as np
 
 from gpupca import _options
 from gpupca._api.fit_rows import RowFit
+from gpupca._api.model import Model
 from gpupca._backends import HOST, Backend, HostArray, backend_named
 from gpupca._errors import AccuracyError, InputError, MemoryLimitError, Option, warn
 from gpupca._model.build import Built
-from gpupca._model.model import Model
+from gpupca._model.fitted import Fitted
 from gpupca._model.noise import warn_of_unwhitened
-from gpupca._model.state import Fitted
 from gpupca._options import FitOptions
+from gpupca._rows.inputs import open_source
+from gpupca._rows.selection import names_at
+from gpupca._rows.source import Opening
+from gpupca._rows.streams import StreamSource, may_be_read_again
 from gpupca._solve.plan import SOLVER_NAMES
-from gpupca._sources.inputs import open_source
-from gpupca._sources.selection import names_at
-from gpupca._sources.source import Opening
-from gpupca._sources.streams import StreamSource, may_be_read_again
 
 MOST_NAMED_COLUMNS = 20  # chosen: in a warning
 
@@ -208,7 +208,7 @@ def _is_moments(data: Any) -> bool:
 
 
 def _is_files(data: Any) -> bool:
-    from gpupca._sources.files import is_files
+    from gpupca._rows.files import is_files
 
     return is_files(data)
 

@@ -9,12 +9,12 @@ from gpupca._api.totals import Totals
 from gpupca._backends import backend_named
 from gpupca._errors import InputError, Option
 from gpupca._model.build import Built, build
-from gpupca._model.parallel import keep_above_chance
 from gpupca._options import FitOptions
+from gpupca._rows.preparation import Preparation
+from gpupca._rows.selection import names_at, remembered
+from gpupca._rows.source import refuse_too_few
 from gpupca._solve.one_pass import solve_moments
-from gpupca._sources.preparation import Preparation
-from gpupca._sources.selection import names_at, remembered
-from gpupca._sources.source import refuse_too_few
+from gpupca._stats.parallel import keep_above_chance
 
 
 def fit_moments(moments: Totals, options: FitOptions) -> Built:

@@ -11,19 +11,18 @@ from gpupca import _options
 from gpupca._accuracy.contract import Problem, Wanted
 from gpupca._errors import InputError, Option, too_little_memory, warn
 from gpupca._model.build import Built, build, fit_source
-from gpupca._model.state import Fitted
+from gpupca._model.fitted import Fitted
 from gpupca._options import FitOptions
+from gpupca._rows.preparation import NO_PREPARATION
+from gpupca._rows.scan import PassLog, Progress
+from gpupca._rows.source import NO_PROVENANCE, Source, refuse_too_few
 from gpupca._solve.costs import needs_several_passes
 from gpupca._solve.one_pass import solve_moments
-from gpupca._sources.preparation import NO_PREPARATION
-from gpupca._sources.progress import Progress
-from gpupca._sources.scan import Tally
-from gpupca._sources.source import NO_PROVENANCE, Source, refuse_too_few
 
 # What a plain fit never needs is imported where it is used.
 if TYPE_CHECKING:
     from gpupca._api.prepare import Preparer
-    from gpupca._sources.row_sample import RowSample
+    from gpupca._rows.row_sample import RowSample
 
 WEIGHT_COPIES = 2  # derived: our own, and its running sum or its roots
 FEW_COMPONENTS_SHARE = 1 / 4  # chosen: of the rows; more are found faster from the whole matrix
@@ -74,7 +73,7 @@ class RowFit:
         is_done = built.fitted.parallel_thresholds is not None
         if is_done or not _options.is_parallel(self._options.n_components):
             return built
-        from gpupca._model.parallel import keep_above_chance
+        from gpupca._stats.parallel import keep_above_chance
 
         is_known = None if sample is None else ~np.isnan(sample.values)
         seed = self._options.seed
@@ -82,8 +81,8 @@ class RowFit:
         return built._replace(fitted=fitted)
 
     def _prepare_and_fit(self, preparer: Preparer) -> Built:
-        tally = Tally(self._progress)
-        preparer.run(self._options.center, self._needs_matrix(preparer.source), tally)
+        log = PassLog(self._progress)
+        preparer.run(self._options.center, self._needs_matrix(preparer.source), log)
         if self._options.missing == "mean" and not preparer.source.repeatable:
             built = self._solve_filled_once(preparer)
         else:
@@ -100,7 +99,7 @@ class RowFit:
             preparation = preparation.moved(source.origin)
         report = dataclasses.replace(
             fitted.report,
-            passes=fitted.report.passes + tally.passes,
+            passes=fitted.report.passes + log.passes,
             dropped_rows=fitted.report.dropped_rows + preparer.skipped_rows,
         )
         if self._options.missing == "drop":
@@ -113,7 +112,7 @@ class RowFit:
         sample = preparer.sample
         if sample is None or fitted.n_samples is None:
             return fitted
-        from gpupca._model import complete_data
+        from gpupca._stats import complete_data
 
         filled_cells = round(fitted.n_samples * len(fitted.mean) - preparer.known_weight)
         clipped = preparer.preparation._replace(fill=None).fill_and_clip(sample.values)
@@ -154,7 +153,7 @@ class RowFit:
 
     def _impute(self, source: Source, problem: Problem, options: FitOptions) -> Built:
         from gpupca._api.prepare import Preparer
-        from gpupca._model import impute
+        from gpupca._stats import impute
 
         if not impute.has_gaps(source, options):
             return fit_source(source, problem, options, self._progress)
@@ -163,15 +162,15 @@ class RowFit:
 
         # Parallel analysis judges the mean-filled rows, since a model's values would add structure.
         by_means = Preparer(source, FitOptions(missing="mean"), options.memory, None)
-        tally = Tally(self._progress)
-        by_means.run(problem.center, self._needs_matrix(source), tally)
+        log = PassLog(self._progress)
+        by_means.run(problem.center, self._needs_matrix(source), log)
         left = options._replace(memory=_memory_left(by_means.source, options.memory))
         filled = fit_source(by_means.source, problem, left, self._progress)
         chosen = self._above_chance(filled, by_means.sample).fitted
         del by_means  # with its copy of the rows
         problem = problem._replace(wanted=Wanted(len(chosen.components)))
         built = impute.fit_imputed(source, problem, options)
-        passes = tally.passes + chosen.report.passes + built.fitted.report.passes
+        passes = log.passes + chosen.report.passes + built.fitted.report.passes
         fitted = built.fitted._replace(
             report=dataclasses.replace(built.fitted.report, passes=passes),
             parallel_thresholds=chosen.parallel_thresholds,
@@ -180,7 +179,7 @@ class RowFit:
         return built._replace(fitted=fitted)
 
     def _solve_prepared(self, preparer: Preparer) -> Built:
-        from gpupca._sources.one_pass import LateValues
+        from gpupca._rows.one_pass import LateValues
 
         while True:
             try:
@@ -196,8 +195,8 @@ class RowFit:
             raise needs_several_passes()
         source = preparer.source
         options = options._replace(memory=_memory_left(source, options.memory))
-        tally = Tally(self._progress)
-        filled = take_filled_moments(source, options, tally, preparer.sample_size)
+        log = PassLog(self._progress)
+        filled = take_filled_moments(source, options, log, preparer.sample_size)
         summary = filled.summary
         preparer.leave_out(filled.has_values)
         if filled.sample is not None:
@@ -208,8 +207,8 @@ class RowFit:
             outcome = solve_moments(problem, summary, options)
             why = "an iterator allows one pass, which also finds the means for its gaps"
             outcome = outcome._replace(why=why, notes=source.provenance.notes)
-            built = build(outcome, problem, source.element, tally.rows_used, tally.passes)
-        return built._replace(independent_rows=tally.independent_rows)
+            built = build(outcome, problem, source.element, log.rows_used, log.passes)
+        return built._replace(independent_rows=log.independent_rows)
 
     def _finish(self, built: Built, source: Source) -> Built:
         fitted = built.fitted
@@ -250,7 +249,7 @@ def _counted(source: Source, memory: int | None) -> Source:
     """Without the rows of weight zero."""
     if source.weights is None and not source.carries_weights:
         return source
-    from gpupca._sources.counted import counted_rows
+    from gpupca._rows.counted import counted_rows
 
     return counted_rows(source, memory)
 

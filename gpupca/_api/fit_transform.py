@@ -8,13 +8,13 @@ from typing import Any
 
 from gpupca import _options
 from gpupca._api.fit import fit
+from gpupca._api.model import Model
 from gpupca._api.moments import Moments
 from gpupca._errors import InputError
-from gpupca._model.differentiable import refuse_recorded
-from gpupca._model.model import Model
 from gpupca._model.operations import Scores
-from gpupca._sources.inputs import STREAM, kind_of
-from gpupca._sources.streams import may_be_read_again
+from gpupca._model.traced import refuse_recorded
+from gpupca._rows.inputs import STREAM, kind_of
+from gpupca._rows.streams import may_be_read_again
 
 READ_TWICE = (
     "fit_transform reads the rows twice, and these can be read only once. Pass a list of batches "

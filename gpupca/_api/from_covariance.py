@@ -8,15 +8,15 @@ import numpy as np
 
 from gpupca import _options
 from gpupca._accuracy.contract import Contract, Problem
+from gpupca._api.model import Model
 from gpupca._backends import element_of
 from gpupca._errors import InputError, Option
 from gpupca._model.build import build
-from gpupca._model.model import Model
-from gpupca._model.parallel import keep_above_chance
+from gpupca._rows import labels
+from gpupca._rows.batch import Batch
+from gpupca._rows.in_memory import table_of
 from gpupca._solve.given import solve_covariance
-from gpupca._sources import labels
-from gpupca._sources.batch import Batch
-from gpupca._sources.in_memory import table_of
+from gpupca._stats.parallel import keep_above_chance
 
 GAP_REMEDY = (
     "If the data has gaps, pass it to ",

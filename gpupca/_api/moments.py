@@ -19,15 +19,15 @@ from gpupca._model.results import (
     refuse_newer_pickle,
     restore_backend,
 )
-from gpupca._sources.batch import Batch
-from gpupca._sources.counted import counted_rows
-from gpupca._sources.dimensions import Dimension
-from gpupca._sources.inputs import open_source
-from gpupca._sources.matrix import Matrix, bytes_of
-from gpupca._sources.resident import ResidentSource
-from gpupca._sources.selection import ColumnChoice
-from gpupca._sources.source import Opening, Rows, Source
-from gpupca._sources.waiting import Waiting
+from gpupca._rows.batch import Batch
+from gpupca._rows.counted import counted_rows
+from gpupca._rows.dimensions import Dimension
+from gpupca._rows.inputs import open_source
+from gpupca._rows.matrix import Matrix, bytes_of
+from gpupca._rows.resident import ResidentSource
+from gpupca._rows.selection import ColumnChoice
+from gpupca._rows.source import Opening, Rows, Source
+from gpupca._rows.waiting import Waiting
 
 PICKLE_VERSION = 1
 # The entries of a pickle that are fields of the summary as they stand.

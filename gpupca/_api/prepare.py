@@ -11,15 +11,15 @@ from gpupca._backends import HostArray
 from gpupca._core.scaling import Columns
 from gpupca._errors import AccuracyError, InputError, Option, RouteFailed
 from gpupca._options import FitOptions
+from gpupca._rows import budget, gaps, one_pass
+from gpupca._rows.preparation import Preparation, too_many_digits
+from gpupca._rows.prepared import held_if_room, prepared
+from gpupca._rows.row_sample import RowSample
+from gpupca._rows.scan import PassLog, Scan
+from gpupca._rows.selection import Selection, names_at, remembered
+from gpupca._rows.source import Source
 from gpupca._solve.costs import MAKE_REPEATABLE
 from gpupca._solve.passes import survey
-from gpupca._sources import budget, gaps, one_pass
-from gpupca._sources.preparation import Preparation, too_many_digits
-from gpupca._sources.prepared import held_if_room, prepared
-from gpupca._sources.row_sample import RowSample
-from gpupca._sources.scan import Scan, Tally
-from gpupca._sources.selection import Selection, names_at, remembered
-from gpupca._sources.source import Source
 
 # Derived: float32 rounds a value so many spreads from zero by a tenth of the contract's tolerance.
 FLOAT32_SPREADS = 100
@@ -44,7 +44,7 @@ class Preparer:
         self._options = options
         self._memory = memory
         self._count = count
-        self._tally = Tally()
+        self._log = PassLog()
         self._chosen = raw.selection
         pending = None
         if options.columns is not None and raw.selection is None:
@@ -75,10 +75,10 @@ class Preparer:
         chosen = remembered(self._chosen, is_named=self._raw.names is not None)
         return self._learned._replace(chosen=chosen, na=self._options.na)
 
-    def run(self, center: bool, needs_matrix: bool, tally: Tally) -> None:
+    def run(self, center: bool, needs_matrix: bool, log: PassLog) -> None:
         """Every step. With `needs_matrix`, the rows are held even if that widens them."""
         options = self._options
-        self._tally = tally
+        self._log = log
         if options.na and self.source.origin is not None:
             raise too_many_digits()
         if not self._raw.repeatable:
@@ -88,7 +88,7 @@ class Preparer:
         self._hold(needs_matrix)
         learns_values = options.missing == "mean" or options.clip is not None
         if learns_values and self._raw.may_change and self._raw.is_local:
-            from gpupca._sources.watched import watched
+            from gpupca._rows.watched import watched
 
             self._raw = watched(self._raw, self._steps)
         if options.missing == "mean":
@@ -155,7 +155,7 @@ class Preparer:
         self._learned = self._learned.moved(-offset)
         if self.sample is not None:
             self.sample = self.sample._replace(values=self.sample.values - offset)
-        self._tally.forget_fingerprint()
+        self._log.forget_fingerprint()
         return True
 
     def _hold(self, may_widen: bool) -> None:
@@ -170,10 +170,10 @@ class Preparer:
         workers = backend.workers() if self._memory is None and backend.is_host else 1
         float64_row_bytes = source.row_bytes * 8 / min(8, source.element.size)
         size = min(most_bytes, budget.scan_bytes(self._memory))
-        return Scan(source, backend, max(1, int(size / float64_row_bytes)), workers, self._tally)
+        return Scan(source, backend, max(1, int(size / float64_row_bytes)), workers, self._log)
 
     def _look_ahead(self) -> None:
-        scan = dataclasses.replace(self._scan(self.source), tally=Tally())
+        scan = dataclasses.replace(self._scan(self.source), log=PassLog())
         self.read_from(one_pass.look_ahead(scan, budget.look_ahead_bytes(self._memory)))
 
     def read_from(self, ahead: one_pass.LookedAhead) -> None:
@@ -227,7 +227,7 @@ class Preparer:
         problem = Problem(
             Wanted(), center, scale=True, contract=contract, seed=0, rounding=rounding
         )
-        self._tally.forget_fingerprint()
+        self._log.forget_fingerprint()
         try:
             with source.backend.active():
                 _, columns = survey(problem, self._scan(source), "float64")

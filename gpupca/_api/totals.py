@@ -18,13 +18,13 @@ from gpupca._backends import (
 )
 from gpupca._core.moments import Summary
 from gpupca._errors import InputError
+from gpupca._rows import origin as origins
+from gpupca._rows.dimensions import Dimension, conflict
+from gpupca._rows.matrix import Shape
+from gpupca._rows.scan import NoWeight, PassLog
+from gpupca._rows.source import Source
 from gpupca._solve import factoring
 from gpupca._solve.one_pass import take_moments
-from gpupca._sources import origin as origins
-from gpupca._sources.dimensions import Dimension, conflict
-from gpupca._sources.matrix import Shape
-from gpupca._sources.scan import NoWeight, Tally
-from gpupca._sources.source import Source
 
 
 class Totals(NamedTuple):
@@ -58,7 +58,7 @@ class Totals(NamedTuple):
         """With the summary of this source in place of any other."""
         try:
             with source.backend.active():
-                summary = take_moments(source, Tally(fewest_rows=0))
+                summary = take_moments(source, PassLog(fewest_rows=0))
         except NoWeight:
             return self._replace(summary=None, origin=source.origin)
         if not self.result_backend.is_gpu:

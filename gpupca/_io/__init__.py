@@ -8,7 +8,7 @@ from gpupca._io.destination import (
     explain_write_errors,
 )
 from gpupca._io.formats import TableDefaults
-from gpupca._io.opening import open_files, open_stored
+from gpupca._io.opening import open_files
 from gpupca._io.reader import FileBatch, Reader
 from gpupca._io.scores import check_output, holds_labels, write_scores
 from gpupca._io.shards import Files, open_with_defaults
@@ -28,7 +28,6 @@ __all__ = [
     "holds_labels",
     "open_binary",
     "open_files",
-    "open_stored",
     "open_with_defaults",
     "write_scores",
 ]

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupca._errors import InputError, require
+from gpupca._errors import InputError, quoted, require
 from gpupca._io.changes import Watch
-from gpupca._io.common import quoted, reading, unknown_columns
+from gpupca._io.common import reading, unknown_columns
 from gpupca._io.hdf5 import load_filters
 from gpupca._io.options import FileOptions
-from gpupca._io.origin import Origin
 from gpupca._io.reader import ArrayReader, FileBatch
 from gpupca._io.urls import Location
+from gpupca._rows.origin import Origin
 
 OPTIONS = ("columns", "exclude")
 

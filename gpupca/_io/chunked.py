@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from gpupca._io.changes import Watch, changed
 from gpupca._io.common import reading
-from gpupca._io.origin import Origin
 from gpupca._io.packing import Packing
 from gpupca._io.reader import ArrayReader
 from gpupca._io.unwritten import NEVER_WRITTEN, Layout, find_unwritten, unwritten_error
+from gpupca._rows.origin import Origin
 
 # Rows are read ahead of the batch, by so many batches and within these bytes. More takes more
 # memory; with less, a tall chunk is decoded more often.

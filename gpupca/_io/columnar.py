@@ -13,14 +13,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gpupca._errors import InputError
-from gpupca._io import arrow, roles, summaries
-from gpupca._io.common import NESTED_NOTE, listed, option, refusal, unknown_columns
+from gpupca._errors import InputError, listed
+from gpupca._io.common import NESTED_NOTE, option, refusal, unknown_columns
 from gpupca._io.options import FileOptions
-from gpupca._io.origin import SAMPLE_ROWS, Origin, subtract
 from gpupca._io.reader import FileBatch, convert, numbered, promote
-from gpupca._io.roles import Role
-from gpupca._io.vectors import check_lengths, is_embedding
+from gpupca._rows import arrow, roles, summaries
+from gpupca._rows.origin import SAMPLE_ROWS, Origin, subtract
+from gpupca._rows.roles import Role
+from gpupca._rows.vectors import check_lengths, is_embedding
 
 # Rows read at once: of all features to find nulls, and of a few to find totals. More take more
 # memory; with fewer, the time goes to Python.

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from string import Formatter
 from typing import Any
 
-from gpupca._errors import GpupcaError, InputError, Option
+from gpupca._errors import GpupcaError, InputError, Option, listed, quoted
 from gpupca._io.urls import without_secrets
 
 NESTED_NOTE = "Nested columns left out"
@@ -73,17 +73,6 @@ def unknown_columns(
     error.names = names
     error.present = present
     return error
-
-
-def listed(names: Iterable[object], limit: int = 8) -> str:
-    """The first few names, for a message."""
-    words = [str(name) for name in names]
-    more = f" and {len(words) - limit} more" if len(words) > limit else ""
-    return ", ".join(words[:limit]) + more
-
-
-def quoted(names: Iterable[object], limit: int = 30) -> str:
-    return listed(map(repr, names), limit)
 
 
 def choose_array(path: object, shapes: Mapping[str, Any], array: str | None) -> str:

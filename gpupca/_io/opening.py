@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupca._io.formats import OpenArray, TableDefaults, is_open_array
+from gpupca._io.formats import OpenArray, TableDefaults
 from gpupca._io.shards import Files, open_with_defaults
 from gpupca._io.urls import PathName
 
@@ -90,8 +90,3 @@ def open_files(
     )
     files._confirm_columns()
     return files
-
-
-def open_stored(stored: Any) -> Files | None:
-    """Wrap an open h5py Dataset or Zarr array. None for anything else."""
-    return open_files(stored) if is_open_array(stored) else None

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpupca._errors import InputError
-from gpupca._io.common import listed, option
+from gpupca._errors import InputError, listed
+from gpupca._io.common import option
 
 _DELIMITER_NAMES = {"tab": "\t", r"\t": "\t", "space": " "}
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpupca._errors import InputError
-from gpupca._io.origin import Origin, subtract
+from gpupca._rows.origin import Origin, subtract
 
 ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
 

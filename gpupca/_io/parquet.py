@@ -14,9 +14,9 @@ from gpupca._errors import InputError
 from gpupca._io.columnar import ColumnarReader
 from gpupca._io.common import reading
 from gpupca._io.options import FileOptions
-from gpupca._io.origin import SAMPLE_ROWS
 from gpupca._io.scores import ScoreTable
 from gpupca._io.urls import Location
+from gpupca._rows.origin import SAMPLE_ROWS
 
 OPTIONS = ("columns", "exclude", "keep_totals")
 

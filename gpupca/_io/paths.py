@@ -13,8 +13,8 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpupca._errors import InputError, require
-from gpupca._io.common import listed, reading
+from gpupca._errors import InputError, listed, require
+from gpupca._io.common import reading
 from gpupca._io.formats import format_of, known_suffixes
 from gpupca._io.npy import holds_scores
 from gpupca._io.urls import Location, PathName, Url, locate, underlying

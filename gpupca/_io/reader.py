@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from gpupca._errors import InputError
 from gpupca._io.common import reading
-from gpupca._io.origin import (
+from gpupca._io.urls import Location
+from gpupca._rows.origin import (
     SAMPLE_ROWS,
     Origin,
     integer_origin,
@@ -22,7 +23,6 @@ from gpupca._io.origin import (
     subtract,
     typical,
 )
-from gpupca._io.urls import Location
 
 
 @dataclass(frozen=True)

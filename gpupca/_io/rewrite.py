@@ -19,12 +19,12 @@ from numpy.typing import NDArray
 from gpupca._errors import InputError, Option
 from gpupca._io.columnar import ColumnarReader
 from gpupca._io.destination import Transaction, check_destination, explain_write_errors, overwrites
-from gpupca._io.origin import SAMPLE_ROWS, Origin
 from gpupca._io.parquet import ParquetReader
 from gpupca._io.paths import identity
 from gpupca._io.reader import FileBatch, Reader
 from gpupca._io.shards import Files
 from gpupca._io.urls import Location, PathName, Url, locate
+from gpupca._rows.origin import SAMPLE_ROWS, Origin
 
 # Larger batches take more memory and are no faster; smaller ones make small row groups.
 _MOST_ROWS = 1 << 16

@@ -9,10 +9,9 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpupca._errors import InputError, warn
-from gpupca._io import roles
+from gpupca._errors import InputError, listed, warn
 from gpupca._io.changes import Watch
-from gpupca._io.common import listed, refusal
+from gpupca._io.common import refusal
 from gpupca._io.formats import (
     OpenArray,
     TableDefaults,
@@ -22,12 +21,13 @@ from gpupca._io.formats import (
     open_path,
 )
 from gpupca._io.options import check_options
-from gpupca._io.origin import Origin
 from gpupca._io.paths import find_files
 from gpupca._io.reader import FileBatch, Reader, convert, promote
-from gpupca._io.roles import DOUBTFUL, Role, is_variable
 from gpupca._io.transposed import TransposedReader
 from gpupca._io.urls import Location, PathName
+from gpupca._rows import roles
+from gpupca._rows.origin import Origin
+from gpupca._rows.roles import DOUBTFUL, Role, is_variable
 
 # In fewer rows, a row number cannot be told from a measurement, so such a shard follows the
 # largest. A higher limit would hide real differences between shards.

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from gpupca._errors import InputError
 from gpupca._io.common import unknown_columns
-from gpupca._io.origin import Origin, integer_origin, is_blurred, is_long_integer, subtract
 from gpupca._io.reader import FileBatch, Reader
-from gpupca._io.roles import Role
+from gpupca._rows.origin import Origin, integer_origin, is_blurred, is_long_integer, subtract
+from gpupca._rows.roles import Role
 
 ROW_NAMES = "name"
 """The label column that holds the file's header."""

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupca._errors import InputError
-from gpupca._io.common import listed, refusal
+from gpupca._errors import InputError, listed
+from gpupca._io.common import refusal
 
 NEVER_WRITTEN = "seem never to have been written: they read as"
 

@@ -9,9 +9,9 @@ import numpy as np
 from gpupca._accuracy.contract import EPS
 from gpupca._backends import Array, Backend, HostArray, deliver
 from gpupca._errors import InputError, Option, require, warn
+from gpupca._model.fitted import Fitted
 from gpupca._model.operations import Operation, Scores
-from gpupca._model.state import Fitted
-from gpupca._model.transform import cancels_in_float32
+from gpupca._model.projector import cancels_in_float32
 
 # Chosen: of a score's deviation. A tenth of the contract's tolerance for float32.
 MOST_ROUNDING = 1e-5

@@ -10,7 +10,7 @@ import numpy as np
 from gpupca._backends import HostArray, spans
 from gpupca._core.pca import perpendicular
 from gpupca._model import noise
-from gpupca._model.state import Fitted
+from gpupca._model.fitted import Fitted
 
 BLOCK_ENTRIES = 1 << 17  # chosen, to stay in the cache
 BYTES_PER_ENTRY = 128  # derived: a block's temporaries, with as many components as columns

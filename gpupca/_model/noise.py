@@ -11,7 +11,7 @@ from gpupca._accuracy.contract import EPS, FLOOR_EPS
 from gpupca._backends import HostArray, spans
 from gpupca._core.pca import perpendicular
 from gpupca._errors import warn
-from gpupca._model.state import Fitted
+from gpupca._model.fitted import Fitted
 
 NEARLY_SPANNED = 1e-4  # derived: below this, one minus a sum of float32 squares has few digits
 BLOCK_ENTRIES = 1 << 20  # chosen

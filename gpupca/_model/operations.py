@@ -8,9 +8,9 @@ import numpy as np
 
 from gpupca._backends import Array, Backend, HostArray, Precision, ShiftedRows, copied
 from gpupca._core.pca import perpendicular
+from gpupca._model.fitted import Fitted
 from gpupca._model.noise import axis_residuals
-from gpupca._model.state import Fitted
-from gpupca._sources.preparation import NO_PREPARATION, Preparation
+from gpupca._rows.preparation import NO_PREPARATION, Preparation
 
 # The columns of `Distances`. UNSEEN_Q is what a row's gaps would be expected to add to its Q.
 DISTANCE_COLUMNS = T_SQUARED, Q, FIRST_SCORE, HAS_GAPS, GAP_SHARE, UNSEEN_Q = range(6)

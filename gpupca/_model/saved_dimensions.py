@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpupca._backends import HostArray
-from gpupca._sources.dimensions import Dimension
+from gpupca._rows.dimensions import Dimension
 
 
 def entries_of(dimensions: Sequence[Dimension]) -> dict[str, Any]:

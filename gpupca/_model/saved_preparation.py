@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpupca._backends import HostArray
-from gpupca._sources.preparation import NO_PREPARATION, Preparation
-from gpupca._sources.selection import Selection
+from gpupca._rows.preparation import NO_PREPARATION, Preparation
+from gpupca._rows.selection import Selection
 
 VECTORS = ("fill", "lower", "upper")
 

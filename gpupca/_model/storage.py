@@ -14,8 +14,8 @@ from gpupca._backends import HostArray
 from gpupca._errors import GpupcaError, InputError, MemoryLimitError
 from gpupca._io import atomic_output, open_binary
 from gpupca._model import saved_dimensions, saved_preparation
+from gpupca._model.fitted import CompleteData, Fitted
 from gpupca._model.report import Report
-from gpupca._model.state import CompleteData, Fitted
 
 if TYPE_CHECKING:
     from gpupca._model.archive import Archive

@@ -37,12 +37,12 @@ from gpupca._core.moments import Form, Summary, add_outer
 from gpupca._core.scaling import Columns
 from gpupca._eigen.orthogonal import Draws, orthonormalized, row_lengths
 from gpupca._errors import RouteFailed
+from gpupca._rows.batch import Batch
+from gpupca._rows.matrix import transposed
+from gpupca._rows.resident import even_length
+from gpupca._rows.scan import Scan
 from gpupca._solve.gram import Formed, Gram, Solution, input_errors, rounded_mean, shift_for
 from gpupca._solve.passes import IN_FLOAT64, Arithmetic, refuse_dominant_columns
-from gpupca._sources.batch import Batch
-from gpupca._sources.matrix import transposed
-from gpupca._sources.resident import even_length
-from gpupca._sources.scan import Scan
 
 S = TypeVar("S")
 
@@ -97,7 +97,7 @@ class ByRows(Gram):
     ) -> S:
         """One pass. `visit` takes some of the columns, and where they start."""
         scan = self.scan
-        scan.tally.passes += 1
+        scan.log.passes += 1
 
         def visit_span(span: slice) -> S:
             with self._multiplier.active():

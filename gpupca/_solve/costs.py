@@ -15,8 +15,8 @@ from gpupca._backends import Backend, Precision
 from gpupca._core.device import Abilities
 from gpupca._eigen import dense
 from gpupca._errors import InputError
-from gpupca._sources.scan import Scan, Tally
-from gpupca._sources.source import Source
+from gpupca._rows.scan import PassLog, Scan
+from gpupca._rows.source import Source
 
 # Memory, in bytes.
 ROW_BYTES = 24  # derived: a row's weight, its root, and that in the working precision
@@ -306,14 +306,14 @@ def least_memory(work: Workload, cost: Cost) -> float:
 
 @contextmanager
 def planned_scan(
-    source: Source, backend: Backend, cost: Cost, plan: MemoryPlan, tally: Tally
+    source: Source, backend: Backend, cost: Cost, plan: MemoryPlan, log: PassLog
 ) -> Iterator[Scan]:
     """The passes that a route has planned, with the cores kept for its workers between them."""
     if cost.is_staged:
         source = source.staged_on(backend)
     keeps_cores = plan.workers > 1 and cost.is_all_passes
     with backend.busy() if keeps_cores else nullcontext():
-        yield Scan(source, backend, plan.batch_rows, plan.workers, tally)
+        yield Scan(source, backend, plan.batch_rows, plan.workers, log)
 
 
 def needs_several_passes() -> InputError:

@@ -13,10 +13,10 @@ from gpupca._backends import HostArray, spans, to_host
 from gpupca._core import moments
 from gpupca._core.moments import Summary, median
 from gpupca._errors import RouteFailed
+from gpupca._rows.batch import Batch
+from gpupca._rows.scan import Scan
 from gpupca._solve.one_pass_float32 import Float32Products
 from gpupca._solve.passes import IN_FLOAT64, SMALLEST_SAFE
-from gpupca._sources.batch import Batch
-from gpupca._sources.scan import Scan
 
 CHOLESKY_ERROR = 1e-10  # chosen: a tenth of the float64 contract
 LEAST_ROWS_PER_COLUMN = 4  # measured: on shorter batches, QR is as fast as trying products first

@@ -28,6 +28,8 @@ from gpupca._core.scaling import Columns
 from gpupca._eigen import dense
 from gpupca._eigen.orthogonal import Draws, row_lengths
 from gpupca._errors import RouteFailed
+from gpupca._rows.batch import Batch
+from gpupca._rows.scan import Scan
 from gpupca._solve.costs import DENSIFYING_BYTES, Workload
 from gpupca._solve.gram import ByColumns, Solution, rounded_mean
 from gpupca._solve.pass_costs import pass_seconds
@@ -36,8 +38,6 @@ from gpupca._solve.passes import (
     Arithmetic,
     refuse_dominant_columns,
 )
-from gpupca._sources.batch import Batch
-from gpupca._sources.scan import Scan
 
 PROBES = 8  # chosen: more widen the second pass; fewer need a larger PROBE_FACTOR
 # Derived: |E| exceeds this many times the longest of 8 Gaussian images |E g| 3 times in a million.

@@ -18,6 +18,7 @@ from gpupca._backends import HOST
 from gpupca._core.moments import Summary, diagonal_from_sums
 from gpupca._eigen import dense
 from gpupca._errors import RouteFailed
+from gpupca._rows.scan import Scan
 from gpupca._solve import float16
 from gpupca._solve.by_rows import ByRows
 from gpupca._solve.costs import Cost, Workload
@@ -31,7 +32,6 @@ from gpupca._solve.passes import (
     survey,
 )
 from gpupca._solve.solver import Attempt
-from gpupca._sources.scan import Scan
 
 BATCH_ROWS_PER_COLUMN = 16  # measured: shorter batches spend too much on adding up their totals
 MOST_NARROW_COLUMNS = 640  # measured: workers multiply narrower rows faster than threaded BLAS

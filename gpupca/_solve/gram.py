@@ -31,9 +31,9 @@ from gpupca._accuracy.rounding import (
 from gpupca._backends import CHAIN, Array, Backend, HostArray, Precision, Sums, take
 from gpupca._core.moments import Summary, add_outer, needed_shift
 from gpupca._core.scaling import Columns
+from gpupca._rows.batch import Batch
+from gpupca._rows.scan import Scan
 from gpupca._solve.passes import IN_FLOAT64, Arithmetic, drift_against, summarise
-from gpupca._sources.batch import Batch
-from gpupca._sources.scan import Scan
 
 INPUT_EPS = 2  # derived: a value is rounded as it is shifted, and so is a vector's entry
 # Measured: on a CPU, measuring the drift of fewer columns costs as much as a float64 product.

@@ -26,10 +26,10 @@ from gpupca._core.kernels import INT16_CHAINS, Int16Sums
 from gpupca._core.moments import GOLDEN_STEP, Form, median
 from gpupca._eigen.dense import planned_count
 from gpupca._errors import RouteFailed
+from gpupca._rows.batch import Batch
+from gpupca._rows.source import Source
 from gpupca._solve.costs import Workload
 from gpupca._solve.passes import IN_FLOAT64, Arithmetic
-from gpupca._sources.batch import Batch
-from gpupca._sources.source import Source
 
 # Derived: half an eps twice for scaling each operand, and three times for unscaling their sum.
 SCALING_EPS = 3.5

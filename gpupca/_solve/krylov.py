@@ -12,13 +12,13 @@ from gpupca._backends import Precision
 from gpupca._eigen import deflation, dense, lanczos
 from gpupca._eigen.basis import VECTOR_BYTES, Task
 from gpupca._errors import RouteFailed
+from gpupca._rows.scan import Scan
 from gpupca._solve import pass_costs
 from gpupca._solve.by_rows import ByRows
 from gpupca._solve.costs import COLUMN_BYTES, Cost, Workload
 from gpupca._solve.gram import ByColumns, Gram, Solution
 from gpupca._solve.passes import Arithmetic, refuse_dominant_columns, survey
 from gpupca._solve.solver import Attempt
-from gpupca._sources.scan import Scan
 
 RISK = 1.2  # chosen: the spectrum may be flatter than the forecast assumes
 MOST_STEPS = 3000  # chosen: give up then, even with no other route

@@ -16,6 +16,8 @@ from gpupca._errors import (
     too_little_memory,
 )
 from gpupca._options import FitOptions
+from gpupca._rows.scan import PassLog
+from gpupca._rows.source import Source
 from gpupca._solve import factoring, formed, one_pass_float32, remainder, svd
 from gpupca._solve.costs import (
     MAKE_REPEATABLE,
@@ -30,19 +32,17 @@ from gpupca._solve.gram import Solution
 from gpupca._solve.one_pass_float32 import Float32Products
 from gpupca._solve.passes import IN_FLOAT32, IN_FLOAT64
 from gpupca._solve.solver import Outcome
-from gpupca._sources.scan import Tally
-from gpupca._sources.source import Source
 
 # Measured: the peak for each entry of a p x p summary, as it is solved.
 COVARIANCE_BYTES = 48
 SVD_BYTES = 88
 
 
-def solve_in_one_pass(work: Workload, tally: Tally) -> Outcome:
+def solve_in_one_pass(work: Workload, log: PassLog) -> Outcome:
     """For rows that allow no second try."""
     in_float32 = Float32Products(work.problem, work.p) if _may_try_float32(work) else None
     try:
-        summary = _summarise(work, tally, in_float32)
+        summary = _summarise(work, log, in_float32)
         if in_float32 is None or not in_float32.error:
             solution, solver = _solve(work.problem, summary, "auto")
             arithmetic = "float64"
@@ -78,7 +78,7 @@ def _may_try_float32(work: Workload) -> bool:
     return saved > of_checking and work.backend.kernels.multiplies_in_float32()
 
 
-def take_moments(source: Source, tally: Tally) -> Summary:
+def take_moments(source: Source, log: PassLog) -> Summary:
     """What the one pass makes of the rows, for a fit that comes later."""
     problem = Problem(
         wanted=Wanted(1),
@@ -89,7 +89,7 @@ def take_moments(source: Source, tally: Tally) -> Summary:
         memory=source.backend.available_memory(),
     )
     try:
-        return _summarise(Workload(problem, source, source.backend), tally)
+        return _summarise(Workload(problem, source, source.backend), log)
     except TooLarge as failure:
         raise MemoryLimitError(
             f"The moments of {source.n_features:,} columns need about "
@@ -121,7 +121,7 @@ def solve_moments(problem: Problem, summary: Summary, options: FitOptions) -> Ou
     return Outcome(solution, solver, arithmetic="float64", why=why, backend=summary.backend)
 
 
-def _summarise(work: Workload, tally: Tally, in_float32: Float32Products | None = None) -> Summary:
+def _summarise(work: Workload, log: PassLog, in_float32: Float32Products | None = None) -> Summary:
     if work.source.element.precision == "float32":  # float64 products of most such data are safe
         cost = formed.cost(work, IN_FLOAT64, by_rows=False)
         # The summary is kept while a copy is solved, for the SVD to fall back on.
@@ -131,7 +131,7 @@ def _summarise(work: Workload, tally: Tally, in_float32: Float32Products | None 
     plan = plan_memory(work, cost)
     if plan is None:
         raise TooLarge("the summary", least_memory(work, cost))
-    with planned_scan(work.source, work.backend.with_short_sums(), cost, plan, tally) as scan:
+    with planned_scan(work.source, work.backend.with_short_sums(), cost, plan, log) as scan:
         return factoring.by_products_or_qr(scan, work.problem, in_float32)
 
 

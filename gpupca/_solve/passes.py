@@ -33,8 +33,8 @@ from gpupca._core.kernels import Int16Sums
 from gpupca._core.moments import Form, Summary
 from gpupca._core.scaling import Columns
 from gpupca._errors import RouteFailed
-from gpupca._sources.batch import Batch
-from gpupca._sources.scan import Scan
+from gpupca._rows.batch import Batch
+from gpupca._rows.scan import Scan
 
 # Derived: a mean square below this may have lost terms to underflow.
 SMALLEST_SAFE = {"float32": 1e-30, "float64": 1e-290}

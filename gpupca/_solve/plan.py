@@ -39,6 +39,11 @@ from gpupca._errors import (
     too_little_memory,
 )
 from gpupca._options import FitOptions
+from gpupca._rows.preparation import Preparation
+from gpupca._rows.prepared import prepared
+from gpupca._rows.scan import PassLog, Scan
+from gpupca._rows.selection import Selection
+from gpupca._rows.source import Source
 from gpupca._solve import float16, formed, int16, krylov, remainder, small, svd
 from gpupca._solve.costs import (
     MAKE_REPEATABLE,
@@ -54,11 +59,6 @@ from gpupca._solve.gram import Solution, with_zero_columns
 from gpupca._solve.one_pass import solve_in_one_pass
 from gpupca._solve.passes import IN_FLOAT32, IN_FLOAT64, Arithmetic
 from gpupca._solve.solver import Attempt, Method, Outcome
-from gpupca._sources.preparation import Preparation
-from gpupca._sources.prepared import prepared
-from gpupca._sources.scan import Scan, Tally
-from gpupca._sources.selection import Selection
-from gpupca._sources.source import Source
 
 SMALL_BYTES = 1 << 22  # chosen: too little for a GPU to be worth considering
 MOST_SMALL_ENTRIES = 1 << 18  # chosen: a float64 copy of so many stays in cache
@@ -95,7 +95,7 @@ SOLVERS = (
 SOLVER_NAMES = ("auto", *dict.fromkeys(solver.name for solver in SOLVERS))
 
 
-def solve(problem: Problem, source: Source, options: FitOptions, tally: Tally) -> Outcome:
+def solve(problem: Problem, source: Source, options: FitOptions, log: PassLog) -> Outcome:
     """Within the contract and the memory limit, or raise. Only "auto" falls back to the CPU."""
     may_move = options.device == "auto" and _may_move(source)
     backend = None
@@ -105,26 +105,24 @@ def solve(problem: Problem, source: Source, options: FitOptions, tally: Tally) -
             backend = backend_named(options.device, source.backend)
         with _working_on(backend.within(options.memory)) as backend:
             if _is_small(problem, source, backend, options):
-                outcome = small.solve(problem, source, tally)
+                outcome = small.solve(problem, source, log)
                 if outcome is not None:
                     return outcome
             problem = problem._replace(memory=options.memory_on(backend))
             work = Workload(problem, source.bound_for(backend), backend)
             if not source.repeatable and options.solver == "auto" and options.allows_one_pass:
-                return solve_in_one_pass(work, tally)
-            return _try_routes(work, options, tally)
+                return solve_in_one_pass(work, log)
+            return _try_routes(work, options, log)
     # A failure that is not the card's will happen again on the CPU, and is raised there.
     except (RuntimeError, ImportError, MemoryError) as error:
         if not may_move or (backend is not None and backend.is_host):
             raise
         reason = str(error).removesuffix("".join(map(str, USE_CPU)))
-    outcome = solve(
-        problem._replace(memory=math.inf), source, options._replace(device="cpu"), tally
-    )
+    outcome = solve(problem._replace(memory=math.inf), source, options._replace(device="cpu"), log)
     return outcome._replace(notes=(f"The GPU could not be used, so the CPU was. {reason}",))
 
 
-def _try_routes(work: Workload, options: FitOptions, tally: Tally) -> Outcome:
+def _try_routes(work: Workload, options: FitOptions, log: PassLog) -> Outcome:
     left = routes(work, options)
     failures: list[str] = []
     too_large: list[tuple[float, Route]] = []
@@ -143,7 +141,7 @@ def _try_routes(work: Workload, options: FitOptions, tally: Tally) -> Outcome:
         )
         backend = work.backend.with_short_sums() if route.has_short_sums else work.backend
         try:
-            with planned_scan(work.source, backend, route.cost, plan, tally) as scan:
+            with planned_scan(work.source, backend, route.cost, plan, log) as scan:
                 solution = route.solver.method.solve(work.problem, scan, attempt)
                 solution = _finished(work.problem, scan, route, solution)
         except (RouteFailed, FloatingPointError, np.linalg.LinAlgError) as failure:
@@ -152,7 +150,7 @@ def _try_routes(work: Workload, options: FitOptions, tally: Tally) -> Outcome:
             # A gap in a zero column also drops its row, so then every column must be read.
             may_narrow = options.solver == "auto" and not work.source.drops_gaps
             if isinstance(failure, MostlyZero) and may_narrow:
-                outcome = _solve_live_columns(work, failure.columns, options, tally)
+                outcome = _solve_live_columns(work, failure.columns, options, log)
                 why = "; ".join([*failures, "the zero columns were set aside", outcome.why])
                 return outcome._replace(why=why)
             if isinstance(failure, TooLarge):
@@ -358,7 +356,7 @@ def _working_on(backend: Backend) -> Iterator[Backend]:
 
 
 def _solve_live_columns(
-    work: Workload, columns: Columns, options: FitOptions, tally: Tally
+    work: Workload, columns: Columns, options: FitOptions, log: PassLog
 ) -> Outcome:
     """Plan afresh for the columns that are not zero, and put the others back in the result."""
     live = np.flatnonzero(~columns.null)
@@ -368,8 +366,8 @@ def _solve_live_columns(
         problem = problem._replace(wanted=Wanted(min(problem.wanted.number, len(live))))
     if not isinstance(problem.scale, bool):
         problem = problem._replace(scale=problem.scale[live])
-    tally.forget_fingerprint()
-    outcome = _try_routes(Workload(problem, source, work.backend), options, tally)
+    log.forget_fingerprint()
+    outcome = _try_routes(Workload(problem, source, work.backend), options, log)
     backend, _, eigen = outcome.solution
     assert eigen is not None
     eigen = eigen._replace(vectors=with_zero_columns(backend, eigen.vectors, live, work.p))

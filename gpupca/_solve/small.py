@@ -14,10 +14,10 @@ from gpupca._backends import Array, HostArray, to_host
 from gpupca._core import pca
 from gpupca._core.scaling import Columns
 from gpupca._errors import RouteFailed
+from gpupca._rows.scan import PassLog
+from gpupca._rows.source import Source
 from gpupca._solve.gram import Solution
 from gpupca._solve.solver import Outcome
-from gpupca._sources.scan import Tally
-from gpupca._sources.source import Source
 
 OTHER_ROUNDINGS = 8  # chosen: covers the few operations that are not terms of a sum
 EXACT_INTEGERS = 2**53  # derived: float64 holds every integer below this
@@ -28,9 +28,9 @@ SMALLEST_VARIANCE = 1e-100
 LARGEST_VARIANCE = 1e200
 
 
-def solve(problem: Problem, source: Source, tally: Tally) -> Outcome | None:
+def solve(problem: Problem, source: Source, log: PassLog) -> Outcome | None:
     """The fit, or None if the crude bound cannot vouch for it."""
-    tally.passes += 1
+    log.passes += 1
     backend = source.backend.float64_backend
     X = backend.put(source.resident, "float64")
     n, p = X.shape
@@ -92,7 +92,7 @@ def solve(problem: Problem, source: Source, tally: Tally) -> Outcome | None:
         rank=p,
         shares=column_shares,
     )
-    tally.rows_used = n
+    log.rows_used = n
     return Outcome(
         solution=Solution(backend, columns, eigen),
         solver="covariance",

@@ -7,10 +7,10 @@ from typing import NamedTuple, Protocol
 
 from gpupca._accuracy.contract import Problem
 from gpupca._backends import Backend
+from gpupca._rows.scan import Scan
 from gpupca._solve.costs import Cost, Workload
 from gpupca._solve.gram import Solution
 from gpupca._solve.passes import Arithmetic
-from gpupca._sources.scan import Scan
 
 
 class Attempt(NamedTuple):

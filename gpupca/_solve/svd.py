@@ -21,13 +21,13 @@ from gpupca._core.moments import Summary
 from gpupca._core.scaling import Columns
 from gpupca._eigen.orthogonal import rotate, rotation_angles
 from gpupca._errors import RouteFailed
+from gpupca._rows.scan import Scan
 from gpupca._solve import factoring
 from gpupca._solve.costs import ROW_BYTES, SQUARE_WORKER_BYTES, Cost, Workload
 from gpupca._solve.factoring import CHOLESKY_ERROR
 from gpupca._solve.gram import Solution
 from gpupca._solve.passes import Arithmetic
 from gpupca._solve.solver import Attempt
-from gpupca._sources.scan import Scan
 
 # Measured: LAPACK's SVD stops at about this many eps of the largest value, five times the floor.
 LAPACK_EPS = 100

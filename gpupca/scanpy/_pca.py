@@ -17,17 +17,17 @@ from gpupca._core.moments import Summary
 from gpupca._core.scaling import describe
 from gpupca._errors import InputError, NonFiniteError, Option
 from gpupca._options import is_count
+from gpupca._rows.annotated import Annotated, parts_of
+from gpupca._rows.budget import SMALL_BYTES
+from gpupca._rows.dask import is_dask
+from gpupca._rows.inputs import open_source
+from gpupca._rows.labels import is_instance
+from gpupca._rows.preparation import Preparation
+from gpupca._rows.prepared import prepared
+from gpupca._rows.scan import Scan
+from gpupca._rows.selection import Selection
+from gpupca._rows.source import Opening, Source
 from gpupca._solve.passes import IN_FLOAT64, summarise
-from gpupca._sources.annotated import Annotated, parts_of
-from gpupca._sources.budget import SMALL_BYTES
-from gpupca._sources.dask import is_dask
-from gpupca._sources.inputs import open_source
-from gpupca._sources.labels import is_instance
-from gpupca._sources.preparation import Preparation
-from gpupca._sources.prepared import prepared
-from gpupca._sources.scan import Scan
-from gpupca._sources.selection import Selection
-from gpupca._sources.source import Opening, Source
 
 DEFAULT_COMPONENTS = 50  # chosen: as scanpy's settings.N_PCS
 HIGHLY_VARIABLE = "highly_variable"

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpupca import InputError, Model, Moments, NonFiniteError
 from gpupca._errors import require
-from gpupca._model.differentiable import refuse_recorded
+from gpupca._model.traced import refuse_recorded
 from gpupca.sklearn._deferred import DeferredFit
 from gpupca.sklearn._edits import fits_float32
 from gpupca.sklearn._ppca import Normal

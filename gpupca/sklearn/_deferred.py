@@ -11,9 +11,9 @@ import numpy as np
 
 from gpupca import _options
 from gpupca._api.fit import fit
+from gpupca._api.model import Model
 from gpupca._api.moments import Moments
 from gpupca._errors import InputError
-from gpupca._model.model import Model
 from gpupca._model.results import refuse_newer_pickle
 from gpupca.sklearn._edits import FittedArrays
 from gpupca.sklearn._ppca import Normal, likeliest_rank

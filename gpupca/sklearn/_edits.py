@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from gpupca._api.model import Model
 from gpupca._backends import HostArray, to_host
 from gpupca._errors import InputError
-from gpupca._model.model import Model
 from gpupca._model.results import copy_for_user
-from gpupca._sources.matrix import as_array
+from gpupca._rows.matrix import as_array
 
 # Derived from float32's range. The lower one leaves room for entries below the largest.
 FLOAT32_SMALLEST = 1e-30

@@ -9,11 +9,11 @@ import array_api_compat as compat
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupca._api.model import Model
 from gpupca._backends import own_device
 from gpupca._core.pca import perpendicular
 from gpupca._errors import InputError
 from gpupca._model import noise
-from gpupca._model.model import Model
 from gpupca._model.operations import T_SQUARED, Distances, Q
 
 PROJECTIONS = 3  # chosen: each one multiplies what is left by the components' rounding

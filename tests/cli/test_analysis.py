@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpupca
-from gpupca.cli import _judging
+from gpupca.cli import _outliers
 from tests.cli.support import X, contents, read_table, spawn, write_table
 
 
@@ -141,7 +141,7 @@ def test_outliers_without_k_are_not_hidden_by_a_small_real_component(run):
 
 def test_outliers_of_many_rows_are_judged_by_batches(run, monkeypatch):
     pytest.importorskip("scipy")
-    monkeypatch.setattr(_judging, "MOST_AT_ONCE", 100)
+    monkeypatch.setattr(_outliers, "MOST_AT_ONCE", 100)
     rows = two_factors(3000)
     rows[[2900, 40], [1, 6]] += [9, 6]
     np.save("f.npy", rows)

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import gpupca
-from gpupca.cli import _sample, _scoring, main
+from gpupca.cli import _figures, _tables, main
 from tests.cli.support import X, contents, read_table, spawn, write_table
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
@@ -257,7 +257,7 @@ def test_the_bar_is_for_terminals(monkeypatch, is_terminal):
     stream = io.StringIO()
     stream.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr(_scoring, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(_tables, "QUIET_SECONDS", 0)
     assert main(["transform", "m.npz", "x.npy", "-o", "s.npy"]) == 0
     assert ("gpupca scores" in stream.getvalue()) == is_terminal
 
@@ -296,7 +296,7 @@ def test_the_overview_colours_dates_on_a_scale(overview):
 
 
 def test_the_overview_samples_many_rows_and_keeps_far_ones(overview, monkeypatch):
-    monkeypatch.setattr(_sample, "MOST_ROWS", 50)
+    monkeypatch.setattr(_figures, "MOST_ROWS", 50)
     rows = np.random.default_rng(0).normal(size=(20_000, 3)) * [3, 1, 1]
     rows[17_000, 0] = 90
     np.save("many.npy", rows)

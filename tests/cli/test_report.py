@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gpupca
-from gpupca.cli import _judging
+from gpupca.cli import _outliers
 from tests.cli.support import X, read_table
 
 pytest.importorskip("matplotlib")
@@ -71,8 +71,8 @@ def test_the_page_is_complete_and_users_text_stays_text(run):
 
 
 def test_the_page_of_many_rows_and_variables_stays_small(run, monkeypatch):
-    monkeypatch.setattr(_judging, "MOST_AT_ONCE", 100)
-    monkeypatch.setattr(_judging, "_MOST_PLOTTED", 100)
+    monkeypatch.setattr(_outliers, "MOST_AT_ONCE", 100)
+    monkeypatch.setattr(_outliers, "_MOST_PLOTTED", 100)
     rows = np.random.default_rng(0).normal(size=(4000, 120))
     rows[3777, 99] = 25
     np.save("big.npy", rows)

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gpupca._io.origin import EXACT_INTEGERS
-from gpupca._io.roles import Kind
+from gpupca._rows.origin import EXACT_INTEGERS
+from gpupca._rows.roles import Kind
 
 Row = tuple[int, list[str]]  # the number of the line or sheet row, from 1, and its trimmed cells
 # Read to find the separator and the header. More slow the opening of every table; fewer may show

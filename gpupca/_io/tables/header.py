@@ -10,10 +10,9 @@ from itertools import dropwhile
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupca._errors import InputError
-from gpupca._io.common import option, quoted, refusal
+from gpupca._errors import InputError, quoted
+from gpupca._io.common import option, refusal
 from gpupca._io.options import FileOptions
-from gpupca._io.roles import Kind
 from gpupca._io.tables.cells import (
     SAMPLE_CELLS,
     Row,
@@ -24,6 +23,7 @@ from gpupca._io.tables.cells import (
     parse,
     take,
 )
+from gpupca._rows.roles import Kind
 
 # Read however wide the table is. More are slow to parse; with fewer, titles may outnumber the data.
 _HEAD_ROWS = 20

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._io.roles import HEAD_ROWS, MANY_WORDS, Kind
-from gpupca._io.summaries import LABEL_ROWS, Summaries, are_sums
 from gpupca._io.tables.cells import Cells, Row, Values, as_cells, matching, parse, take
+from gpupca._rows.roles import HEAD_ROWS, MANY_WORDS, Kind
+from gpupca._rows.summaries import LABEL_ROWS, Summaries, are_sums
 
 # Parsed at once: a few megabytes of Python strings. More take more memory; fewer are slower.
 BLOCK_CELLS = 40_000

@@ -8,16 +8,17 @@ from itertools import dropwhile, islice
 
 import numpy as np
 
-from gpupca._io import roles, summaries
+from gpupca._errors import quoted
 from gpupca._io.changes import changed
-from gpupca._io.common import option, quoted, refusal, unknown_columns
+from gpupca._io.common import option, refusal, unknown_columns
 from gpupca._io.options import FileOptions
-from gpupca._io.origin import Origin, integer_origin, is_blurred
 from gpupca._io.reader import FileBatch
-from gpupca._io.roles import Kind, Role
 from gpupca._io.tables.cells import Row, TableSource, as_cells, lost_digits, read_numbers, take
 from gpupca._io.tables.header import Header, clean_name
 from gpupca._io.tables.survey import BLOCK_CELLS, ColumnStatistics
+from gpupca._rows import roles, summaries
+from gpupca._rows.origin import Origin, integer_origin, is_blurred
+from gpupca._rows.roles import Kind, Role
 
 TABLE_OPTIONS = (
     "columns", "exclude", "sheet", "encoding", "delimiter", "decimal", "header", "skip_lines",

@@ -16,11 +16,10 @@ from typing import IO
 import chardet
 import fsspec
 
-from gpupca._errors import InputError
-from gpupca._io.common import quoted, reading, refusal
+from gpupca._errors import InputError, quoted
+from gpupca._io.common import reading, refusal
 from gpupca._io.formats import TEXT_SUFFIXES, format_of
 from gpupca._io.options import FileOptions
-from gpupca._io.roles import Kind
 from gpupca._io.tables.cells import (
     SAMPLE_CELLS,
     Cells,
@@ -32,6 +31,7 @@ from gpupca._io.tables.cells import (
     take,
 )
 from gpupca._io.tables.table import TABLE_OPTIONS, TableReader
+from gpupca._rows.roles import Kind
 
 OPTIONS = TABLE_OPTIONS
 

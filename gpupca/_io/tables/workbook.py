@@ -14,12 +14,12 @@ from xml.etree import ElementTree
 
 import python_calamine as calamine
 
-from gpupca._errors import InputError
-from gpupca._io.common import option, quoted, reading, refusal
+from gpupca._errors import InputError, quoted
+from gpupca._io.common import option, reading, refusal
 from gpupca._io.options import FileOptions
-from gpupca._io.origin import EXACT_INTEGERS
 from gpupca._io.tables.cells import EITHER, Row, TableSource
 from gpupca._io.tables.table import TABLE_OPTIONS, TableReader
+from gpupca._rows.origin import EXACT_INTEGERS
 
 OPTIONS = TABLE_OPTIONS
 

@@ -1,0 +1,177 @@
+"""The attributes of a `Model`. Its methods are in model.py."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpupca._backends import Array, Backend
+from gpupca._model.fitted import Fitted
+from gpupca._model.report import Report
+from gpupca._model.results import copy_for_user
+
+
+class ModelAttributes:
+    __slots__ = ("_fitted", "_result_backend")
+    _fitted: Fitted
+    _result_backend: Backend
+
+    @property
+    def components(self) -> Array:
+        """(k, p): one unit direction per row, with its largest entry positive."""
+        return copy_for_user(self._fitted.components, self._result_backend)
+
+    @property
+    def explained_variance(self) -> Array:
+        """(k,): the variance along each direction, descending."""
+        return copy_for_user(self._fitted.explained_variance, self._result_backend)
+
+    @property
+    def explained_variance_ratio(self) -> Array:
+        """(k,): each variance over the total; zeros if the total is zero."""
+        return copy_for_user(self._fitted.ratios, self._result_backend)
+
+    @property
+    def singular_values(self) -> Array | None:
+        """(k,): of the centered, scaled data. None if the number of rows is unknown."""
+        values = self._fitted.singular_values
+        return None if values is None else copy_for_user(values, self._result_backend)
+
+    @property
+    def total_variance(self) -> float:
+        """The sum of the variances of the centered, scaled columns."""
+        return self._fitted.total_variance
+
+    @property
+    def noise_variance(self) -> float:
+        """The mean of the min(N, p) - k eigenvalues that were dropped."""
+        return self._fitted.noise_variance
+
+    @property
+    def mean(self) -> Array:
+        """(p,): what is subtracted from each row; zeros without centering."""
+        return copy_for_user(self._fitted.mean, self._result_backend)
+
+    @property
+    def scale(self) -> Array:
+        """(p,): what each centered row is divided by; ones without scaling."""
+        return copy_for_user(self._fitted.scale, self._result_backend)
+
+    @property
+    def loadings(self) -> Array:
+        """(p, k): directions times their deviations. Correlations, for standardized data."""
+        return copy_for_user(self._fitted.loadings, self._result_backend)
+
+    @property
+    def correlations(self) -> Array:
+        """(p, k): of each column with each score, scaled or not. Zero where either is constant."""
+        from gpupca._stats import interpret
+
+        correlations = interpret.correlations(self._fitted, "correlations")
+        return copy_for_user(correlations, self._result_backend)
+
+    @property
+    def contributions(self) -> Array:
+        """(p, k): each column's part in each component, in percent. A component's add to 100."""
+        squares = self._fitted.components.T.astype(np.float64) ** 2
+        return copy_for_user(100 * squares, self._result_backend)
+
+    @property
+    def cos2(self) -> Array:
+        """(p, k): the share of each column's variance that each component explains."""
+        from gpupca._stats import interpret
+
+        correlations = interpret.correlations(self._fitted, "cos2")
+        return copy_for_user(correlations**2, self._result_backend)
+
+    @property
+    def parallel_thresholds(self) -> Array | None:
+        """(min(N, p),): what each eigenvalue had to exceed under ``n_components="parallel"``.
+
+        None for any other fit.
+        """
+        values = self._fitted.parallel_thresholds
+        return None if values is None else copy_for_user(values, self._result_backend)
+
+    @property
+    def parallel_eigenvalues(self) -> Array | None:
+        """The eigenvalues that were compared with `parallel_thresholds`, the dropped ones too."""
+        values = self._fitted.parallel_eigenvalues
+        return None if values is None else copy_for_user(values, self._result_backend)
+
+    @property
+    def resolved(self) -> Array:
+        """(k,): True for a component above the rounding floor. Whitening scores the others zero."""
+        return copy_for_user(self._fitted.resolved, self._result_backend)
+
+    @property
+    def n_samples(self) -> float | None:
+        """The number of rows, or the sum of their weights."""
+        return self._fitted.n_samples
+
+    @property
+    def n_components(self) -> int:
+        """k, the number of components."""
+        return len(self._fitted.components)
+
+    @property
+    def n_features(self) -> int:
+        """p, the number of columns."""
+        return len(self._fitted.mean)
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        """The names of the columns, if the data had any."""
+        return self._fitted.feature_names
+
+    @property
+    def feature_shape(self) -> tuple[int, ...] | None:
+        """The last axes of the fitted arrays. None unless the fit had `feature_axes`."""
+        return self._fitted.feature_shape or None
+
+    @property
+    def columns(self) -> tuple[int, ...] | None:
+        """Where the features are in a full-width row. None if that is the features alone."""
+        preparation = self._fitted.preparation
+        positions = preparation.positions(preparation.input_width)
+        return None if positions is None else tuple(positions.tolist())
+
+    @property
+    def na(self) -> tuple[float, ...]:
+        """The numbers that mean a missing value."""
+        return self._fitted.preparation.na
+
+    @property
+    def bounds(self) -> Array | None:
+        """(2, p): the values at which each feature is clipped, below and above. None if none is."""
+        lower = self._fitted.preparation.lower
+        upper = self._fitted.preparation.upper
+        if upper is None:
+            return None
+        if lower is None:
+            lower = np.full_like(upper, -np.inf)
+        return copy_for_user(np.stack([lower, upper]), self._result_backend)
+
+    @property
+    def missing_codes(self) -> tuple[str, ...]:
+        """The texts that were declared to mean a missing value in the fitted tables."""
+        return self._fitted.missing_codes
+
+    @property
+    def decimal(self) -> str:
+        """The decimal mark of the fitted tables; empty unless they were text."""
+        return self._fitted.decimal
+
+    @property
+    def center(self) -> bool:
+        """Whether the mean is subtracted."""
+        return self._fitted.center
+
+    @property
+    def whiten(self) -> bool:
+        """Whether the scores have unit variance."""
+        return self._fitted.whiten
+
+    @property
+    def report(self) -> Report:
+        """How the model was computed, and how far it can be from the truth."""
+        return self._fitted.report

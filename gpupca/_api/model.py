@@ -1,0 +1,370 @@
+"""The fitted model."""
+
+from __future__ import annotations
+
+import io
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpupca import _options
+from gpupca._api.attributes import ModelAttributes
+from gpupca._backends import (
+    HOST,
+    Array,
+    Backend,
+    backend_named,
+)
+from gpupca._errors import InputError
+from gpupca._model import deploy, operations, traced
+from gpupca._model.fitted import Fitted
+from gpupca._model.projector import Projector
+from gpupca._model.results import copy_for_user, describe_backend, restore_backend
+from gpupca._model.table import Table
+
+# What most programs never call is imported by the method that needs it.
+if TYPE_CHECKING:
+    from gpupca._model.storage import PathOrFile
+    from gpupca._stats.outliers import Outliers
+    from gpupca._stats.rotation import Rotation
+
+
+class Model(ModelAttributes):
+    """A fitted PCA, made by `fit`, `from_covariance` or `load`.
+
+    In the shapes given here, N counts rows, p features and k components.
+
+    A model is immutable, so each array attribute is a fresh copy. It can be pickled or saved.
+
+    Its arrays are of the library and on the device of the data that was fitted. Components are
+    float32 for floats of up to 32 bits, else float64, and the other figures are float64.
+
+    Its methods take any input that `fit` takes, or a single row, and answer in the kind they
+    were given. Gradients flow through them, for torch and JAX.
+    """
+
+    __slots__ = ("_projector",)
+    _projector: Projector
+
+    def __init__(
+        self, fitted: Fitted, result_backend: Backend = HOST, engine: Backend = HOST
+    ) -> None:
+        object.__setattr__(self, "_fitted", fitted)
+        object.__setattr__(
+            self, "_result_backend", HOST if result_backend.xp is np else result_backend
+        )
+        object.__setattr__(self, "_projector", Projector(fitted, engine))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("A model is immutable. Use truncate() or to(), or fit another.")
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the saved form and names only `gpupca.load`, so it outlives this code."""
+        from gpupca._model import storage
+
+        saved = io.BytesIO(storage.to_bytes(self._fitted))
+        return load, (saved,), describe_backend(self._result_backend)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        object.__setattr__(self, "_result_backend", restore_backend(state))
+
+    def __copy__(self) -> Model:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Model:
+        return self
+
+    def transform(self, X: Any, *, dtype: Any = None, feature_axes: int | None = None) -> Any:
+        """Project rows onto the components.
+
+        The scores are ``(X - mean) / scale @ components.T``, whitened if the fit asked for that.
+        Before this, the rows are selected, filled and clipped as the fitted ones were.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, dataframe, Dask array, paths or stream
+            Shape (N, p), or (p,) for one row. Named columns are matched by name. A model that has
+            a `feature_shape` takes any leading axes before it.
+        dtype : float32 or float64, optional
+            The type of the scores. By default float32 for floats of up to 32 bits, else float64.
+        feature_axes : int, optional
+            As in `fit`, for a model that was fitted without it.
+
+        Returns
+        -------
+        scores : array, dataframe or stream
+            The leading axes, and then k, so one row gives (k,). A dataframe gives one of the same
+            kind, with its index and columns PC1, PC2 and so on. Lazy for a Dask array or an
+            iterator.
+        """
+        operation = operations.Scores(self._fitted)
+        operation.dtype = _options.float_type(dtype)
+        return self._apply(operation, X, feature_axes)
+
+    def inverse_transform(self, Z: Any, *, feature_axes: int | None = None) -> Any:
+        """Map scores back to the units and shape of the data.
+
+        Parameters
+        ----------
+        Z : array or dataframe
+            Scores, whose last axis has length k. Columns named PC1, PC2 and so on are matched by
+            name, and absent ones count as zero. Columns without such names go by position.
+        feature_axes : int, optional
+            As in `fit`, for a model that was fitted without it.
+
+        Returns
+        -------
+        array or dataframe
+            The rows that have these scores and no residual.
+        """
+        return self._apply(operations.InverseTransform(self._fitted), Z, feature_axes)
+
+    def reconstruct(self, X: Any, *, feature_axes: int | None = None) -> Any:
+        """The rows as the kept components describe them, in the units of the data.
+
+        This is `transform`, and then `inverse_transform`. It takes `X` and `feature_axes` as
+        `transform` does.
+        """
+        return self._apply(operations.Reconstruction(self._fitted), X, feature_axes)
+
+    def reconstruction_error(self, X: Any, *, feature_axes: int | None = None) -> Any:
+        """The squared distance from each row to its reconstruction, in the units of the data."""
+        return self._apply(operations.ReconstructionErrors(self._fitted), X, feature_axes)
+
+    def _apply(self, operation: operations.Operation, X: Any, feature_axes: int | None) -> Any:
+        operation.feature_axes = _options.feature_axes(feature_axes)
+        return traced.apply(self._projector, operation, X)
+
+    def affine(self) -> tuple[Array, Array]:
+        """The weight and bias for which ``X @ weight.T + bias`` gives the scores of flat rows.
+
+        Returns
+        -------
+        weight : array of shape (k, width)
+            With scaling and whitening folded in, and zeros for the columns that are no features.
+        bias : array of shape (k,)
+            Both are float32 for a float32 model, unless its mean is too large for that.
+
+        Raises
+        ------
+        InputError
+            If the model clips values or takes some as missing, which no such map does.
+        """
+        return deploy.affine(self._fitted, self._result_backend)
+
+    def to_torch(self) -> Any:
+        """A ``torch.nn.Module`` that gives the scores, and that exports and compiles.
+
+        It selects, fills and clips as `transform` does, but neither checks nor imputes values.
+        It is on the CPU, and its figures are buffers.
+        """
+        return deploy.to_torch(self._fitted)
+
+    def row_contributions(self, X: Any) -> Any:
+        """(N, k): each row's part in each component, in percent. The fitted rows' add to 100.
+
+        A row counts once, so multiply by the weights if the fit had any.
+        """
+        from gpupca._stats import interpret
+
+        divisor = interpret.variance_divisor(self._fitted)
+        operation = operations.RowContributions(self._fitted, divisor)
+        return traced.apply(self._projector, operation, X)
+
+    def row_cos2(self, X: Any) -> Any:
+        """(N, k): the share of each row's squared distance from the center on each component."""
+        return traced.apply(self._projector, operations.RowCos2(self._fitted), X)
+
+    def supplementary_correlations(self, X: Any, columns: Any) -> Array:
+        """Correlate columns that had no part in the fit with the scores of `X`.
+
+        Parameters
+        ----------
+        X : any input of `transform`
+            The rows to score. Each counts once.
+        columns : list of str, or array of shape (N, q) or (N,)
+            Names of columns in `X`, or their values. Pandas objects are matched by index. Each
+            column uses the rows where it has a value.
+
+        Returns
+        -------
+        array of shape (q, k)
+            Pearson's correlation of each column with each score.
+        """
+        from gpupca._stats import interpret
+
+        correlations = interpret.supplementary_correlations(self._projector, X, columns)
+        return copy_for_user(correlations, self._result_backend)
+
+    def rotate(self, method: str = "varimax") -> Rotation:
+        """Rotate the loadings, so that each component leans on few columns.
+
+        Parameters
+        ----------
+        method : {"varimax", "promax"}
+            As R's functions of those names define them, with Kaiser normalization, and for promax
+            a power of 4. Varimax keeps the scores uncorrelated, and promax does not.
+
+        Returns
+        -------
+        Rotation
+            The rotated loadings, and the transform to their scores.
+        """
+        from gpupca._stats.rotation import Rotation
+
+        return Rotation(self, self._projector, self._result_backend, method)
+
+    def complete(self, X: Any) -> Any:
+        """A copy of `X` with each gap filled by its expected value, given the rest of its row.
+
+        A dataframe keeps its index and its other columns. No gradient flows through this.
+        """
+        from gpupca._stats import completion
+
+        return completion.complete(self._projector.for_complete_rows, X)
+
+    def outliers(self, X: Any, alpha: float = 0.01, *, names: Any = None) -> Outliers:
+        """Hotelling's T-squared and the residual Q of each row, with their control limits.
+
+        Needs the ``stats`` extra.
+
+        Parameters
+        ----------
+        X : any input of `transform`
+            The rows to judge: all of the fitted ones, or new ones.
+        alpha : float
+            How often a row of normal data exceeds each limit.
+        names : sequence, optional
+            A name for each row, in place of a frame's index or a file's first label column.
+
+        Returns
+        -------
+        Outliers
+            The distances, their limits, and the columns to blame.
+        """
+        from gpupca._stats.judge import judge
+
+        return judge(self._projector.for_complete_rows, self._result_backend, X, alpha, names)
+
+    def truncate(self, k: int | float) -> Model:
+        """Keep only the leading components, without fitting again.
+
+        Parameters
+        ----------
+        k : int or float
+            A count. Or a share of the variance in (0, 1), for the fewest components that exceed it.
+
+        Returns
+        -------
+        Model
+            A new model. This one is unchanged.
+        """
+        fitted = self._fitted
+        wanted = _options.wanted(k, self.n_features)
+        most = self.n_components
+        if fitted.residual_moments[0]:  # a share may need components that were dropped
+            most += 1
+        count = wanted.number or wanted.among(fitted.ratios, most)
+        if count > self.n_components:
+            raise InputError(
+                f"Cannot truncate to {k!r}: the model has {self.n_components} components, with "
+                f"{fitted.ratios.sum():.1%} of the variance. Ask for less, or fit more."
+            )
+        return Model(fitted.truncated(count), self._result_backend, self._projector.engine)
+
+    def to(self, device: str) -> Model:
+        """Move the model to the CPU or to a GPU.
+
+        Parameters
+        ----------
+        device : str
+            "cpu" for NumPy arrays. "cuda" or "cuda:N" for CuPy arrays on a card.
+
+        Returns
+        -------
+        Model
+            A model whose arrays are on that device. This one is unchanged.
+        """
+        backend = backend_named(device, self._result_backend)
+        return Model(self._fitted, backend, backend)
+
+    def save(self, path: PathOrFile) -> None:
+        """Write the model as an .npz file, whole or not at all. `load` opens it.
+
+        The file holds no pickle, and opens in every later release.
+
+        Parameters
+        ----------
+        path : path, URL or binary file object
+            Exactly where to write: no suffix is added. A file object is left open.
+        """
+        from gpupca._model import storage
+
+        storage.save(self._fitted, path)
+
+    def summary(self) -> Table:
+        """Each component's standard deviation, proportion, running proportion and eigenvalue."""
+        variances = self._fitted.explained_variance
+        ratios = self._fitted.ratios
+        figures = np.column_stack([np.sqrt(variances), ratios, ratios.cumsum(), variances])
+        columns = ("standard deviation", "proportion", "cumulative proportion", "eigenvalue")
+        return Table(figures, self._fitted.score_names, columns)
+
+    def labelled_loadings(self) -> Table:
+        """The loadings, with a row for each feature and a column for each component."""
+        fitted = self._fitted
+        return Table(fitted.loadings, fitted.column_names, fitted.score_names)
+
+    def _headline(self) -> str:
+        rows = "?" if self.n_samples is None else f"{self.n_samples:,}"
+        noun = "component" if self.n_components == 1 else "components"
+        return (
+            f"PCA of {rows} rows x {self.n_features:,} features: {self.n_components:,} "
+            f"{noun}, {self._fitted.ratios.sum():.1%} of the "
+            f"variance ({self.report.solver} solver on {self.report.device})"
+        )
+
+    def __repr__(self) -> str:
+        return "\n".join([self._headline(), repr(self.summary()), *self.report.notes])
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        loadings = self.labelled_loadings()._repr_html_()
+        return (
+            f"<div><p>{escape(self._headline())}</p>{self.summary()._repr_html_()}"
+            f"<details><summary>Loadings</summary>{loadings}</details>"
+            f"<details><summary>Report</summary><pre>{escape(str(self.report))}</pre></details></div>"
+        )
+
+
+def load(path: PathOrFile) -> Model:
+    """Open a model written by `Model.save`, in this or any earlier release.
+
+    Parameters
+    ----------
+    path : path, URL or binary file object
+        A file object is left open.
+
+    Returns
+    -------
+    Model
+        On the CPU, wherever it was fitted. `Model.to` moves it.
+
+    Raises
+    ------
+    InputError
+        If the file is damaged, is not a model, or is of a newer format.
+    """
+    from gpupca._model import storage
+
+    return Model(storage.load(path))
+
+
+# Pickles then use the public name, which does not move.
+Model.__module__ = "gpupca"
+Model.rotate.__module__ = "gpupca"
+load.__module__ = "gpupca"

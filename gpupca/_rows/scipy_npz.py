@@ -1,0 +1,81 @@
+"""Sparse matrices saved by `scipy.sparse.save_npz`."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from gpupca._backends import Array, HostArray
+from gpupca._errors import InputError, MemoryLimitError, Option, require
+from gpupca._io.changes import Watch
+from gpupca._rows import budget
+from gpupca._rows.mapping import RowFunction
+from gpupca._rows.prepared import map_source
+from gpupca._rows.resident import open_in_memory
+from gpupca._rows.source import Opening, Source
+from gpupca._rows.stored import StoredSparse, open_stored, reading
+
+
+def is_npz(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike) and Path(data).suffix.lower() == ".npz"
+
+
+def open_npz(given: Any, opening: Opening) -> Source:
+    """CSR and CSC can be read in batches. The other formats are read whole."""
+    path = Path(given).expanduser()
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Check the path.")
+    library = require("scipy.sparse", "sparse", "A sparse .npz file")
+    watch = Watch([path])
+    with reading(str(path)):
+        archive = np.load(path, allow_pickle=False)
+        if not {"format", "data", "shape"} <= {*archive.files}:
+            raise InputError(
+                f"{path} is not a sparse matrix from scipy.sparse.save_npz. Save a dense matrix "
+                "as .npy, or pass numpy.load(path)[name]. A model is opened by gpupca.load."
+            )
+        layout = archive["format"].astype(str).item()
+        if layout in ("csr", "csc"):
+            shape = tuple(archive["shape"].tolist())
+            data = _ZippedVector(archive, "data.npy")
+            indices = _ZippedVector(archive, "indices.npy")
+            matrix = StoredSparse(layout, shape, data, indices, archive["indptr"])
+            return open_stored(matrix, str(path), watch, opening)
+
+        size = sum(entry.file_size for entry in archive.zip.infolist())
+        if not budget.has_room(opening.memory, size):
+            raise MemoryLimitError(
+                f"{path} is in {layout.upper()} format, which is read whole, and there is no room "
+                f"for its {size / 1e6:,.1f} MB. Raise ",
+                Option("memory"),
+                ", or save it as CSR, which is read in batches.",
+            )
+        source = open_in_memory(library.load_npz(path), opening)
+    return dataclasses.replace(source, held_bytes=source.held_bytes + size)
+
+
+def map_npz(function: RowFunction, path: Any) -> Array:
+    return map_source(function, open_npz(path, Opening()), None)
+
+
+class _ZippedVector:
+    """A vector in a zip file. Reading on from the last slice is quick, even if it is compressed."""
+
+    def __init__(self, archive: Any, name: str) -> None:
+        self._archive = archive  # which closes the file when it is let go
+        self._file: IO[bytes] = archive.zip.open(name)
+        if np.lib.format.read_magic(self._file) == (1, 0):
+            _, _, self.dtype = np.lib.format.read_array_header_1_0(self._file)
+        else:
+            _, _, self.dtype = np.lib.format.read_array_header_2_0(self._file)
+        self._first_byte = self._file.tell()
+
+    def __getitem__(self, span: slice) -> HostArray:
+        size = self.dtype.itemsize
+        self._file.seek(self._first_byte + span.start * size)
+        count = span.stop - span.start
+        return np.frombuffer(self._file.read(count * size), self.dtype, count)

@@ -1,0 +1,1 @@
+"""Statistics around the fit: imputation, outliers, rotation and parallel analysis."""
