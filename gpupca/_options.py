@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from numbers import Integral, Real
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, Protocol, get_args
 
 import numpy as np
 
 from gpupca._accuracy.contract import Contract, Problem, Wanted, rounding_of
 from gpupca._backends import (
     Backend,
-    Element,
     HostArray,
     Precision,
     backend_named,
@@ -23,11 +22,9 @@ from gpupca._backends import (
 )
 from gpupca._core.scaling import LEAST_WEIGHT
 from gpupca._errors import InputError, Option
-from gpupca._rows import weights
-from gpupca._rows.axes import shape_of
-from gpupca._rows.labels import in_order, index_of
+from gpupca._rows.labels import in_order
+from gpupca._rows.layout import Layout
 from gpupca._rows.matrix import as_array
-from gpupca._rows.preparation import Preparation
 from gpupca._rows.selection import ColumnChoice
 from gpupca._rows.source import Source
 
@@ -38,6 +35,15 @@ Missing = Literal["error", "drop", "mean", "impute"]
 SIZE_PATTERN = r"\s*(?P<number>\d+\.?\d*(?:e\d+)?)\s*(?:(?P<prefix>[kmgt])(?P<binary>i?))?b?\s*"
 FLAG_TYPES = (bool, np.bool_)
 SIZE_POWERS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
+
+
+class Selects(Protocol):
+    """What is needed here of a `Preparation`."""
+
+    @property
+    def input_width(self) -> int | None: ...
+
+    def positions(self, width: int | None) -> HostArray | None: ...
 
 
 class FitOptions(NamedTuple):
@@ -61,7 +67,6 @@ class FitOptions(NamedTuple):
     na: tuple[float, ...] = ()
     missing_codes: tuple[str, ...] = ()
     """The texts among the values of ``na``."""
-    progress: bool | None = False
 
     def checked(self, solvers: tuple[str, ...]) -> FitOptions:
         """These options, as a user gave them, in the types that their fields declare."""
@@ -109,21 +114,27 @@ class FitOptions(NamedTuple):
     def memory_on(self, backend: Backend) -> float:
         return self.memory or backend.available_memory()
 
-    def problem(
-        self,
-        p: int,
-        element: Element,
-        names: tuple[str, ...] | None,
-        preparation: Preparation | None = None,
-    ) -> Problem:
-        """What a solver is asked, for p prepared columns of this type."""
+    @property
+    def layout(self) -> Layout:
+        return Layout(
+            memory=self.memory,
+            use_origin=self.center or self.standardizes,
+            columns=self.columns,
+            missing_codes=self.missing_codes,
+            feature_axes=self.feature_axes,
+            weights=self.weights,
+        )
+
+    def problem(self, source: Source, preparation: Selects | None = None) -> Problem:
+        """What a solver is asked of these rows, which have had that preparation."""
+        p = source.n_features
         return Problem(
             wanted=wanted_of_fit(self.n_components, p),
             center=self.center,
-            scale=scale(self.scale, p, names, preparation),
-            contract=Contract.of(element.precision, self.tol),
+            scale=scale(self.scale, p, source.names, preparation),
+            contract=Contract.of(source.element.precision, self.tol),
             seed=self.seed,
-            rounding=rounding_of(element),
+            rounding=rounding_of(source.element),
         )
 
 
@@ -233,30 +244,6 @@ def feature_axes(given: Any) -> int | None:
     return None if given is None else int(given)
 
 
-def batch_weights(given: Any, data: Any) -> str | int | Sequence[Any] | None:
-    """The weights, if they are a key into each batch or a mask for each. Otherwise None."""
-    if given is None or isinstance(given, str):
-        return given
-    if isinstance(given, Integral) and not isinstance(given, bool):
-        return int(given)
-    is_masks = isinstance(given, list | tuple) and given and getattr(given[0], "ndim", 0) > 0
-    return given if is_masks and not is_array(data) else None
-
-
-def weighted(source: Source, given: Any) -> Source:
-    """The source with these weights. A Series is matched to a dataframe by their indexes."""
-    if given is None or source.carries_weights or source.weights is not None:
-        return source
-    ordered = source.in_row_order(given)
-    if len(shape := shape_of(ordered)) > 1:
-        source = source.for_mask(shape)
-    values = weights.kept(ordered)
-    if source.n_rows not in (None, len(values)) or (len(values) == 1 and not np.ndim(ordered)):
-        count = "" if source.n_rows is None else f" ({source.n_rows})"
-        raise InputError(f"weights has shape {shape}. Give one number for each row{count}.")
-    return source.with_weights(values, index_of(given))
-
-
 def float_type(given: Any) -> Precision | None:
     """The name of float32 or float64, given as a name or as a type of any array library."""
     if given is None:
@@ -317,7 +304,7 @@ def scale(
     given: Any,
     n_features: int,
     names: tuple[str, ...] | None,
-    preparation: Preparation | None = None,
+    preparation: Selects | None = None,
 ) -> bool | HostArray:
     """Numbers may also be given for the columns that the preparation leaves out."""
     if isinstance(given, FLAG_TYPES):

@@ -8,10 +8,12 @@ from gpupca._backends import Array, Backend
 from gpupca._model.fitted import Fitted
 from gpupca._model.report import Report
 from gpupca._model.results import copy_for_user
+from gpupca._prepare.clip import Clip
+from gpupca._prepare.mark import Mark
+from gpupca._stats import interpret
 
 
 class ModelAttributes:
-    __slots__ = ("_fitted", "_result_backend")
     _fitted: Fitted
     _result_backend: Backend
 
@@ -64,8 +66,6 @@ class ModelAttributes:
     @property
     def correlations(self) -> Array:
         """(p, k): of each column with each score, scaled or not. Zero where either is constant."""
-        from gpupca._stats import interpret
-
         correlations = interpret.correlations(self._fitted, "correlations")
         return copy_for_user(correlations, self._result_backend)
 
@@ -78,8 +78,6 @@ class ModelAttributes:
     @property
     def cos2(self) -> Array:
         """(p, k): the share of each column's variance that each component explains."""
-        from gpupca._stats import interpret
-
         correlations = interpret.correlations(self._fitted, "cos2")
         return copy_for_user(correlations**2, self._result_backend)
 
@@ -138,18 +136,17 @@ class ModelAttributes:
     @property
     def na(self) -> tuple[float, ...]:
         """The numbers that mean a missing value."""
-        return self._fitted.preparation.na
+        mark = self._fitted.preparation.find(Mark)
+        return () if mark is None else mark.codes
 
     @property
     def bounds(self) -> Array | None:
         """(2, p): the values at which each feature is clipped, below and above. None if none is."""
-        lower = self._fitted.preparation.lower
-        upper = self._fitted.preparation.upper
-        if upper is None:
+        clip = self._fitted.preparation.find(Clip)
+        if clip is None:
             return None
-        if lower is None:
-            lower = np.full_like(upper, -np.inf)
-        return copy_for_user(np.stack([lower, upper]), self._result_backend)
+        lower = np.full_like(clip.upper, -np.inf) if clip.lower is None else clip.lower
+        return copy_for_user(np.stack([lower, clip.upper]), self._result_backend)
 
     @property
     def missing_codes(self) -> tuple[str, ...]:

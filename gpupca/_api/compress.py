@@ -20,8 +20,8 @@ from gpupca._io import (
     explain_write_errors,
     open_with_defaults,
 )
+from gpupca._io.source import table_defaults
 from gpupca._io.urls import Location, PathName
-from gpupca._model.operations import Scores
 
 DTYPES = ("float16", "float32", "float64")
 DEFAULT_NAME = "scores"
@@ -144,7 +144,7 @@ def _float_type(dtype: Any) -> np.dtype[Any]:
 
 def open_for(model: Model, paths: Any, reading: dict[str, Any]) -> Files:
     """The files, read as the model's own were, with its columns in its order."""
-    files = open_with_defaults(paths, model._projector.table_defaults, **reading)
+    files = open_with_defaults(paths, table_defaults(model._projector.expected), **reading)
     if model.feature_names:
         try:
             files = files.select(model.feature_names)
@@ -153,8 +153,7 @@ def open_for(model: Model, paths: Any, reading: dict[str, Any]) -> Files:
                 f"{error.source} has no column {quoted(error.names, 8)} that the model needs. Its "
                 f"columns are {listed(error.present)}."
             ) from error
-    widths = (model.n_features, Scores(model._fitted).input_width)
-    if files.n_features not in widths and (files.n_rows or files.n_features):
+    if files.n_features != model.n_features and (files.n_rows or files.n_features):
         remedy: list[str | Option] = ["Check the file and model."]
         if files.feature_names:
             remedy = ["Pick them with ", Option("columns"), "."]
@@ -168,7 +167,7 @@ def open_for(model: Model, paths: Any, reading: dict[str, Any]) -> Files:
 
 def origin_for(model: Model, files: Files) -> HostArray | None:
     """The model's mean, in the columns that float64 would round."""
-    return model._projector.row_function(Scores(model._fitted)).origin_for(files.origin)
+    return model._projector.expected.origin_for(files.origin)
 
 
 def batch_bytes(model: Model, files: Files, memory: int | None) -> int:

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import suppress
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from gpupca import _options
-from gpupca._api.fit_rows import RowFit
 from gpupca._api.model import Model
-from gpupca._backends import HOST, Backend, HostArray, backend_named
-from gpupca._errors import AccuracyError, InputError, MemoryLimitError, Option, warn
-from gpupca._model.build import Built
+from gpupca._api.moments import Moments
+from gpupca._backends import HostArray, backend_named
+from gpupca._errors import warn
+from gpupca._inputs import open_source
+from gpupca._model.build import build
 from gpupca._model.fitted import Fitted
 from gpupca._model.noise import warn_of_unwhitened
-from gpupca._options import FitOptions
-from gpupca._rows.inputs import open_source
+from gpupca._options import FitOptions, is_parallel
+from gpupca._prepare.prepare import Prepared, prepare, solve_read_once
+from gpupca._rows.scan import PassLog, Progress
 from gpupca._rows.selection import names_at
-from gpupca._rows.source import Opening
-from gpupca._rows.streams import StreamSource, may_be_read_again
+from gpupca._rows.source import Source
+from gpupca._solve import plan
 from gpupca._solve.plan import SOLVER_NAMES
+from gpupca._solve.solver import Outcome
+from gpupca._stats import impute
+from gpupca._stats.complete_data import with_complete_data
+from gpupca._stats.parallel import above_chance
 
-MOST_NAMED_COLUMNS = 20  # chosen: in a warning
+MOST_NAMED_COLUMNS = 20  # chosen: a warning that names more is too long to read
 
 
 def fit(
@@ -142,95 +147,72 @@ def fit(
         seed=seed,
         missing=missing,
         na=na,
-        progress=progress,
     ).checked(SOLVER_NAMES)
-    texts = options.missing_codes
-    whiten = options.whiten
-    feature_axes = options.feature_axes
-    if texts and not _is_files(data):
-        raise InputError(
-            Option("na", na), " has text, which only tables on disk hold. Give numbers."
-        )
 
-    if _is_moments(data):
-        from gpupca._api.fit_moments import fit_moments
+    with Progress(progress) as bar:
+        rows = prepare(_open(data, options), options, PassLog(bar))
+        solve = _solver_for(rows, options)
+        outcome = solve(rows)
+    model = _build_model(rows, outcome, options)
 
-        if weights is not None:
-            raise InputError("Moments are already weighted. Pass weights to Moments.of instead.")
-        totals = data._totals()
-        if feature_axes not in (None, len(totals.feature_shape) or 1):
-            raise InputError("Moments are already flat. Pass feature_axes as they are taken.")
-        result_backend = totals.result_backend
-        built = fit_moments(totals, options)
-    else:
-        opening = Opening(
-            memory=options.memory,
-            use_origin=options.center or options.standardizes,
-            columns=options.columns,
-            missing_codes=texts,
-            needs_index=weights is not None,
-            feature_axes=feature_axes,
-            batch_weights=_options.batch_weights(weights, data),
-        )
-        rows, built = _fit_rows(data, opening, weights, options, progress)
-        result_backend = rows.result_backend
-        if rows.left_out:
-            _warn_of_columns("A column that is always missing is left out", rows.left_out)
-        del rows  # with any copy of the data
-    fitted = built.fitted
-    if fitted.report.backend == "cupy" and not result_backend.is_gpu:
-        backend_named(fitted.report.device).give_back_memory()  # the caller has no use for it
+    del rows, outcome  # with any copy of the data
+    _give_back_card_memory(model)
+    return model
 
-    if options.standardizes and built.constant.any():
-        _warn_of_columns(
-            "A constant column cannot be standardized, and is left unscaled",
-            _identify(fitted, np.flatnonzero(built.constant)),
-        )
-    if whiten:
-        warn_of_unwhitened(fitted)
-    engine: Backend = HOST
-    if device != "auto":
-        engine = backend_named(device, result_backend).within(options.memory)
-    if whiten or missing != fitted.missing:
-        fitted = fitted._replace(whiten=whiten, missing=missing)
-    if feature_axes is not None and not fitted.feature_shape:
-        width = fitted.preparation.input_width or len(fitted.mean)
-        fitted = fitted._replace(feature_shape=(width,))
+
+def _open(data: Any, options: FitOptions) -> Source:
+    if isinstance(data, Moments):
+        return data._totals().as_source(options)
+    return open_source(data, options.layout)
+
+
+def _solver_for(rows: Prepared, options: FitOptions) -> Callable[[Prepared], Outcome]:
+    """The planner, or one of the two functions that call it more than once."""
+    if options.missing == "impute" and rows.source.moments is None:
+        return impute.solve
+    if not rows.source.repeatable:
+        return functools.partial(solve_read_once, options)
+    return plan.solve
+
+
+def _build_model(rows: Prepared, outcome: Outcome, options: FitOptions) -> Model:
+    fitted = build(outcome, rows, rows.preparation)
+    if is_parallel(options.n_components) and fitted.parallel_thresholds is None:
+        fitted = above_chance(fitted, rows)
+    if rows.filled is not None:
+        fitted = with_complete_data(fitted, rows)
+    _warn_of_surprises(fitted, rows, outcome.solution.columns.constant)
+    result_backend = rows.source.result_backend
+    if options.device == "auto":
+        return Model(fitted, result_backend)
+    engine = backend_named(options.device, result_backend).within(options.memory)
     return Model(fitted, result_backend, engine)
 
 
-def _is_moments(data: Any) -> bool:
-    if type(data) is np.ndarray:  # which then needs no import
-        return False
-    from gpupca._api.moments import Moments
-
-    return isinstance(data, Moments)
+def _give_back_card_memory(model: Model) -> None:
+    """If the caller's arrays are not on the card that did the work, it has no use for that."""
+    if model._fitted.report.backend == "cupy" and not model._result_backend.is_gpu:
+        backend_named(model.report.device).give_back_memory()
 
 
-def _is_files(data: Any) -> bool:
-    from gpupca._rows.files import is_files
-
-    return is_files(data)
-
-
-def _fit_rows(
-    data: Any,
-    opening: Opening,
-    weights: Any,
-    options: FitOptions,
-    progress: bool | None,
-) -> tuple[RowFit, Built]:
-    """A loader is read once if that can do, since it may augment its rows or give them once."""
-    source = open_source(data, opening)
-    if isinstance(source, StreamSource) and not source.repeatable and may_be_read_again(data):
-        if options.allows_one_pass and options.clip is None:
-            with suppress(MemoryLimitError, AccuracyError):
-                rows = RowFit(source, weights, options, progress)
-                return rows, rows.run()
-        source = source.repeated()
-    rows = RowFit(source, weights, options, progress)
-    del source  # so that a prepared copy can take its place in memory
-    return rows, rows.run()
+def _warn_of_surprises(fitted: Fitted, rows: Prepared, is_constant: HostArray) -> None:
+    options = rows.options
+    dropped = fitted.report.dropped_rows
+    used = rows.log.rows_used
+    if options.missing == "drop" and dropped > used:
+        warn(
+            f"{dropped:,} of {dropped + used:,} rows have a gap and are left out, so the fit rests "
+            f'on the other {used:,}. To use every known value, pass missing="impute".'
+        )
+    if rows.left_out:
+        _warn_of_columns("A column that is always missing is left out", rows.left_out)
+    if options.standardizes and is_constant.any():
+        _warn_of_columns(
+            "A constant column cannot be standardized, and is left unscaled",
+            _identify(fitted, np.flatnonzero(is_constant)),
+        )
+    if options.whiten:
+        warn_of_unwhitened(fitted)
 
 
 def _identify(fitted: Fitted, features: HostArray) -> Sequence[int | str]:

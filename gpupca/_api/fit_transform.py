@@ -11,10 +11,8 @@ from gpupca._api.fit import fit
 from gpupca._api.model import Model
 from gpupca._api.moments import Moments
 from gpupca._errors import InputError
-from gpupca._model.operations import Scores
 from gpupca._model.traced import refuse_recorded
-from gpupca._rows.inputs import STREAM, kind_of
-from gpupca._rows.streams import may_be_read_again
+from gpupca._rows.streams import is_stream, may_be_read_again
 
 READ_TWICE = (
     "fit_transform reads the rows twice, and these can be read only once. Pass a list of batches "
@@ -50,14 +48,12 @@ def fit_transform(
     precision = _options.float_type(dtype)
     if isinstance(data, Moments):
         raise InputError("Moments hold no rows to transform. Use fit, and transform the rows.")
-    if kind_of(data) is STREAM and not may_be_read_again(data):
+    if is_stream(data) and not may_be_read_again(data):
         raise InputError(READ_TWICE)
     refuse_recorded(data)
     model = fit(data, n_components, **options)
-    operation = Scores(model._fitted)
-    operation.dtype = precision
-    operation.checks_rows = options.get("weights") is None  # the fit checked those that count
-    scores = model._apply(operation, data, None)
+    is_checked = options.get("weights") is None  # the fit checked the rows that count
+    scores = model._scores(data, precision, None, is_checked)
     if isinstance(scores, Iterator):
         first = next(scores, None)
         if first is None:

@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from gpupca import _options
-from gpupca._accuracy.contract import Contract, Problem
 from gpupca._api.model import Model
-from gpupca._backends import element_of
+from gpupca._backends import Array
 from gpupca._errors import InputError, Option
 from gpupca._model.build import build
+from gpupca._options import FitOptions
 from gpupca._rows import labels
 from gpupca._rows.batch import Batch
 from gpupca._rows.in_memory import table_of
+from gpupca._rows.layout import Provenance
 from gpupca._solve.given import solve_covariance
+from gpupca._solve.solver import Job
 from gpupca._stats.parallel import keep_above_chance
 
 GAP_REMEDY = (
@@ -54,7 +56,9 @@ def from_covariance(
         The model of data with this covariance.
     """
     table = table_of(C)
-    values, backend, result_backend, names = table.matrix()
+    source = table.whole()
+    values: Array = source.values
+    names = source.names
     p = values.shape[1]
     if values.shape[0] != p or p == 0:
         raise InputError(
@@ -72,22 +76,17 @@ def from_covariance(
             raise InputError(f"n_samples must be an integer of at least 2, not {n_samples!r}.")
         n_samples = int(n_samples)
 
-    element = element_of(values.dtype)
-    problem = Problem(
-        wanted=_options.wanted_of_fit(n_components, p),
-        center=True,
-        scale=False,
-        contract=Contract.of(element.precision, None),
-        seed=0,
-    )
-    backend = backend.float64_backend
+    options = FitOptions(n_components)
+    problem = options.problem(source)
+    backend = source.backend.float64_backend
     with backend.active():
         batch = Batch(backend, values, names=names)
         batch.refuse_nonfinite(GAP_REMEDY)
         matrix = backend.kernels.dense(batch.shifted(None))
         outcome = solve_covariance(problem, backend, matrix, mean, n_samples)
-        fitted = build(outcome, problem, element, n_rows=n_samples or p).fitted
-    fitted = fitted._replace(n_samples=n_samples, feature_names=names)
+    job = Job(problem, source._replace(provenance=Provenance()), options)
+    job.log.rows_used = n_samples or p
+    fitted = build(outcome, job)._replace(n_samples=n_samples)
     if _options.is_parallel(n_components):
         fitted = keep_above_chance(fitted, problem.seed)
-    return Model(fitted, result_backend)
+    return Model(fitted, source.result_backend)

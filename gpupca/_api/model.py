@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 from typing import TYPE_CHECKING, Any
 
@@ -13,20 +14,26 @@ from gpupca._backends import (
     HOST,
     Array,
     Backend,
+    Precision,
     backend_named,
+    tracing,
 )
 from gpupca._errors import InputError
 from gpupca._model import deploy, operations, traced
 from gpupca._model.fitted import Fitted
-from gpupca._model.projector import Projector
+from gpupca._model.projector import BatchFunction, Projector
 from gpupca._model.results import copy_for_user, describe_backend, restore_backend
 from gpupca._model.table import Table
+from gpupca._rows.mapping import Output
+from gpupca._stats import completion, interpret
+from gpupca._stats.complete_data import for_complete_rows
+from gpupca._stats.judge import judge
+from gpupca._stats.outliers import Outliers
+from gpupca._stats.rotation import Rotation
 
-# What most programs never call is imported by the method that needs it.
+# Storage reads files, so it is imported only when a model is saved or loaded.
 if TYPE_CHECKING:
     from gpupca._model.storage import PathOrFile
-    from gpupca._stats.outliers import Outliers
-    from gpupca._stats.rotation import Rotation
 
 
 class Model(ModelAttributes):
@@ -43,17 +50,32 @@ class Model(ModelAttributes):
     were given. Gradients flow through them, for torch and JAX.
     """
 
-    __slots__ = ("_projector",)
-    _projector: Projector
+    _engine: Backend
+    """Takes large batches of host data: the CPU, or the GPU that was asked for."""
 
     def __init__(
         self, fitted: Fitted, result_backend: Backend = HOST, engine: Backend = HOST
     ) -> None:
-        object.__setattr__(self, "_fitted", fitted)
-        object.__setattr__(
-            self, "_result_backend", HOST if result_backend.xp is np else result_backend
+        vars(self).update(
+            _fitted=fitted,
+            _result_backend=HOST if result_backend.xp is np else result_backend,
+            _engine=engine,
         )
-        object.__setattr__(self, "_projector", Projector(fitted, engine))
+
+    @functools.cached_property
+    def _projector(self) -> Projector:
+        return Projector(self._fitted, self._engine)
+
+    @functools.cached_property
+    def _for_complete_rows(self) -> Projector:
+        """The projector that judges rows."""
+        if self._fitted.missing != "mean":
+            return self._projector
+        return Projector(for_complete_rows(self._fitted), self._engine)
+
+    @functools.cached_property
+    def _for_filling(self) -> Projector:
+        return completion.for_filling(self._for_complete_rows)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A model is immutable. Use truncate() or to(), or fit another.")
@@ -100,9 +122,17 @@ class Model(ModelAttributes):
             kind, with its index and columns PC1, PC2 and so on. Lazy for a Dask array or an
             iterator.
         """
-        operation = operations.Scores(self._fitted)
-        operation.dtype = _options.float_type(dtype)
-        return self._apply(operation, X, feature_axes)
+        return self._scores(X, _options.float_type(dtype), _options.feature_axes(feature_axes))
+
+    def _scores(
+        self, X: Any, dtype: Precision | None, feature_axes: int | None, is_checked: bool = True
+    ) -> Any:
+        fitted = self._fitted
+        if tracing.is_compiled(X) and deploy.is_traceable(fitted, X, feature_axes):
+            return deploy.trace_scores(fitted, X, dtype)
+        function = functools.partial(operations.scores, dtype=dtype, is_checked=is_checked)
+        output = operations.scores_output(fitted, dtype)
+        return traced.apply(self._projector, function, X, output, feature_axes)
 
     def inverse_transform(self, Z: Any, *, feature_axes: int | None = None) -> Any:
         """Map scores back to the units and shape of the data.
@@ -120,7 +150,10 @@ class Model(ModelAttributes):
         array or dataframe
             The rows that have these scores and no residual.
         """
-        return self._apply(operations.InverseTransform(self._fitted), Z, feature_axes)
+        output = operations.inverse_output(self._fitted)
+        feature_axes = _options.feature_axes(feature_axes)
+        projector = self._projector.of_scores
+        return traced.apply(projector, operations.rows_from_scores, Z, output, feature_axes)
 
     def reconstruct(self, X: Any, *, feature_axes: int | None = None) -> Any:
         """The rows as the kept components describe them, in the units of the data.
@@ -128,15 +161,19 @@ class Model(ModelAttributes):
         This is `transform`, and then `inverse_transform`. It takes `X` and `feature_axes` as
         `transform` does.
         """
-        return self._apply(operations.Reconstruction(self._fitted), X, feature_axes)
+        output = operations.rows_output(self._fitted)
+        return self._apply(operations.reconstruction, X, output, feature_axes)
 
     def reconstruction_error(self, X: Any, *, feature_axes: int | None = None) -> Any:
         """The squared distance from each row to its reconstruction, in the units of the data."""
-        return self._apply(operations.ReconstructionErrors(self._fitted), X, feature_axes)
+        output = Output(shape=(), dtype="float64")
+        return self._apply(operations.reconstruction_errors, X, output, feature_axes)
 
-    def _apply(self, operation: operations.Operation, X: Any, feature_axes: int | None) -> Any:
-        operation.feature_axes = _options.feature_axes(feature_axes)
-        return traced.apply(self._projector, operation, X)
+    def _apply(
+        self, function: BatchFunction, X: Any, output: Output, feature_axes: int | None = None
+    ) -> Any:
+        feature_axes = _options.feature_axes(feature_axes)
+        return traced.apply(self._projector, function, X, output, feature_axes)
 
     def affine(self) -> tuple[Array, Array]:
         """The weight and bias for which ``X @ weight.T + bias`` gives the scores of flat rows.
@@ -168,15 +205,13 @@ class Model(ModelAttributes):
 
         A row counts once, so multiply by the weights if the fit had any.
         """
-        from gpupca._stats import interpret
-
         divisor = interpret.variance_divisor(self._fitted)
-        operation = operations.RowContributions(self._fitted, divisor)
-        return traced.apply(self._projector, operation, X)
+        function = functools.partial(operations.row_contributions, divisor=divisor)
+        return self._apply(function, X, operations.scores_output(self._fitted))
 
     def row_cos2(self, X: Any) -> Any:
         """(N, k): the share of each row's squared distance from the center on each component."""
-        return traced.apply(self._projector, operations.RowCos2(self._fitted), X)
+        return self._apply(operations.row_cos2, X, operations.scores_output(self._fitted))
 
     def supplementary_correlations(self, X: Any, columns: Any) -> Array:
         """Correlate columns that had no part in the fit with the scores of `X`.
@@ -194,8 +229,6 @@ class Model(ModelAttributes):
         array of shape (q, k)
             Pearson's correlation of each column with each score.
         """
-        from gpupca._stats import interpret
-
         correlations = interpret.supplementary_correlations(self._projector, X, columns)
         return copy_for_user(correlations, self._result_backend)
 
@@ -213,8 +246,6 @@ class Model(ModelAttributes):
         Rotation
             The rotated loadings, and the transform to their scores.
         """
-        from gpupca._stats.rotation import Rotation
-
         return Rotation(self, self._projector, self._result_backend, method)
 
     def complete(self, X: Any) -> Any:
@@ -222,9 +253,7 @@ class Model(ModelAttributes):
 
         A dataframe keeps its index and its other columns. No gradient flows through this.
         """
-        from gpupca._stats import completion
-
-        return completion.complete(self._projector.for_complete_rows, X)
+        return completion.complete(self._for_filling, X)
 
     def outliers(self, X: Any, alpha: float = 0.01, *, names: Any = None) -> Outliers:
         """Hotelling's T-squared and the residual Q of each row, with their control limits.
@@ -245,9 +274,7 @@ class Model(ModelAttributes):
         Outliers
             The distances, their limits, and the columns to blame.
         """
-        from gpupca._stats.judge import judge
-
-        return judge(self._projector.for_complete_rows, self._result_backend, X, alpha, names)
+        return judge(self._for_complete_rows, self._result_backend, X, alpha, names)
 
     def truncate(self, k: int | float) -> Model:
         """Keep only the leading components, without fitting again.
@@ -273,7 +300,7 @@ class Model(ModelAttributes):
                 f"Cannot truncate to {k!r}: the model has {self.n_components} components, with "
                 f"{fitted.ratios.sum():.1%} of the variance. Ask for less, or fit more."
             )
-        return Model(fitted.truncated(count), self._result_backend, self._projector.engine)
+        return Model(fitted.truncated(count), self._result_backend, self._engine)
 
     def to(self, device: str) -> Model:
         """Move the model to the CPU or to a GPU.

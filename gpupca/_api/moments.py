@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import threading
 from typing import Any
 
 from gpupca import _options
 from gpupca._api.totals import Totals
-from gpupca._backends import HOST, Array, Backend, Element, copied, deliver, to_host
+from gpupca._backends import Array, Element, copied, deliver, to_host
 from gpupca._core.moments import Summary
 from gpupca._core.scaling import LEAST_WEIGHT
 from gpupca._errors import InputError, Option
+from gpupca._inputs import open_source
 from gpupca._model.results import (
     copy_for_user,
     describe_backend,
     refuse_newer_pickle,
     restore_backend,
 )
-from gpupca._rows.batch import Batch
-from gpupca._rows.counted import counted_rows
+from gpupca._prepare.drop import without_weightless
+from gpupca._rows.batch import Batch, widened
+from gpupca._rows.derived import BatchJoiner, join_batches
 from gpupca._rows.dimensions import Dimension
-from gpupca._rows.inputs import open_source
-from gpupca._rows.matrix import Matrix, bytes_of
-from gpupca._rows.resident import ResidentSource
+from gpupca._rows.layout import Layout
+from gpupca._rows.matrix import bytes_of
 from gpupca._rows.selection import ColumnChoice
-from gpupca._rows.source import Opening, Rows, Source
-from gpupca._rows.waiting import Waiting
+from gpupca._rows.source import Source
 
 PICKLE_VERSION = 1
 # The entries of a pickle that are fields of the summary as they stand.
@@ -56,8 +55,7 @@ class Moments:
 
     def _start_from(self, totals: Totals) -> Moments:
         self._merged = totals
-        self._waiting = Waiting(ENOUGH_WAITING_BYTES)
-        self._waiting_backend: Backend = HOST
+        self._waiting = BatchJoiner(ENOUGH_WAITING_BYTES)
         self._lock = threading.RLock()  # hooks may run in several threads
         return self
 
@@ -97,45 +95,41 @@ class Moments:
         source, kind = _open(X, weights, feature_axes, columns, self._merged.dimensions)
         with self._lock:
             self._merged.require_same_columns(kind)
-            if isinstance(source, ResidentSource) and self._may_wait(source):
+            if source.values is not None and self._may_wait(source):
                 self._wait(source, kind)
             else:
                 self._merged = self._totals().merge(kind.with_rows(source))
 
-    def _may_wait(self, source: ResidentSource) -> bool:
+    def _may_wait(self, source: Source) -> bool:
         is_plain = source.density is None and source.origin is None and source.names is None
         has_rows = bool(source.n_rows) and (source.weights is None or source.weights.any())
         return bool(is_plain and has_rows and bytes_of(source.values) < MOST_WAITING_BYTES)
 
-    def _wait(self, source: ResidentSource, kind: Totals) -> None:
+    def _wait(self, source: Source, kind: Totals) -> None:
         backend = source.backend
         with backend.active():
             if source.element.is_float and not backend.all_finite(source.values):
-                Batch(backend, source.values, locate=source.locate).refuse_nonfinite(REMEDY)
+                source.whole().refuse_nonfinite(REMEDY)
             values = copied(source.values)  # the next layer may overwrite them
-        is_alike = backend == self._waiting_backend
-        if self._waiting.arrays and not (is_alike and self._waiting.takes(values)):
+        batch = Batch(backend, values, widened(source.weights))
+        if not self._waiting.takes(batch):
             self._totals()
         if not self._merged.n_features:
             self._merged = kind
-        self._waiting_backend = backend
-        self._waiting.add(Rows(values, None, source.weights))
+        self._waiting.add(batch)
         if self._waiting.is_worth_a_merge or self._waiting.size >= MOST_WAITING_BYTES:
             self._totals()
 
     def _totals(self) -> Totals:
-        """Of all the rows, those that were waiting too."""
+        """Of all the rows, those that were waiting too. A failure loses none of them."""
         with self._lock:
-            if self._waiting.arrays:
-                joined = copy.copy(self._waiting)
-                joined.arrays = joined.arrays.copy()  # a failure then loses none
-                with self._waiting_backend.active():
-                    rows = joined.take()
-                matrix = Matrix(rows.values, self._waiting_backend, HOST, None)
-                source = ResidentSource.of(matrix, weights=rows.weights)
+            if batches := self._waiting.batches:
+                with batches[0].backend.active():
+                    rows = join_batches(batches)
+                source = Source.of(rows.values, rows.backend, weights=rows.weights)
                 added = self._merged._replace(element=source.element).with_rows(source)
                 self._merged = self._merged.merge(added)
-                self._waiting = Waiting(ENOUGH_WAITING_BYTES)
+                self._waiting = BatchJoiner(ENOUGH_WAITING_BYTES)
             return self._merged
 
     def merge(self, other: Moments) -> Moments:
@@ -225,16 +219,16 @@ def _open(
     X: Any, weights: Any, feature_axes: Any, columns: Any, dimensions: tuple[Dimension, ...] = ()
 ) -> tuple[Source, Totals]:
     """The rows that count, and totals of none of them."""
-    opening = Opening(
+    layout = Layout(
         use_origin=True,
         columns=None if columns is None else ColumnChoice.of(columns),
         feature_axes=_options.feature_axes(feature_axes),
-        batch_weights=_options.batch_weights(weights, X),
+        weights=weights,
         dimensions=dimensions,
     )
-    source = counted_rows(_options.weighted(open_source(X, opening), weights), None)
+    source = without_weightless(open_source(X, layout), None)
     shape = source.provenance.feature_shape
-    if opening.columns is not None and source.selection is None:
+    if layout.columns is not None and source.selection is None:
         raise InputError(
             "Moments cannot remember a choice of positions. Take those of every column, and pass ",
             Option("columns", function="fit"),

@@ -18,11 +18,14 @@ from gpupca._backends import (
 )
 from gpupca._core.moments import Summary
 from gpupca._errors import InputError
+from gpupca._inputs import no_texts_here
+from gpupca._options import FitOptions
 from gpupca._rows import origin as origins
 from gpupca._rows.dimensions import Dimension, conflict
+from gpupca._rows.layout import Provenance
 from gpupca._rows.matrix import Shape
 from gpupca._rows.scan import NoWeight, PassLog
-from gpupca._rows.source import Source
+from gpupca._rows.source import Source, refuse_too_few
 from gpupca._solve import factoring
 from gpupca._solve.one_pass import take_moments
 
@@ -75,6 +78,34 @@ class Totals(NamedTuple):
         if self.summary is None:
             raise InputError("These moments are of no rows. Merge them with some that are not.")
         return self.summary
+
+    def as_source(self, options: FitOptions) -> Source:
+        """For `fit`, whose options must not be ones that only the rows could take."""
+        if options.missing_codes:
+            raise no_texts_here(options.missing_codes)
+        if options.weights is not None:
+            raise InputError("Moments are already weighted. Pass weights to Moments.of instead.")
+        if options.feature_axes not in (None, len(self.feature_shape) or 1):
+            raise InputError("Moments are already flat. Pass feature_axes as they are taken.")
+        if not self.n_features:
+            raise InputError("These moments are of no rows. Add some first.")
+        if self.summary is None:
+            refuse_too_few(0)
+        origin = self.origin if options.center else None
+        return Source(
+            n_rows=None,
+            n_features=self.n_features,
+            element=self.element,
+            result_backend=self.result_backend,
+            moments=self.summary,
+            names=self.names,
+            provenance=Provenance(
+                batch_item=self.batch_item,
+                feature_shape=self.feature_shape,
+                dimensions=self.dimensions,
+            ),
+            find_origin=lambda: origin,
+        )
 
     def require_same_columns(self, other: Totals) -> None:
         if not (self.n_features and other.n_features):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpupca._core import pca
@@ -28,6 +29,10 @@ class Subspace(NamedTuple):
     """What each score is multiplied by: 1, or when whitening 1 / deviation, or 0."""
     spread: HostArray | float
     """The deviation of each scaled column, or one figure for them all."""
+
+    def weights(self) -> HostArray:
+        """(k, p): the components, with scaling and whitening folded in."""
+        return self.components * self.gains[:, None] / self.scale
 
     def fits_float32(self) -> bool:
         """Whether projecting in float32 would neither overflow nor meet denormal numbers."""
@@ -68,11 +73,9 @@ class Projection:
         self.backend = backend
         self.precision = precision
         self._host = namespace(subspace.mean)
-        # Scaling and whitening are folded into the components.
-        self._forward = (subspace.components * subspace.gains[:, None] / subspace.scale).T
+        self._forward = subspace.weights().T
         self._matrix = self._put(self._forward)
         self._dense_centering = self._centering(sparse=False)
-        self._sparse_centering = self._centering(sparse=True)
 
     def scores(self, values: Array) -> Array:
         """The rows' coordinates along the components."""
@@ -98,13 +101,11 @@ class Projection:
 
     def residuals(self, values: Array, *, scaled: bool) -> Array:
         """Each row's squared distance from the scored components, in scaled or the data's units."""
-        kernels = self.backend.kernels
         shift, rest, scale, components = self._residual_terms
-        length = kernels.block_rows(values.shape[1], self.precision)
         # Float32 components are not orthonormal in float64, and leave some of a large score.
         twice = self.precision == "float64" and self.subspace.components.dtype == self._host.float32
         distances = []
-        for _, block in kernels.blocks(ShiftedRows(values, shift), self.precision, length):
+        for block in self._shifted_blocks(values, shift):
             # Subtracting squared lengths instead would cancel on rows near the subspace.
             residual = perpendicular(pca.center(block, rest) / scale, components)
             if twice:
@@ -113,6 +114,12 @@ class Projection:
                 residual = residual * scale
             distances.append(self.backend.xp.sum(residual**2, axis=1))
         return self.backend.join(distances)
+
+    def _shifted_blocks(self, values: Array, shift: HostArray) -> Iterator[Array]:
+        kernels = self.backend.kernels
+        length = kernels.block_rows(values.shape[1], self.precision)
+        blocks = kernels.blocks(ShiftedRows(values, shift), self.precision, length)
+        return (block for _, block in blocks)
 
     def _is_one_block(self, values: Array, result_width: int = 0) -> bool:
         """Whether the formulas can take these dense rows as they are."""
@@ -141,6 +148,10 @@ class Projection:
         return _Centering(shift, self._put(shift), self._put((mean - shift) @ self._forward))
 
     @functools.cached_property
+    def _sparse_centering(self) -> _Centering:
+        return self._centering(sparse=True)
+
+    @functools.cached_property
     def _formulas_keep_digits(self) -> bool:
         return self.precision == "float64" or bool(self.backend.multiplies_in_float32())
 
@@ -157,3 +168,13 @@ class Projection:
         scored = components * (gains > 0)[:, None]
         rest = mean - shift + self._mean_remainder
         return shift, self._put(rest), self._put(scale), self._put(scored)
+
+
+class TracedProjection(Projection):
+    """Takes any rows as one block, by the formulas alone, so that gradients and traces follow."""
+
+    def _is_one_block(self, values: Array, result_width: int = 0) -> bool:
+        return True
+
+    def _shifted_blocks(self, values: Array, shift: HostArray) -> Iterator[Array]:
+        yield pca.center(values, self._put(shift))

@@ -17,7 +17,7 @@ from gpupca._io.changes import Watch, changed
 from gpupca._io.common import reading
 from gpupca._io.packing import Packing
 from gpupca._io.reader import ArrayReader
-from gpupca._io.unwritten import NEVER_WRITTEN, Layout, find_unwritten, unwritten_error
+from gpupca._io.unwritten import NEVER_WRITTEN, ChunkLayout, find_unwritten, unwritten_error
 from gpupca._rows.origin import Origin
 
 # Rows are read ahead of the batch, by so many batches and within these bytes. More takes more
@@ -64,7 +64,7 @@ class ChunkedReader(ArrayReader):
         """The attributes that `Packing` takes."""
 
     @abstractmethod
-    def _layout(self, stored: Any) -> Layout: ...
+    def _layout(self, stored: Any) -> ChunkLayout: ...
 
     def _check_written(self, stored: Any) -> None:
         layout = self._layout(stored)

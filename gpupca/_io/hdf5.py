@@ -17,7 +17,7 @@ from gpupca._io.chunked import ChunkedReader
 from gpupca._io.common import choose_array, reading
 from gpupca._io.options import FileOptions
 from gpupca._io.packing import ATTRIBUTES
-from gpupca._io.unwritten import Layout, between, chunk_grid, runs_of, unwritten_error
+from gpupca._io.unwritten import ChunkLayout, between, chunk_grid, runs_of, unwritten_error
 from gpupca._io.urls import Location
 
 OPTIONS = ("array", "accept_unwritten")
@@ -48,12 +48,12 @@ class Hdf5Reader(ChunkedReader):
                 )
         super()._check_written(stored)
 
-    def _layout(self, stored: Any) -> Layout:
+    def _layout(self, stored: Any) -> ChunkLayout:
         n_rows = self.n_rows
         if stored.chunks:
             early = stored.id.get_create_plist().get_alloc_time() == _h5py().h5d.ALLOC_TIME_EARLY
             absent = _absent_chunks(stored)
-            return Layout(
+            return ChunkLayout(
                 fill=stored.fillvalue,
                 chunk_rows=stored.chunks[0],
                 absent=absent,
@@ -65,7 +65,7 @@ class Hdf5Reader(ChunkedReader):
             absent = []
         else:
             absent = [range(n_rows)]
-        return Layout(
+        return ChunkLayout(
             fill=stored.fillvalue, chunk_rows=n_rows, absent=absent, allocates_on_write=False
         )
 

@@ -14,7 +14,13 @@ from gpupca._io.common import reading
 from gpupca._io.options import FileOptions
 from gpupca._io.reader import FlatReader
 from gpupca._io.scores import ScoreTable
-from gpupca._io.unwritten import NEVER_WRITTEN, Layout, find_unwritten, listed_rows, unwritten_error
+from gpupca._io.unwritten import (
+    NEVER_WRITTEN,
+    ChunkLayout,
+    find_unwritten,
+    listed_rows,
+    unwritten_error,
+)
 from gpupca._io.urls import Location
 
 OPTIONS = ("accept_unwritten",)
@@ -45,7 +51,7 @@ class NpyReader(FlatReader):
         holes = _holes(self._path)
         row_bytes = self.dtype.itemsize * (1 if self._fortran else self.n_features)
         absent = [] if self._fortran else [self._rows_in(hole, row_bytes) for hole in holes or ()]
-        layout = Layout(
+        layout = ChunkLayout(
             fill=0,
             chunk_rows=self.n_rows,
             absent=[run for run in absent if run],

@@ -27,7 +27,7 @@ _UNLIKELY = 1e-6
 _READ_CELLS = 1 << 17
 
 
-class Layout(NamedTuple):
+class ChunkLayout(NamedTuple):
     """What a format's own records say about an array."""
 
     fill: Any
@@ -64,7 +64,7 @@ def between(runs: Iterable[range], n_rows: int) -> list[range]:
     return [gap for gap in gaps if gap]
 
 
-def find_unwritten(stored: Any, layout: Layout) -> list[range]:
+def find_unwritten(stored: Any, layout: ChunkLayout) -> list[range]:
     n_rows = stored.shape[0]
     runs = list(layout.absent)
     # A writer that stopped early leaves its last chunk partly filled.
@@ -96,7 +96,7 @@ def unwritten_error(source: str, runs: list[range], cause: str) -> InputError:
     )
 
 
-def _start_of_fill(stored: Any, layout: Layout, end: int) -> int:
+def _start_of_fill(stored: Any, layout: ChunkLayout, end: int) -> int:
     """Where the rows of fill values before ``end`` begin, unless they were written on purpose."""
     # One cell settles the usual case, and decodes one chunk.
     if not end or stored[end - 1 : end, :1][0, 0] != layout.fill:

@@ -25,7 +25,7 @@ from gpupca._io.chunked import ChunkedReader
 from gpupca._io.common import choose_array, option, reading
 from gpupca._io.formats import is_store
 from gpupca._io.options import FileOptions
-from gpupca._io.unwritten import Layout, chunk_grid, runs_of
+from gpupca._io.unwritten import ChunkLayout, chunk_grid, runs_of
 from gpupca._io.urls import WEB, Location, Url
 
 OPTIONS = ("array", "accept_unwritten")
@@ -53,7 +53,7 @@ class ZarrReader(ChunkedReader):
             attributes["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8")
         return attributes
 
-    def _layout(self, stored: Any) -> Layout:
+    def _layout(self, stored: Any) -> ChunkLayout:
         is_stored = sync(_stored_chunks(stored))
         fill = 0 if stored.fill_value is None else stored.fill_value
         notes = []
@@ -64,7 +64,7 @@ class ZarrReader(ChunkedReader):
                 "is incomplete."
             )
         absent = runs_of(~is_stored.any(axis=1), stored.chunks[0], self.n_rows)
-        return Layout(
+        return ChunkLayout(
             fill=fill,
             chunk_rows=stored.chunks[0],
             absent=absent,

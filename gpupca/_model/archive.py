@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import math
 import zipfile
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -69,3 +69,19 @@ class Archive:
             entry.seek(0)
             values = np.lib.format.read_array(entry, allow_pickle=False)
         return values.astype(dtype.newbyteorder("="), copy=False)
+
+    def array(self, name: str, kinds: str, *shapes: tuple[int, ...]) -> Any:
+        """An entry that must have one of these kinds of type and one of these shapes."""
+        values = self.read(name)
+        if values.dtype.kind not in kinds or values.shape not in shapes:
+            raise ValueError(f"{name} has the wrong type or shape")
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            raise ValueError(f"{name} is not finite")
+        return values
+
+    def vector(self, name: str, kinds: str) -> Any:
+        """An entry of one axis, and any length."""
+        return self.array(name, kinds, (self.read(name).size,))
+
+    def scalar(self, name: str, kinds: str) -> Any:
+        return self.array(name, kinds, ()).item()

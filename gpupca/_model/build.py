@@ -3,83 +3,157 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._accuracy.contract import EPS, SPARE_VECTORS, Eigen, Estimate, Problem, moved_to_host
-from gpupca._backends import Array, Backend, Element, HostArray, to_host
+from gpupca._accuracy.contract import (
+    EPS,
+    SPARE_VECTORS,
+    Eigen,
+    Estimate,
+    Wanted,
+    moved_to_host,
+)
+from gpupca._backends import Array, Backend, Element, HostArray, Precision, to_host
 from gpupca._core.pca import peak_signs, perpendicular
+from gpupca._core.scaling import Columns
 from gpupca._eigen.orthogonal import Draws, orthonormalized
-from gpupca._errors import AccuracyError, Option
+from gpupca._errors import AccuracyError, InputError, Option
 from gpupca._model.fitted import SIGN_TIES, Fitted
 from gpupca._model.report import Report
-from gpupca._options import FitOptions
-from gpupca._rows.scan import PassLog, Progress, rows_dropped
-from gpupca._rows.source import Source
-from gpupca._solve import plan
+from gpupca._prepare.step import Preparation
+from gpupca._rows.scan import rows_dropped
 from gpupca._solve.gram import Solution
-from gpupca._solve.solver import Outcome
+from gpupca._solve.solver import Job, Outcome
+
+# Derived: between these, the total variance and its shares stay within float64.
+SMALLEST_SPREAD = 1e-140
+LARGEST_SPREAD = 1.3e154
 
 
-class Built(NamedTuple):
-    """A model's figures, and which of the data's columns were constant."""
+def build(outcome: Outcome, job: Job, preparation: Preparation | None = None) -> Fitted:
+    """Finish the solution of a job, and note how its rows were read and prepared."""
+    problem = job.problem
+    source = job.source
+    options = job.options
+    preparation = preparation or Preparation()
+    backend, columns, eigen = outcome.solution
+    _refuse_out_of_range(columns.spread)
+    if eigen is not None and eigen.has_host_copy:
+        backend, eigen = moved_to_host(backend, eigen)
+    k = _count(problem.wanted, eigen, columns, job.log.rows_used)
+    with backend.active():
+        solution = Solution(backend, columns, eigen)
+        components = _components(solution, k, source.element.precision, problem.seed)
+    total = columns.spread**2
+    variances = np.zeros(k)
+    if eigen is not None:
+        variances[: eigen.kept] = eigen.leading * total
 
-    fitted: Fitted
-    constant: HostArray
-    rows_used: int
-    independent_rows: float
-    """As in `PassLog`, if that is known, and else `rows_used`."""
-
-
-def fit_source(source: Source, problem: Problem, options: FitOptions, progress: Progress) -> Built:
-    """Fit rows that have no gaps, or that leave them out."""
-    log = PassLog(progress)
-    outcome = plan.solve(problem, source, options, log)
-    built = build(
-        outcome._replace(notes=source.provenance.notes + outcome.notes),
-        problem,
-        source.element,
-        n_rows=log.rows_used,
-        passes=log.passes,
-        dropped_rows=rows_dropped(source, log),
+    provenance = source.provenance
+    feature_shape = provenance.feature_shape
+    if options.feature_axes is not None and not feature_shape:
+        feature_shape = (preparation.input_width or source.n_features,)
+    weight = columns.weight
+    fitted = Fitted(
+        components=components,
+        explained_variance=variances,
+        mean=columns.mean,
+        scale=columns.scale,
+        resolved=np.ones(k, bool),
+        total_variance=total,
+        residual_moments=_residual_moments(eigen),
+        n_samples=int(weight) if weight.is_integer() else weight,
+        center=problem.center,
+        report=_report(outcome, job),
+        whiten=options.whiten,
+        missing=options.missing,
+        feature_names=source.names,
+        column_variances=columns.shares * total,
+        missing_codes=provenance.missing_codes,
+        decimal=provenance.decimal,
+        vector_column=provenance.vector_column,
+        batch_item=provenance.batch_item,
+        feature_shape=feature_shape,
+        dimensions=provenance.dimensions,
+        preparation=preparation,
+        **job.figures,
     )
-    return built._replace(independent_rows=min(log.independent_rows, built.rows_used))
+    # The origin comes last, so that its coarseness is not taken for the data's.
+    resolved = _above_floors(fitted, columns, source.element)
+    return fitted._replace(resolved=resolved, mean=_with_origin(columns.mean, job))
 
 
-def build(
-    outcome: Outcome,
-    problem: Problem,
-    element: Element,
-    n_rows: int,
-    passes: int = 0,
-    dropped_rows: int = 0,
-) -> Built:
-    """Finish a solution, and write its report."""
-    solution = outcome.solution
-    estimate = Estimate(0.0, ())
-    if solution.eigen is not None:
-        estimate = problem.contract.estimate(solution.eigen)
+def _refuse_out_of_range(spread: float) -> None:
+    if spread and not SMALLEST_SPREAD < spread < LARGEST_SPREAD:
+        raise AccuracyError(
+            f"The data's spread is {spread:.1e}, so its variances do not fit in float64. Pass ",
+            Option("scale", True),
+            ", or divide the data by a power of ten that brings it nearer to 1.",
+        )
+
+
+def _count(wanted: Wanted, eigen: Eigen | None, columns: Columns, n_rows: int) -> int:
+    """How many components the model has. Those past the rank have no variance."""
+    if wanted.share:
+        return 1 if eigen is None else max(eigen.kept, 1)
+    return wanted.number or min(len(columns.mean), max(n_rows, math.ceil(columns.weight)))
+
+
+def _components(solution: Solution, k: int, precision: Precision, seed: int) -> HostArray:
+    """On the host, and each with its largest entry positive."""
+    backend, columns, eigen = solution
+    if eigen is None:
+        vectors = backend.zeros((0, len(columns.mean)))
+    else:
+        vectors = eigen.vectors[: eigen.kept, :]
+    if vectors.shape[0] < k:
+        vectors = _completed(solution, vectors, k, seed)
+    components = np.array(to_host(backend.put(vectors, precision)), order="C")
+    del vectors
+    components *= peak_signs(components, SIGN_TIES[precision])[:, None]
+    return components
+
+
+def _above_floors(fitted: Fitted, columns: Columns, element: Element) -> HostArray:
+    floors = fitted.floors
+    if element.is_float:  # values far from zero were rounded before they ever got here
+        coarseness = EPS[element.precision] / 2 * columns.mean / columns.scale * ~columns.constant
+        floors = floors + np.sqrt(fitted.weighted_squares(coarseness**2))
+    return np.sqrt(fitted.explained_variance) > floors
+
+
+def _with_origin(mean: HostArray, job: Job) -> HostArray:
+    origin = job.source.origin
+    if origin is None:
+        return mean
+    if not job.problem.center:
+        raise InputError(
+            "A column has more digits than float64, as nanosecond timestamps do, and cannot be "
+            "standardized without centering. Subtract an offset from it, or pass ",
+            Option("center", True),
+            ".",
+        )
+    return mean + origin
+
+
+def _report(outcome: Outcome, job: Job) -> Report:
+    eigen = outcome.solution.eigen
+    estimate = Estimate(0.0, ()) if eigen is None else job.problem.contract.estimate(eigen)
     kernels = outcome.backend.kernels
-    report = Report(
+    return Report(
         solver=outcome.solver,
         why=outcome.why,
         precision=outcome.arithmetic,
         backend=outcome.backend.name,
         device=outcome.backend.device_name,
-        passes=passes,
+        passes=job.log.passes,
         error_estimate=estimate.error,
         covered=estimate.covered,
-        dropped_rows=dropped_rows,
-        notes=outcome.notes + kernels.notes,
+        notes=job.source.provenance.notes + outcome.notes + kernels.notes,
         kernels=kernels.description,
+        **{"dropped_rows": rows_dropped(job.source, job.log), **job.report_fields},
     )
-    if solution.eigen is not None and solution.eigen.has_host_copy:
-        backend, eigen = moved_to_host(solution.backend, solution.eigen)
-        solution = solution._replace(backend=backend, eigen=eigen)
-    with solution.backend.active():
-        fitted = from_solution(solution, problem, element, n_rows, report)
-    return Built(fitted, solution.columns.constant, rows_used=n_rows, independent_rows=n_rows)
 
 
 def _residual_moments(eigen: Eigen | None) -> HostArray:
@@ -118,49 +192,3 @@ def _extended(backend: Backend, vectors: Array, rows: Array, draw: Draws) -> Arr
     added = orthonormalized(backend, rows, vectors, draw)
     # Normalizing magnified what the projection left, and a few eps of it would pass the floor.
     return backend.join([vectors, perpendicular(added, vectors)])
-
-
-def from_solution(
-    solution: Solution, problem: Problem, element: Element, n_rows: int, report: Report
-) -> Fitted:
-    backend, columns, eigen = solution
-    if columns.spread and not 1e-140 < columns.spread < 1.3e154:
-        raise AccuracyError(
-            f"The data's spread is {columns.spread:.1e}, so its variances do not fit in float64. "
-            "Pass ",
-            Option("scale", True),
-            ", or divide the data by a power of ten that brings it nearer to 1.",
-        )
-    p, total, precision = len(columns.mean), columns.spread**2, element.precision
-    found = 0 if eigen is None else eigen.kept
-    k = problem.wanted.number or min(p, max(n_rows, math.ceil(columns.weight)))
-    k = max(found, 1) if problem.wanted.share else k
-    variances = np.zeros(k)
-    vectors = backend.zeros((0, p))
-    if eigen is not None:
-        variances[:found], vectors = eigen.leading * total, eigen.vectors[:found, :]
-    if found < k:
-        vectors = _completed(solution, vectors, k, problem.seed)
-    components = np.array(to_host(backend.put(vectors, precision)), order="C")
-    del vectors
-    components *= peak_signs(components, SIGN_TIES[precision])[:, None]
-
-    weight = columns.weight
-    fitted = Fitted(
-        components=components,
-        explained_variance=variances,
-        mean=columns.mean,
-        scale=columns.scale,
-        resolved=np.ones(k, bool),
-        total_variance=total,
-        residual_moments=_residual_moments(eigen),
-        n_samples=int(weight) if weight.is_integer() else weight,
-        center=problem.center,
-        report=report,
-        column_variances=columns.shares * total,
-    )
-    floors = fitted.floors
-    if element.is_float:  # values far from zero were rounded before they ever got here
-        coarseness = EPS[precision] / 2 * columns.mean / columns.scale * ~columns.constant
-        floors = floors + np.sqrt(fitted.weighted_squares(coarseness**2))
-    return fitted._replace(resolved=np.sqrt(variances) > floors)

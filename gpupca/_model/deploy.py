@@ -7,19 +7,14 @@ from typing import Any
 import numpy as np
 
 from gpupca._accuracy.contract import EPS
-from gpupca._backends import Array, Backend, HostArray, deliver
+from gpupca._backends import Array, Backend, HostArray, Precision, deliver
 from gpupca._errors import InputError, Option, require, warn
 from gpupca._model.fitted import Fitted
-from gpupca._model.operations import Operation, Scores
 from gpupca._model.projector import cancels_in_float32
 
 # Chosen: of a score's deviation. A tenth of the contract's tolerance for float32.
 MOST_ROUNDING = 1e-5
 FLOAT32_LARGEST = 3e38  # derived
-
-
-def _weight(fitted: Fitted) -> HostArray:
-    return fitted.components * fitted.subspace(fitted.whiten).gains[:, None] / fitted.scale
 
 
 def _suits_float32(fitted: Fitted) -> bool:
@@ -34,7 +29,7 @@ def _suits_float32(fitted: Fitted) -> bool:
 def affine(fitted: Fitted, result_backend: Backend) -> tuple[Array, Array]:
     """The weight and the bias, in float32 only if the mean does not swamp the scores there."""
     _refuse_other_steps(fitted)
-    weight = _weight(fitted)
+    weight = fitted.subspace(fitted.whiten).weights()
     bias = -(weight @ fitted.mean)
     deviations = np.sqrt(fitted.explained_variance) * fitted.subspace(fitted.whiten).gains
     # The products with the mean cancel against the bias, and leave their rounding.
@@ -58,14 +53,15 @@ def affine(fitted: Fitted, result_backend: Backend) -> tuple[Array, Array]:
 
 
 def _refuse_other_steps(fitted: Fitted) -> None:
-    preparation = fitted.preparation
-    if preparation.upper is not None or preparation.na:
-        raise InputError(
-            "The model was fitted with ",
-            Option("na" if preparation.upper is None else "clip"),
-            ", which changes single values and is not affine. Use to_torch() or transform.",
-        )
-    if fitted.missing in ("mean", "impute") or preparation.observed is not None:
+    steps = fitted.preparation.steps
+    for step in reversed(steps):
+        if step.changes_values and step.option != "missing":
+            raise InputError(
+                "The model was fitted with ",
+                Option(step.option),
+                ", which changes single values and is not affine. Use to_torch() or transform.",
+            )
+    if fitted.missing in ("mean", "impute") or any(step.option == "missing" for step in steps):
         _warn("Handling gaps is not affine, so the weight and bias hold only for complete rows.")
 
 
@@ -76,19 +72,17 @@ def _warn(cause: str) -> None:
 def _terms(fitted: Fitted) -> dict[str, HostArray]:
     """What `torch_module.scores` takes, in float64. torch.compile follows this code."""
     preparation = fitted.preparation
-    weight = _weight(fitted)
+    weight = fitted.subspace(fitted.whiten).weights()
     # The shift is exact in float32, and the bias takes what that leaves of the mean.
     in_range = np.clip(fitted.mean, -FLOAT32_LARGEST, FLOAT32_LARGEST)
     shift = np.where(in_range == fitted.mean, in_range.astype(np.float32), fitted.mean)
     terms = {"weight": weight, "shift": shift, "bias": weight @ (shift - fitted.mean)}
-    optional = {
-        "positions": preparation.positions(preparation.input_width),
-        "na": np.array(preparation.na, np.float64) if preparation.na else None,
-        "fill": preparation.fill,
-        "lower": preparation.lower,
-        "upper": preparation.upper,
-    }
-    return terms | {name: values for name, values in optional.items() if values is not None}
+    positions = preparation.positions(preparation.input_width)
+    if positions is not None:
+        terms["positions"] = positions
+    for step in preparation.steps:
+        terms.update(step.torch_terms())
+    return terms
 
 
 def _input_shape(fitted: Fitted) -> tuple[int, ...]:
@@ -110,20 +104,18 @@ def to_torch(fitted: Fitted) -> Any:
     return torch_module.Scores(terms, _input_shape(fitted))
 
 
-def is_traceable(operation: Operation, X: Array) -> bool:
-    """Whether `trace_scores` gives this result. Anything else is run outside the graph."""
-    fitted = operation.fitted
-    if type(operation) is not Scores or fitted.missing == "impute":
+def is_traceable(fitted: Fitted, X: Array, feature_axes: int | None) -> bool:
+    """Whether `trace_scores` gives the scores. Anything else is run outside the graph."""
+    if fitted.missing == "impute":
         return False
     shape = _input_shape(fitted)
-    takes_axes = bool(fitted.feature_shape) or operation.feature_axes is not None or X.ndim <= 2
-    has_same_axes = operation.feature_axes in (None, len(shape))
+    takes_axes = bool(fitted.feature_shape) or feature_axes is not None or X.ndim <= 2
+    has_same_axes = feature_axes in (None, len(shape))
     return takes_axes and has_same_axes and tuple(X.shape[-len(shape) :]) == shape
 
 
-def trace_scores(operation: Operation, X: Array) -> Array:
+def trace_scores(fitted: Fitted, X: Array, dtype: Precision | None) -> Array:
     """The scores of a tensor under torch.compile, with no break in the graph."""
     from gpupca._backends import torch_module
 
-    fitted = operation.fitted
-    return torch_module.trace_scores(X, _terms(fitted), _input_shape(fitted), operation.dtype)
+    return torch_module.trace_scores(X, _terms(fitted), _input_shape(fitted), dtype)

@@ -14,8 +14,8 @@ from gpupca._accuracy.contract import EPS, FLOOR_EPS
 from gpupca._backends import HostArray, Precision
 from gpupca._core.projection import Subspace
 from gpupca._model.report import Report
+from gpupca._prepare.step import Preparation
 from gpupca._rows.dimensions import Dimension
-from gpupca._rows.preparation import NO_PREPARATION, Preparation
 
 # Derived: twice the contract's residual, so that a direction's error does not break a true tie.
 SIGN_TIES = {"float32": 2e-3, "float64": 2e-6}
@@ -63,14 +63,18 @@ class Fitted(NamedTuple):
     """If gaps took their columns' means: a model of a sample of the rows, imputed instead."""
     parallel_thresholds: HostArray | None = None
     parallel_eigenvalues: HostArray | None = None
-    preparation: Preparation = NO_PREPARATION
+    preparation: Preparation = Preparation()
     """What is done to each row first. The other figures describe the prepared rows."""
     dimensions: tuple[Dimension, ...] = ()
     """The axes of the features, if the fitted arrays were DataArrays that labelled them."""
+    score_prefix: str = "PC"
+    """Of the names of the scores. Only a rotation, which is not saved, has another."""
 
     @property
     def score_names(self) -> tuple[str, ...]:
-        return tuple(f"PC{number}" for number in range(1, len(self.components) + 1))
+        return tuple(
+            f"{self.score_prefix}{number}" for number in range(1, len(self.components) + 1)
+        )
 
     @property
     def column_names(self) -> tuple[str, ...]:

@@ -104,6 +104,11 @@ class GapFiller:
         return change
 
     @functools.cached_property
+    def residual_variances(self) -> HostArray:
+        """What each column is expected to add to a row's Q, which its filled value does not."""
+        return noise.residual_column_variances(self._fitted)
+
+    @functools.cached_property
     def _pair_products(self) -> HostArray:
         """For each column, the outer product of its loadings, flattened."""
         loadings = self.directions.T

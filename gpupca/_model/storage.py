@@ -6,19 +6,22 @@ import dataclasses
 import io
 import json
 import os
-from typing import IO, TYPE_CHECKING, Any
+from collections.abc import Sequence
+from itertools import islice
+from typing import IO, Any
 
 import numpy as np
 
 from gpupca._backends import HostArray
 from gpupca._errors import GpupcaError, InputError, MemoryLimitError
 from gpupca._io import atomic_output, open_binary
-from gpupca._model import saved_dimensions, saved_preparation
+from gpupca._model import archive as archives
+from gpupca._model.archive import Archive, TooLarge
 from gpupca._model.fitted import CompleteData, Fitted
 from gpupca._model.report import Report
-
-if TYPE_CHECKING:
-    from gpupca._model.archive import Archive
+from gpupca._prepare.prepare import STEPS
+from gpupca._prepare.step import Preparation
+from gpupca._rows.dimensions import Dimension
 
 FORMAT = "gpupca"
 VERSION = 3
@@ -29,13 +32,11 @@ PathOrFile = str | os.PathLike[str] | IO[bytes]
 
 
 def save(fitted: Fitted, target: PathOrFile) -> None:
-    from gpupca._model.archive import MOST_BYTES
-
     entries = _entries(fitted) | _derived_entries(fitted)
-    if sum(np.asarray(entry).nbytes for entry in entries.values()) > MOST_BYTES:
+    if sum(np.asarray(entry).nbytes for entry in entries.values()) > archives.MOST_BYTES:
         raise InputError(
-            f"The model is larger than the {MOST_BYTES // 10**9} GB that a model file may hold. "
-            "Save fewer components, with model.truncate(k)."
+            f"The model is larger than the {archives.MOST_BYTES // 10**9} GB that a model file "
+            "may hold. Save fewer components, with model.truncate(k)."
         )
     if isinstance(target, str | os.PathLike):
         with atomic_output(target) as temporary, temporary.open("wb") as file:
@@ -60,13 +61,13 @@ def _zipped(entries: dict[str, Any]) -> bytes:
 def _entries(fitted: Fitted) -> dict[str, Any]:
     count = fitted.n_samples or 0
     fields = fitted._asdict()
-    del fields["preparation"]
+    del fields["preparation"], fields["score_prefix"]
     return {
         "format": FORMAT,
         "format_version": VERSION,
         **fields,
-        **saved_preparation.entries_of(fitted.preparation),
-        **saved_dimensions.entries_of(fitted.dimensions),
+        **_preparation_entries(fitted.preparation),
+        **_dimension_entries(fitted.dimensions),
         # Every entry is always there, so that losing one cannot pass for its absence.
         "n_samples": count if count < 2**63 else float(count),
         "feature_names": np.array(fitted.feature_names or (), str),
@@ -77,6 +78,22 @@ def _entries(fitted: Fitted) -> dict[str, Any]:
         "feature_shape": np.array(fitted.feature_shape, np.int64),
         "missing_codes": np.array(fitted.missing_codes, str),
         "report": json.dumps(dataclasses.asdict(fitted.report), default=np.generic.item),
+    }
+
+
+def _preparation_entries(preparation: Preparation) -> dict[str, Any]:
+    entries: dict[str, Any] = {"needs_float64": preparation.needs_float64}
+    for kind in STEPS:
+        step = preparation.find(kind)
+        entries |= kind.NO_ENTRIES if step is None else step.entries()
+    return entries
+
+
+def _dimension_entries(dimensions: Sequence[Dimension]) -> dict[str, Any]:
+    return {
+        "dimensions": np.array([each.name for each in dimensions], str),
+        "coordinate_counts": np.array([len(each.coordinates) for each in dimensions], np.int64),
+        "coordinates": np.array([label for each in dimensions for label in each.coordinates], str),
     }
 
 
@@ -121,8 +138,6 @@ def load(source: PathOrFile) -> Fitted:
 
 
 def _read(file: IO[bytes], name: str) -> Fitted:
-    from gpupca._model.archive import Archive, TooLarge
-
     try:
         archive = Archive(_at_archive(file, name))
         return _parse(archive, _version(archive, name))
@@ -171,41 +186,32 @@ def _version(archive: Archive, name: str) -> int:
 
 
 def _parse(archive: Archive, version: int) -> Fitted:
-    def entry(name: str, kinds: str, *shapes: tuple[int, ...]) -> Any:
-        """An array of one of the shapes, or else a scalar."""
-        value = archive.read(name)
-        if value.dtype.kind not in kinds or value.shape not in (shapes or [()]):
-            raise ValueError(f"{name} has the wrong type or shape")
-        if value.dtype.kind == "f" and not np.isfinite(value).all():
-            raise ValueError(f"{name} is not finite")
-        return value if shapes else value.item()
-
     for name in ("report", "missing_codes", "na"):
         if name in archive and archive.size_of(name) > MOST_TEXT_BYTES:
             raise ValueError(f"{name} is longer than {MOST_TEXT_BYTES // 10**6} MB")
     k = archive.read("explained_variance").size
     p = archive.read("scale").size
     fitted = Fitted(
-        components=entry("components", "f", (k, p)),
-        explained_variance=entry("explained_variance", "f", (k,)),
-        mean=entry("mean", "f", (p,)),
-        scale=entry("scale", "f", (p,)),
-        resolved=entry("resolved", "b", (k,)),
-        total_variance=entry("total_variance", "f"),
-        residual_moments=entry("residual_moments", "f", (3,)),
-        n_samples=entry("n_samples", "if") or None,
-        center=entry("center", "b"),
-        report=_report(entry("report", "U")),
-        whiten=entry("whiten", "b"),
-        missing=entry("missing", "U"),
-        feature_names=tuple(entry("feature_names", "U", (p,), (0,)).tolist()) or None,
+        components=archive.array("components", "f", (k, p)),
+        explained_variance=archive.array("explained_variance", "f", (k,)),
+        mean=archive.array("mean", "f", (p,)),
+        scale=archive.array("scale", "f", (p,)),
+        resolved=archive.array("resolved", "b", (k,)),
+        total_variance=archive.scalar("total_variance", "f"),
+        residual_moments=archive.array("residual_moments", "f", (3,)),
+        n_samples=archive.scalar("n_samples", "if") or None,
+        center=archive.scalar("center", "b"),
+        report=_report(archive.scalar("report", "U")),
+        whiten=archive.scalar("whiten", "b"),
+        missing=archive.scalar("missing", "U"),
+        feature_names=tuple(archive.array("feature_names", "U", (p,), (0,)).tolist()) or None,
     )
     if version >= 2:
-        variances = entry("column_variances", "f", (p,), (0,))
-        codes = entry("missing_codes", "U", (archive.read("missing_codes").size,))
-        thresholds = entry("parallel_thresholds", "f", (archive.read("parallel_thresholds").size,))
-        eigenvalues = entry("parallel_eigenvalues", "f", thresholds.shape)
-        shape = entry("feature_shape", "i", (archive.read("feature_shape").size,))
+        variances = archive.array("column_variances", "f", (p,), (0,))
+        codes = archive.vector("missing_codes", "U")
+        thresholds = archive.vector("parallel_thresholds", "f")
+        eigenvalues = archive.array("parallel_eigenvalues", "f", thresholds.shape)
+        shape = archive.vector("feature_shape", "i")
         if (shape < 1).any():
             raise ValueError("feature_shape has an empty axis")
         fitted = fitted._replace(
@@ -213,24 +219,36 @@ def _parse(archive: Archive, version: int) -> Fitted:
             parallel_eigenvalues=eigenvalues if eigenvalues.size else None,
             column_variances=variances if variances.size else None,
             missing_codes=tuple(codes.tolist()),
-            decimal=entry("decimal", "U"),
-            vector_column=entry("vector_column", "U"),
-            batch_item=entry("batch_item", "U"),
+            decimal=archive.scalar("decimal", "U"),
+            vector_column=archive.scalar("vector_column", "U"),
+            batch_item=archive.scalar("batch_item", "U"),
             feature_shape=tuple(shape.tolist()),
-            preparation=saved_preparation.parse(archive.read, entry, p),
+            preparation=_load_preparation(archive, p),
         )
     if version >= 3:
-        nested = entry("complete_data", "u", (archive.read("complete_data").size,))
+        nested = archive.vector("complete_data", "u")
         fitted = _with_complete_data(fitted, nested)
-        fitted = fitted._replace(dimensions=saved_dimensions.parse(archive.read, entry))
+        fitted = fitted._replace(dimensions=_load_dimensions(archive))
     if not (1 <= k <= p and fitted.scale.min() > 0 and fitted.explained_variance.min() >= 0):
         raise ValueError("its figures are not those of a PCA")
     return fitted
 
 
-def _with_complete_data(fitted: Fitted, saved: HostArray) -> Fitted:
-    from gpupca._model.archive import Archive
+def _load_preparation(archive: Archive, p: int) -> Preparation:
+    steps = tuple(step for kind in STEPS if (step := kind.load(archive, p)) is not None)
+    needs_float64 = archive.scalar("needs_float64", "b")
+    return Preparation(steps, needs_float64 and bool(steps))
 
+
+def _load_dimensions(archive: Archive) -> tuple[Dimension, ...]:
+    names = archive.vector("dimensions", "U")
+    counts = archive.array("coordinate_counts", "i", names.shape).tolist()
+    coordinates = iter(archive.array("coordinates", "U", (sum(counts),)).tolist())
+    pairs = zip(names.tolist(), counts, strict=True)
+    return tuple(Dimension(name, tuple(islice(coordinates, count))) for name, count in pairs)
+
+
+def _with_complete_data(fitted: Fitted, saved: HostArray) -> Fitted:
     if not saved.size:
         return fitted
     archive = Archive(io.BytesIO(saved.tobytes()))

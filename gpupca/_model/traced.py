@@ -1,44 +1,50 @@
-"""The model's formulas in the caller's own array library, so that gradients and traces follow.
+"""A model's functions in the caller's own array library, so that gradients and traces follow.
 
 The work is in float64 where the device has it, which no autocast or TF32 setting touches.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from gpupca._backends import Array, Backend, HostArray, element_of, namespace, tracing
-from gpupca._core.pca import perpendicular
+from gpupca._backends import Array, Backend, Precision, namespace, tracing
+from gpupca._core.projection import TracedProjection
 from gpupca._errors import InputError
-from gpupca._model import deploy
+from gpupca._inputs import map_rows
 from gpupca._model.fitted import Fitted
 from gpupca._model.gaps import GapFiller
-from gpupca._model.operations import Operation
-from gpupca._model.projector import Projector
+from gpupca._model.projector import BatchFunction, Formula, Projector
+from gpupca._prepare.mark import Mark
 from gpupca._rows.axes import split_shape
-from gpupca._rows.mapping import rows_of_batch
-from gpupca._rows.preparation import Preparation, codes_in
+from gpupca._rows.batch import Batch
+from gpupca._rows.items import rows_of_batch
+from gpupca._rows.mapping import Output, RowFunction
 
 
-def apply(projector: Projector, operation: Operation, X: Any) -> Any:
-    """By the formulas here if a gradient or a trace is being recorded, else by the projector."""
-    if type(X) is np.ndarray:
-        return projector.map(operation, X)
-    if tracing.is_compiled(X) and deploy.is_traceable(operation, X):
-        return deploy.trace_scores(operation, X)
-    if tracing.is_recorded(X):
-        return tracing.uncompiled(_apply_to_axes)(projector, operation, X)
-    if not _holds_recorded(X):
-        return projector.map(operation, X)
+def apply(
+    projector: Projector,
+    function: BatchFunction,
+    X: Any,
+    output: Output,
+    feature_axes: int | None = None,
+) -> Any:
+    """Map a function of `operations.py` over any input, whether or not that is being recorded."""
+    is_array_of_numpy = type(X) is np.ndarray
+    if not is_array_of_numpy and tracing.is_recorded(X):
+        return tracing.uncompiled(_apply_to_axes)(projector, function, X, output, feature_axes)
+    if is_array_of_numpy or not _holds_recorded(X):
+        return projector.map(function, X, output, feature_axes)
     if isinstance(X, Mapping):
-        return apply(projector, operation, rows_of_batch(projector.row_function(operation), X))
+        expected = projector.row_function(function, output, feature_axes).expected
+        return apply(projector, function, rows_of_batch(X, expected), output, feature_axes)
     if X[0].ndim >= 2:
-        return [apply(projector, operation, batch) for batch in X]
-    return apply(projector, operation, namespace(X[0]).stack(X))
+        return [apply(projector, function, batch, output, feature_axes) for batch in X]
+    return apply(projector, function, namespace(X[0]).stack(X), output, feature_axes)
 
 
 def _holds_recorded(X: Any) -> bool:
@@ -60,131 +66,113 @@ def refuse_recorded(X: Any) -> None:
         )
 
 
-def _apply_to_axes(projector: Projector, operation: Operation, X: Array) -> Array:
-    function = projector.row_function(operation)
-    if function.feature_axes is None or not X.ndim:
-        return _apply_recorded(projector, operation, X)
+def _apply_to_axes(
+    projector: Projector,
+    function: BatchFunction,
+    X: Array,
+    output: Output,
+    feature_axes: int | None,
+) -> Array:
+    row_function = projector.row_function(function, output, feature_axes)
+    expected = row_function.expected
+    if expected.feature_axes is None or not X.ndim:
+        return _apply_to_rows(projector, function, X, row_function)
     with tracing.constants_allowed():
-        leading, features = split_shape(X.shape, function.feature_axes_of(X) or 1)
-        xp = namespace(X)
-        result = _apply_recorded(projector, operation, xp.reshape(X, (-1, math.prod(features))))
-        return xp.reshape(result, function.result_shape(leading, features, result.shape))
+        leading, features = split_shape(X.shape, expected.feature_axes_of(X) or 1)
+        rows = namespace(X).reshape(X, (-1, math.prod(features)))
+        result = _apply_to_rows(projector, function, rows, row_function)
+        return row_function.output.shaped(result, leading, features)
 
 
-def _apply_recorded(projector: Projector, operation: Operation, X: Array) -> Array:
-    """What the projector gives, with the same errors wherever the values are known."""
-    fitted = projector.fitted
+def _apply_to_rows(
+    projector: Projector, function: BatchFunction, X: Array, untraced: RowFunction
+) -> Array:
+    """What `untraced` gives, with the same errors wherever the values are known."""
     known = tracing.concrete(X)
     backend = Backend(namespace(X), tracing.device_of(X))
     with tracing.constants_allowed(), backend.active():
-        preparation = operation.preparation
-        positions = preparation.positions(X.shape[-1]) if X.ndim else None
-        if X.ndim not in (1, 2) or (X.shape[-1] != operation.input_width and positions is None):
-            projector.map(operation, np.broadcast_to(0.0, tuple(map(int, X.shape))))  # raises
-        xp = backend.xp
-        fills_gaps = fitted.missing == "impute"
-        if fills_gaps and known is not None and not preparation.na:
-            fills_gaps = bool(xp.any(xp.isnan(known)))
-        formulas = DifferentiableFormulas(fitted, backend, operation.whitens, fills_gaps)
-        output = formulas.precision if operation.gives_float64 else element_of(X.dtype).precision
-        output = operation.dtype or output
-        rows = formulas.prepared(X[None, :] if X.ndim == 1 else X, preparation)
-        result = operation.compute(formulas, rows)
-        if backend.has_float64:
-            result = xp.astype(result, backend.dtype(output))
-        if known is not None and not xp.all(xp.isfinite(result)):
-            projector.map(operation, known)  # raises, unless the model lets gaps through
+        positions = projector.fitted.preparation.positions(X.shape[-1]) if X.ndim else None
+        if X.ndim not in (1, 2) or (X.shape[-1] != projector.width and positions is None):
+            map_rows(untraced, np.broadcast_to(0.0, tuple(map(int, X.shape))))  # raises
+        rows = X[None, :] if X.ndim == 1 else X
+        result = function(_TracedProjector(projector.fitted, known), Batch(backend, rows))
+        if known is not None and not backend.xp.all(backend.xp.isfinite(result)):
+            map_rows(untraced, known)  # raises, unless the model lets gaps through
         return result[0, ...] if X.ndim == 1 else result
 
 
-class DifferentiableFormulas:
-    def __init__(self, fitted: Fitted, backend: Backend, whiten: bool, fills_gaps: bool) -> None:
-        self.fills_gaps = fills_gaps
+class _TracedProjector:
+    """Stands in for a `Projector`. It checks nothing, as it may not see the values."""
+
+    def __init__(self, fitted: Fitted, known: Array | None) -> None:
         self.fitted = fitted
-        self.backend = backend
-        self.precision = "float64" if backend.has_float64 else "float32"
-        subspace = fitted.subspace(whiten)
+        self._known = known
+
+    def evaluate(
+        self,
+        formula: Formula,
+        batch: Batch,
+        dtype: Precision | None = None,
+        *,
+        whiten: bool = False,
+        **checks: Any,
+    ) -> Array:
+        """No gradient reaches a value that is filled or clipped."""
+        backend = batch.backend
+        precision: Precision = "float64" if backend.has_float64 else "float32"
+        subspace = self.fitted.subspace(whiten)
         if not (backend.has_float64 or subspace.fits_float32()):
             raise InputError(
                 "This model's units are beyond the range of float32, and these arrays have no "
                 "float64. Enable float64, or fit the data in units nearer to 1."
             )
-        self.gains = subspace.gains
-        self.components = self.constant(fitted.components)
-        self.scale = self.constant(fitted.scale)
-        # In two parts, since one float32 cannot hold a large mean to within the spread.
-        rounded = fitted.mean.astype(self.precision)
-        self.shift = self.constant(rounded)
-        self.rest = self.constant(fitted.mean - rounded)
 
-    def constant(self, values: HostArray) -> Array:
-        return self.backend.xp.asarray(values.astype(self.precision), device=self.backend.device)
+        def as_floats(values: Array) -> Array:
+            return backend.xp.astype(values, backend.dtype(precision))
 
-    def prepared(self, rows: Array, preparation: Preparation) -> Array:
-        """In the working precision. No gradient reaches a value that is filled or clipped."""
-        xp = self.backend.xp
-        positions = preparation.positions(rows.shape[1])
-        if positions is not None:
-            indices = xp.asarray(positions.tolist(), device=self.backend.device)
-            rows = xp.take(rows, indices, axis=1)
-        codes = codes_in(element_of(rows.dtype), preparation.na)
-        given = rows
-        rows = xp.astype(rows, self.backend.dtype(self.precision))
-        for code in codes:
-            rows = xp.where(given == code, math.nan, rows)
-        if preparation.fill is not None:
-            rows = xp.where(xp.isnan(rows), self.constant(preparation.fill), rows)
-        # An infinity stays, so that it is reported.
-        if preparation.lower is not None:
-            lower = self.constant(preparation.lower)
-            rows = xp.where((rows < lower) & xp.isfinite(rows), lower, rows)
-        if preparation.upper is not None:
-            upper = self.constant(preparation.upper)
-            rows = xp.where((rows > upper) & xp.isfinite(rows), upper, rows)
-        return rows
+        rows = as_floats(self.fitted.preparation.apply_with(as_floats, batch.values))
+        if self._may_have_gaps_to_fill():
+            rows = self._filled(rows, backend, precision)
+        result = formula(TracedProjection(subspace, backend, precision), rows)
+        if not backend.has_float64:
+            return result
+        return backend.xp.astype(result, backend.dtype(dtype or batch.precision))
 
-    def standardized(self, rows: Array) -> Array:
-        return (rows - self.shift - self.rest) / self.scale
+    def _may_have_gaps_to_fill(self) -> bool:
+        if self.fitted.missing != "impute":
+            return False
+        if self._known is None or self.fitted.preparation.find(Mark) is not None:
+            return True
+        xp = namespace(self._known)
+        return bool(xp.any(xp.isnan(self._known)))
 
-    def in_units(self, standardized: Array) -> Array:
-        return standardized * self.scale + self.rest + self.shift
-
-    def completed(self, values: Array) -> Array:
-        return self.filled(values) if self.fills_gaps else self.standardized(values)
-
-    def scores(self, values: Array) -> Array:
-        return self.completed(values) @ self.components.T * self.constant(self.gains)
-
-    def residuals(self, values: Array, *, scaled: bool) -> Array:
-        residuals = perpendicular(self.completed(values), self.components)
-        if not scaled:
-            residuals = residuals * self.scale
-        return self.backend.xp.sum(residuals**2, axis=1)
-
-    def rows(self, scores: Array) -> Array:
-        inverse = np.divide(1, self.gains, out=np.zeros_like(self.gains), where=self.gains > 0)
-        return self.in_units((scores * self.constant(inverse)) @ self.components)
-
-    def filled(self, rows: Array) -> Array:
-        """Standardized rows with their gaps filled as `GapFiller` does, by one solve a row.
+    def _filled(self, rows: Array, backend: Backend, precision: Precision) -> Array:
+        """The rows with their gaps filled as `GapFiller` does, by one solve a row.
 
         With D the directions, R the noise over their variances and O a row's observed cells,
         the gaps take their values from D'c, where (R + (I - R) D O D') c = (I - R) D O x.
         """
-        xp = self.backend.xp
-        filler = GapFiller(self.fitted)
-        directions = self.constant(filler.directions)
-        shrunk = self.constant((1 - filler.noise_ratios)[:, None] * filler.directions)
-        ratios = self.constant(np.diag(filler.noise_ratios))
+        xp = backend.xp
+        fitted = self.fitted
+        constant = functools.partial(backend.put, precision=precision)
+        filler = GapFiller(fitted)
+        directions = constant(filler.directions)
+        shrunk = constant((1 - filler.noise_ratios)[:, None] * filler.directions)
+        ratios = constant(np.diag(filler.noise_ratios))
         # A ridge of one rounding keeps a row with few observed cells from being singular.
-        ridge = self.constant(np.eye(len(filler.noise_ratios)) * np.finfo(self.precision).eps)
-        varies = self.constant(filler.varies) > 0
+        ridge = constant(np.eye(len(filler.noise_ratios)) * np.finfo(precision).eps)
+        varies = constant(filler.varies) > 0
+        # In two parts, since one float32 cannot hold a large mean to within the spread.
+        rounded = fitted.mean.astype(precision)
+        shift = constant(rounded)
+        rest = constant(fitted.mean - rounded)
+        scale = constant(fitted.scale)
 
         gaps = xp.isnan(rows)
-        known = xp.where(gaps, 0.0, self.standardized(rows))
         holes = gaps & varies
+        known = xp.where(gaps | ~varies, 0.0, (rows - shift - rest) / scale)
         matrix = xp.where(holes[:, None, :], 0.0, shrunk) @ directions.T
         matrix = matrix + ratios + ridge * matrix
-        right = xp.where(varies, known, 0.0) @ shrunk.T
-        scores = xp.linalg.solve(matrix, right[:, :, None])[:, :, 0]
-        return xp.where(holes, scores @ directions, known)
+        scores = xp.linalg.solve(matrix, (known @ shrunk.T)[:, :, None])[:, :, 0]
+        guesses = xp.where(holes, scores @ directions, 0.0)
+        return xp.where(gaps, guesses * scale + rest + shift, rows)

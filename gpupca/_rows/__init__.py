@@ -1,5 +1,4 @@
-"""Where data comes from: arrays, sparse matrices, frames, streams, files and Dask.
+"""Rows: `source.py` is the way to them, and the other files open each kind of data in memory.
 
-`inputs` tells the kinds apart. Each kind's file has its `Source`, which a `Scan` reads for a fit,
-and the function that answers a transform in kind.
+A `Scan` reads a source for a fit, and `mapping.py` for a model.
 """

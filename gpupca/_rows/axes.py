@@ -17,13 +17,18 @@ from gpupca._backends import (
     is_array,
     is_sharded,
     is_sparse,
-    namespace,
-    own_device,
     to_host,
 )
 from gpupca._errors import InputError, Option
 from gpupca._rows import dimensions, frames
-from gpupca._rows.matrix import Shape, as_array, as_matrix, take_joined, unusable
+from gpupca._rows.matrix import (
+    Shape,
+    as_array,
+    reshaped,
+    shape_of,
+    take_joined,
+    unusable,
+)
 from gpupca._rows.tables import ArrayTable, MemoryTable
 
 
@@ -37,13 +42,6 @@ def split_shape(shape: Sequence[int], feature_axes: int) -> tuple[Shape, Shape]:
             "make up one observation.",
         )
     return shape[:-feature_axes], shape[-feature_axes:]
-
-
-def shape_of(data: Any) -> Shape:
-    """Of an array, or of nested lists as their first items suggest."""
-    if isinstance(data, list | tuple):
-        return (len(data), *shape_of(data[0])) if data else (0,)
-    return tuple(getattr(data, "shape", None) or ())
 
 
 def needs_flattening(data: Any, feature_axes: int | None) -> bool:
@@ -68,17 +66,12 @@ def flattened(data: Any, feature_axes: int) -> MemoryTable:
     leading, features = split_shape(data.shape, feature_axes)
     table: MemoryTable
     if _reshapes_in_place(data, len(leading)):
-        table = ArrayTable(as_matrix(reshaped(data, (math.prod(leading), math.prod(features)))))
+        table = ArrayTable(reshaped(data, (math.prod(leading), math.prod(features))))
     else:
         table = FlattenedTable(data, leading, features)
     table.leading_shape = leading
     table.feature_shape = features
     return table
-
-
-def reshaped(values: Array, shape: Shape) -> Array:
-    with own_device(values):
-        return namespace(values).reshape(values, shape)
 
 
 def _reshapes_in_place(data: Any, leading_axes: int) -> bool:
@@ -108,7 +101,7 @@ class FlattenedTable(MemoryTable):
         self.shape = (math.prod(leading), math.prod(features))
         self.may_change = not is_array(data)
         first = data[(slice(0, 1),) * len(data.shape)]
-        head = as_matrix(reshaped(as_array(first), (math.prod(first.shape), 1)))
+        head = ArrayTable(reshaped(as_array(first), (math.prod(first.shape), 1)))
         self.backend = head.backend
         self.result_backend = head.result_backend
         self._element = element_of(head.values.dtype)
@@ -122,7 +115,7 @@ class FlattenedTable(MemoryTable):
         return take_joined([self._rows_at((*index, ...), count) for index, count in indexes])
 
     def _rows_at(self, index: tuple[Any, ...], count: int) -> Array:
-        return as_matrix(reshaped(as_array(self._data[index]), (count, self.shape[1]))).values
+        return ArrayTable(reshaped(as_array(self._data[index]), (count, self.shape[1]))).values
 
     def exact(self, span: slice, column: int) -> HostArray:
         return to_host(self.converted(span)[:, column])

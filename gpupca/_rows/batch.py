@@ -12,11 +12,10 @@ from gpupca._backends import (
     Array,
     Backend,
     HostArray,
+    Precision,
     ShiftedRows,
     element_of,
     is_sparse,
-    namespace,
-    own_device,
     result_backend_of,
     sample,
     sparse,
@@ -58,6 +57,8 @@ def offset_by(locate: Locate, start: int) -> Locate:
 
 
 class Batch(NamedTuple):
+    """Some rows, as every source gives them and every kernel and formula takes them."""
+
     backend: Backend
     """Does the work. The values may be elsewhere, and are then moved block by block."""
     values: Array
@@ -66,11 +67,17 @@ class Batch(NamedTuple):
     locate: Locate = numbered
     """Names a row of this batch in a message."""
     names: tuple[str | int, ...] | None = None
+    origin: HostArray | None = None
+    """What has been subtracted from each row, for a function that is mapped over the rows."""
 
     @property
     def n_rows(self) -> int:
         """Rows of positive weight."""
         return self.values.shape[0] if self.weights is None else int(np.count_nonzero(self.weights))
+
+    @property
+    def precision(self) -> Precision:
+        return element_of(self.values.dtype).precision
 
     @property
     def weight(self) -> float:
@@ -140,16 +147,6 @@ class Batch(NamedTuple):
         counts = sparse.with_data(values, np.isnan(values.data).astype(np.int64)).sum(axis=1)
         return counts == values.shape[1]
 
-    def refuse_infinite(self) -> None:
-        """Name the first infinity. It is quick if there is none."""
-        stored = self.values.data if is_sparse(self.values) else self.values
-        if element_of(stored.dtype).is_float:
-            xp = namespace(stored)
-            with own_device(stored):
-                has_infinity = bool(xp.any(xp.isinf(stored)))
-            if has_infinity:
-                self.refuse_nonfinite(None)
-
     def refuse_nonfinite(self, remedy: Remedy | None = FIT_REMEDY) -> None:
         """Name the first NaN or infinity, if there is one. With no remedy, NaN is allowed."""
         bad = self.rows_with("isinf") | (remedy is not None and self.rows_with("isnan"))
@@ -163,3 +160,8 @@ class Batch(NamedTuple):
             parts = remedy if isinstance(remedy, tuple) else (remedy,)
             raise NonFiniteError("missing", place, *parts)
         raise NonFiniteError("infinite", place, "Remove that row, or replace the value.")
+
+
+def widened(weights: HostArray | None, span: slice = slice(None)) -> HostArray | None:
+    """Some rows' weights in float64, which every kernel takes."""
+    return None if weights is None else weights[span].astype(np.float64, copy=False)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from gpupca._backends import HOST, Backend
-from gpupca._errors import MemoryLimitError, Option
+from gpupca._errors import MemoryLimitError, Option, too_little_memory
+from gpupca._rows.source import Source
 
 COPY_SHARE = 1 / 3  # measured: making a copy can take three times its size
 SCAN_SHARE = 1 / 32  # chosen: of the memory limit, for the rows that are looked over at once
 SMALL_BYTES = 1 << 24  # chosen: not worth asking the system what is free
 MOST_LOADED_BYTES = 400e6  # chosen: with no memory limit, larger files are left on disk
-MOST_LOOKED_AHEAD_BYTES = 1 << 26  # chosen
-LOOK_AHEAD_SHARE = 1 / 8  # chosen: of the memory limit
+MOST_LOOKED_AHEAD_BYTES = 1 << 26  # chosen: more holds memory, and less starts a fit again sooner
+LOOK_AHEAD_SHARE = 1 / 8  # chosen: of the memory limit; the solver needs the rest
+WEIGHT_COPIES = 2  # derived: our own, and its running sum or its roots
 
 
 def allowed_bytes(memory: int | None, backend: Backend = HOST) -> float:
@@ -47,3 +49,15 @@ def no_room_for_csr(memory: int | None, size: float) -> MemoryLimitError:
         Option("memory"),
         ", or pass X.tocsr(), which is not copied.",
     )
+
+
+def left_beside(source: Source, memory: int | None) -> int | None:
+    """The limit, less the copies that the rows and their weights hold."""
+    if memory is None:
+        return None
+    held = source.held_bytes
+    if source.weights is not None:
+        held += WEIGHT_COPIES * source.weights.nbytes
+    if held >= memory:
+        raise too_little_memory("Holding the weights and copies of these rows", held, memory, ".")
+    return max(1, int(memory - held))

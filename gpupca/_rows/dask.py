@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import functools
 import math
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import Any, ClassVar, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from gpupca._backends import (
+    Array,
+    Backend,
     HostArray,
     element_of,
     is_sparse,
@@ -24,11 +24,11 @@ from gpupca._backends import (
     spans,
 )
 from gpupca._rows import axes
-from gpupca._rows.batch import Batch, Locate, numbered, offset_by
-from gpupca._rows.mapping import RowFunction, map_table
-from gpupca._rows.matrix import Shape, as_matrix, require_2d
-from gpupca._rows.source import Opening, Provenance, RemotePass, Source, wrong_weight_count
-from gpupca._rows.weights import widened
+from gpupca._rows.batch import Batch, Locate, numbered, offset_by, widened
+from gpupca._rows.layout import Layout, Provenance
+from gpupca._rows.matrix import Shape, require_2d
+from gpupca._rows.source import Reading, Source
+from gpupca._rows.tables import ArrayTable
 
 S = TypeVar("S")
 
@@ -41,6 +41,33 @@ ASSUMED_DENSITY = 0.05  # chosen: the true one is unknown until a chunk is compu
 def is_dask(data: object) -> bool:
     module = sys.modules.get("dask.array")
     return module is not None and isinstance(data, module.Array)
+
+
+def matches(data: Any, layout: Layout) -> bool:
+    return is_dask(data)
+
+
+def open_rows(array: Any, layout: Layout) -> Source:
+    expected = layout.expected
+    feature_axes = layout.feature_axes if expected is None else expected.feature_axes_of(array)
+    array, leading, features = flattened(array, feature_axes)
+    array = whole_rows(array)
+    if layout.weights is not None and math.isnan(array.shape[0]):
+        array = _with_known_chunks(array)
+    meta = ArrayTable(array._meta)
+    return Source(
+        n_rows=None if math.isnan(array.shape[0]) else array.shape[0],
+        n_features=array.shape[1],
+        element=element_of(array.dtype),
+        backend=meta.backend,
+        result_backend=meta.result_backend,
+        chunks=DaskChunks(array, meta.backend),
+        density=ASSUMED_DENSITY if is_sparse(meta.values) else None,
+        leading_shape=leading,
+        provenance=Provenance(feature_shape=features),
+        seconds_per_byte=CHUNK_SECONDS_PER_BYTE,
+        may_change=True,
+    )
 
 
 def _with_known_chunks(array: Any) -> Any:
@@ -101,115 +128,106 @@ def locators(array: Any) -> list[Locate]:
     return [offset_by(numbered, start) for start in accumulate(array.chunks[0][:-1], initial=0)]
 
 
-def open_dask(array: Any, opening: Opening) -> Source:
-    array, leading, features = flattened(array, opening.feature_axes)
-    array = whole_rows(array)
-    meta = as_matrix(array._meta)
-    return DaskSource(
-        n_rows=None if math.isnan(array.shape[0]) else array.shape[0],
-        n_features=array.shape[1],
-        element=element_of(array.dtype),
-        backend=meta.backend,
-        result_backend=meta.result_backend,
-        density=ASSUMED_DENSITY if is_sparse(meta.values) else None,
-        leading_shape=leading,
-        provenance=Provenance(feature_shape=features),
-        array=array,
-    )
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class DaskSource(Source):
-    """A Dask array with each row in one chunk."""
-
-    is_local: ClassVar[bool] = False
+class DaskChunks(NamedTuple):
+    """A Dask array with each row in one chunk. `Chunks` documents each method."""
 
     array: Any
+    backend: Backend
+    weights: HostArray | None = None
+    steps: tuple[Callable[[Batch], Batch], ...] = ()
 
-    @property
-    def may_change(self) -> bool:
-        return True
+    def then(self, step: Callable[[Batch], Batch]) -> DaskChunks:
+        return self._replace(steps=(*self.steps, step))
 
-    @property
-    def seconds_per_byte(self) -> float:
-        return CHUNK_SECONDS_PER_BYTE
+    def weighted(self, weights: HostArray | None) -> DaskChunks:
+        return self._replace(weights=weights)
 
-    def head(self) -> Source:
+    def head(self) -> DaskChunks:
         array = self.array.blocks[0]
-        n_rows = None if self.n_rows is None else array.shape[0]
-        weights = None if self.weights is None else self.weights[:n_rows]
-        return dataclasses.replace(self, array=array, n_rows=n_rows, weights=weights)
+        weights = None if self.weights is None else self.weights[: array.shape[0]]
+        return self._replace(array=array, weights=weights)
 
-    def with_weights(self, weights: HostArray, labels: Any) -> Source:
-        array = _with_known_chunks(self.array) if self.n_rows is None else self.array
-        if array.shape[0] != len(weights):
-            raise wrong_weight_count(array.shape[0], len(weights))
-        return dataclasses.replace(self, array=array, n_rows=array.shape[0], weights=weights)
-
-    def run_remotely(self, task: RemotePass) -> Any:
+    def fold(
+        self, reading: Reading, visit: Callable[[Batch], S], merge: Callable[[S, S], S], empty: S
+    ) -> S:
         from dask import delayed
 
         array = self.array
         weights: list[Any] = [None] * array.numblocks[0]
         if self.weights is not None:
             weights = np.split(self.weights, np.cumsum(array.chunks[0])[:-1])
-        # As a dependency of its own, the task would draw chunks to the worker that held it.
-        work = _ChunkWork(task)
-        fold = delayed(work.fold)
-        merge = delayed(work.merge)
+        # As a dependency of its own, the work would draw chunks to the worker that held it.
+        work = _ChunkWork(reading, self.steps, visit, merge, empty)
         chunks = zip(array.to_delayed()[:, 0], weights, locators(array), strict=True)
-        level = [fold(*chunk) for chunk in chunks]
+        fold_chunk = delayed(work.fold)
+        merge_all = delayed(work.merge)
+        level = [fold_chunk(*chunk) for chunk in chunks]
         while len(level) > 1:
-            level = [merge(*level[group]) for group in spans(len(level), FAN_IN)]
+            level = [merge_all(*level[group]) for group in spans(len(level), FAN_IN)]
         # Tasks run on other threads' streams, and read what this thread may still be writing.
-        for backend in (self.backend, task.backend):
+        for backend in (self.backend, reading.destination):
             if backend.is_gpu:
                 backend.device.synchronize()
         with own_cores(share=False):
             return level[0].compute()
 
+    def map(self, compute: Callable[[Array, Locate, Callable[[Batch], Batch]], Array]) -> Array:
+        array = self.array
+        steps = functools.partial(_after_steps, self.steps)
+        meta = compute(no_rows(array), numbered, steps)
+        return array.map_blocks(
+            functools.partial(_map_chunk, compute, locators(array), steps),
+            chunks=(array.chunks[0], *((size,) for size in meta.shape[1:])),
+            drop_axis=[1] if meta.ndim == 1 else [],
+            meta=meta,
+            dtype=meta.dtype,
+        )
+
+
+def _after_steps(steps: Sequence[Callable[[Batch], Batch]], batch: Batch) -> Batch:
+    for step in steps:
+        batch = step(batch)
+    return batch
+
+
+def _map_chunk(
+    compute: Callable[..., Array],
+    locators: list[Locate],
+    steps: Callable[[Batch], Batch],
+    chunk: Any,
+    block_id: Any = None,
+) -> Array:
+    return in_task(compute, chunk, locators[block_id[0]], steps)
+
 
 class _ChunkWork:
     """What every Dask task of one pass does. Dask's own threads fill the cores."""
 
-    def __init__(self, task: RemotePass) -> None:
-        self._task = task
+    def __init__(
+        self,
+        reading: Reading,
+        steps: Sequence[Callable[[Batch], Batch]],
+        visit: Callable[[Batch], Any],
+        merge: Callable[[Any, Any], Any],
+        empty: Any,
+    ) -> None:
+        self._backend = reading.destination
+        self._length = reading.length
+        self._steps = steps
+        self._visit = visit
+        self._merge = merge
+        self._empty = empty
 
     def fold(self, chunk: Any, weights: HostArray | None, locate: Locate) -> Any:
-        task = self._task
-        whole = Batch(task.backend, as_matrix(chunk).values, None, 0, locate)
-        total = task.empty
-        with one_blas_thread(), task.backend.active():
-            for span in spans(whole.values.shape[0], task.batch_rows):
+        whole = Batch(self._backend, ArrayTable(chunk).values, locate=locate)
+        total = self._empty
+        with one_blas_thread(), self._backend.active():
+            for span in spans(whole.values.shape[0], self._length):
                 batch = whole.rows(span)._replace(weights=widened(weights, span))
-                total = task.combine(total, task.visit(batch))
+                total = self._merge(total, self._visit(_after_steps(self._steps, batch)))
         return total
 
     def merge(self, *totals: Any) -> Any:
         # Merging uses up its operands, which Dask needs again if a worker is lost.
-        with one_blas_thread(), self._task.backend.active():
-            return functools.reduce(self._task.combine, map(copy.deepcopy, totals))
-
-
-def map_dask(function: RowFunction, array: Any) -> Any:
-    """A Dask array of the results, computed on demand."""
-    array, leading, features = flattened(array, function.feature_axes_of(array))
-    array = whole_rows(array)
-    shaped = function
-    function = function.of_flat_rows()
-    meta = map_table(function, no_rows(array))
-    result = array.map_blocks(
-        functools.partial(_map_chunk, function, locators(array)),
-        chunks=(array.chunks[0], *((size,) for size in meta.shape[1:])),
-        drop_axis=[1] if meta.ndim == 1 else [],
-        meta=meta,
-        dtype=meta.dtype,
-    )
-    shape = shaped.result_shape(leading, features, result.shape)
-    return result if shape is None else result.reshape(shape)
-
-
-def _map_chunk(
-    function: RowFunction, locators: list[Locate], chunk: Any, block_id: Any = None
-) -> Any:
-    return in_task(map_table, function, chunk, locators[block_id[0]])
+        with one_blas_thread(), self._backend.active():
+            return functools.reduce(self._merge, map(copy.deepcopy, totals))

@@ -1,25 +1,135 @@
-"""Which `MemoryTable` converts each kind of data in memory."""
+"""Data in memory: the kind of input that takes whatever no other does.
+
+A `MemoryTable` converts each type of it to a matrix.
+"""
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from gpupca._backends import is_array, is_sharded, is_sparse, result_backend_of, sparse
+from gpupca._backends import Array, is_array, is_sharded, is_sparse, result_backend_of, sparse
 from gpupca._errors import require
-from gpupca._rows import dimensions, frames, labels, named, vectors
-from gpupca._rows.matrix import as_matrix
-from gpupca._rows.preparation import take_columns
+from gpupca._rows import axes, budget, dimensions, frames, labels, named, vectors
+from gpupca._rows.batch import Locate, numbered
+from gpupca._rows.layout import Expected, Layout
+from gpupca._rows.mapping import Output, RowFunction, in_kind, map_source
+from gpupca._rows.matrix import as_array, as_matrix, is_plain, take_columns
 from gpupca._rows.selection import ColumnChoice, names_at
+from gpupca._rows.source import Source
 from gpupca._rows.sparse import SparseTable
 from gpupca._rows.tables import ArrayTable, MemoryTable, SlicedTable
 
 
-def is_plain(data: object) -> bool:
-    """Whether this is a NumPy array with no mask, fields or Python objects."""
-    return type(data) is np.ndarray and data.dtype.kind != "O" and data.dtype.names is None
+def matches(data: Any, layout: Layout) -> bool:
+    return True
+
+
+def open_rows(data: Any, layout: Layout) -> Source:
+    """Convert the data whole if there is room, and otherwise batch by batch on each pass."""
+    if layout.expected is not None:
+        return _open_as_expected(data, layout.expected)
+    if layout.feature_axes and axes.needs_flattening(data, layout.feature_axes):
+        table = axes.flattened(data, layout.feature_axes)
+    else:
+        table = chosen_table(data, layout.columns)
+        frames.refuse_summaries(data, table)
+    if isinstance(table, ArrayTable):
+        return table.whole()
+    origin = table.origin() if layout.use_origin else None
+    copy_bytes: float = 8 * math.prod(table.shape)  # at most, and finding out takes time
+    if origin is None and (layout.memory is not None or copy_bytes > budget.SMALL_BYTES):
+        copy_bytes = table.copy_bytes()
+    if budget.has_room(layout.memory, copy_bytes, table.backend):
+        return table.whole(origin, held_bytes=copy_bytes)
+    if not table.is_sliceable:
+        raise budget.no_room_for_csr(layout.memory, copy_bytes)
+    return table.in_batches(origin)
+
+
+def map_table(function: RowFunction, data: Any, locate: Locate = numbered) -> Any:
+    """Apply a function to one part of a larger input. `locate` names its rows."""
+    return map_source(function, open_rows(data, function.layout)._replace(locate=locate))
+
+
+def _open_as_expected(data: Any, expected: Expected) -> Source:
+    rows = expected.aligned(data)
+    feature_axes = expected.feature_axes_of(rows)
+    if feature_axes and axes.needs_flattening(rows, feature_axes):
+        table = axes.flattened(rows, feature_axes)
+        is_view = isinstance(table, ArrayTable) or 0 in table.shape
+        source = table.whole() if is_view else table.in_batches()
+    else:
+        source = _open_flat(rows, expected)
+    if rows is data:
+        return source
+
+    def as_data_array(results: Array, output: Output) -> Any:
+        """A bare array would seem to lie as the data does, and not as the model's features do."""
+        results = in_kind(source, results, output)
+        is_alike = output.is_rows and results.shape == rows.shape
+        return rows.copy(deep=False, data=results) if is_alike else results
+
+    return source._replace(wrap=as_data_array)
+
+
+def _open_flat(data: Any, expected: Expected) -> Source:
+    if is_plain(data):
+        if data.ndim == 1:
+            return Source.of(data[None, :], wrap=_as_one_result)
+        return Source.of(as_matrix(data))
+    if expected.are_scores:
+        expected = expected.among(labels_of(data))
+    row = _as_one_row(data, expected.names)
+    if row is not None:
+        return _open_flat(row, expected)._replace(names=expected.names, wrap=_as_one_result)
+    if frames.is_dask_frame(data):
+        data = frames.collected(data)
+    wanted = expected.names
+    is_frame = frames.is_frame(data)
+    if wanted is None and is_frame:  # by position, every column counts
+        wanted = tuple(frames.names_of(data))
+        vector_column = expected.provenance.vector_column
+        if vector_column and vector_column in wanted:
+            wanted = (vector_column,)
+    table = table_of(data, wanted)
+    origin = None if isinstance(table, ArrayTable) else expected.origin_for(table.origin())
+    wrap = functools.partial(_as_frame, data) if is_frame else None
+    return table.whole(origin, wrap=wrap)._replace(names=expected.names or table.names)
+
+
+def _as_one_result(results: Array, output: Output) -> Array:
+    return output.shaped(results)[0, ...]
+
+
+def _as_frame(data: Any, results: Array, output: Output) -> Any:
+    if output.names is None:
+        return output.shaped(results)
+    return frames.like(data, results, output.names())
+
+
+def _as_one_row(data: Any, names: Sequence[str] | None) -> Any:
+    """A table of one row, if the data is a single row. Otherwise None."""
+    if is_table(data):
+        return None
+    if named.is_structured(data):
+        return data.reshape(1) if hasattr(data, "mask") else np.array([data])
+    if isinstance(data, list | tuple) and data:
+        if hasattr(data, "_fields"):  # a named tuple
+            return [data]
+        is_number = not hasattr(data[0], "__len__") or getattr(data[0], "ndim", None) == 0
+        return [data] if is_number and not named.is_structured(data[0]) else None
+    if labels.index_of(data) is not None:
+        data = labels.in_order(data, names, "The row")
+        return [data.to_numpy()]
+    if getattr(data, "ndim", None) == 1 and hasattr(data, "mask") and isinstance(data, np.ndarray):
+        return data[None, :]
+    values = as_array(data)
+    return values[None, :] if values.ndim == 1 else None
 
 
 def is_table(data: Any) -> bool:
@@ -45,7 +155,7 @@ def names_in(data: Any) -> Sequence[str] | None:
 def table_of(data: Any, names: Sequence[str] | None = None) -> MemoryTable:
     """Data with named columns gives those in `names`, if any, in that order."""
     if is_plain(data):
-        return ArrayTable(as_matrix(data))
+        return ArrayTable(data)
     if frames.is_frame(data):
         return frames.table_of(data, names)
     if vectors.is_column(data):
@@ -69,7 +179,7 @@ def table_of(data: Any, names: Sequence[str] | None = None) -> MemoryTable:
     is_host_array = isinstance(data, np.ndarray) or not is_array(data)
     if is_host_array and getattr(data, "ndim", None) == 2 and _needs_copy(data):
         return SlicedTable(data)
-    return ArrayTable(as_matrix(data))
+    return ArrayTable(data)
 
 
 def chosen_table(data: Any, columns: ColumnChoice | None) -> MemoryTable:
@@ -100,7 +210,7 @@ def _from_anndata(batch: Any, names: Sequence[str] | None) -> MemoryTable:
     matrix = batch.X.to_memory() if hasattr(batch.X, "to_memory") else batch.X
     if names != present:
         positions = np.array(labels.positions(present, names, "The AnnData"))
-        matrix = take_columns(table_of(matrix).matrix().values, positions)
+        matrix = take_columns(table_of(matrix).whole().values, positions)
     table = table_of(matrix)
     table.names = names
     table.index = batch.obs_names
@@ -118,3 +228,11 @@ def _from_rows(rows: Sequence[Any], names: Sequence[str] | None) -> MemoryTable:
     if names is not None and {*names} <= {*getattr(rows[0], "_fields", ())}:  # named tuples
         return SlicedTable([[getattr(row, name) for name in names] for row in rows])
     return SlicedTable(rows)
+
+
+def labels_of(data: Any) -> Sequence[str] | None:
+    """The names of the columns of a table in memory, or of the entries of one row."""
+    if not is_table(data) and (index := labels.index_of(data)) is not None:
+        return [str(label) for label in index]
+    first = data[0] if isinstance(data, list | tuple) and data else None
+    return getattr(data, "_fields", None) or getattr(first, "_fields", None) or names_in(data)

@@ -11,10 +11,11 @@ from gpupca._backends import HostArray, to_host
 from gpupca._errors import InputError, Option
 from gpupca._rows import axes, dimensions, frames, weights
 from gpupca._rows.in_memory import chosen_table, table_of
-from gpupca._rows.matrix import as_array
+from gpupca._rows.layout import Expected, Layout
+from gpupca._rows.matrix import as_array, shape_of
 from gpupca._rows.selection import ColumnChoice, Selection
-from gpupca._rows.source import Opening, wrong_mask_shape
 from gpupca._rows.tables import MemoryTable
+from gpupca._rows.weights import wrong_mask_shape
 
 Key = str | int
 
@@ -86,16 +87,16 @@ def batch_weights(given: Any, table: MemoryTable) -> HostArray:
 
 
 def read_batch(
-    batch: Any, index: int, opening: Opening, names: Sequence[str] | None, is_first: bool
+    batch: Any, index: int, layout: Layout, names: Sequence[str] | None, is_first: bool
 ) -> MemoryTable:
     """A table with the batch's own weights, if any. Later batches take the first one's names."""
-    carried = opening.batch_weights
+    carried = layout.batch_weights
     weights_key = carried if isinstance(carried, str | int) else None
-    columns = opening.columns
+    columns = layout.columns
     weights = None
     key = ""
     is_pair = weights_key is not None and isinstance(batch, list | tuple)
-    if is_pair or has_items(batch, None if columns else opening.feature_axes):
+    if is_pair or has_items(batch, None if columns else layout.feature_axes):
         if weights_key is not None:
             weights_key = find_key(batch, weights_key, "weights")
             weights = batch[weights_key]
@@ -104,12 +105,12 @@ def read_batch(
     elif weights_key is not None:
         weights, columns = _weight_column(batch, weights_key, columns)
 
-    batch = dimensions.aligned(batch, opening.dimensions, names, opening.feature_axes)
-    if axes.needs_flattening(batch, opening.feature_axes):
-        table = axes.flattened(batch, opening.feature_axes or 1)
+    batch = dimensions.aligned(batch, layout.dimensions, names, layout.feature_axes)
+    if axes.needs_flattening(batch, layout.feature_axes):
+        table = axes.flattened(batch, layout.feature_axes or 1)
     else:
         table = chosen_table(batch, columns) if is_first else table_of(batch, names)
-    if columns is None and opening.columns is not None:  # they chose items, and not features
+    if columns is None and layout.columns is not None:  # they chose items, and not features
         table.selection = Selection(np.arange(table.shape[1]), table.shape[1])
     if key:
         table.batch_item = key
@@ -140,6 +141,27 @@ def _weight_column(
             f" names an item of each batch, and this one is a {type(batch).__name__}. Give "
             "batches that are dicts or tuples, or give one weight for each row.",
         )
-    weights = table_of(batch, [key]).matrix().values[:, 0]
+    table = table_of(batch, [key])
+    weights = table.converted(slice(0, table.shape[0]))[:, 0]
     others = [name for name in frames.names_of(batch) or () if name != key]
     return weights, columns or ColumnChoice.of(others)
+
+
+def rows_of_batch(batch: Any, expected: Expected) -> Any:
+    """The rows themselves, if the batch is a dict or a tuple that holds them."""
+    key = expected.provenance.batch_item or expected.provenance.vector_column
+    if not has_items(batch, None if key else expected.feature_axes):
+        return batch
+    is_alone = len(batch) == 1 and not isinstance(batch, Mapping)
+    if key and not is_alone:
+        return rows_in(batch, [key])[0]
+    if isinstance(batch, Mapping) and expected.names:
+        return rows_in(batch, expected.names)[0]
+    held = [batch[each] for each in keys_of(batch)]
+    tables = [item for item in held if len(shape_of(item)) > 1]
+    if len(tables) != 1:
+        raise InputError(
+            f"The batch has the items {keys_of(batch)}, and the model was not fitted to such "
+            "batches. Pass only the item that holds the rows."
+        )
+    return tables[0]

@@ -4,35 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gpupca._backends import (
     Array,
-    Backend,
-    adopt,
+    HostArray,
     element_of,
     is_array,
     is_sparse,
     namespace,
     own_device,
     refuse_unsupported,
-    result_backend_of,
     sparse,
+    take,
 )
 from gpupca._errors import InputError, Option
 
 Shape = tuple[int, ...]
 
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__", "__buffer__")
-
-
-class Matrix(NamedTuple):
-    values: Array
-    backend: Backend
-    result_backend: Backend
-    names: tuple[str, ...] | None
 
 
 def unusable(data: object) -> InputError:
@@ -116,22 +108,18 @@ def require_2d(shape: tuple[int, ...]) -> None:
     )
 
 
-def as_matrix(data: Any) -> Matrix:
+def as_matrix(data: Any) -> Array:
     """A 2-D array of real numbers, with no names."""
     values = as_array(data)
     if values.ndim == 0:
         raise unusable(data)
     element_of(values.dtype)
     require_2d(values.shape)
-    return Matrix(*adopt(values), result_backend_of(values), None)
+    return values
 
 
 def rows_of(values: Array, span: slice) -> Array:
     return sparse.rows_of(values, span) if is_sparse(values) else values[span, :]
-
-
-def density_of(values: Array) -> float | None:
-    return values.nnz / max(1, values.shape[0] * values.shape[1]) if is_sparse(values) else None
 
 
 def transposed(values: Array) -> Array:
@@ -159,3 +147,32 @@ def take_joined(waiting: list[Array]) -> Array:
         return first
     with own_device(first):
         return sparse.stack(arrays) if is_sparse(first) else namespace(first).concat(arrays, axis=0)
+
+
+def shape_of(data: Any) -> Shape:
+    """Of an array, or of nested lists as their first items suggest."""
+    if isinstance(data, list | tuple):
+        return (len(data), *shape_of(data[0])) if data else (0,)
+    return tuple(getattr(data, "shape", None) or ())
+
+
+def reshaped(values: Array, shape: Shape) -> Array:
+    with own_device(values):
+        return namespace(values).reshape(values, shape)
+
+
+def take_columns(values: Array, positions: HostArray) -> Array:
+    """A copy of these columns, in the layout that the kernels want."""
+    if type(values) is np.ndarray and values.flags.c_contiguous:
+        return values.take(positions, axis=1)  # indexing would give a column-major copy
+    taken = take(values, positions, 1)
+    if is_sparse(taken):
+        with own_device(taken):
+            taken.sort_indices()
+            return sparse.canonical(taken)
+    return taken
+
+
+def is_plain(data: object) -> bool:
+    """Whether this is a NumPy array with no mask, fields or Python objects."""
+    return type(data) is np.ndarray and data.dtype.kind != "O" and data.dtype.names is None

@@ -9,18 +9,17 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from gpupca._backends import Backend, HostArray
+from gpupca._backends import Backend
 from gpupca._errors import InputError
-from gpupca._rows.batch import Batch, numbered, offset_by
+from gpupca._rows.batch import Batch
 from gpupca._rows.fingerprint import Probe
-from gpupca._rows.source import RemotePass, Source, refuse_too_few
-from gpupca._rows.weights import widened
+from gpupca._rows.source import Reading, Source, refuse_too_few
 
-QUIET_SECONDS = 1.0  # chosen
+QUIET_SECONDS = 1.0  # chosen: a bar that came sooner would only flicker
 
 S = TypeVar("S")
 
@@ -51,7 +50,10 @@ class Progress:
             bar.reset(total)
         bar.update(done - bar.n)
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
         if self._bar is not None:
             self._bar.close()
 
@@ -77,12 +79,16 @@ class PassLog:
     independent_rows: float = math.inf
     """How many rows of equal weight would say as much as these, by Kish's formula."""
     probe: Probe | None = None
-    fingerprint: HostArray | None = None
 
     def forget_fingerprint(self) -> None:
         """Before a pass over other columns, or other values, which give another."""
         self.probe = None
-        self.fingerprint = None
+
+    def start_again(self) -> None:
+        """Before a stream is fitted afresh."""
+        self.passes = 0
+        self.rows_read = None
+        self.forget_fingerprint()
 
 
 class _Total(NamedTuple, Generic[S]):
@@ -112,7 +118,7 @@ class Scan:
         source = self.source
         if source.resident is None:
             return None
-        batch = Batch(self.backend, source.resident, widened(source.weights))
+        batch = source.whole()._replace(backend=self.backend)
         return batch if batch.n_rows else None
 
     def batches(self) -> Generator[Batch, None, None]:
@@ -120,18 +126,10 @@ class Scan:
         source = self.source
         expected = source.n_rows if source.n_rows is not None else self.log.rows_read
         start = 0
-        for values, locate, weights in source.read_weighted(self.batch_rows, self.workers):
-            stop = start + values.shape[0]
-            yield Batch(
-                backend=self.backend,
-                values=values,
-                weights=weights,
-                start=start,
-                locate=locate or offset_by(numbered, start),
-                names=source.names or source.places,
-            )
-            self.log.progress.show(self.log.passes, stop, expected)
-            start = stop
+        for batch in source.batches(self.batch_rows, self.workers, self.backend):
+            start += batch.values.shape[0]
+            yield batch
+            self.log.progress.show(self.log.passes, start, expected)
         if expected not in (None, start):
             raise InputError(
                 f"The data changed: it had {expected} rows, and {start} when it was read again. It "
@@ -148,22 +146,23 @@ class Scan:
         log = self.log
         log.passes += 1
         if source.may_change and log.probe is None:
-            is_sparse = source.density is not None
-            log.probe = Probe(source.n_features, source.element, source.sample(), is_sparse)
+            log.probe = Probe(source)
         visit = functools.partial(_visit, summarise, source.drops_gaps, log.probe)
         combine = functools.partial(_combine, merge)
 
         total: _Total[S] = _Total()
-        if source.is_local:
+        if source.chunks is not None:
+            reading = Reading(self.batch_rows, workers=1, destination=self.backend)
+            total = source.chunks.fold(reading, visit, combine, total)
+        elif self.workers == 1:
+            total = functools.reduce(combine, map(visit, self.batches()), total)
+        else:
             results: Any = self.backend.map(visit, self.batches(), self.workers)
             with closing(results):
                 total = functools.reduce(combine, results, total)
-        else:
-            task = RemotePass(self.backend, self.batch_rows, visit, combine, total)
-            total = source.run_remotely(task)
 
         if log.probe is not None and total.summary is not None:
-            refuse_changed_rows(source, log, log.probe, total.fingerprint)
+            log.probe.refuse_change(total.fingerprint, log.passes)
         log.rows_used = total.rows
         if 0 < total.squared_weight < math.inf:
             log.independent_rows = total.weight / total.squared_weight * total.weight
@@ -174,25 +173,11 @@ class Scan:
         return total.summary
 
 
-def refuse_changed_rows(source: Source, log: PassLog, probe: Probe, fingerprint: HostArray) -> None:
-    """Note the first pass's fingerprint, and compare each later one with it."""
-    if log.fingerprint is None:
-        log.fingerprint = fingerprint
-    elif probe.differ(log.fingerprint, fingerprint):
-        order = "" if source.weights is None else ", in the order of the weights"
-        raise InputError(
-            f"The data changed between pass 1 and pass {log.passes} of the fit. Every pass "
-            f"must give the same rows{order}. Seed or switch off what is random, such as "
-            "augmentation or dropout, or store the rows first, or pass an iterator, which is "
-            "read only once."
-        )
-
-
 def rows_dropped(source: Source, log: PassLog) -> int:
     """How many rows a fit left out because they had a NaN."""
     n_rows = log.rows_read or source.n_rows
     if source.drops_gaps and n_rows is not None:
-        return n_rows - log.rows_used
+        return source.rows_dropped + n_rows - log.rows_used
     return source.rows_dropped
 
 

@@ -1,152 +1,176 @@
-"""What every kind of input tells a fit about itself, and how it gives its rows."""
+"""`Source`: the one way to the rows, for a fit and for a model alike.
+
+It says what the rows are, gives them in batches, and says how to give back a result for each.
+"""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from gpupca._backends import Array, Backend, Element, HostArray, sparse
+from gpupca._backends import (
+    HOST,
+    Array,
+    Backend,
+    Element,
+    HostArray,
+    element_of,
+    is_sparse,
+    spans,
+    sparse,
+)
+from gpupca._core.moments import Summary
 from gpupca._errors import InputError, Option
-from gpupca._rows import dimensions, labels
-from gpupca._rows.batch import Batch, Locate
-from gpupca._rows.dimensions import Dimension, RowAxis
-from gpupca._rows.matrix import Shape
-from gpupca._rows.selection import ColumnChoice, Selection
-from gpupca._rows.weights import widened
+from gpupca._rows.batch import Batch, Locate, numbered, offset_by, widened
+from gpupca._rows.dimensions import RowAxis
+from gpupca._rows.layout import Provenance
+from gpupca._rows.matrix import Shape, rows_of
+from gpupca._rows.selection import Selection
 
 ROW_START_BYTES = 8  # derived: a sparse row takes room even when it is empty
+UNEVEN = 1.25  # chosen: a sparse batch may have this many times the average's entries
 
 
-class Opening(NamedTuple):
-    """How a source is to be opened."""
-
-    memory: int | None = None
-    use_origin: bool = False
-    """If so, the caller must add `Source.origin` to any mean that it takes."""
-    columns: ColumnChoice | None = None
-    """A source that reads only these says so in `Source.selection`. The others give all."""
-    missing_codes: tuple[str, ...] = ()
-    """The texts that mean missing in a table on disk."""
-    needs_index: bool = True
-    """Whether the labels of the rows are worth reading from a file."""
-    feature_axes: int | None = None
-    """How many of an array's last axes are features."""
-    batch_weights: str | int | Sequence[Any] | None = None
-    """For a stream: the key of the weights in each batch, or a mask for each batch."""
-    dimensions: tuple[Dimension, ...] = ()
-    """Those of earlier rows, to which a DataArray is matched."""
+T = TypeVar("T")
 
 
-class Provenance(NamedTuple):
-    """How a table was read, which the model remembers."""
+class Reading(NamedTuple):
+    """One pass that is asked of a source."""
 
-    notes: tuple[str, ...] = ()
-    missing_codes: tuple[str, ...] = ()
-    decimal: str = ""
-    vector_column: str = ""
-    """The name of the column of vectors that was chosen, if one was."""
-    batch_item: str = ""
-    """The key of the rows in batches that were dicts or tuples."""
-    feature_shape: Shape = ()
-    """Of one row, if axes were flattened."""
-    dimensions: tuple[Dimension, ...] = ()
-    """Of one row, if it came from a DataArray."""
+    length: int
+    """About how many rows a batch should have."""
+    workers: int
+    destination: Backend
+    """Where they will be worked on."""
 
 
-NO_PROVENANCE = Provenance()
+class Chunks(Protocol):
+    """Rows that are worked on where they lie, as a Dask array's are."""
+
+    def then(self, step: Callable[[Batch], Batch]) -> Chunks:
+        """These rows, with a step applied to each batch."""
+
+    def weighted(self, weights: HostArray | None) -> Chunks: ...
+
+    def head(self) -> Chunks:
+        """The first rows, since a pass cannot be stopped early."""
+
+    def fold(
+        self, reading: Reading, visit: Callable[[Batch], T], merge: Callable[[T, T], T], empty: T
+    ) -> T:
+        """Visit every batch, and merge the results."""
+
+    def map(self, compute: Callable[[Array, Locate, Callable[[Batch], Batch]], Array]) -> Array:
+        """A lazy array of results. `compute` takes a chunk, and the steps to apply to it first."""
 
 
-class Rows(NamedTuple):
-    """A batch as a source gives it."""
-
-    values: Array
-    locate: Locate | None
-    weights: HostArray | None
+def _no_origin() -> None:
+    return None
 
 
-class RemotePass(NamedTuple):
-    """One pass, for a source that runs it where its rows are."""
+class Source(NamedTuple):
+    """Rows, by way of exactly one of `values`, `read`, `chunks` and `moments`.
 
-    backend: Backend
-    batch_rows: int
-    visit: Callable[[Batch], Any]
-    combine: Callable[[Any, Any], Any]
-    empty: Any
-    """What `combine` starts from."""
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Source:
-    """Rows to fit. It never changes: what a fit does with it is in a `Scan`."""
-
-    is_local: ClassVar[bool] = True
-    """Whether the rows can be read in this process."""
+    It never changes: what a fit does with it is in a `Scan`.
+    """
 
     n_rows: int | None
     """None if that is unknown until the rows have been read."""
     n_features: int
     element: Element
-    backend: Backend
+    backend: Backend = HOST
     """Where the values are."""
-    result_backend: Backend
+    result_backend: Backend = HOST
     """Where the user wants the results."""
+
+    values: Array | None = None
+    """A matrix that the kernels can read where it lies."""
+    read: Callable[[Reading], Iterator[Batch]] | None = None
+    """One pass. A batch needs only its values, and any weights or row names of its own."""
+    chunks: Chunks | None = None
+    moments: Summary | None = None
+    """All that is left of rows that have been read already."""
+
+    # What the rows and columns are.
     names: tuple[str, ...] | None = None
     places: tuple[int, ...] | None = None
     """Where unnamed columns were in the input, for messages, if some have been left out."""
     selection: Selection | None = None
     """Which columns of the input these are, if they were chosen as it was opened."""
-    index: Any = None
-    """The labels of the rows, as a pandas Index."""
+    provenance: Provenance = Provenance()
+    locate: Locate = numbered
+    """Names a row in a message."""
+    row_labels: Any = None
+    """A pandas Index."""
     row_axes: tuple[RowAxis, ...] = ()
     """The leading dimensions of a DataArray."""
-    density: float | None = None
-    """The share of entries stored, for sparse rows."""
-    weights: HostArray | None = None
-    """In float64, or booleans for a mask that `counted_rows` has not yet applied."""
-    carries_weights: bool = False
-    """Whether weights come batch by batch, and so are not in `weights`."""
     leading_shape: Shape | None = None
     """Of an array whose axes were flattened."""
+    density: float | None = None
+    """The share of entries stored, for sparse rows."""
+    find_origin: Callable[[], HostArray | None] = _no_origin
+    """Gives `origin`, which a stream settles only as it is read."""
+    sample: HostArray | None = None
+    """A few typical rows in float64, if they are known before the first pass."""
+
+    # Which rows count.
+    weights: HostArray | None = None
+    """In float64, or booleans for a mask that has not yet been applied."""
+    carries_weights: bool = False
+    """Whether weights come batch by batch, and so are not in `weights`."""
     drops_gaps: bool = False
     """Whether each pass must leave out the rows that have a NaN."""
     rows_dropped: int = 0
     """Rows with a NaN that were left out beforehand."""
     weightless_rows: int = 0
     """Rows of weight zero that were left out beforehand."""
+
+    # What reading them takes.
     held_bytes: float = 0.0
     """What the source has allocated, which the solver therefore cannot."""
-    provenance: Provenance = NO_PROVENANCE
+    seconds_per_byte: float = 0.0
+    """What reading the rows again costs, beyond reading memory."""
+    repeatable: bool = True
+    """Whether the rows can be read more than once."""
+    may_change: bool = False
+    """Whether a later pass could find other rows, so that each must be checked."""
+    finish_pass: Callable[[], None] | None = None
+    """For a loader, which is read once unless the fit needs `read_again`."""
 
-    def __post_init__(self) -> None:
-        if self.n_features == 0:
-            raise InputError("The data has no columns. PCA needs at least one numeric column.")
+    wrap: Callable[[Array, Any], Any] | None = None
+    """Gives results back in kind, as a `mapping.Output` describes them. Otherwise, as an array."""
+
+    @classmethod
+    def of(cls, values: Array, backend: Backend = HOST, **fields: Any) -> Source:
+        """Of a matrix that this backend holds."""
+        n, p = values.shape
+        density = values.nnz / max(1, n * p) if is_sparse(values) else None
+        return cls(
+            n_rows=n,
+            n_features=p,
+            element=element_of(values.dtype),
+            backend=backend,
+            values=values,
+            density=density,
+            **fields,
+        )
 
     @property
-    def repeatable(self) -> bool:
-        """Whether the rows can be read more than once."""
-        return True
-
-    @property
-    def may_change(self) -> bool:
-        """Whether a later pass could find other rows, so that each must be checked."""
-        return False
-
-    @property
-    def seconds_per_byte(self) -> float:
-        """What reading the rows again costs, beyond reading memory."""
-        return 0.0
+    def is_local(self) -> bool:
+        """Whether the rows can be read in this process."""
+        return self.chunks is None
 
     @property
     def resident(self) -> Array | None:
         """The whole matrix, if it is in memory and every row of it counts."""
-        return None
+        return None if self.drops_gaps else self.values
 
     @property
     def origin(self) -> HostArray | None:
         """What has been subtracted from every row, to keep digits that float64 would lose."""
-        return None
+        return self.find_origin()
 
     @property
     def row_bytes(self) -> float:
@@ -155,87 +179,84 @@ class Source:
         entries = self.n_features * self.density
         return entries * (self.element.size + sparse.INDEX_BYTES) + ROW_START_BYTES
 
-    def sample(self) -> HostArray | None:
-        """A few typical rows in float64, if they are known before the first pass."""
-        return None
+    def whole(self) -> Batch:
+        """The `values` as one batch."""
+        return Batch(
+            backend=self.backend,
+            values=self.values,
+            weights=widened(self.weights),
+            locate=self.locate,
+            names=self.names or self.places,
+        )
 
-    def read(self, batch_rows: int, workers: int) -> Iterator[tuple[Array, Locate | None]]:
-        """One pass in batches of about that length, each with its own way to name rows, if any."""
-        raise NotImplementedError
-
-    def read_weighted(self, batch_rows: int, workers: int) -> Iterator[Rows]:
-        """`read`, with each batch's weights. A fit reads through this alone."""
+    def batches(
+        self, length: int, workers: int = 1, backend: Backend | None = None
+    ) -> Iterator[Batch]:
+        """One pass over local rows, in batches of about that length, for work on `backend`."""
+        reading = Reading(length, workers, backend or self.backend)
         weights = self.weights
         start = 0
-        for values, locate in self.read(batch_rows, workers):
-            stop = start + values.shape[0]
+        for batch in (self.read or self._cut)(reading):
+            stop = start + batch.values.shape[0]
             if weights is not None and stop > len(weights):
                 raise InputError(
                     f"There are more rows than the {len(weights)} weights. Give one each."
                 )
-            yield Rows(values, locate, widened(weights, slice(start, stop)))
+            yield Batch(
+                backend=reading.destination,
+                values=batch.values,
+                weights=batch.weights if weights is None else widened(weights, slice(start, stop)),
+                start=start,
+                locate=offset_by(self.locate, start) if batch.locate is numbered else batch.locate,
+                names=self.names or self.places,
+            )
             start = stop
         if weights is not None and start < len(weights):
             raise wrong_weight_count(start, len(weights))
 
-    def run_remotely(self, task: RemotePass) -> Any:
-        """In place of `read`, for rows that are not local."""
-        raise NotImplementedError
+    def _cut(self, reading: Reading) -> Iterator[Batch]:
+        values: Array = self.values
+        length = even_length(values.shape[0], reading.length, reading.workers)
+        if self.density is None:
+            cuts = spans(values.shape[0], length)
+        else:  # by the source's own type, since staged values may have been widened
+            entry_bytes = self.element.size + sparse.INDEX_BYTES
+            most_entries = UNEVEN * reading.length * self.row_bytes / entry_bytes
+            cuts = sparse.spans_by_entries(values.indptr, length, most_entries)
+        return (Batch(self.backend, rows_of(values, span)) for span in cuts)
 
-    def head(self) -> Source:
-        """The first rows, for a source whose passes cannot be stopped early."""
-        return self
+    def holding(self, whole: Batch, **changes: Any) -> Source:
+        """A source that is described as this one is, and whose rows are now this batch."""
+        held = Source.of(whole.values)
+        return self._replace(
+            n_rows=held.n_rows,
+            element=held.element,
+            density=held.density,
+            values=whole.values,
+            locate=whole.locate,
+            read=None,
+            sample=None,
+            seconds_per_byte=0.0,
+            may_change=False,
+            **changes,
+        )
 
-    def in_row_order(self, weights: Any) -> Any:
-        """The user's weights, matched to the rows by whatever labels both have."""
-        weights = dimensions.aligned_weights(weights, self.row_axes, self.provenance.dimensions)
-        return labels.aligned_weights(weights, self.index)
-
-    def with_weights(self, weights: HostArray, labels: Any) -> Source:
-        """These rows with a weight each. `labels` is the pandas Index that came with them."""
-        return dataclasses.replace(self, weights=weights)
-
-    def for_mask(self, shape: Shape) -> Source:
-        """These rows, if weights of this shape, with several axes, are in their order."""
-        leading = self.leading_shape or (self.n_rows or 0,)
-        if shape != leading:
-            raise wrong_mask_shape(shape, leading)
-        return self
-
-    def without_gaps(self, memory: int | None) -> Source:
-        """These rows, less those that have a NaN."""
-        return dataclasses.replace(self, drops_gaps=True)
-
-    def bound_for(self, backend: Backend) -> Source:
-        """These rows, read in the way that suits work on that backend."""
-        return self
+    def with_weights(self, weights: HostArray | None) -> Source:
+        chunks = None if self.chunks is None else self.chunks.weighted(weights)
+        return self._replace(weights=weights, chunks=chunks)
 
     def staged_on(self, backend: Backend) -> Source:
-        """These rows, in the place from which many passes on that backend are cheapest."""
-        return self
+        """These `values`, in the place from which many passes on that backend are cheapest."""
+        staged = self._replace(values=backend.staged(self.values))
+        # Cutting a sparse matrix on a GPU waits for it, so the batches are kept.
+        cut_once = functools.cache(lambda reading: list(staged._cut(reading)))
+        return staged._replace(read=lambda reading: iter(cut_once(reading)))
 
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Wrapper(Source):
-    """Rows that come from a pass over another source."""
-
-    raw: Source
-
-    @property
-    def repeatable(self) -> bool:
-        return self.raw.repeatable
-
-    @property
-    def may_change(self) -> bool:
-        return self.raw.may_change
-
-    @property
-    def seconds_per_byte(self) -> float:
-        return self.raw.seconds_per_byte
-
-    @property
-    def origin(self) -> HostArray | None:
-        return self.raw.origin
+    def read_again(self) -> Source:
+        """A loader's rows, from a new iterator on each pass."""
+        assert self.finish_pass is not None
+        self.finish_pass()
+        return self._replace(repeatable=True, may_change=True, finish_pass=None)
 
 
 def refuse_too_few(n_rows: int, *, dropped: bool = False) -> None:
@@ -254,13 +275,7 @@ def wrong_weight_count(n_rows: int, n_weights: int) -> InputError:
     return InputError(f"There are {n_rows} rows and {n_weights} weights. Give one each.")
 
 
-def wrong_mask_shape(shape: Shape, leading: Shape) -> InputError:
-    return InputError(
-        f"weights has shape {shape}, and the rows have the leading shape {leading}. Give one "
-        "number for each row, in that shape."
-    )
-
-
-def shared_fields(source: Source) -> dict[str, Any]:
-    """What every kind of source has, for one that wraps this one."""
-    return {field.name: getattr(source, field.name) for field in dataclasses.fields(Source)}
+def even_length(n_rows: int, longest: int, workers: int) -> int:
+    """A length that gives every worker the same number of equal batches."""
+    batches_each = max(1, math.ceil(n_rows / (workers * longest)))
+    return max(1, math.ceil(n_rows / (workers * batches_each)))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+import sys
+from collections import UserDict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from itertools import chain, islice
 from typing import Any
 
@@ -13,7 +13,6 @@ import numpy as np
 
 from gpupca._backends import (
     FLOAT64,
-    HOST,
     Array,
     Backend,
     HostArray,
@@ -25,25 +24,50 @@ from gpupca._backends import (
     to_host,
 )
 from gpupca._errors import InputError
-from gpupca._rows import axes, budget, dimensions, frames, items, labels, stacking
+from gpupca._rows import budget, dimensions, frames, in_memory, items, labels, stacking
 from gpupca._rows import origin as origins
-from gpupca._rows.batch import SAMPLE_ROWS, Batch, Locate, numbered, offset_by
+from gpupca._rows.batch import SAMPLE_ROWS, Batch, numbered, offset_by, widened
+from gpupca._rows.derived import joined
 from gpupca._rows.in_memory import is_table
-from gpupca._rows.items import read_batch
-from gpupca._rows.mapping import RowFunction, map_table, rows_of_batch
-from gpupca._rows.matrix import Shape, bytes_of
-from gpupca._rows.source import Opening, Rows, Source, wrong_mask_shape
+from gpupca._rows.items import read_batch, rows_of_batch
+from gpupca._rows.layout import Layout
+from gpupca._rows.mapping import RowFunction, map_source
+from gpupca._rows.matrix import Shape, shape_of, take_joined
+from gpupca._rows.source import Reading, Source
 from gpupca._rows.tables import MemoryTable
-from gpupca._rows.waiting import Waiting
-from gpupca._rows.weights import widened
+from gpupca._rows.weights import wrong_mask_shape
 
 CALL_SECONDS_PER_BYTE = 1e-9  # chosen: what a user's function takes to give the rows again
 # Chosen: a first batch that is nearly empty says little, so later ones are taken to have at
 # least this many entries in a row, or this share of a short row.
 ASSUMED_ROW_ENTRIES = 32
 ASSUMED_DENSITY = 0.25
+DATASET_BATCH = 64  # chosen: more items, which may be large images, could fill the memory
 
 Stream = Iterable[Any] | Callable[[], Iterable[Any]]
+
+
+def matches(data: Any, layout: Layout) -> bool:
+    return is_stream(data) or _is_dataset(data) or _is_one_batch(data, layout)
+
+
+def _is_dataset(data: Any) -> bool:
+    """Whether this is a torch Dataset that is indexed, so that each item is one observation."""
+    is_indexed = isinstance(data, Sized) and not isinstance(data, Iterable)
+    return is_indexed and labels.is_instance(data, "torch.utils.data", "Dataset")
+
+
+def _loader(dataset: Any) -> Any:
+    torch = sys.modules["torch"]
+    # With no generator of its own, each pass would draw from the user's.
+    return torch.utils.data.DataLoader(dataset, DATASET_BATCH, generator=torch.Generator())
+
+
+def _is_one_batch(data: Any, layout: Layout) -> bool:
+    """Whether this is a dict that holds the rows, or a dataframe that holds their weights."""
+    if isinstance(data, dict | UserDict):
+        return layout.columns is not None
+    return layout.batch_weights is not None and frames.is_frame(data)
 
 
 def is_stream(data: Any) -> bool:
@@ -79,20 +103,20 @@ def _batches_of(stream: Stream) -> Iterable[Any]:
 
 
 def _tables(
-    stream: Stream, opening: Opening, names: tuple[str, ...] | None, shape: Shape | None
+    stream: Stream, layout: Layout, names: tuple[str, ...] | None, shape: Shape | None
 ) -> Iterator[MemoryTable]:
     """The batches that have rows, with these columns or else those of the first."""
     count = 0
     for index, batch in enumerate(_batches_of(stream)):
         count += 1
         try:
-            table = read_batch(batch, index, opening, names, is_first=shape is None)
+            table = read_batch(batch, index, layout, names, is_first=shape is None)
         except InputError as error:
             raise InputError(f"Batch {index} of the stream: ", *error.args) from error
         if not table.shape[0]:
             continue
         names = names or _wanted_by(table.names, table.vector_column)
-        opening = opening._replace(dimensions=opening.dimensions or table.dimensions)
+        layout = layout._replace(dimensions=layout.dimensions or table.dimensions)
         own_shape = table.feature_shape or table.shape[1:]
         shape = shape or own_shape
         if own_shape != shape:
@@ -102,7 +126,7 @@ def _tables(
                 "columns."
             )
         yield table
-    masks = opening.batch_weights
+    masks = layout.batch_weights
     if isinstance(masks, list | tuple) and len(masks) > count:
         raise InputError(f"There are {count} batches and {len(masks)} masks. Give one each.")
 
@@ -115,10 +139,10 @@ def _wanted_by(names: tuple[str, ...] | None, vector_column: str) -> tuple[str, 
 class _FirstPass:
     """The pass that opening a stream had to begin. Like the user's iterator, it is used up."""
 
-    def __init__(self, stream: Stream, opening: Opening) -> None:
+    def __init__(self, stream: Stream, layout: Layout) -> None:
         self.origin: HostArray | None = None
-        self._seeks_origin = opening.use_origin
-        rest = stacking.checked(_tables(stream, opening, None, None), opening.feature_axes)
+        self._seeks_origin = layout.use_origin
+        rest = stacking.checked(_tables(stream, layout, None, None), layout.feature_axes)
         # A list can be looked over; of anything else, only the first batch is known.
         self.known = list(rest if _is_stored(stream) else islice(rest, 1))
         self._rest = rest
@@ -154,8 +178,12 @@ class _FirstPass:
         return table
 
 
-def open_stream(stream: Stream, opening: Opening) -> Source:
-    first_pass = _FirstPass(stream, opening)
+def open_rows(stream: Any, layout: Layout) -> Source:
+    if _is_dataset(stream):
+        stream = _loader(stream)
+    elif _is_one_batch(stream, layout):
+        stream = [stream]
+    first_pass = _FirstPass(stream, layout)
     known = first_pass.known
     if not known:
         raise InputError(
@@ -176,7 +204,7 @@ def open_stream(stream: Stream, opening: Opening) -> Source:
         index = first.index.append([table.index for table in known[1:]])
     first_rows = None
     weights = None
-    if is_stored and opening.batch_weights is not None:
+    if is_stored and layout.batch_weights is not None:
         weights = np.concatenate([table.weights for table in known if table.weights is not None])
     if may_be_read_again(stream):
         with first.backend.active():
@@ -184,7 +212,9 @@ def open_stream(stream: Stream, opening: Opening) -> Source:
             head_weights = widened(first.weights, slice(SAMPLE_ROWS))
             head = Batch(first.backend, values, head_weights)
             first_rows = head.sample() if head.n_rows else None
-    return StreamSource(
+    is_repeatable = is_stored or callable(stream)
+    is_loader = not is_repeatable and may_be_read_again(stream)
+    source = Source(
         n_rows=sum(table.shape[0] for table in known) if is_stored else None,
         n_features=first.shape[1],
         element=element,
@@ -192,18 +222,37 @@ def open_stream(stream: Stream, opening: Opening) -> Source:
         result_backend=first.result_backend,
         names=first.names,
         selection=first.selection,
-        index=index,
-        row_axes=first.row_axes,
-        density=density,
-        weights=weights,
-        carries_weights=weights is None and opening.batch_weights is not None,
         provenance=first.provenance,
-        stream=stream,
-        first_pass=first_pass,
-        first_rows=first_rows,
-        opening=opening._replace(dimensions=first.dimensions),
-        is_repeated=is_stored or callable(stream),
+        row_labels=index,
+        leading_shape=_mask_shape(layout.weights, known),
+        density=density,
+        find_origin=lambda: first_pass.origin,
+        sample=first_rows,
+        weights=weights,
+        carries_weights=weights is None and layout.batch_weights is not None,
+        seconds_per_byte=0.0 if is_stored else CALL_SECONDS_PER_BYTE,
+        repeatable=is_repeatable,
+        may_change=is_repeatable,
+        finish_pass=first_pass.finish if is_loader else None,
     )
+    reader = _Reader(stream, first_pass, layout._replace(dimensions=first.dimensions), source)
+    return source._replace(read=reader.read)
+
+
+def _mask_shape(weights: Any, known: list[MemoryTable]) -> Shape | None:
+    """Of weights that were given with several axes, the first of which runs over all batches."""
+    shape = shape_of(weights)
+    if len(shape) < 2:
+        return None
+    is_labelled = any(axis.name or axis.labels is not None for axis in known[0].row_axes)
+    if is_labelled and dimensions.is_data_array(weights):
+        raise InputError(
+            "One DataArray of weights cannot be matched to a stream of DataArrays. Give a "
+            f"list with the weights of each batch, {dimensions.BY_POSITION}"
+        )
+    for table in known:
+        _require_mask_axes(shape, table)
+    return shape
 
 
 def _planned_density(known: list[MemoryTable], is_all: bool) -> float | None:
@@ -215,102 +264,35 @@ def _planned_density(known: list[MemoryTable], is_all: bool) -> float | None:
     return max(density, min(ASSUMED_DENSITY, ASSUMED_ROW_ENTRIES / known[0].shape[1]))
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class StreamSource(Source):
+class _Reader:
     """Batches of any size, which are cut and joined so that their sizes do not matter."""
 
-    stream: Stream
-    first_pass: _FirstPass
-    first_rows: HostArray | None
-    opening: Opening
-    is_repeated: bool
-    """An object that can be iterated is read once, unless the fit needs `repeated`."""
-    mask_shape: Shape | None = None
-    """Of weights that were given with several axes, the first of which runs over all batches."""
-    weight_labels: Any = None
-    """To check against the rows' labels, which come batch by batch."""
-    destination: Backend = HOST
+    def __init__(
+        self, stream: Stream, first_pass: _FirstPass, layout: Layout, described: Source
+    ) -> None:
+        self._stream = stream
+        self._first_pass = first_pass
+        self._layout = layout
+        self._described = described
+        self._weight_labels = None if _is_stored(stream) else labels.index_of(layout.weights)
+        """To check against the rows' labels, which come batch by batch."""
 
-    @property
-    def repeatable(self) -> bool:
-        return self.is_repeated
+    def read(self, reading: Reading) -> Iterator[Batch]:
+        most_bytes = reading.length * max(self._described.row_bytes, 1.0)
+        return joined(self._parts(reading, most_bytes), reading.length, most_bytes)
 
-    @property
-    def may_change(self) -> bool:
-        return self.repeatable
-
-    @property
-    def seconds_per_byte(self) -> float:
-        return 0.0 if _is_stored(self.stream) else CALL_SECONDS_PER_BYTE
-
-    @property
-    def origin(self) -> HostArray | None:
-        return self.first_pass.origin
-
-    def sample(self) -> HostArray | None:
-        return self.first_rows
-
-    def in_row_order(self, weights: Any) -> Any:
-        """The row axes are those of the first batch, so they cannot place all the weights."""
-        is_labelled = any(axis.name or axis.labels is not None for axis in self.row_axes)
-        if is_labelled and dimensions.is_data_array(weights) and weights.ndim > 1:
-            raise InputError(
-                "One DataArray of weights cannot be matched to a stream of DataArrays. Give a "
-                f"list with the weights of each batch, {dimensions.BY_POSITION}"
-            )
-        return labels.aligned_weights(weights, self.index)
-
-    def with_weights(self, weights: HostArray, labels: Any) -> Source:
-        unchecked = None if _is_stored(self.stream) else labels
-        return dataclasses.replace(self, weights=weights, weight_labels=unchecked)
-
-    def for_mask(self, shape: Shape) -> Source:
-        for table in self.first_pass.known:
-            _require_mask_axes(shape, table)
-        return dataclasses.replace(self, mask_shape=shape)
-
-    def bound_for(self, backend: Backend) -> Source:
-        return dataclasses.replace(self, destination=backend) if backend.is_gpu else self
-
-    def repeated(self) -> StreamSource:
-        """The same stream, which is iterated anew for each pass."""
-        self.first_pass.finish()
-        return dataclasses.replace(self, is_repeated=True)
-
-    def read(self, batch_rows: int, workers: int) -> Iterator[tuple[Array, Locate | None]]:
-        for rows in self._joined(batch_rows):
-            yield rows.values, None
-
-    def read_weighted(self, batch_rows: int, workers: int) -> Iterator[Rows]:
-        if self.carries_weights:
-            return (rows._replace(locate=None) for rows in self._joined(batch_rows))
-        return super().read_weighted(batch_rows, workers)
-
-    def _joined(self, batch_rows: int) -> Iterator[Rows]:
-        most_bytes = batch_rows * max(self.row_bytes, 1.0)
-        waiting = Waiting()
-        for rows in self._arrays(batch_rows, most_bytes):
-            is_long = waiting.n_rows + rows.values.shape[0] > batch_rows
-            is_large = waiting.size + bytes_of(rows.values) > most_bytes
-            if waiting.arrays and (is_long or is_large or not waiting.takes(rows.values)):
-                yield waiting.take()
-                waiting = Waiting()
-            waiting.add(rows)
-            if waiting.is_worth_a_merge:
-                yield waiting.take()
-                waiting = Waiting()
-        if waiting.arrays:
-            yield waiting.take()
-
-    def _arrays(self, most_rows: int, most_bytes: float) -> Iterator[Rows]:
+    def _parts(self, reading: Reading, most_bytes: float) -> Iterator[Batch]:
+        described = self._described
         start = 0
-        names = _wanted_by(self.names, self.provenance.vector_column)
-        shape = self.provenance.feature_shape or (self.n_features,)
-        for table in self.first_pass.take() or _tables(self.stream, self.opening, names, shape):
+        names = _wanted_by(described.names, described.provenance.vector_column)
+        shape = described.provenance.feature_shape or (described.n_features,)
+        for table in self._first_pass.take() or _tables(self._stream, self._layout, names, shape):
             self._check(table, start)
             start += table.shape[0]
-            for span in table.spans(most_rows, most_bytes):
-                yield Rows(self._convert(table, span), None, widened(table.weights, span))
+            for span in table.spans(reading.length, most_bytes):
+                values = self._convert(table, span, reading.destination)
+                yield Batch(described.backend, values, widened(table.weights, span))
+                del values  # or it would outlive its joined copy
         if not start:
             raise InputError(
                 "The data changed: the stream had no rows when it was read again, and this fit "
@@ -318,32 +300,34 @@ class StreamSource(Source):
                 "iterator each time."
             )
 
-    def _convert(self, table: MemoryTable, span: slice) -> Array:
-        values = table.rows(span, self.origin)
-        if is_sparse(values) and self.density is None:  # the route was chosen for dense rows
+    def _convert(self, table: MemoryTable, span: slice, destination: Backend) -> Array:
+        described = self._described
+        values = table.rows(span, described.origin)
+        if is_sparse(values) and described.density is None:  # the route was chosen for dense rows
             with own_device(values):
                 return values.toarray()
-        if table.backend.device_name != self.backend.device_name:
+        if table.backend.device_name != described.backend.device_name:
             values = to_host(values)  # from which any backend can fetch it
-        if self.destination.reads_directly(values):
-            return self.destination.staged(values)
+        if destination.reads_directly(values):
+            return destination.staged(values)
         # A generator may refill its buffer while workers still read it.
-        return values if _is_stored(self.stream) else copied(values)
+        return values if _is_stored(self._stream) else copied(values)
 
     def _check(self, table: MemoryTable, start: int) -> None:
+        described = self._described
         element = table.element()
-        if is_wider(element.precision, self.element.precision):
+        if is_wider(element.precision, described.element.precision):
             raise InputError(
-                f"The stream began with {self.element.name} and went on with {element.name}, which "
-                "would lose digits. Give every batch the same type."
+                f"The stream began with {described.element.name} and went on with {element.name}, "
+                "which would lose digits. Give every batch the same type."
             )
-        memory = self.opening.memory
+        memory = self._layout.memory
         if not table.is_sliceable and not budget.has_room(memory, 2 * table.copy_bytes()):
             raise budget.no_room_for_csr(memory, 2 * table.copy_bytes())
-        if self.mask_shape is not None:
-            _require_mask_axes(self.mask_shape, table)
-        if self.weight_labels is not None and table.index is not None:
-            expected = self.weight_labels[start : start + table.shape[0]]
+        if described.leading_shape is not None:
+            _require_mask_axes(described.leading_shape, table)
+        if self._weight_labels is not None and table.index is not None:
+            expected = self._weight_labels[start : start + table.shape[0]]
             if not expected.equals(table.index):
                 raise labels.misaligned_weights(f"the batch at row {start} has other labels")
 
@@ -354,24 +338,22 @@ def _require_mask_axes(shape: Shape, table: MemoryTable) -> None:
         raise wrong_mask_shape(shape, leading)
 
 
-def map_stream(function: RowFunction, stream: Stream) -> Iterable[Any]:
+def map_parts(function: RowFunction, stream: Any) -> Any:
     """A list of the batches' results for a list; otherwise an iterator that computes them."""
-    results = _map_batches(function, _batches_of(stream))
+    if _is_dataset(stream):
+        if not len(stream):
+            raise InputError("The Dataset has no items. Pass one that has some.")
+        return take_joined(list(_map_each(function, _loader(stream))))
+    results = _map_each(function, _batches_of(stream))
     return list(results) if _is_stored(stream) else results
 
 
-def _map_batches(function: RowFunction, batches: Iterable[Any]) -> Iterator[Any]:
+def _map_each(function: RowFunction, batches: Iterable[Any]) -> Iterator[Any]:
     start = 0
     for batch in batches:
-        rows = rows_of_batch(function, batch)
-        result = map_table(function, rows, offset_by(numbered, start))
-        rows = function.aligned(rows)
-        feature_axes = function.feature_axes_of(rows)
-        if feature_axes and axes.needs_flattening(rows, feature_axes):
-            start += math.prod(axes.shape_of(rows)[:-feature_axes])
-        else:
-            start += frames.lazy_shape(result)[0] if frames.is_lazy(result) else result.shape[0]
-        yield result
+        source = in_memory.open_rows(rows_of_batch(batch, function.expected), function.layout)
+        yield map_source(function, source._replace(locate=offset_by(numbered, start)))
+        start += source.n_rows or 0
 
 
 def _entries(table: MemoryTable) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,8 +16,10 @@ from gpupca._backends import (
     Backend,
     Element,
     HostArray,
+    adopt,
     element_of,
     is_sparse,
+    result_backend_of,
     spans,
     sparse,
     to_host,
@@ -24,13 +27,16 @@ from gpupca._backends import (
 from gpupca._errors import InputError
 from gpupca._rows import dimensions
 from gpupca._rows import origin as origins
+from gpupca._rows.batch import Batch
 from gpupca._rows.dimensions import Dimension, RowAxis
-from gpupca._rows.matrix import Matrix, Shape, as_array, require_2d, rows_of
+from gpupca._rows.layout import Provenance
+from gpupca._rows.matrix import Shape, as_array, as_matrix, require_2d, rows_of
 from gpupca._rows.selection import Selection
-from gpupca._rows.source import Provenance
+from gpupca._rows.source import ROW_START_BYTES, Reading, Source
 
 HEAD_ROWS = 32  # chosen: from which the type of the rest is guessed
 SCAN_ENTRIES = 1 << 15  # chosen: few enough for any memory limit
+CONVERSION_SECONDS_PER_BYTE = 1e-9  # measured
 
 
 class MemoryTable:
@@ -99,7 +105,7 @@ class MemoryTable:
         raise NotImplementedError
 
     def copy_bytes(self) -> float:
-        """About the size of the copy that `matrix` makes."""
+        """About the size of the copy that `whole` makes."""
         size = self.shape[0] * self.shape[1] * self.element().size
         return 0.0 if self.gives_views() else size
 
@@ -150,32 +156,69 @@ class MemoryTable:
             values[present, column] = origins.difference(exact, origin[column])
         return values
 
-    def matrix(self, origin: HostArray | None = None) -> Matrix:
+    def whole(self, origin: HostArray | None = None, **fields: Any) -> Source:
+        """A source of all the rows, converted at once."""
         values = self.rows(slice(0, self.shape[0]), origin)
-        return Matrix(values, self.backend, self.result_backend, self.names)
+        return Source.of(values, self.backend, **self._described(origin), **fields)
+
+    def in_batches(self, origin: HostArray | None = None) -> Source:
+        """A source that converts them batch by batch, on each pass."""
+        entries = self.stored_entries
+
+        def read(reading: Reading) -> Iterator[Batch]:
+            for span in self.spans(reading.length, reading.length * source.row_bytes):
+                yield Batch(self.backend, self.rows(span, origin))
+
+        source = Source(
+            n_rows=self.shape[0],
+            n_features=self.shape[1],
+            element=self.element(),
+            backend=self.backend,
+            density=None if entries is None else entries / math.prod(self.shape),
+            held_bytes=0 if entries is None else ROW_START_BYTES * self.shape[0],
+            may_change=self.may_change,
+            seconds_per_byte=CONVERSION_SECONDS_PER_BYTE,
+            **self._described(origin),
+        )
+        return source._replace(read=read)
+
+    def _described(self, origin: HostArray | None) -> dict[str, Any]:
+        return {
+            "result_backend": self.result_backend,
+            "names": self.names,
+            "selection": self.selection,
+            "row_labels": self.index,
+            "row_axes": self.row_axes,
+            "leading_shape": self.leading_shape,
+            "provenance": self.provenance,
+            "find_origin": lambda: origin,
+        }
 
 
 class ArrayTable(MemoryTable):
     """An array or a canonical CSR matrix, which needs no conversion."""
 
-    def __init__(self, matrix: Matrix) -> None:
-        self._values, self.backend, self.result_backend, self.names = matrix
-        self.shape = self._values.shape
-        self.stored_entries = self._values.nnz if is_sparse(self._values) else None
+    def __init__(self, data: Any) -> None:
+        given = as_matrix(data)
+        self.values, self.backend = adopt(given)
+        self.result_backend = result_backend_of(given)
+        self.shape = self.values.shape
+        self.stored_entries = self.values.nnz if is_sparse(self.values) else None
         # The kernels keep an integer array's digits, but a later batch may have gaps.
         element = self.element()
-        is_integer = isinstance(self._values, np.ndarray) and not element.is_float
+        is_integer = isinstance(self.values, np.ndarray) and not element.is_float
         self.may_lose_digits = is_integer and element.exceeds_float64
 
     def converted(self, span: slice) -> Array:
-        return rows_of(self._values, span)
+        is_all = span == slice(0, self.shape[0])
+        return self.values if is_all else rows_of(self.values, span)
 
     def exact(self, span: slice, column: int) -> HostArray:
         values = to_host(self.converted(span)[:, column : column + 1])
         return (values.toarray() if is_sparse(values) else values)[:, 0]
 
     def element(self) -> Element:
-        return element_of(self._values.dtype)
+        return element_of(self.values.dtype)
 
     def copy_bytes(self) -> float:
         return 0.0
@@ -184,12 +227,7 @@ class ArrayTable(MemoryTable):
         if self.stored_entries is None:
             return super().spans(most_rows, most_bytes)
         most_entries = most_bytes / (self.element().size + sparse.INDEX_BYTES)
-        return sparse.spans_by_entries(self._values.indptr, most_rows, most_entries)
-
-    def matrix(self, origin: HostArray | None = None) -> Matrix:
-        if origin is not None:
-            return super().matrix(origin)
-        return Matrix(self._values, self.backend, self.result_backend, self.names)
+        return sparse.spans_by_entries(self.values.indptr, most_rows, most_entries)
 
 
 class SlicedTable(MemoryTable):

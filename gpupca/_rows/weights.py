@@ -1,14 +1,40 @@
-"""The weights of rows, as a source keeps them and as a batch has them."""
+"""The weights that a user gives, checked and matched to the rows."""
 
 from __future__ import annotations
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from gpupca._backends import HostArray, element_of, to_host
+from gpupca._backends import HostArray, element_of, is_array, to_host
 from gpupca._errors import InputError
-from gpupca._rows.matrix import as_array
+from gpupca._rows import dimensions, labels
+from gpupca._rows.matrix import Shape, as_array, shape_of
+from gpupca._rows.source import Source
+
+
+def come_with_batches(given: Any, data: Any) -> bool:
+    """Whether the weights are a key into each batch, or a mask for each."""
+    if isinstance(given, str | Integral) and not isinstance(given, bool):
+        return True
+    is_masks = isinstance(given, list | tuple) and given and getattr(given[0], "ndim", 0) > 0
+    return bool(is_masks) and not is_array(data)
+
+
+def weighted(source: Source, given: Any) -> Source:
+    """The source with these weights, which are matched to its rows by any labels that both have."""
+    ordered = dimensions.aligned_weights(given, source.row_axes, source.provenance.dimensions)
+    ordered = labels.aligned_weights(ordered, source.row_labels)
+    shape = shape_of(ordered)
+    leading = source.leading_shape or (source.n_rows or 0,)
+    if len(shape) > 1 and shape != leading:
+        raise wrong_mask_shape(shape, leading)
+    values = kept(ordered)
+    if source.n_rows not in (None, len(values)) or (len(values) == 1 and not np.ndim(ordered)):
+        count = "" if source.n_rows is None else f" ({source.n_rows})"
+        raise InputError(f"weights has shape {shape}. Give one number for each row{count}.")
+    return source.with_weights(values)
 
 
 def kept(given: Any) -> HostArray:
@@ -34,6 +60,8 @@ def _require(weights: HostArray, is_valid: HostArray, quality: str) -> None:
         raise InputError(f"weights[{index}] is {weights[index]:g}. Every entry must be {quality}.")
 
 
-def widened(weights: HostArray | None, span: slice = slice(None)) -> HostArray | None:
-    """Some rows' weights in float64, which every kernel takes."""
-    return None if weights is None else weights[span].astype(np.float64, copy=False)
+def wrong_mask_shape(shape: Shape, leading: Shape) -> InputError:
+    return InputError(
+        f"weights has shape {shape}, and the rows have the leading shape {leading}. Give one "
+        "number for each row, in that shape."
+    )

@@ -39,8 +39,8 @@ from gpupca._eigen.orthogonal import Draws, orthonormalized, row_lengths
 from gpupca._errors import RouteFailed
 from gpupca._rows.batch import Batch
 from gpupca._rows.matrix import transposed
-from gpupca._rows.resident import even_length
 from gpupca._rows.scan import Scan
+from gpupca._rows.source import even_length
 from gpupca._solve.gram import Formed, Gram, Solution, input_errors, rounded_mean, shift_for
 from gpupca._solve.passes import IN_FLOAT64, Arithmetic, refuse_dominant_columns
 

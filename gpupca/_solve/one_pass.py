@@ -6,6 +6,7 @@ import math
 
 from gpupca._accuracy.contract import RESCALE, Contract, Problem, TooLarge, Wanted
 from gpupca._accuracy.rounding import is_dropped_in_doubt
+from gpupca._backends import backend_named
 from gpupca._core.moments import Summary
 from gpupca._errors import (
     AccuracyError,
@@ -15,7 +16,6 @@ from gpupca._errors import (
     size_text,
     too_little_memory,
 )
-from gpupca._options import FitOptions
 from gpupca._rows.scan import PassLog
 from gpupca._rows.source import Source
 from gpupca._solve import factoring, formed, one_pass_float32, remainder, svd
@@ -31,7 +31,7 @@ from gpupca._solve.costs import (
 from gpupca._solve.gram import Solution
 from gpupca._solve.one_pass_float32 import Float32Products
 from gpupca._solve.passes import IN_FLOAT32, IN_FLOAT64
-from gpupca._solve.solver import Outcome
+from gpupca._solve.solver import Job, Outcome
 
 # Measured: the peak for each entry of a p x p summary, as it is solved.
 COVARIANCE_BYTES = 48
@@ -99,26 +99,34 @@ def take_moments(source: Source, log: PassLog) -> Summary:
         raise AccuracyError(f"The moments cannot be taken because {failure}. {RESCALE}") from None
 
 
-def solve_moments(problem: Problem, summary: Summary, options: FitOptions) -> Outcome:
+def solve_moments(job: Job, summary: Summary) -> Outcome:
     """For the result of `take_moments`, which is left as it is."""
+    options = job.options
     if not options.allows_one_pass:
         raise InputError('Moments do not suit that solver or precision. Leave both at "auto".')
-    problem = problem._replace(memory=options.memory_on(summary.backend))
+    backend = summary.backend
+    if options.device != "auto":
+        backend = backend_named(options.device, backend)
+    problem = job.problem._replace(memory=options.memory_on(backend))
     p = len(summary.shift)
     k = component_count(problem.wanted, p, max(summary.n_rows, summary.weight))
     try:
         problem.reserve(result_bytes(k, summary.n_rows, p), f"{k:,} components")
-        solution, solver = _solve(problem, summary, options.solver)
+        with backend.active():
+            solution, solver = _solve(problem, summary.on(backend), options.solver)
     except TooLarge as failure:
-        job = "Fitting these moments"
         remedy = ", or fit the data itself."
-        raise too_little_memory(job, failure.needed, problem.memory, remedy) from None
+        raise too_little_memory(
+            "Fitting these moments", failure.needed, problem.memory, remedy
+        ) from None
     except RouteFailed as failure:
         raise AccuracyError(
             f"The moments cannot be fitted because {failure}. Fit the data itself."
         ) from None
     why = "the moments hold what this solver needs"
-    return Outcome(solution, solver, arithmetic="float64", why=why, backend=summary.backend)
+    if job.log.passes:
+        why = "an iterator allows one pass, which also finds the means for its gaps"
+    return Outcome(solution, solver, arithmetic="float64", why=why, backend=backend)
 
 
 def _summarise(work: Workload, log: PassLog, in_float32: Float32Products | None = None) -> Summary:

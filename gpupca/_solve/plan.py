@@ -39,10 +39,8 @@ from gpupca._errors import (
     too_little_memory,
 )
 from gpupca._options import FitOptions
-from gpupca._rows.preparation import Preparation
-from gpupca._rows.prepared import prepared
+from gpupca._rows.derived import with_columns
 from gpupca._rows.scan import PassLog, Scan
-from gpupca._rows.selection import Selection
 from gpupca._rows.source import Source
 from gpupca._solve import float16, formed, int16, krylov, remainder, small, svd
 from gpupca._solve.costs import (
@@ -56,9 +54,9 @@ from gpupca._solve.costs import (
     result_bytes,
 )
 from gpupca._solve.gram import Solution, with_zero_columns
-from gpupca._solve.one_pass import solve_in_one_pass
+from gpupca._solve.one_pass import solve_in_one_pass, solve_moments
 from gpupca._solve.passes import IN_FLOAT32, IN_FLOAT64, Arithmetic
-from gpupca._solve.solver import Attempt, Method, Outcome
+from gpupca._solve.solver import Attempt, Job, Method, Outcome
 
 SMALL_BYTES = 1 << 22  # chosen: too little for a GPU to be worth considering
 MOST_SMALL_ENTRIES = 1 << 18  # chosen: a float64 copy of so many stays in cache
@@ -95,8 +93,11 @@ SOLVERS = (
 SOLVER_NAMES = ("auto", *dict.fromkeys(solver.name for solver in SOLVERS))
 
 
-def solve(problem: Problem, source: Source, options: FitOptions, log: PassLog) -> Outcome:
+def solve(job: Job) -> Outcome:
     """Within the contract and the memory limit, or raise. Only "auto" falls back to the CPU."""
+    problem, source, options, log = job.problem, job.source, job.options, job.log
+    if source.moments is not None:
+        return solve_moments(job, source.moments)
     may_move = options.device == "auto" and _may_move(source)
     backend = None
     try:
@@ -109,7 +110,7 @@ def solve(problem: Problem, source: Source, options: FitOptions, log: PassLog) -
                 if outcome is not None:
                     return outcome
             problem = problem._replace(memory=options.memory_on(backend))
-            work = Workload(problem, source.bound_for(backend), backend)
+            work = Workload(problem, source, backend)
             if not source.repeatable and options.solver == "auto" and options.allows_one_pass:
                 return solve_in_one_pass(work, log)
             return _try_routes(work, options, log)
@@ -118,7 +119,7 @@ def solve(problem: Problem, source: Source, options: FitOptions, log: PassLog) -
         if not may_move or (backend is not None and backend.is_host):
             raise
         reason = str(error).removesuffix("".join(map(str, USE_CPU)))
-    outcome = solve(problem._replace(memory=math.inf), source, options._replace(device="cpu"), log)
+    outcome = solve(dataclasses.replace(job, options=options._replace(device="cpu")))
     return outcome._replace(notes=(f"The GPU could not be used, so the CPU was. {reason}",))
 
 
@@ -360,7 +361,7 @@ def _solve_live_columns(
 ) -> Outcome:
     """Plan afresh for the columns that are not zero, and put the others back in the result."""
     live = np.flatnonzero(~columns.null)
-    source = prepared(work.source, Preparation(observed=Selection(live, work.p)))
+    source = with_columns(work.source, live)
     problem = work.problem
     if problem.wanted.number is not None:
         problem = problem._replace(wanted=Wanted(min(problem.wanted.number, len(live))))

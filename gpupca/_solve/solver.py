@@ -3,14 +3,32 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 from gpupca._accuracy.contract import Problem
 from gpupca._backends import Backend
-from gpupca._rows.scan import Scan
+from gpupca._options import FitOptions
+from gpupca._rows.scan import PassLog, Scan
+from gpupca._rows.source import Source
 from gpupca._solve.costs import Cost, Workload
 from gpupca._solve.gram import Solution
 from gpupca._solve.passes import Arithmetic
+
+
+@dataclass
+class Job:
+    """Rows to solve, and how."""
+
+    problem: Problem
+    source: Source
+    options: FitOptions
+    """Its `memory` is what the source has left."""
+    log: PassLog = field(default_factory=PassLog)
+    report_fields: dict[str, Any] = field(default_factory=dict)
+    """What the report is to say beyond the outcome and the log, as of an imputation."""
+    figures: dict[str, Any] = field(default_factory=dict)
+    """Figures of the model that were found before its components."""
 
 
 class Attempt(NamedTuple):

@@ -6,17 +6,21 @@ distance from them says more about its gaps than about its values.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 
 import numpy as np
 
-from gpupca._accuracy.contract import Problem
-from gpupca._backends import HOST, HostArray
+from gpupca._accuracy.contract import Problem, Wanted
+from gpupca._backends import HostArray
+from gpupca._model.build import build
 from gpupca._model.fitted import CompleteData, Fitted
 from gpupca._options import FitOptions
-from gpupca._rows.matrix import Matrix
-from gpupca._rows.resident import ResidentSource
-from gpupca._rows.row_sample import RowSample
+from gpupca._prepare.fill import Fill
+from gpupca._prepare.observed import RowSample
+from gpupca._prepare.prepare import Prepared
+from gpupca._rows.source import Source
+from gpupca._solve.solver import Job
 from gpupca._stats import impute
 
 MOST_ENTRIES = 1 << 21  # chosen: of a sample, which is then imputed within seconds
@@ -35,28 +39,32 @@ FIGURES = (
 )
 
 
-def from_sample(
-    sample: RowSample, n_rows: int, problem: Problem, origin: HostArray | None
-) -> CompleteData | None:
-    """None if the sample cannot support as many components as `problem` wants."""
-    k = problem.wanted.number or 0
+def with_complete_data(fitted: Fitted, rows: Prepared) -> Fitted:
+    """For a model whose gaps took the means. It has none if their sample cannot support it."""
+    assert rows.filled is not None
+    assert fitted.n_samples is not None
+    sample, known_weight = rows.filled
+    filled_cells = round(fitted.n_samples * len(fitted.mean) - known_weight)
+    fitted = fitted._replace(report=dataclasses.replace(fitted.report, imputed_cells=filled_cells))
+    k = len(fitted.components)
     count = len(sample.values)
-    least_values = 1 if count == n_rows else LEAST_VALUES
+    least_values = 1 if count == rows.log.rows_used else LEAST_VALUES
     if (
         sample.values.size > MOST_ENTRIES
         or k > min(impute.MOST_FACTORS, count / 2)
         or np.count_nonzero(~np.isnan(sample.values), axis=0).min() < least_values
     ):
-        return None
-    return CompleteData(functools.partial(_fit, sample, problem, origin))
+        return fitted
+    problem = rows.problem._replace(wanted=Wanted(k))
+    fit = functools.partial(_fit, sample, problem, rows.source.origin)
+    return fitted._replace(complete_data=CompleteData(fit))
 
 
 def _fit(sample: RowSample, problem: Problem, origin: HostArray | None) -> Fitted:
     weights = sample.weights / sample.weights.mean()  # the limits depend on the number of rows
-    source = ResidentSource.of(
-        Matrix(sample.values, HOST, HOST, None), weights=None if (weights == 1).all() else weights
-    )
-    fitted = impute.fit_imputed(source, problem, FitOptions(device="cpu")).fitted
+    source = Source.of(sample.values, weights=None if (weights == 1).all() else weights)
+    job = Job(problem, source, FitOptions(device="cpu"))
+    fitted = build(impute.Imputation(job).solve(), job)
     return fitted if origin is None else fitted._replace(mean=fitted.mean + origin)
 
 
@@ -69,5 +77,5 @@ def for_complete_rows(fitted: Fitted) -> Fitted:
         if len(estimate.components) > len(fitted.components):
             estimate = estimate.truncated(len(fitted.components))
         fitted = fitted._replace(**{name: getattr(estimate, name) for name in FIGURES})
-    preparation = fitted.preparation._replace(fill=None)
+    preparation = fitted.preparation.without(Fill)
     return fitted._replace(missing="impute", preparation=preparation, complete_data=None)

@@ -7,12 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from gpupca._backends import to_host
+from gpupca._backends import Array, ShiftedRows, copied, to_host
+from gpupca._core.projection import Projection
 from gpupca._errors import InputError, require
-from gpupca._model.operations import Completion
-from gpupca._model.projector import Projector
+from gpupca._model.projector import Needs, Projector
+from gpupca._prepare.clip import Clip
+from gpupca._prepare.mark import Mark
+from gpupca._prepare.step import Preparation
 from gpupca._rows import frames
+from gpupca._rows.batch import Batch
 from gpupca._rows.in_memory import table_of
+from gpupca._rows.mapping import Output
 
 
 def complete(projector: Projector, X: Any) -> Any:
@@ -24,16 +29,37 @@ def complete(projector: Projector, X: Any) -> Any:
         return _complete_frame(projector, X)
     if isinstance(X, list | tuple) and X and frames.is_frame(X[0]):
         return [complete(projector, batch) for batch in X]
-    return projector.map(Completion(projector.fitted), X)
+    return _filled_rows(projector, X)
+
+
+def for_filling(projector: Projector) -> Projector:
+    """What `complete` takes: it fills gaps whatever the fit did, and clips nothing."""
+    return projector.changed(
+        missing="impute", preparation=projector.fitted.preparation.without(Clip)
+    )
+
+
+def _filled_rows(projector: Projector, X: Any) -> Any:
+    return projector.map(_as_they_are, X, Output(shape=projector.fitted.mean.shape, is_rows=True))
+
+
+def _as_they_are(projector: Projector, batch: Batch) -> Array:
+    """The rows themselves, which the projector completes when it finds gaps in them."""
+
+    def formula(projection: Projection, values: Array) -> Array:
+        return copied(projection.backend.kernels.dense(ShiftedRows(values)))
+
+    return projector.evaluate(formula, batch, needs=Needs.FLOAT64)
 
 
 def _complete_frame(projector: Projector, data: Any) -> Any:
     """Only the columns that have gaps are replaced, so the others keep their types and digits."""
-    filled = to_host(projector.map(Completion(projector.fitted), data))
-    given = table_of(data, projector.fitted.feature_names).matrix()
-    has_gaps = np.isnan(projector.fitted.preparation.mark_missing(to_host(given.values))).any(
-        axis=0
-    )
+    filled = to_host(_filled_rows(projector, data))
+    given = table_of(data, projector.fitted.feature_names).whole()
+    values = to_host(given.values)
+    if (mark := projector.fitted.preparation.find(Mark)) is not None:
+        values = Preparation((mark,)).apply(values)
+    has_gaps = np.isnan(values).any(axis=0)
 
     if given.names is None and has_gaps.any():
         raise InputError(

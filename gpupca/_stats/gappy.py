@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpupca._backends import Array, Backend, HostArray, Precision, spans, to_host
-from gpupca._rows import gaps
+from gpupca._prepare.observed import observe
 from gpupca._rows.scan import Scan
 
 
@@ -59,7 +59,7 @@ def gather(scan: Scan, rounding: float) -> GappyRows:
     source = scan.source
     xp = backend.xp
     precision = source.element.precision
-    observed = gaps.observe(scan)
+    observed = observe(scan)
     ranges = observed.highest - observed.lowest
     varies = ranges > 2 * rounding * np.abs(observed.mean)
     origin = np.where(varies, observed.mean, observed.lowest + ranges / 2)

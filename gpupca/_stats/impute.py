@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,16 +12,17 @@ import numpy as np
 from gpupca._accuracy.contract import Contract, Problem, Wanted
 from gpupca._backends import Backend, HostArray, backend_named
 from gpupca._errors import InputError, MemoryLimitError, Option, size_text, warn
-from gpupca._model.build import Built, build, fit_source
-from gpupca._options import FitOptions
-from gpupca._rows.matrix import Matrix
-from gpupca._rows.resident import ResidentSource
-from gpupca._rows.scan import PassLog, Progress, Scan
+from gpupca._model.build import build
+from gpupca._options import FitOptions, is_parallel
+from gpupca._prepare.prepare import prepare
+from gpupca._rows.scan import Scan
 from gpupca._rows.source import Source, refuse_too_few
 from gpupca._solve import plan
+from gpupca._solve.solver import Job, Outcome
 from gpupca._stats import factors, gappy
 from gpupca._stats.expected import Completion
 from gpupca._stats.gappy import GappyRows
+from gpupca._stats.parallel import above_chance
 
 # All chosen. A round's work grows as the square of the number of factors.
 MOST_FACTORS = 64
@@ -37,15 +37,30 @@ COLUMN_MOMENT_BYTES = 48  # measured: for each entry of a column's matrix of mom
 SQUARE_BYTES = 80  # measured: for each entry of the smaller matrix of products, as it is stretched
 ROW_BYTES = 32  # derived: a row's weight, in a few copies
 
+GATHERING_PASSES = 2  # derived: for the means, and for the copy
 COMPLETION_PASSES = 4  # derived: to fill, to multiply, to stretch, and to restore the units
 FEWER = "Try fewer components, or leave out the columns with the most gaps."
 IMPUTE = Option("missing", "impute")
 DROP = Option("missing", "drop")
 
 
-def fit_imputed(source: Source, problem: Problem, options: FitOptions) -> Built:
-    """What `fit_source` would give for the complete data, as far as the known values tell."""
-    return _Imputation(source, problem, options).fit()
+def solve(job: Job) -> Outcome:
+    """What `plan.solve` would give for the complete data, as far as the known values tell."""
+    if not has_gaps(job.source, job.options):
+        return plan.solve(job)
+    if is_parallel(job.options.n_components):
+        _count_by_parallel_analysis(job)
+    return Imputation(job).solve()
+
+
+def _count_by_parallel_analysis(job: Job) -> None:
+    """It judges the mean-filled rows, since a model's values would add structure."""
+    options = job.options._replace(missing="mean", columns=None, na=(), scale=job.problem.scale)
+    filled = prepare(job.source, options, job.log)
+    chosen = above_chance(build(plan.solve(filled), filled), filled)
+    job.problem = job.problem._replace(wanted=Wanted(len(chosen.components)))
+    job.figures["parallel_thresholds"] = chosen.parallel_thresholds
+    job.figures["parallel_eigenvalues"] = chosen.parallel_eigenvalues
 
 
 def has_gaps(source: Source, options: FitOptions) -> bool:
@@ -69,10 +84,12 @@ def _block_entries(backend: Backend, spare_bytes: float) -> int:
     return max(1, int(min(most, spare_bytes / ENTRY_BYTES)))
 
 
-class _Imputation:
+class Imputation:
     """Holds a copy of the rows, on the device that does the work."""
 
-    def __init__(self, source: Source, problem: Problem, options: FitOptions) -> None:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        problem, source, options = job.problem, job.source, job.options
         backend = source.backend.float64_backend
         if options.device != "auto":
             backend = backend_named(options.device, backend)
@@ -92,7 +109,7 @@ class _Imputation:
         with self._backend.active():
             self._rows = gappy.gather(Scan(source, self._backend, length), problem.rounding)
         refuse_too_few(len(self._rows.weights))
-        self._passes = 2
+        job.log.passes += GATHERING_PASSES
 
     def _block_entries_for(self, rank: int) -> int:
         """Or raise, if a model with so many factors does not fit in memory."""
@@ -114,7 +131,7 @@ class _Imputation:
             )
         return _block_entries(self._backend, self._allowed - fixed)
 
-    def fit(self) -> Built:
+    def solve(self) -> Outcome:
         rows = self._rows
         rounds = rank = 0
         converged = True
@@ -128,27 +145,26 @@ class _Imputation:
                 model, rounds, converged = factors.fit(rows, loadings, block_entries, workers)
                 spread = self._complete(Completion(rows, model, block_entries))
                 del model
-                self._passes += rounds + COMPLETION_PASSES
-            built = self._solve(spread)
+                self._job.log.passes += rounds + COMPLETION_PASSES
+            outcome = self._solve_completed(spread)
         if not converged:
             warn(f"The model of the gaps had not settled after {rounds} rounds. {FEWER}")
-        report = dataclasses.replace(
-            built.fitted.report,
-            passes=built.fitted.report.passes + self._passes,
+        self._job.report_fields.update(
             dropped_rows=(self._source.n_rows or 0) - len(rows.weights),
             iterations=rounds,
             converged=converged,
             imputed_cells=rows.filled_cells,
             factors=rank,
         )
-        return built._replace(fitted=built.fitted._replace(report=report))
+        return outcome
 
-    def _as_source(self) -> Source:
-        source = self._source
-        return ResidentSource.of(
-            Matrix(self._rows.values, self._backend, source.result_backend, source.names),
-            weights=None if source.weights is None else self._rows.weights,
+    def _job_for(self, problem: Problem, options: FitOptions) -> Job:
+        """Of the copy as it now is."""
+        weights = None if self._source.weights is None else self._rows.weights
+        source = Source.of(
+            self._rows.values, self._backend, names=self._source.names, weights=weights
         )
+        return Job(problem, source, options, self._job.log)
 
     def _first_loadings(self) -> HostArray:
         """From the PCA of the mean-filled rows, which also says how many factors to fit."""
@@ -165,11 +181,13 @@ class _Imputation:
             least = min(size // 2, LEAST_FACTORS_FOR_ALL)
 
         contract = Contract.of(rows.precision, ROUGH_TOL)
-        problem = Problem(Wanted(most), True, False, contract, self._problem.seed)
+        problem = Problem(
+            Wanted(most), center=True, scale=False, contract=contract, seed=self._problem.seed
+        )
         options = FitOptions(memory=self._options.memory, device=self._options.device)
+        job = self._job_for(problem, options)
         with self._explaining_memory():
-            rough = fit_source(self._as_source(), problem, options, Progress()).fitted
-        self._passes += rough.report.passes
+            rough = build(plan.solve(job), job)
         # Marchenko and Pastur's bound on the eigenvalues of unrelated columns.
         by_chance = rough.total_variance / p * (1 + math.sqrt(p / n)) ** 2
         standing_out = int(np.count_nonzero(rough.explained_variance > by_chance))
@@ -197,7 +215,7 @@ class _Imputation:
             return np.where(deviations > 0, deviations, 1.0)
         return np.ones(len(deviations)) if scale is False else np.where(scale > 0, scale, 1.0)
 
-    def _solve(self, spread: _Spread) -> Built:
+    def _solve_completed(self, spread: _Spread) -> Outcome:
         rows = self._rows
         backend = self._backend
         problem = self._problem
@@ -211,19 +229,14 @@ class _Imputation:
 
         if spread.deviations is not None:
             problem = problem._replace(scale=self._scale_for(spread.deviations))
-        log = PassLog()
         with self._explaining_memory():
-            outcome = plan.solve(problem, self._as_source(), self._options, log)
+            outcome = plan.solve(self._job_for(problem, self._options))
         columns = outcome.solution.columns
         columns = columns._replace(mean=columns.mean + origin)
         if spread.deviations is not None and problem.center:
             variances = (spread.deviations / columns.scale / columns.spread) ** 2
             columns = columns._replace(shares=variances / variances.sum())
-        outcome = outcome._replace(
-            solution=outcome.solution._replace(columns=columns),
-            notes=self._source.provenance.notes + outcome.notes,
-        )
-        return build(outcome, problem, self._source.element, log.rows_used, log.passes)
+        return outcome._replace(solution=outcome.solution._replace(columns=columns))
 
     @contextmanager
     def _explaining_memory(self) -> Iterator[None]:

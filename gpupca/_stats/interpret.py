@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from gpupca._backends import Array, HostArray, ShiftedRows, to_host
 from gpupca._errors import InputError, Option
+from gpupca._inputs import map_rows
+from gpupca._model import operations
 from gpupca._model.fitted import Fitted
-from gpupca._model.operations import ScoreArray
 from gpupca._model.projector import Projector
 from gpupca._rows import labels
 from gpupca._rows.batch import Batch
 from gpupca._rows.dask import is_dask
-from gpupca._rows.inputs import map_rows
-from gpupca._rows.mapping import RowFunction
-from gpupca._rows.matrix import Matrix
+from gpupca._rows.layout import Expected, Provenance
+from gpupca._rows.mapping import Output, RowFunction
 
 
 def column_variances(fitted: Fitted, purpose: str) -> HostArray:
@@ -53,7 +53,8 @@ def variance_divisor(fitted: Fitted) -> float:
 def supplementary_correlations(projector: Projector, X: Any, columns: Any) -> HostArray:
     """Pearson's correlation of each column with each score, over the rows that have both."""
     extra = _supplementary_values(projector, X, columns)
-    scores = _gather(projector.map(ScoreArray(projector.fitted), X))
+    as_array = Output(shape=(len(projector.fitted.components),), keeps_axes=False)
+    scores = _gather(projector.map(operations.scores, X, as_array))
     if len(extra) != len(scores):
         raise InputError(
             f"The supplementary columns have {len(extra):,} rows, and X has {len(scores):,}. Give "
@@ -85,15 +86,16 @@ def _supplementary_values(projector: Projector, X: Any, columns: Any) -> HostArr
         columns = [columns]
     if isinstance(columns, list | tuple) and columns and isinstance(columns[0], str):
         names = tuple(columns)
-        reader = RowFunction(_dense_values, names, None, needs_names=True)
-        values = _gather(map_rows(reader._replace(table_defaults=projector.table_defaults), X))
+        fitted = projector.fitted
+        provenance = Provenance(missing_codes=fitted.missing_codes, decimal=fitted.decimal)
+        values = _gather(map_rows(_reader_of(Expected(names, provenance)), X))
         if projector.fitted.feature_names is None or values.shape[1] != len(names):
             raise InputError(
                 "Supplementary columns can be named only if X and the model have column names. "
                 "Pass their values instead."
             )
         return values
-    reader = RowFunction(_dense_values, None, None, needs_names=False)
+    reader = _reader_of(Expected(None))
     columns = _in_order_of(X, columns)
     if labels.index_of(columns) is not None and hasattr(columns, "to_frame"):
         columns = columns.to_frame()
@@ -119,13 +121,17 @@ def _in_order_of(X: Any, columns: Any) -> Any:
     return columns.loc[X.index]
 
 
-def _dense_values(matrix: Matrix, locate: Callable[[int], str]) -> Array:
-    if matrix.values.shape[0] == 0:
-        return np.zeros(matrix.values.shape)
-    backend = matrix.backend.float64_backend
+def _reader_of(expected: Expected) -> RowFunction:
+    return RowFunction(_dense_values, expected, Output(shape=None, dtype="float64"))
+
+
+def _dense_values(batch: Batch) -> Array:
+    if batch.values.shape[0] == 0:
+        return np.zeros(batch.values.shape)
+    backend = batch.backend.float64_backend
     with backend.active():
-        Batch(backend, matrix.values, locate=locate, names=matrix.names).refuse_nonfinite(None)
-        return to_host(backend.kernels.dense(ShiftedRows(matrix.values)))
+        batch._replace(backend=backend).refuse_nonfinite(None)
+        return to_host(backend.kernels.dense(ShiftedRows(batch.values)))
 
 
 def _gather(result: Any) -> HostArray:

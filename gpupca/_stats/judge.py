@@ -12,18 +12,19 @@ from gpupca._backends import Array, Backend, HostArray, deliver, own_device, to_
 from gpupca._errors import InputError, Option
 from gpupca._model import noise
 from gpupca._model.fitted import Fitted
-from gpupca._model.operations import (
+from gpupca._model.projector import Projector
+from gpupca._rows.dask import is_dask
+from gpupca._stats import limits
+from gpupca._stats.distances import (
+    DISTANCES,
     FIRST_SCORE,
     GAP_SHARE,
     HAS_GAPS,
     T_SQUARED,
     UNSEEN_Q,
-    Distances,
     Q,
 )
-from gpupca._model.projector import Projector
-from gpupca._rows.dask import is_dask
-from gpupca._stats import limits
+from gpupca._stats.distances import distances as distances_of
 from gpupca._stats.judged_rows import JudgedRows
 from gpupca._stats.outliers import Outliers
 
@@ -38,7 +39,7 @@ def judge(
 ) -> Outliers:
     fitted = projector.fitted
     limits.check(fitted, alpha)
-    distances = projector.map(Distances(fitted), X)
+    distances = projector.map(distances_of, X, DISTANCES)
     if isinstance(distances, list | Iterator):
         batches = [deliver(batch, result_backend) for batch in distances]
         with result_backend.active():

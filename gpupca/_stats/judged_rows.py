@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from gpupca._backends import Array, HostArray, take, to_host
 from gpupca._errors import InputError
-from gpupca._io import FileBatch
+from gpupca._inputs import map_rows, names_in_files
 from gpupca._model.noise import rounding_floor
-from gpupca._model.operations import T_SQUARED, Blame, Distances, Operation, Q
-from gpupca._model.projector import Projector
+from gpupca._model.projector import BatchFunction, Projector
 from gpupca._rows import labels
+from gpupca._rows.batch import Batch
 from gpupca._rows.dask import flattened, is_dask
-from gpupca._rows.files import is_files, open_as_files
-from gpupca._rows.inputs import map_rows
-from gpupca._rows.matrix import Matrix
+from gpupca._rows.mapping import Output, RowFunction
+from gpupca._stats.distances import T_SQUARED, Q, blame, distances
 
 # Chosen: far above rounding, and far below a change that would alter the blame.
 SAME_DISTANCE = 1e-2
-NAME_BATCH_BYTES = 32 << 20  # chosen: of the values that are read along with the names
+NO_OUTPUT = Output(shape=(0,), dtype="float64", keeps_axes=False)
 
 
 class JudgedRows:
     """The user's data, which is not copied, and the distances that were found for it."""
 
-    def __init__(self, projector: Projector, data: Any, distances: Array) -> None:
+    def __init__(self, projector: Projector, data: Any, found: Array) -> None:
         self.projector = projector
         self.data = data
-        self.distances = distances
+        self.distances = found
 
     @property
     def can_be_read_again(self) -> bool:
@@ -41,18 +41,12 @@ class JudgedRows:
         if any(labels.is_instance(self.data, name, "DataFrame") for name in ("pandas", "cudf")):
             return self.data.index.to_numpy()
         if labels.is_instance(self.data, "xarray", "DataArray") and self.data.ndim == 2:
-            rows = self.projector.row_function(Distances(self.projector.fitted)).aligned(self.data)
+            rows = self._row_function(distances).expected.aligned(self.data)
             return rows.indexes.get(rows.dims[0])
-        if not is_files(self.data) or isinstance(self.data, FileBatch):
-            return None
-        files = open_as_files(self.data, self.projector.table_defaults)
-        if (features := self.projector.fitted.feature_names) is not None:
-            files = files.select(features)
-        if not files.label_names or not files.n_rows:
-            return None
-        length = max(1, NAME_BATCH_BYTES // (files.dtype.itemsize * files.n_features))
-        first = files.label_names[0]
-        return np.concatenate([batch.labels[first] for batch in files.batches(length, labels=True)])
+        return names_in_files(self.data, self.projector.expected)
+
+    def _row_function(self, function: BatchFunction) -> RowFunction:
+        return self.projector.row_function(function, NO_OUTPUT)
 
     def blame(self, rows: HostArray, t_squared_limit: float, q_limit: float) -> HostArray:
         """For each of these row numbers, the columns' shares. They add up to one."""
@@ -60,8 +54,8 @@ class JudgedRows:
         wanted, order = np.unique(rows, return_inverse=True)
         if not len(wanted):
             return np.zeros((0, len(fitted.mean)))
-        operations = [Distances(fitted), Blame(fitted, t_squared_limit, q_limit)]
-        now, terms = self._read(wanted, operations)
+        terms_of = functools.partial(blame, t_squared_limit=t_squared_limit, q_limit=q_limit)
+        now, terms = self._read(wanted, [distances, terms_of])
 
         before = self.distances
         if is_dask(before):
@@ -81,17 +75,15 @@ class JudgedRows:
         totals = terms.sum(axis=1, keepdims=True)
         return np.divide(terms, totals, np.zeros_like(terms), where=totals > 0)[order]
 
-    def _read(self, rows: HostArray, operations: list[Operation]) -> list[HostArray]:
-        """The result of each operation for these ascending row numbers."""
+    def _read(self, rows: HostArray, functions: list[BatchFunction]) -> list[HostArray]:
+        """The result of each function for these ascending row numbers."""
         data = self.data
-        function = self.projector.row_function(operations[0])._replace(keeps_axes=False)
+        function = self._row_function(distances)
         if is_dask(data):
-            data = flattened(data, function.feature_axes_of(data))[0][rows].compute()
+            data = flattened(data, function.expected.feature_axes_of(data))[0][rows].compute()
             rows = np.arange(len(rows))
-        picker = _Picker(self.projector, rows, operations)
-        visited = map_rows(
-            function._replace(apply=picker.visit, apply_about=picker.visit_about), data
-        )
+        picker = _Picker(self.projector, rows, functions)
+        visited = map_rows(function._replace(compute=picker.visit, is_in_order=True), data)
         if isinstance(visited, Iterator):
             for _ in visited:
                 pass
@@ -101,32 +93,26 @@ class JudgedRows:
 
 
 class _Picker:
-    """Is shown the batches in order, and applies the operations to the wanted rows alone."""
+    """Is shown the batches in order, and applies the functions to the wanted rows alone."""
 
-    def __init__(self, projector: Projector, rows: HostArray, operations: list[Operation]) -> None:
+    def __init__(
+        self, projector: Projector, rows: HostArray, functions: list[BatchFunction]
+    ) -> None:
         self.projector = projector
         self.rows = rows
-        self.operations = operations
-        self.results: list[list[HostArray]] = [[] for _ in operations]
+        self.functions = functions
+        self.results: list[list[HostArray]] = [[] for _ in functions]
         self.rows_seen = 0
 
-    def visit(self, matrix: Matrix, locate: Callable[[int], str]) -> HostArray:
-        return self.visit_about(None, matrix, locate)
-
-    def visit_about(
-        self, origin: HostArray | None, matrix: Matrix, locate: Callable[[int], str]
-    ) -> HostArray:
-        count = matrix.values.shape[0]
+    def visit(self, batch: Batch) -> HostArray:
+        count = batch.values.shape[0]
         first, last = np.searchsorted(self.rows, [self.rows_seen, self.rows_seen + count])
         picked = self.rows[first:last] - self.rows_seen
         self.rows_seen += count
         if len(picked):
-            with matrix.backend.active():
-                subset = matrix._replace(values=take(matrix.values, picked, 0))
-            for operation, results in zip(self.operations, self.results, strict=True):
-                result = self.projector.apply_about(
-                    operation, origin, subset, lambda row: locate(int(picked[row]))
-                )
+            subset = batch.only(picked)
+            for function, results in zip(self.functions, self.results, strict=True):
+                result = self.projector.about_origin(function, False, subset)
                 results.append(to_host(result).astype(np.float64, copy=False))
         return np.empty((count, 0))
 

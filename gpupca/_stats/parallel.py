@@ -10,6 +10,7 @@ import numpy as np
 from gpupca._backends import HOST, HostArray, spans
 from gpupca._errors import InputError, Option, warn
 from gpupca._model.fitted import Fitted
+from gpupca._prepare.prepare import Prepared
 from gpupca._stats.interpret import column_variances
 
 NORMAL_95TH_PERCENTILE = 1.6449  # derived
@@ -22,6 +23,14 @@ BLOCK_ENTRIES = 1 << 20  # chosen: 8 MB of random numbers at a time
 LEAST_GAPPY_ROWS = 2000
 GAPPY_ROWS_PER_COLUMN = 10
 GAPPY_COST = 4  # chosen: of drawing and multiplying a whole table, over one product
+
+
+def above_chance(full: Fitted, rows: Prepared) -> Fitted:
+    """`keep_above_chance`, for a model of these rows."""
+    log = rows.log
+    is_known = None if rows.filled is None else ~np.isnan(rows.filled.sample.values)
+    independent_rows = min(log.independent_rows, log.rows_used)
+    return keep_above_chance(full, rows.problem.seed, independent_rows, is_known)
 
 
 def keep_above_chance(

@@ -13,9 +13,8 @@ from gpupca._backends import HOST, Array, Backend, HostArray
 from gpupca._core.pca import peak_signs
 from gpupca._core.rotation import promax, varimax
 from gpupca._errors import InputError
-from gpupca._model import traced
+from gpupca._model import operations, traced
 from gpupca._model.fitted import SIGN_TIES, Fitted
-from gpupca._model.operations import InverseTransform, RotatedScores
 from gpupca._model.projector import Projector
 from gpupca._model.results import copy_for_user
 from gpupca._model.table import Table
@@ -93,26 +92,30 @@ class Rotation:
         scores : array, dataframe or stream
             Shape (N, k) or (k,). ``scores @ loadings.T`` is the centered, scaled reconstruction.
         """
-        operation = RotatedScores(self._fitted, np.linalg.inv(self._matrix).T, self.names)
-        return traced.apply(self._projector, operation, X)
+        weights = np.linalg.inv(self._matrix).T
+        function = functools.partial(operations.rotated_scores, weights=weights)
+        output = operations.scores_output(self._inverse_projector.fitted)
+        return traced.apply(self._projector, function, X, output)
 
     def inverse_transform(self, Z: Any) -> Any:
         """Map rotated scores back to the units and shape of the data.
 
         Columns named RC1, RC2 and so on are matched by name, and absent ones count as zero.
         """
-        projector = self._inverse_projector
-        return traced.apply(projector, InverseTransform(projector.fitted, self.names), Z)
+        output = operations.inverse_output(self._fitted)
+        return traced.apply(self._inverse_projector, operations.rows_from_scores, Z, output)
 
     @functools.cached_property
     def _inverse_projector(self) -> Projector:
         """Rotated scores are to the rotated loadings what whitened scores are to a model's."""
         loadings = self._fitted.loadings @ self._matrix
         lengths = np.linalg.norm(loadings, axis=0)
-        fitted = self._fitted._replace(
-            components=(loadings / lengths).T, explained_variance=lengths**2, whiten=True
+        return self._projector.of_scores.changed(
+            components=(loadings / lengths).T,
+            explained_variance=lengths**2,
+            whiten=True,
+            score_prefix="RC",
         )
-        return Projector(fitted, self._projector.engine)
 
     def summary(self) -> Table:
         """Each rotated component's variance, proportion of the total and running proportion."""

@@ -12,9 +12,9 @@ import gpupca
 from gpupca import Files, InputError, Model, Rotation
 from gpupca._errors import require
 from gpupca._io import check_destination, check_output, holds_labels
+from gpupca._io.anndata_source import is_annotated
 from gpupca._io.scores import WRITABLE
 from gpupca._io.urls import Location, PathName
-from gpupca._rows.annotated import is_annotated
 from gpupca.cli import _text
 from gpupca.cli._arguments import reading_options
 from gpupca.cli._figures import RowSample, save_overview

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from gpupca import Files, InputError, Model
 from gpupca._errors import require
 from gpupca._io import open_with_defaults
+from gpupca._io.source import table_defaults
 from gpupca.plot._colours import Labels
 from gpupca.plot._names import MOST_NAMED
 from gpupca.plot._text import as_texts
@@ -127,7 +128,7 @@ def is_files(X: Any) -> bool:
 
 
 def _names_in_files(model: Model, paths: Any) -> NDArray[Any] | None:
-    files = open_with_defaults(paths, model._projector.table_defaults)
+    files = open_with_defaults(paths, table_defaults(model._projector.expected))
     if model.feature_names:
         files = files.select(model.feature_names)
     batches = list(files.batches(MOST_NAMED, labels=True))

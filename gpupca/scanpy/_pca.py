@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import sys
 import warnings
@@ -16,17 +17,16 @@ from gpupca._backends import Array, HostArray, namespace, to_host
 from gpupca._core.moments import Summary
 from gpupca._core.scaling import describe
 from gpupca._errors import InputError, NonFiniteError, Option
+from gpupca._inputs import open_source
+from gpupca._io.anndata_source import Annotated, parts_of
 from gpupca._options import is_count
-from gpupca._rows.annotated import Annotated, parts_of
 from gpupca._rows.budget import SMALL_BYTES
 from gpupca._rows.dask import is_dask
-from gpupca._rows.inputs import open_source
+from gpupca._rows.derived import with_columns
 from gpupca._rows.labels import is_instance
-from gpupca._rows.preparation import Preparation
-from gpupca._rows.prepared import prepared
+from gpupca._rows.layout import Layout
 from gpupca._rows.scan import Scan
-from gpupca._rows.selection import Selection
-from gpupca._rows.source import Opening, Source
+from gpupca._rows.source import Source
 from gpupca._solve.passes import IN_FLOAT64, summarise
 
 DEFAULT_COMPONENTS = 50  # chosen: as scanpy's settings.N_PCS
@@ -191,7 +191,7 @@ def _matrix_of(data: Any, adata: Any, layer: str | None, obsm: str | None) -> An
             raise InputError("Pass an AnnData, or a 2-D matrix of cells by genes.")
         return data.to_numpy() if hasattr(data, "to_numpy") else data
     if layer is None and obsm is None:
-        return parts_of(adata, needs_cells=False)._replace(genes=None)
+        return dataclasses.replace(parts_of(adata, needs_cells=False), genes=None)
     option = Option("layer", layer) if obsm is None else Option("obsm", obsm)
     entries = adata.layers if obsm is None else adata.obsm
     if option.value not in entries:
@@ -295,7 +295,7 @@ def _centered_variances(
     """A truncated SVD reports the variances of its scores, and their shares of the columns'."""
     on_host = to_host(scores.compute() if is_dask(scores) else scores)
     variance = on_host.var(axis=0, dtype=np.float64)
-    columns = _summary_of(prepared(open_source(matrix, Opening()), model._fitted.preparation))
+    columns = _summary_of(model._fitted.preparation.of(open_source(matrix, Layout())))
     total = float(((columns.norms() / to_host(model.scale)) ** 2).sum()) / columns.weight
     return variance, variance / (total or 1.0)
 
@@ -312,14 +312,14 @@ def _gene_statistics(
     """What ``scanpy.pp.scale`` leaves in ``var``: of every gene, and before any clipping."""
     if mask is None and model.center and model.bounds is None:
         return {"mean": np.array(to_host(model.mean)), "std": np.array(to_host(model.scale))}
-    source = open_source(matrix, Opening(memory=memory))
+    source = open_source(matrix, Layout(memory=memory))
     width = source.n_features
     known = np.arange(width)
     try:
         summary = _summary_of(source)
     except NonFiniteError:  # the genes that are not in use may hold anything
         known = known[mask]
-        summary = _summary_of(prepared(source, Preparation(chosen=Selection(known, width))))
+        summary = _summary_of(with_columns(source, known))
     columns = describe(summary, center=True, scale=True, rounding=rounding_of(source.element))
     statistics = {"mean": np.full(width, np.nan), "std": np.full(width, np.nan)}
     statistics["mean"][known] = columns.mean

@@ -121,4 +121,4 @@ class FittedArrays:
                 "a scale that is not positive. Correct it, or fit again."
             )
         fitted = fitted._replace(resolved=fitted.resolved & (fitted.explained_variance > 0))
-        return Model(fitted, model._result_backend, model._projector.engine)
+        return Model(fitted, model._result_backend, model._engine)

@@ -14,7 +14,8 @@ from gpupca._backends import own_device
 from gpupca._core.pca import perpendicular
 from gpupca._errors import InputError
 from gpupca._model import noise
-from gpupca._model.operations import T_SQUARED, Distances, Q
+from gpupca._stats.distances import DISTANCES, T_SQUARED, Q
+from gpupca._stats.distances import distances as distances_of
 
 PROJECTIONS = 3  # chosen: each one multiplies what is left by the components' rounding
 
@@ -115,7 +116,7 @@ class Normal:
         fitted = self.model._fitted
         k = self.k
         p = self.model.n_features
-        distances = self.model._projector.map(Distances(fitted), X)
+        distances = self.model._projector.map(distances_of, X, DISTANCES)
         with own_device(distances):
             squares = distances[:, T_SQUARED]
             if self._is_singular():

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from gpupca._errors import InputError
 from gpupca._io.annotated import StoredAnnData, is_anndata_store, no_matrix
 from gpupca._io.changes import Watch
 from gpupca._io.formats import is_open_array
 from gpupca._io.hdf5 import load_filters
-from gpupca._rows import dask, labels, named
-from gpupca._rows.mapping import RowFunction, map_table
-from gpupca._rows.prepared import map_source
-from gpupca._rows.resident import open_in_memory
-from gpupca._rows.source import Opening, Source
-from gpupca._rows.stored import StoredSparse, open_stored, reading
+from gpupca._io.stored import StoredSparse, explaining_damage, open_stored
+from gpupca._rows import dask, in_memory, labels, named
+from gpupca._rows.derived import with_columns
+from gpupca._rows.layout import Layout
+from gpupca._rows.source import Source
 
 OWNER = "The AnnData"
 
 
-class Annotated(NamedTuple):
+@dataclass(frozen=True)
+class Annotated:
     """A matrix of cells by genes, with their names."""
 
     matrix: Any
@@ -31,6 +31,23 @@ class Annotated(NamedTuple):
     """A pandas Index."""
     path: Path | None = None
     """The file or store in which the matrix lies, if it is known."""
+
+
+def matches(data: Any, layout: Layout) -> bool:
+    return is_annotated(data)
+
+
+def open_rows(data: Any, layout: Layout) -> Source:
+    """Results for its rows come back as an array, as for `obsm`."""
+    parts = parts_of(data, needs_cells=layout.weights is not None)
+    if layout.expected is None:
+        if layout.columns is not None:  # a missing gene is reported before anything is loaded
+            layout.columns.among(parts.genes, parts.matrix.shape[1])
+        return _open_matrix(parts, layout)._replace(names=parts.genes, row_labels=parts.cells)
+    expected = layout.expected.among(parts.genes)
+    positions = None if parts.genes is None else expected.positions_among(parts.genes, OWNER)
+    source = _open_matrix(parts, Layout())._replace(names=parts.genes)
+    return source if positions is None else with_columns(source, positions)
 
 
 def is_annotated(data: Any) -> bool:
@@ -57,7 +74,7 @@ def parts_of(data: Any, needs_cells: bool) -> Annotated:
 def _open_path(path: Path, needs_cells: bool) -> Annotated:
     if not path.exists():
         raise InputError(f"There is no file {path}. Check the path.")
-    with reading(str(path)):
+    with explaining_damage(str(path)):
         data = StoredAnnData(path)
         cells = data.read_cells().index if needs_cells else None
     return Annotated(data.matrix, data.genes, cells, path)
@@ -72,12 +89,12 @@ def _is_sparse_dataset(data: Any) -> bool:
     return any(labels.is_instance(data, "anndata.abc", kind) for kind in kinds)
 
 
-def _open_matrix(parts: Annotated, opening: Opening) -> Source:
+def _open_matrix(parts: Annotated, layout: Layout) -> Source:
     matrix = parts.matrix
     if dask.is_dask(matrix):
-        return dask.open_dask(matrix, opening)
+        return dask.open_rows(matrix, layout)
     if not _is_on_disk(matrix):
-        return open_in_memory(matrix, opening._replace(columns=None))
+        return in_memory.open_rows(matrix, layout._replace(columns=None))
     name = OWNER
     watched = []
     if parts.path is not None:
@@ -85,28 +102,8 @@ def _open_matrix(parts: Annotated, opening: Opening) -> Source:
         watched = [parts.path / "X" if parts.path.is_dir() else parts.path]
     load_filters(matrix.group if _is_sparse_dataset(matrix) else matrix)
     if _is_sparse_dataset(matrix):  # its own slicing is slow, and may copy the whole twice
-        with reading(name):
+        with explaining_damage(name):
             group = matrix.group
             vectors = (group["data"], group["indices"], group["indptr"][...])
             matrix = StoredSparse(matrix.format, matrix.shape, *vectors)
-    return open_stored(matrix, name, Watch(watched), opening)
-
-
-def open_annotated(data: Any, opening: Opening) -> Source:
-    parts = parts_of(data, opening.needs_index)
-    if opening.columns is not None:  # a missing gene is reported before anything is loaded
-        opening.columns.among(parts.genes, parts.matrix.shape[1])
-    return dataclasses.replace(_open_matrix(parts, opening), names=parts.genes, index=parts.cells)
-
-
-def map_annotated(function: RowFunction, data: Any) -> Any:
-    """An array of the results, as for `obsm`. It is lazy if X is a Dask array."""
-    parts = parts_of(data, needs_cells=False)
-    matrix = parts.matrix
-    function = function.for_columns(parts.genes)
-    positions = None if parts.genes is None else function.positions_among(parts.genes, OWNER)
-    if dask.is_dask(matrix):
-        return dask.map_dask(function, matrix if positions is None else matrix[:, positions])
-    if positions is None and not _is_on_disk(matrix):
-        return map_table(function, matrix)
-    return map_source(function, _open_matrix(parts, Opening()), positions)
+    return open_stored(matrix, name, Watch(watched), layout)

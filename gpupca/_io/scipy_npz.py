@@ -2,36 +2,33 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from gpupca._backends import Array, HostArray
+from gpupca._backends import HostArray
 from gpupca._errors import InputError, MemoryLimitError, Option, require
 from gpupca._io.changes import Watch
-from gpupca._rows import budget
-from gpupca._rows.mapping import RowFunction
-from gpupca._rows.prepared import map_source
-from gpupca._rows.resident import open_in_memory
-from gpupca._rows.source import Opening, Source
-from gpupca._rows.stored import StoredSparse, open_stored, reading
+from gpupca._io.stored import StoredSparse, explaining_damage, open_stored
+from gpupca._rows import budget, in_memory
+from gpupca._rows.layout import Layout
+from gpupca._rows.source import Source
 
 
-def is_npz(data: Any) -> bool:
+def matches(data: Any, layout: Layout) -> bool:
     return isinstance(data, str | os.PathLike) and Path(data).suffix.lower() == ".npz"
 
 
-def open_npz(given: Any, opening: Opening) -> Source:
+def open_rows(given: Any, layout: Layout) -> Source:
     """CSR and CSC can be read in batches. The other formats are read whole."""
     path = Path(given).expanduser()
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path.")
     library = require("scipy.sparse", "sparse", "A sparse .npz file")
     watch = Watch([path])
-    with reading(str(path)):
+    with explaining_damage(str(path)):
         archive = np.load(path, allow_pickle=False)
         if not {"format", "data", "shape"} <= {*archive.files}:
             raise InputError(
@@ -44,22 +41,18 @@ def open_npz(given: Any, opening: Opening) -> Source:
             data = _ZippedVector(archive, "data.npy")
             indices = _ZippedVector(archive, "indices.npy")
             matrix = StoredSparse(layout, shape, data, indices, archive["indptr"])
-            return open_stored(matrix, str(path), watch, opening)
+            return open_stored(matrix, str(path), watch, layout)
 
         size = sum(entry.file_size for entry in archive.zip.infolist())
-        if not budget.has_room(opening.memory, size):
+        if not budget.has_room(layout.memory, size):
             raise MemoryLimitError(
                 f"{path} is in {layout.upper()} format, which is read whole, and there is no room "
                 f"for its {size / 1e6:,.1f} MB. Raise ",
                 Option("memory"),
                 ", or save it as CSR, which is read in batches.",
             )
-        source = open_in_memory(library.load_npz(path), opening)
-    return dataclasses.replace(source, held_bytes=source.held_bytes + size)
-
-
-def map_npz(function: RowFunction, path: Any) -> Array:
-    return map_source(function, open_npz(path, Opening()), None)
+        source = in_memory.open_rows(library.load_npz(path), layout)
+    return source._replace(held_bytes=source.held_bytes + size)
 
 
 class _ZippedVector:

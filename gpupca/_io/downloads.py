@@ -6,33 +6,26 @@ import functools
 from pathlib import Path
 from typing import Any
 
+from gpupca._io import anndata_source, scipy_npz
 from gpupca._io.urls import Url, is_url, locate
-from gpupca._rows import annotated, scipy_npz
-from gpupca._rows.mapping import RowFunction
-from gpupca._rows.source import Opening, Source
+from gpupca._rows.layout import Layout
+from gpupca._rows.source import Source
 
 
-def needs_local_path(data: Any) -> bool:
+def matches(data: Any, layout: Layout) -> bool:
     if not is_url(data):
         return False
     path = locate(data)
     if isinstance(path, Url):
         return path.suffix.lower() in (".h5ad", ".npz")
-    return annotated.is_annotated(path) or scipy_npz.is_npz(path)
+    return anndata_source.matches(path, layout) or scipy_npz.matches(path, layout)
 
 
-def open_url(url: str, opening: Opening) -> Source:
+def open_rows(url: str, layout: Layout) -> Source:
     path = _local_path(url)
-    if scipy_npz.is_npz(path):
-        return scipy_npz.open_npz(path, opening)
-    return annotated.open_annotated(path, opening)
-
-
-def map_url(function: RowFunction, url: str) -> Any:
-    path = _local_path(url)
-    if scipy_npz.is_npz(path):
-        return scipy_npz.map_npz(function, path)
-    return annotated.map_annotated(function, path)
+    if scipy_npz.matches(path, layout):
+        return scipy_npz.open_rows(path, layout)
+    return anndata_source.open_rows(path, layout)
 
 
 def _local_path(url: str) -> Path:

@@ -1,4 +1,4 @@
-"""What the columns hold outside their gaps: whether anything, and its mean."""
+"""What the columns hold outside their gaps: whether anything, its mean, and a sample of rows."""
 
 from __future__ import annotations
 
@@ -16,12 +16,44 @@ from gpupca._backends import (
     is_sparse,
     namespace,
     result_backend_of,
+    sample,
     to_host,
 )
+from gpupca._core.moments import GOLDEN_STEP
+from gpupca._prepare.step import like
 from gpupca._rows.batch import Batch
-from gpupca._rows.preparation import like
-from gpupca._rows.row_sample import RowSample
 from gpupca._rows.scan import NoWeight, PassLog, Scan
+
+
+class RowSample(NamedTuple):
+    """The rows with the least keys. Keys follow from row numbers, and are evenly spread."""
+
+    size: int
+    """The most rows that it keeps."""
+    keys: HostArray
+    values: HostArray
+    weights: HostArray
+
+    @classmethod
+    def of(cls, batch: Batch, size: int, n_rows: int | None) -> RowSample:
+        """`n_rows` is the length of the whole source, if that is known."""
+        count, p = batch.values.shape
+        keys = np.arange(batch.start, batch.start + count) * GOLDEN_STEP % 1
+        weights = np.ones(count) if batch.weights is None else batch.weights
+        may_stay = keys * (n_rows or batch.start + count) <= size
+        rows = np.flatnonzero(may_stay & (weights > 0))
+        values = sample(batch.values, rows) if len(rows) else np.zeros((0, p), np.float32)
+        return cls(size, keys[rows], values, weights[rows])
+
+    def merge(self, other: RowSample) -> RowSample:
+        keys = np.concatenate([self.keys, other.keys])
+        kept = np.sort(np.argsort(keys, kind="stable")[: self.size])
+        return RowSample(
+            size=self.size,
+            keys=keys[kept],
+            values=np.concatenate([self.values, other.values])[kept],
+            weights=np.concatenate([self.weights, other.weights])[kept],
+        )
 
 
 class Observed(NamedTuple):
@@ -51,14 +83,15 @@ def columns_with_values(scan: Scan) -> HostArray:
     """Which columns are not always missing. On most data the first batch settles it."""
     source = scan.source
     seen = np.zeros(source.n_features, bool)
-    if source.is_local:
+    if source.chunks is None:
         with closing(scan.batches()) as batches:
             for batch in batches:
                 seen |= has_values(batch)
                 if seen.all():
                     break
         return seen
-    head = Scan(source.head(), scan.backend, scan.batch_rows, log=PassLog(fewest_rows=0))
+    first_rows = source._replace(chunks=source.chunks.head())
+    head = Scan(first_rows, scan.backend, scan.batch_rows, log=PassLog(fewest_rows=0))
     with suppress(NoWeight):
         seen = head.fold(has_values, operator.or_)
     return seen if seen.all() else scan.fold(has_values, operator.or_)

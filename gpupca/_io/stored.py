@@ -13,13 +13,14 @@ import numpy as np
 from gpupca._backends import HOST, Array, HostArray, element_of, read_ahead, spans, sparse
 from gpupca._errors import GpupcaError, InputError, require
 from gpupca._io.changes import Watch
+from gpupca._io.source import READ_SECONDS_PER_BYTE
 from gpupca._rows import budget
-from gpupca._rows.batch import Locate
-from gpupca._rows.files import READ_SECONDS_PER_BYTE
-from gpupca._rows.matrix import as_matrix, bytes_of, require_2d
-from gpupca._rows.resident import ResidentSource
-from gpupca._rows.source import ROW_START_BYTES, Opening, Source
+from gpupca._rows.batch import Batch
+from gpupca._rows.layout import Layout
+from gpupca._rows.matrix import bytes_of, require_2d
+from gpupca._rows.source import ROW_START_BYTES, Reading, Source
 from gpupca._rows.sparse import SparseTable
+from gpupca._rows.tables import ArrayTable
 
 TURNED_SHARE = 1 / 16  # chosen: of the memory limit, for the rows that one reading of a CSC gives
 TURNING_COPIES = 4  # derived: those rows in blocks, joined, as CSR, and the rows before them
@@ -27,7 +28,7 @@ LARGEST_INT32 = 2**31 - 1  # derived
 
 
 @contextmanager
-def reading(name: str) -> Iterator[None]:
+def explaining_damage(name: str) -> Iterator[None]:
     """HDF5, Zarr, zip, their codecs, anndata and SciPy each have errors of their own."""
     try:
         yield
@@ -71,76 +72,66 @@ class StoredSparse:
         return matrix.T if self.is_csc else matrix
 
 
-def open_stored(matrix: Any, name: str, watch: Watch, opening: Opening) -> Source:
+def open_stored(matrix: Any, name: str, watch: Watch, layout: Layout) -> Source:
     """Load a `StoredSparse` if there is room. Otherwise, read it in batches on each pass."""
     require_2d(matrix.shape)
     n, p = map(int, matrix.shape)
     is_sparse = isinstance(matrix, StoredSparse)
     is_csc = is_sparse and matrix.is_csc
-    turned_bytes = TURNED_SHARE * budget.allowed_bytes(opening.memory) if is_csc else 0.0
+    turned_bytes = TURNED_SHARE * budget.allowed_bytes(layout.memory) if is_csc else 0.0
     held_bytes = TURNING_COPIES * turned_bytes
     if is_sparse:
         held_bytes += 2 * ROW_START_BYTES * n
-    source = StoredSource(
+    source = Source(
         n_rows=n,
         n_features=p,
         element=element_of(matrix.dtype),
-        backend=HOST,
-        result_backend=HOST,
         density=int(matrix.starts[-1]) / max(1, n * p) if is_sparse else None,
         held_bytes=held_bytes,
-        matrix=matrix,
-        name=name,
-        watch=watch,
-        turned_bytes=turned_bytes,
     )
+    reader = _StoredReader(matrix, name, watch, source, turned_bytes)
     size = n * source.row_bytes
     if is_csc:  # which is slow to read by rows
-        is_loaded = budget.has_room(opening.memory, size)
+        is_loaded = budget.has_room(layout.memory, size)
     else:  # the solver for wide data needs all of it
-        is_loaded = (is_sparse or n < p) and budget.has_room_to_load(opening.memory, size)
+        is_loaded = (is_sparse or n < p) and budget.has_room_to_load(layout.memory, size)
     if not is_loaded:
-        return source
+        readings = 1 + math.ceil(size / turned_bytes) if is_csc else 1
+        return source._replace(read=reader.read, seconds_per_byte=readings * READ_SECONDS_PER_BYTE)
     with watch.unchanged():
-        whole = source.read_slice(slice(0, p if is_csc else n))
+        whole = reader.read_slice(slice(0, p if is_csc else n))
     if is_sparse:
         whole = sparse.canonical(whole)
-    return ResidentSource.of(as_matrix(whole), held_bytes=bytes_of(whole))
+    return ArrayTable(whole).whole(held_bytes=bytes_of(whole))
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class StoredSource(Source):
-    """A matrix that is read from disk on each pass."""
+@dataclass
+class _StoredReader:
+    """Reads a matrix from disk on each pass."""
 
     matrix: Any
     """A `StoredSparse`, or an open HDF5 or Zarr array."""
     name: str
     watch: Watch
+    described: Source
     turned_bytes: float
     """How much of a CSC matrix is turned into rows for each reading of the whole. Otherwise 0."""
 
-    @property
-    def seconds_per_byte(self) -> float:
-        if not self.turned_bytes:
-            return READ_SECONDS_PER_BYTE
-        readings = 1 + math.ceil(self.matrix.shape[0] * self.row_bytes / self.turned_bytes)
-        return readings * READ_SECONDS_PER_BYTE
-
-    def read(self, batch_rows: int, workers: int) -> Iterator[tuple[Array, Locate | None]]:
-        batches = self._batches(batch_rows)
-        if workers == 1:  # workers would already leave this thread free to read
+    def read(self, reading: Reading) -> Iterator[Batch]:
+        batches = self._batches(reading.length)
+        if reading.workers == 1:  # workers would already leave this thread free to read
             batches = read_ahead(batches)
         with self.watch.unchanged():
             for values in batches:
-                yield values, None
+                yield Batch(HOST, values)
 
     def read_slice(self, span: slice) -> Array:
-        with reading(self.name):
+        with explaining_damage(self.name):
             return self.matrix[span]
 
     def _batches(self, batch_rows: int) -> Iterator[Array]:
-        batch_bytes = batch_rows * self.row_bytes
-        if self.density is None:
+        batch_bytes = batch_rows * self.described.row_bytes
+        if self.described.density is None:
             yield from map(self.read_slice, spans(self.matrix.shape[0], batch_rows))
         elif self.matrix.is_csc:
             for table in map(SparseTable, self._turned()):
@@ -151,7 +142,7 @@ class StoredSource(Source):
                 yield sparse.canonical(self.read_slice(span))
 
     def _entries_in(self, size: float) -> float:
-        return size / (self.element.size + sparse.INDEX_BYTES)
+        return size / (self.described.element.size + sparse.INDEX_BYTES)
 
     def _turned(self) -> Iterator[Array]:
         """The rows of a CSC matrix, as many at a time as there is room for."""

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._backends import HostArray, backend_named, take
+from gpupca._backends import Backend, HostArray, ShiftedRows, backend_named, take
 from gpupca._core.moments import Summary
 from gpupca._errors import too_little_memory
 from gpupca._options import FitOptions
-from gpupca._rows.one_pass import WithGapIndicators
-from gpupca._rows.row_sample import RowSample
+from gpupca._prepare.observed import RowSample, observe_batch
+from gpupca._prepare.step import like
+from gpupca._rows.batch import Batch
 from gpupca._rows.scan import PassLog
-from gpupca._rows.source import Source
+from gpupca._rows.source import Reading, Source
 from gpupca._solve.costs import MAKE_REPEATABLE
 from gpupca._solve.factoring import QR_ENTRY_BYTES, QR_SQUARE_BYTES
 from gpupca._solve.one_pass import take_moments
 
-BATCH_BYTES = 16 << 20  # chosen: of the rows with their indicators
+BATCH_BYTES = 16 << 20  # chosen: of the rows with their indicators; more gains no speed
 SQUARES_SHARE = 1 / 2  # chosen: of the memory limit; the batches get the rest
 
 
@@ -52,15 +54,67 @@ def take_filled_moments(
     affordable = (1 - SQUARES_SHARE) * allowed / (2 * at_once * QR_ENTRY_BYTES * width)
     most_rows = int(min(affordable, max(width, BATCH_BYTES / (8 * width))))
 
-    doubled = WithGapIndicators.of(source, backend, max(1, most_rows), sample_size)
-    with doubled.backend.active():
-        both = take_moments(doubled, log)
+    doubled = _WithGapIndicators(source, backend, max(1, most_rows), sample_size)
+    with backend.active():
+        both = take_moments(doubled.source(), log)
         has_values = ~np.isnan(doubled.shift)
         kept = np.flatnonzero(has_values)
         summary = _filled(both, kept, kept + p, doubled.shift[kept])
     gap_shares = both.mean[kept + p]
-    sample = doubled.samples[0] if (gap_shares > 0).any() else None
+    sample = doubled.sample if (gap_shares > 0).any() else None
     return FilledMoments(summary, has_values, sample, both.weight * (1 - gap_shares).sum())
+
+
+class _WithGapIndicators:
+    """Rows ``[X - shift, G]``, where G is 1 at a gap and the left half is 0 there.
+
+    Filling the gaps with ``shift + d`` gives ``left + G * d``. That is linear, so the moments of
+    the filled rows follow from the moments of these, once the means are known.
+    """
+
+    def __init__(self, raw: Source, backend: Backend, most_rows: int, sample_size: int) -> None:
+        self._raw = raw
+        self._backend = backend
+        self._most_rows = most_rows
+        self._sample_size = sample_size
+        self.shift = np.full(raw.n_features, np.nan)
+        """Near the values of each column. It is NaN until the pass has met one."""
+        self.sample: RowSample | None = None
+        """Of the rows so far, as they came."""
+
+    def source(self) -> Source:
+        return self._raw._replace(
+            n_features=2 * self._raw.n_features,
+            backend=self._backend,
+            read=self._read,
+            names=None,
+            places=None,
+            density=None,
+        )
+
+    def _read(self, reading: Reading) -> Iterator[Batch]:
+        return map(self._doubled, self._raw.batches(min(reading.length, self._most_rows)))
+
+    def _doubled(self, batch: Batch) -> Batch:
+        backend = self._backend
+        xp = backend.xp
+        with batch.backend.active():
+            batch.refuse_nonfinite(None)
+            sample = RowSample.of(batch, self._sample_size, None)
+            self.sample = sample if self.sample is None else self.sample.merge(sample)
+        with backend.active():
+            values = backend.kernels.dense(ShiftedRows(batch.values))
+            self._settle_shift(batch._replace(backend=backend, values=values))
+            holes = xp.isnan(values)
+            left = xp.where(holes, 0.0, values - like(values, np.nan_to_num(self.shift)))
+            return batch._replace(values=xp.concat([left, xp.astype(holes, left.dtype)], axis=1))
+
+    def _settle_shift(self, batch: Batch) -> None:
+        unseen = np.isnan(self.shift)
+        if unseen.any():
+            observed = observe_batch(batch)
+            is_new = unseen & (observed.weight > 0)
+            self.shift[is_new] = observed.mean[is_new]
 
 
 def _filled(both: Summary, left: HostArray, right: HostArray, shift: HostArray) -> Summary:

@@ -1,0 +1,1 @@
+"""What is done to the rows before they are solved. `prepare.py` lists the steps."""
