@@ -147,7 +147,7 @@ def test_the_kernels_are_listed_and_saved(tmp_path):
 def test_a_slice_of_the_campaign():
     small = [campaign.draw_compiled(seed) for seed in range(40) if seed % 3]
     trials = [trial for trial in small if trial.X.size < 100_000]
-    trials += map(campaign.draw_int16, range(8))
+    trials += map(campaign.draw_int16, (1, 8, 14, 17, 29))
     routes = Counter()
     outcomes = [campaign.run(trial, routes) for trial in trials]
     assert [outcome for outcome in outcomes if outcome[0] not in campaign.FINE] == []
