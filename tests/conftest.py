@@ -10,7 +10,6 @@ import importlib
 import os
 from collections.abc import Callable
 from typing import NamedTuple
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -23,6 +22,7 @@ from gpupca._backends.cuda import runtime
 from gpupca._backends.cuda.tuning import TUNABLES
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=2")
 
 BACKENDS = [
     "numpy",
@@ -38,10 +38,12 @@ BACKENDS = [
 NAMED = [name for name in os.environ.get("GPUPCA_BACKENDS", "").split(",") if name]
 
 # These run the same kernels as "strict" and "torch-portable", which take every test. So they
-# repeat only the tests of the mathematics, and not the slowest of those.
+# repeat only the tests of the mathematics.
 PORTABLE_TWINS = ("numpy-portable", "cupy-portable")
 TWINS_FOLDERS = {"core", "backends", "contract", "solvers"}
-TOO_SLOW_FOR_TWINS = ("price_and_flags", "millions", "slow_decay", "never_widened_whole")
+# A test marked `large` runs once on each kind of arithmetic. "torch" and "jax" hand their rows to
+# NumPy's kernels, and the others have the portable ones.
+ARITHMETICS = ("numpy", "torch-portable", "strict-no-float64", "cupy")
 
 
 class Place(NamedTuple):
@@ -79,15 +81,15 @@ def _parameters(item):
 
 
 def _is_needless_repeat(item):
-    if _parameters(item).get("place") not in PORTABLE_TWINS:
-        return False
-    is_slow = any(word in item.name for word in TOO_SLOW_FOR_TWINS)
-    return is_slow or item.path.parent.name not in TWINS_FOLDERS
+    place = _parameters(item).get("place")
+    if place and item.get_closest_marker("large"):
+        return place not in ARITHMETICS
+    return place in PORTABLE_TWINS and item.path.parent.name not in TWINS_FOLDERS
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Thin the portable twins, and mark every case on CuPy, scikit-learn's own included."""
+    """Leave out needless repeats, and mark every case on CuPy, scikit-learn's own included."""
     items[:] = [item for item in items if not _is_needless_repeat(item)]
     for item in items:
         given = _parameters(item)
@@ -97,17 +99,21 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.cupy)
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each collection of garbage would walk through every imported library
+
+
 @pytest.fixture(autouse=True)
-def _two_workers(request):
+def _two_workers(request, monkeypatch):
     """Fits get two workers on any machine, even though `make test` gives BLAS one thread.
 
     Under the mark `blas_threads`, BLAS has two threads, and the workers follow its limit.
     """
     if request.node.get_closest_marker("blas_threads"):
-        setting = threadpool_limits(2)
+        with threadpool_limits(2):
+            yield
     else:
-        setting = mock.patch.object(threads, "_threads_allowed", lambda: 2)
-    with setting:
+        monkeypatch.setattr(threads, "_threads_allowed", lambda: 2)
         yield
 
 

@@ -1,5 +1,6 @@
 """The benchmark scripts run, at small size. No time is checked."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -19,18 +20,12 @@ def run(*command, **variables):
 
 def test_the_cpu_benchmarks(tmp_path):
     pytest.importorskip("pytest_benchmark")
-    selected = "gpupca or shards or (test_fit and 1000-50-)"
-    result = run(
-        sys.executable,
-        "-m",
-        "pytest",
-        "bench",
-        "--small",
-        "-k",
-        selected,
-        "--table",
-        tmp_path / "table.md",
-    )
+    # torch is slow to import, and the GPU benchmarks run the same contender.
+    selected = "gpupca or shards or (test_fit and 1000-50- and not torch)"
+    # Collecting garbage before each measurement would be most of the time.
+    code = "import gc, pytest, sys; gc.collect = lambda: 0; sys.exit(pytest.main())"
+    options = "--small", "-k", selected, "--table", tmp_path / "table.md"
+    result = run(sys.executable, "-c", code, "bench", *options)
     assert result.returncode == 0, result.stdout
     assert "geometric mean" in (tmp_path / "table.md").read_text()
 
@@ -41,10 +36,16 @@ def test_the_cost_of_escalating():
     assert "covariance in float64" in result.stdout
 
 
-def test_the_gpu_benchmarks_on_the_cpu(tmp_path):
+@pytest.fixture
+def gpu_script(monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "")  # or importing the script would set it
+    monkeypatch.setattr("gpupca._check.machine.MOST_ROUNDS", 1)
+    return importlib.import_module("bench.gpu")
+
+
+def test_the_gpu_benchmarks_on_the_cpu(gpu_script, tmp_path):
     options = "--device", "cpu", "--small", "--seconds", "3000"
-    result = run(sys.executable, "-m", "bench.gpu", tmp_path / "page.md", *options)
-    assert result.returncode == 0, result.stdout + result.stderr
+    assert gpu_script.main([str(tmp_path / "page.md"), *options]) == 0
     page = (tmp_path / "page.md").read_text()
     assert page.startswith("# Benchmarks on the CPU")
     assert page.count("\n## ") == 6
@@ -78,16 +79,15 @@ def test_every_swept_tunable_is_read_by_its_fit(card, monkeypatch):
         assert row["tunable"] in row["read"]
 
 
-def test_one_failing_part_does_not_lose_the_others(tmp_path, monkeypatch):
-    monkeypatch.setenv("SCIPY_ARRAY_API", "")  # or importing the script would set it
-    from bench import gpu, gpu_parts
+def test_one_failing_part_does_not_lose_the_others(gpu_script, tmp_path, monkeypatch):
+    from bench import gpu_parts
 
     def failing(machine):
         yield {"kept": 1}
         raise RuntimeError("the card fell off the bus")
 
     monkeypatch.setattr(gpu_parts, "PARTS", {"a": failing, "b": lambda machine: [{"kept": 2}]})
-    assert gpu.main([str(tmp_path / "page.md"), "--device", "cpu"]) == 1
+    assert gpu_script.main([str(tmp_path / "page.md"), "--device", "cpu"]) == 1
     first, second = (tmp_path / "page.md").read_text().split("## b")
     assert "| 1 |" in first
     assert "off the bus" in first

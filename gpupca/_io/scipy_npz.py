@@ -35,19 +35,19 @@ def open_rows(given: Any, layout: Layout) -> Source:
                 f"{path} is not a sparse matrix from scipy.sparse.save_npz. Save a dense matrix "
                 "as .npy, or pass numpy.load(path)[name]. A model is opened by gpupca.load."
             )
-        layout = archive["format"].astype(str).item()
-        if layout in ("csr", "csc"):
+        format_name = archive["format"].astype(str).item()
+        if format_name in ("csr", "csc"):
             shape = tuple(archive["shape"].tolist())
             data = _ZippedVector(archive, "data.npy")
             indices = _ZippedVector(archive, "indices.npy")
-            matrix = StoredSparse(layout, shape, data, indices, archive["indptr"])
+            matrix = StoredSparse(format_name, shape, data, indices, archive["indptr"])
             return open_stored(matrix, str(path), watch, layout)
 
         size = sum(entry.file_size for entry in archive.zip.infolist())
         if not budget.has_room(layout.memory, size):
             raise MemoryLimitError(
-                f"{path} is in {layout.upper()} format, which is read whole, and there is no room "
-                f"for its {size / 1e6:,.1f} MB. Raise ",
+                f"{path} is in {format_name.upper()} format, which is read whole, and there is no "
+                f"room for its {size / 1e6:,.1f} MB. Raise ",
                 Option("memory"),
                 ", or save it as CSR, which is read in batches.",
             )

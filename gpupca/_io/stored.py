@@ -44,10 +44,10 @@ class StoredSparse:
     """The three vectors of a CSR or CSC matrix. A slice of it is of rows, or of columns for CSC."""
 
     def __init__(
-        self, layout: str, shape: tuple[int, ...], data: Any, indices: Any, starts: HostArray
+        self, format_name: str, shape: tuple[int, ...], data: Any, indices: Any, starts: HostArray
     ) -> None:
         require_2d(shape)
-        self.is_csc = layout == "csc"
+        self.is_csc = format_name == "csc"
         self.shape = shape
         self.dtype = data.dtype
         self.starts = starts.astype(np.int64)

@@ -1,9 +1,6 @@
 """Each error names the cause and the remedy."""
 
-import os
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -167,20 +164,16 @@ def test_rows_that_require_gradients():
 
 
 def test_a_jax_array_on_several_devices():
-    pytest.importorskip("jax")
-    code = """
-import jax, numpy as np, gpupca
-X = np.random.default_rng(0).standard_normal((40, 4), np.float32)
-mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")), ("d",))
-for axes in (("d", None), (None, "d"), ()):
-    data = jax.device_put(X, jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(*axes)))
-    assert len(data.devices()) == 2
-    scores = gpupca.fit(data, 2).transform(data)
-    assert isinstance(scores, jax.Array)
-    np.testing.assert_allclose(scores, gpupca.fit(X, 2).transform(X), atol=1e-4)
-"""
-    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
-    subprocess.run([sys.executable, "-c", code], env=os.environ | flags, check=True)
+    jax = pytest.importorskip("jax")
+    rows = np.random.default_rng(0).standard_normal((40, 4), np.float32)
+    mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")), ("d",))
+    for axes in (("d", None), (None, "d"), ()):
+        sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(*axes))
+        data = jax.device_put(rows, sharding)
+        assert len(data.devices()) == 2  # by XLA_FLAGS, in conftest.py
+        scores = gpupca.fit(data, 2).transform(data)
+        assert isinstance(scores, jax.Array)
+        np.testing.assert_allclose(scores, gpupca.fit(rows, 2).transform(rows), atol=1e-4)
 
 
 @pytest.mark.parametrize("total", [0.5, 1, 1 + 1e-15, 1.9])

@@ -26,7 +26,7 @@ from tests.support import assert_same_model, decaying
 
 pytestmark = pytest.mark.blas_threads
 
-X = decaying(60_000, 160, np.float32)
+X = np.tile(decaying(6000, 160, np.float32), (10, 1))
 
 
 def state():

@@ -18,6 +18,7 @@ def with_large_columns(n, p, deviations, dtype=np.float32):
     return X.astype(dtype)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("solver", ["covariance", "krylov"])
 @pytest.mark.parametrize("deviations", [[1e6], [1e9, 1e6, 1e3], [1e5] * 20], ids=len)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -9,7 +9,17 @@ import pytest
 import gpupca
 from tests.support import SOLVERS, hard_cases, host
 
-cases = pytest.mark.parametrize("name", hard_cases.CASES)
+LARGE = (
+    "millions_f32",
+    "price_and_flags_f32",
+    "price_and_flags_wide_f32",
+    "slow_decay_f32",
+    "flat_f64",
+)
+cases = pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.large] * (name in LARGE)) for name in hard_cases.CASES],
+)
 
 
 @functools.cache
@@ -78,7 +88,8 @@ def test_a_named_solver_is_right_or_refuses(name, solver):
             gpupca.fit(X, 2, solver=solver, memory="100MB")
     elif name in REFUSES[solver]:
         with pytest.raises(gpupca.AccuracyError, match='solver="svd"'):
-            check(name, X, solver=solver)
+            # The products between 2,000 rows would take many seconds to be found wanting.
+            check(name, X[:300] if solver == "gram" else X, solver=solver)
     else:
         assert check(name, X, solver=solver).report.solver == solver
 

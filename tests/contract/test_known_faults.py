@@ -10,6 +10,7 @@ from tests.support import (
     SOLVERS,
     assert_same_model,
     assert_within_contract,
+    covariance_reference,
     decaying,
     host,
     peak_bytes,
@@ -61,6 +62,7 @@ def test_layout_does_not_matter(place):
     assert_same_model(gpupca.fit(place(np.repeat(X, 2, axis=1))[:, ::2]), model, place.rtol)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_tied_entries_give_the_first_the_positive_sign(place, solver, dtype):
@@ -106,10 +108,11 @@ def test_meanings_of_n_components():
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "uint16", "int64"])
 def test_narrow_and_integer_input_is_never_widened_whole(dtype):
     kind = pytest.importorskip("ml_dtypes").bfloat16 if dtype == "bfloat16" else dtype
-    X = (300 + 20 * decaying(400_000, 32, np.float32)).astype(kind)
+    X = (300 + 20 * rng(0).random((400_000, 32), np.float32) / np.arange(1, 33) ** 0.5).astype(kind)
     model, peak = peak_bytes(gpupca.fit, X, 4)
     assert peak < 8e6 < X.nbytes / 3
-    assert_within_contract(model, X.astype(float), np.float32 if "float" in dtype else float)
+    held_to = np.float32 if "float" in dtype else float
+    assert_within_contract(model, X.astype(float), held_to, covariance_reference)
 
 
 def test_torch_bfloat16_and_tensors_that_require_grad():

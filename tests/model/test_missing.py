@@ -140,7 +140,9 @@ def test_data_without_gaps_needs_no_copy():
     [(20_000, 50, 3, np.float32, 7), (200, 3000, 3, np.float64, 34), (50_000, 4, None, float, 5)],
 )
 def test_imputation_keeps_to_the_memory_limit(n, p, k, dtype, megabytes):
-    X = with_gaps(decaying(n, p, dtype, power=2), 0.3)
+    rng = np.random.default_rng(0)
+    clear_factors = rng.normal(size=(n, 3)) @ rng.normal(size=(3, p))  # so that it settles soon
+    X = with_gaps((clear_factors + rng.normal(size=(n, p))).astype(dtype), 0.3)
     model, peak = peak_bytes(gpupca.fit, X, k, missing="impute", memory=f"{megabytes}MB")
     assert model.report.iterations
     assert peak <= megabytes * 1e6

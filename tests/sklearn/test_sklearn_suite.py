@@ -41,6 +41,8 @@ def _load_suite():
     module = importlib.util.module_from_spec(spec)
     with mock.patch("sklearn.decomposition.PCA", PCA):
         spec.loader.exec_module(module)
+    # Its comment calls the shape of the sparse data arbitrary, and there are 216 cases of it.
+    module.SPARSE_M, module.SPARSE_N = 300, 140
     return module
 
 

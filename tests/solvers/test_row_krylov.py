@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(
     native.faster_at("apply") is None, reason="needs the compiled kernels, with vector instructions"
 )
 
-WIDE = embeddings(200, 12_000)
+WIDE = embeddings(200, 6000)
 
 
 def fit_by_krylov(X, k, **options):

@@ -48,6 +48,7 @@ def test_a_memory_limit_picks_the_solver_and_is_kept():
     assert_within_contract(model, X)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("spacing", [0, 1e-7, 1e-5])
 def test_krylov_finds_an_eigenvalue_repeated_more_often_than_its_block_is_wide(
@@ -67,6 +68,7 @@ def test_krylov_restarts_within_a_memory_limit():
     assert_within_contract(model, X)
 
 
+@pytest.mark.large
 def test_sums_of_equal_terms_do_not_fool_the_estimate(place):
     """Their roundings all go one way, so the usual square-root growth does not hold."""
     signs = np.random.default_rng(0).choice([0, 1], (40_000, 12), p=[0.45, 0.55])
@@ -96,6 +98,7 @@ def test_float32_products_that_drop_digits_are_avoided(monkeypatch):
 MIXED = {"solver": "covariance", "precision": "mixed"}
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("options", [{}, {"n_components": 0.5}])
 def test_mixed_precision_is_polished_to_the_contract(place, options):
     X = decaying(6000, 100, np.float32, offset=30)

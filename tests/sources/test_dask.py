@@ -14,7 +14,13 @@ import gpupca
 from gpupca._backends import HOST
 from gpupca._backends.cpu import threads
 from gpupca._backends.cpu.threads import blas_threads
-from tests.support import assert_same_model, assert_within_contract, decaying, host
+from tests.support import (
+    assert_same_model,
+    assert_within_contract,
+    covariance_reference,
+    decaying,
+    host,
+)
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
@@ -103,10 +109,10 @@ def test_tasks_use_one_blas_thread_where_the_limit_is_per_thread(monkeypatch, ke
     original = getattr(type(HOST.kernels), kernel)
     limits = []
 
-    def recording(*arguments):
+    def recording(*arguments, **options):
         if threading.current_thread() is not threading.main_thread():
             limits.append(blas.num_threads)
-        return original(*arguments)
+        return original(*arguments, **options)
 
     monkeypatch.setattr(threads, "_blas", lambda: controller)
     monkeypatch.setattr(type(HOST.kernels), kernel, recording)
@@ -127,15 +133,21 @@ def test_missing_values():
     assert_same_model(model, gpupca.fit(np.delete(values, 2345, axis=0)))
 
 
-@pytest.fixture
-def client():
+@pytest.fixture(scope="module")
+def cluster():
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
     dashboards = {"dashboard_address": None, "scheduler_kwargs": {"dashboard": False}}
     with (
         dask.config.set({"distributed.scheduler.work-stealing": False}),  # it would move chunks
         distributed.LocalCluster(**options, **dashboards) as cluster,
-        distributed.Client(cluster) as client,
     ):
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with distributed.Client(cluster) as client:
+        client.wait_for_workers(2)
         yield client
 
 
@@ -155,8 +167,8 @@ def test_on_a_cluster_only_summaries_travel(client):
     model = gpupca.fit(array, 3)
     assert 0 < received() < array.nbytes / 100
     values = array.compute()
-    assert_within_contract(model, values)
-    assert_within_contract(gpupca.fit(array, 3, solver="krylov"), values)
+    for fitted in (model, gpupca.fit(array, 3, solver="krylov")):
+        assert_within_contract(fitted, values, reference=covariance_reference)
     assert_allclose(model.transform(array).compute(), model.transform(values), atol=1e-12)
 
 

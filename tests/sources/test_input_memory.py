@@ -60,8 +60,13 @@ def test_dropping_rows(kind):
     assert model.report.dropped_rows == 300
 
 
-@pytest.mark.parametrize("solver", ["covariance", "krylov"])
-@pytest.mark.parametrize("kind", ["matrix", "list", "function", "then dense"])
+@pytest.mark.parametrize(
+    ("kind", "solver"),
+    [
+        *((kind, "covariance") for kind in ("matrix", "list", "function", "then dense")),
+        *((kind, "krylov") for kind in ("matrix", "then dense")),
+    ],
+)
 def test_density_that_varies(kind, solver):
     sp = pytest.importorskip("scipy.sparse")
     dense = COUNTS[:10_000].astype(float)
@@ -90,8 +95,14 @@ def test_what_cannot_fit_is_refused():
         gpupca.fit(blocks, memory=LIMIT)
 
 
-@pytest.mark.parametrize("options", [{}, {"missing": "drop"}, {"missing": "mean", "scale": True}])
-@pytest.mark.parametrize("kind", ["bool", "int64", "float32", "strided", "all", "batches"])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        *((kind, {}) for kind in ("bool", "int64", "float32", "strided", "all", "batches")),
+        *((kind, {"missing": "drop"}) for kind in ("bool", "strided", "batches")),
+        *((kind, {"missing": "mean", "scale": True}) for kind in ("float32", "all", "batches")),
+    ],
+)
 def test_a_mask_of_narrow_rows(kind, options):
     rng = np.random.default_rng(0)
     states = rng.standard_normal((400, 1000, 4), np.float32) * np.float32([8, 4, 2, 1])

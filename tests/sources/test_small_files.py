@@ -21,7 +21,7 @@ def test_small_files_share_a_batch(tmp_path, memory, fewest, most):
     rows = np.random.default_rng(0).normal(size=(15_000, 5))
     with calls_to(type(HOST.kernels), "scatter") as calls:
         model = gpupca.fit(save(tmp_path, rows), memory=memory)
-    lengths = [len(batch.values) for _, batch, _ in calls]
+    lengths = [len(batch.values) for _, batch in calls]
     assert fewest <= len(lengths) <= most
     assert all(length % 1000 == 0 for length in lengths)
     assert_within_contract(model, rows)

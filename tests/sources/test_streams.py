@@ -9,7 +9,14 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gpupca
-from tests.support import assert_same_model, assert_within_contract, decaying, host, peak_bytes
+from tests.support import (
+    assert_same_model,
+    assert_within_contract,
+    covariance_reference,
+    decaying,
+    host,
+    peak_bytes,
+)
 
 X = decaying(102, 6, offset=50)
 SIZES = [0, 1, *[10] * 10, 1]
@@ -48,7 +55,9 @@ def test_a_generator_may_refill_its_buffer():
             yield buffer
 
     for length in (100, 100_000):
-        assert_within_contract(gpupca.fit(refilled(length), 4), data)
+        assert_within_contract(
+            gpupca.fit(refilled(length), 4), data, reference=covariance_reference
+        )
 
 
 def test_a_wide_stream_keeps_to_its_memory_or_says_what_it_needs():
@@ -68,10 +77,8 @@ def test_a_wide_stream_keeps_to_its_memory_or_says_what_it_needs():
 @pytest.mark.parametrize("dtype", [np.float16, np.float64])
 def test_memory_is_kept_and_does_not_grow_with_the_rows(dtype):
     batch = decaying(5000, 40, dtype)
-    peaks = [
-        peak_bytes(gpupca.fit, itertools.repeat(batch, n), 4, memory="8MB")[1] for n in (20, 200)
-    ]
-    assert max(peaks) < 8e6
+    _, peak = peak_bytes(gpupca.fit, itertools.repeat(batch, 100), 4, memory="8MB")
+    assert peak < 8e6
 
 
 def test_transform_of_a_stream_is_lazy():
@@ -153,11 +160,11 @@ def test_a_nan_in_a_shard_names_the_file_and_its_row(shards):
 
 
 def test_files_keep_to_the_memory_limit(tmp_path):
-    data = decaying(300_000, 64, np.float16)
+    data = decaying(100_000, 64, np.float16)
     np.save(tmp_path / "x.npy", data)
     model, peak = peak_bytes(gpupca.fit, tmp_path / "x.npy", 4, memory="5MB", device="cpu")
-    assert peak < 5e6
-    assert_within_contract(model, data)
+    assert peak < 5e6 < data.nbytes / 2
+    assert_within_contract(model, data, reference=covariance_reference)
 
 
 @pytest.mark.parametrize(

@@ -54,9 +54,20 @@ def decaying(n, p, dtype=np.float64, *, power=1.0, offset=0.5, seed=0):
     return (X + offset * X.std(axis=0) * rng.standard_normal(p)).astype(dtype)
 
 
-def assert_within_contract(model, X, dtype=None):
+def covariance_reference(X, k):
+    """As good as `hard_cases.reference` if X is well conditioned, and far faster if it is tall."""
+    mean = X.mean(axis=0, dtype=float)
+    centered = X - mean
+    eigenvalues, vectors = np.linalg.eigh(centered.T @ centered / (len(X) - 1))
+    eigenvalues, components = eigenvalues[::-1], vectors.T[::-1]
+    assert eigenvalues[-1] > 1e-4 * eigenvalues[0]
+    factor = np.sqrt(eigenvalues)[:, None] * components
+    return hard_cases.Reference(eigenvalues[:k], components[:k], mean, factor)
+
+
+def assert_within_contract(model, X, dtype=None, reference=hard_cases.reference):
     """Score a centered, unscaled model against the true PCA of X."""
-    truth = hard_cases.reference(X, model.n_components)
+    truth = reference(X, model.n_components)
     figures = (model.explained_variance, model.components, model.mean)
     score = hard_cases.score(truth, dtype or X.dtype, *map(host, figures))
     assert score.ok, (score, model.report)
