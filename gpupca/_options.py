@@ -20,7 +20,7 @@ from gpupca._backends import (
     is_array,
     to_host,
 )
-from gpupca._core.scaling import LEAST_WEIGHT
+from gpupca._core.moments import LEAST_WEIGHT
 from gpupca._errors import InputError, Option
 from gpupca._rows.labels import in_order
 from gpupca._rows.layout import Layout

@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpupca._backends import HOST, Array, Backend, Element, HostArray, Precision, to_host
-from gpupca._core.moments import Summary
-from gpupca._core.scaling import Columns, describe
+from gpupca._core.moments import Columns, Summary, describe
 from gpupca._errors import RouteFailed
 
 EPS = {"float32": 2.0**-23, "float64": 2.0**-52}

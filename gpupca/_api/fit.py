@@ -13,8 +13,7 @@ from gpupca._api.moments import Moments
 from gpupca._backends import HostArray, backend_named
 from gpupca._errors import warn
 from gpupca._inputs import open_source
-from gpupca._model.build import build
-from gpupca._model.fitted import Fitted
+from gpupca._model.fitted import Fitted, build
 from gpupca._model.noise import warn_of_unwhitened
 from gpupca._options import FitOptions, is_parallel
 from gpupca._prepare.prepare import Prepared, prepare, solve_read_once

@@ -10,12 +10,13 @@ from gpupca import _options
 from gpupca._api.model import Model
 from gpupca._backends import Array
 from gpupca._errors import InputError, Option
-from gpupca._model.build import build
+from gpupca._model.fitted import build
 from gpupca._options import FitOptions
 from gpupca._rows import labels
-from gpupca._rows.batch import Batch
 from gpupca._rows.in_memory import table_of
 from gpupca._rows.layout import Provenance
+from gpupca._rows.nonfinite import refuse_nonfinite
+from gpupca._rows.source import Batch
 from gpupca._solve.given import solve_covariance
 from gpupca._solve.solver import Job
 from gpupca._stats.parallel import keep_above_chance
@@ -81,7 +82,7 @@ def from_covariance(
     backend = source.backend.float64_backend
     with backend.active():
         batch = Batch(backend, values, names=names)
-        batch.refuse_nonfinite(GAP_REMEDY)
+        refuse_nonfinite(batch, GAP_REMEDY)
         matrix = backend.kernels.dense(batch.shifted(None))
         outcome = solve_covariance(problem, backend, matrix, mean, n_samples)
     job = Job(problem, source._replace(provenance=Provenance()), options)

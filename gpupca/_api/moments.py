@@ -9,8 +9,7 @@ from typing import Any
 from gpupca import _options
 from gpupca._api.totals import Totals
 from gpupca._backends import Array, Element, copied, deliver, to_host
-from gpupca._core.moments import Summary
-from gpupca._core.scaling import LEAST_WEIGHT
+from gpupca._core.moments import LEAST_WEIGHT, Summary
 from gpupca._errors import InputError, Option
 from gpupca._inputs import open_source
 from gpupca._model.results import (
@@ -20,13 +19,13 @@ from gpupca._model.results import (
     restore_backend,
 )
 from gpupca._prepare.drop import without_weightless
-from gpupca._rows.batch import Batch, widened
 from gpupca._rows.derived import BatchJoiner, join_batches
 from gpupca._rows.dimensions import Dimension
 from gpupca._rows.layout import Layout
 from gpupca._rows.matrix import bytes_of
+from gpupca._rows.nonfinite import refuse_nonfinite
 from gpupca._rows.selection import ColumnChoice
-from gpupca._rows.source import Source
+from gpupca._rows.source import Batch, Source, widened
 
 PICKLE_VERSION = 1
 # The entries of a pickle that are fields of the summary as they stand.
@@ -109,7 +108,7 @@ class Moments:
         backend = source.backend
         with backend.active():
             if source.element.is_float and not backend.all_finite(source.values):
-                source.whole().refuse_nonfinite(REMEDY)
+                refuse_nonfinite(source.whole(), REMEDY)
             values = copied(source.values)  # the next layer may overwrite them
         batch = Batch(backend, values, widened(source.weights))
         if not self._waiting.takes(batch):

@@ -48,6 +48,11 @@ def is_sparse(values: object) -> bool:
     return any(module is not None and module.issparse(values) for module in modules)
 
 
+def is_cupy_loaded() -> bool:
+    """Whether the program has imported CuPy."""
+    return "cupy" in sys.modules
+
+
 def is_cupy(values: object) -> bool:
     """Whether this is a CuPy array, dense or sparse."""
     cupy = sys.modules.get("cupy")

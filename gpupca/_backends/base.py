@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import array_api_compat as compat
 import numpy as np
@@ -14,11 +14,72 @@ import numpy as np
 from gpupca._backends import arrays, overrides, sparse, tracing
 from gpupca._backends.arrays import to_host
 from gpupca._core.arrays import Array, Element, Precision, namespace, spans
-from gpupca._core.device import Speeds, Tuning
 from gpupca._core.kernels import Kernels
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+# Measured: a host eigensolve of size p takes START + p^2 (p + SMALL_PENALTY) / RATE seconds.
+HOST_EIGH_START = 5e-5
+HOST_EIGH_SMALL_PENALTY = 700
+HOST_EIGH_RATE = 8e9
+
+
+class Speeds(NamedTuple):
+    """Rough rates for the planner, which only compares one route with another."""
+
+    float32: float
+    """Floating-point operations per second in a large product."""
+    float64: float
+    memory: float
+    """Bytes read per second."""
+    step: float
+    """Seconds of overhead in one Lanczos step."""
+    start: float
+    """Seconds to set a pass going."""
+    sparse: float
+    """The rate of a sparse product, as a share of the dense rate."""
+    float16: float = 1.0
+    upload: float = math.inf
+
+
+class Tuning(NamedTuple):
+    """The numbers that suit the work to a device. None of them changes what is computed."""
+
+    speeds: Speeds
+    krylov_width: int
+    """Vectors that a Krylov pass multiplies at once."""
+    block_bytes: int
+    """The most that one block may take."""
+    buffers: int
+    """How many blocks' worth of memory a kernel uses."""
+    resident_batch_bytes: float
+    """How much of a matrix in memory one kernel call should get."""
+    streamed_batch_bytes: float
+    qr_batch_bytes: int
+    has_slow_float64: bool = True
+    """Whether a scatter matrix is much cheaper in float32 than in float64."""
+    has_short_sums: bool = False
+    """Whether kernels that can choose keep their running sums short, at some cost in speed."""
+    host_eigh_size: float = math.inf
+    """The largest eigenproblem that is solved on the host."""
+    eigh_latency: float = 0.0
+    """Seconds for each row of a larger one."""
+    eigh_rate: float = math.inf
+    """Its cubed rows per second."""
+    eigh_workspace: float = 0.0
+    """Its bytes of workspace for each entry of the matrix, beyond what the host would take."""
+
+    def eigh_seconds(self, size: int) -> float:
+        """Roughly how long a dense eigensolve takes."""
+        if size <= self.host_eigh_size:
+            return HOST_EIGH_START + size**2 * (size + HOST_EIGH_SMALL_PENALTY) / HOST_EIGH_RATE
+        return size * self.eigh_latency + size**3 / self.eigh_rate
+
+    def eigh_bytes(self, size: int) -> float:
+        """What a dense eigensolve allocates here, and would not on the host."""
+        return 0.0 if size <= self.host_eigh_size else self.eigh_workspace * size**2
+
 
 # For a device of which nothing is known. The speeds were measured on a CPU; the sizes are chosen.
 DEFAULT_TUNING = Tuning(
@@ -140,6 +201,10 @@ class Backend:
     def busy(self) -> AbstractContextManager[Any]:
         """The context for a series of passes with small products between them."""
         return nullcontext()
+
+    def interruptible(self, factorize: Callable[..., R], matrix: Array) -> Callable[..., R]:
+        """The function, made to hear Ctrl-C if it will take long over this matrix."""
+        return factorize
 
     def workers(self) -> int:
         """How many batches can be worked on at once."""

@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from gpupca._backends import Array, HostArray, backend_named
-from gpupca._backends.cpu.native.choice import SWITCH
+from gpupca._backends.cpu.native.kernels import SWITCH
 from gpupca._backends.cuda import runtime
 
 T = TypeVar("T")

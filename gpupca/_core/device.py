@@ -1,76 +1,13 @@
-"""What the mathematics knows of the place where it runs. `_backends` provides it.
-
-None of the numbers here changes what is computed, only how fast.
-"""
+"""What the mathematics knows of the place where it runs. `_backends` provides it."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from gpupca._core.arrays import Array, Element, HostArray, Precision
 
-# Measured: a host eigensolve of size p takes START + p^2 (p + SMALL_PENALTY) / RATE seconds.
-HOST_EIGH_START = 5e-5
-HOST_EIGH_SMALL_PENALTY = 700
-HOST_EIGH_RATE = 8e9
-
-
-class Speeds(NamedTuple):
-    """Rough rates for the planner, which only compares one route with another."""
-
-    float32: float
-    """Floating-point operations per second in a large product."""
-    float64: float
-    memory: float
-    """Bytes read per second."""
-    step: float
-    """Seconds of overhead in one Lanczos step."""
-    start: float
-    """Seconds to set a pass going."""
-    sparse: float
-    """The rate of a sparse product, as a share of the dense rate."""
-    float16: float = 1.0
-    upload: float = math.inf
-
-
-class Tuning(NamedTuple):
-    """One device's settings. Each backend's `tuning.py` fills them in."""
-
-    speeds: Speeds
-    krylov_width: int
-    """Vectors that a Krylov pass multiplies at once."""
-    block_bytes: int
-    """The most that one block may take."""
-    buffers: int
-    """How many blocks' worth of memory a kernel uses."""
-    resident_batch_bytes: float
-    """How much of a matrix in memory one kernel call should get."""
-    streamed_batch_bytes: float
-    qr_batch_bytes: int
-    has_slow_float64: bool = True
-    """Whether a scatter matrix is much cheaper in float32 than in float64."""
-    has_short_sums: bool = False
-    """Whether kernels that can choose keep their running sums short, at some cost in speed."""
-    host_eigh_size: float = math.inf
-    """The largest eigenproblem that is solved on the host."""
-    eigh_latency: float = 0.0
-    """Seconds for each row of a larger one."""
-    eigh_rate: float = math.inf
-    """Its cubed rows per second."""
-    eigh_workspace: float = 0.0
-    """Its bytes of workspace for each entry of the matrix, beyond what the host would take."""
-
-    def eigh_seconds(self, size: int) -> float:
-        """Roughly how long a dense eigensolve takes."""
-        if size <= self.host_eigh_size:
-            return HOST_EIGH_START + size**2 * (size + HOST_EIGH_SMALL_PENALTY) / HOST_EIGH_RATE
-        return size * self.eigh_latency + size**3 / self.eigh_rate
-
-    def eigh_bytes(self, size: int) -> float:
-        """What a dense eigensolve allocates here, and would not on the host."""
-        return 0.0 if size <= self.host_eigh_size else self.eigh_workspace * size**2
+T = TypeVar("T")
 
 
 class Abilities(NamedTuple):
@@ -106,7 +43,7 @@ class Device(Protocol):
 
     xp: Any
     device: Any
-    tuning: Tuning
+    tuning: Any
 
     @property
     def float64_backend(self) -> Device: ...
@@ -125,6 +62,8 @@ class Device(Protocol):
     def put(self, values: Array, precision: Precision | None = None) -> Array: ...
 
     def to_host(self, values: Array) -> HostArray: ...
+
+    def interruptible(self, factorize: Callable[..., T], matrix: Array) -> Callable[..., T]: ...
 
     def join(self, arrays: list[Array]) -> Array: ...
 

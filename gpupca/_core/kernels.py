@@ -175,7 +175,8 @@ class Kernels:
 
     def eigh(self, matrix: Array) -> tuple[HostArray, Array]:
         """Descending eigenvalues on the host, and the eigenvectors as rows."""
-        values, vectors = pca.eigh(self.backend.put(matrix))
+        matrix = self.backend.put(matrix)
+        values, vectors = self.backend.interruptible(pca.eigh, matrix)(matrix)
         return self.backend.to_host(values), vectors
 
     def rough_eigh(self, matrix: HostArray, count: int) -> tuple[HostArray, HostArray]:
@@ -192,7 +193,7 @@ class Kernels:
 
     def svd(self, matrix: Array) -> tuple[HostArray, Array]:
         """Singular values on the host, and the right singular vectors as rows."""
-        values, vectors = pca.svd(matrix)
+        values, vectors = self.backend.interruptible(pca.svd, matrix)(matrix)
         return self.backend.to_host(values), vectors
 
     def qr_r(self, matrix: Array) -> Array:

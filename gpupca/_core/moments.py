@@ -1,4 +1,4 @@
-"""Summaries of rows that merge exactly: (weight, mean) and the spread about that mean.
+"""Summaries of rows that merge exactly, and the figures of each column that follow from one.
 
 A shift near the mean is subtracted before any product, so that the mean cannot cancel the spread.
 """
@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from gpupca._core import pca
 from gpupca._core.arrays import TINY, Array, Backend, HostArray, namespace, spans
 from gpupca._core.kernels import Int16Sums, Sums
+from gpupca._errors import InputError, Option
 
 # A mean of m spreads makes the products 1 + m^2 times larger, and their rounding errors too.
 TYPICAL_GROWTH = 1.0  # chosen: the m^2 that is tolerated on average
@@ -21,6 +22,11 @@ Form: TypeAlias = Literal["diagonal", "scatter", "factor"]
 STRIP_ENTRIES = 1 << 17  # chosen: a strip of this size stays in cache
 MOST_STRIPS = 16  # chosen: more would cost more in calls than they save in memory
 GOLDEN_STEP = 0.618033988749895  # derived: the golden ratio less 1, whose multiples never repeat
+
+# Derived: 2, less rounding. Weights that add up to 1 would make the divisor N - 1 a rounding error.
+LEAST_WEIGHT = 2 - 1e-9
+CONSTANT_SPREAD = 2e-15  # chosen: of the shifted mean; about 9 eps, which rounding alone can give
+LEAST_SPREAD_SHARE = 0.1  # chosen: of the values multiplied; far more than their rounding can give
 
 
 def needed_shift(centre: Array, spread: Array, *, sparse: bool) -> Array | None:
@@ -120,7 +126,7 @@ class Summary(NamedTuple):
         if self.form == "scatter":
             matrix = backend.take(matrix, positions, 0)
         elif len(positions) < len(self.shift):
-            matrix = _reduce_to_square(backend, matrix)
+            matrix = reduce_to_square(backend, matrix)
         return self._replace(
             shift=self.shift[positions],
             offset=self.offset[positions],
@@ -214,53 +220,7 @@ def diagonal_from_sums(summary: Summary) -> HostArray:
     return summary.magnitudes - summary.weight * summary.offset * summary.offset
 
 
-def from_rows(
-    backend: Backend, rows: Array, roots: Array, n_rows: int, weight: float, shift: HostArray
-) -> Summary:
-    """The QR summary of shifted rows, each already times the root of its weight."""
-    column = roots[:, None]
-    mean = (roots / weight) @ rows
-    rows = _rotate_row_pairs(backend, pca.center(rows, column * mean))
-    column = _rotate_row_pairs(backend, backend.copied(column))
-    correction = (column[:, 0] / weight) @ rows  # the rounding error of the first mean
-    rows -= column * correction
-    mean = mean + correction
-    offset = backend.to_host(mean)
-    zeros = namespace(offset).zeros_like(offset)
-    return Summary(
-        backend=backend,
-        form="factor",
-        n_rows=n_rows,
-        weight=weight,
-        shift=shift,
-        offset=offset,
-        matrix=_reduce_to_square(backend, rows),
-        magnitudes=zeros,
-        shifted_mean=zeros,
-    )
-
-
-def _rotate_row_pairs(backend: Backend, rows: Array) -> Array:
-    """Rotate pairs of rows by unrelated angles, in place, which leaves F'F as it is.
-
-    Repeated rows make every rounding in QR's long sums go the same way, to well over 20 eps.
-    """
-    xp = backend.xp
-    half = rows.shape[0] // 2
-    turns = xp.arange(half, dtype=xp.float64, device=backend.device)[:, None] * GOLDEN_STEP
-    tangent = turns - xp.floor(turns)
-    cosine = 1 / xp.sqrt(1 + tangent**2)
-    sine = tangent * cosine
-    upper = rows[:half, :]
-    lower = rows[half : 2 * half, :]
-    rows[:half, :], rows[half : 2 * half, :] = (
-        cosine * upper + sine * lower,
-        cosine * lower - sine * upper,
-    )
-    return rows
-
-
-def _reduce_to_square(backend: Backend, factor: Array) -> Array:
+def reduce_to_square(backend: Backend, factor: Array) -> Array:
     return backend.kernels.qr_r(factor) if factor.shape[0] > factor.shape[1] else factor
 
 
@@ -276,7 +236,7 @@ def merge(a: Summary, b: Summary) -> Summary:
     between = backend.put(gap * math.sqrt(a.weight * share))
     matrix = a.matrix
     if a.form == "factor":
-        matrix = _reduce_to_square(backend, backend.join([matrix, b.matrix, between[None, :]]))
+        matrix = reduce_to_square(backend, backend.join([matrix, b.matrix, between[None, :]]))
     elif a.form == "diagonal":
         matrix = matrix + b.matrix + between**2
     else:
@@ -301,3 +261,112 @@ def merge(a: Summary, b: Summary) -> Summary:
         shifted_mean=a.shifted_mean + (b.shifted_mean - a.shifted_mean) * share,
         grid=None if a.grid is None or b.grid is None else a.grid.merge(b.grid),
     )
+
+
+class Columns(NamedTuple):
+    """The analysed matrix is ``(X - mean) / scale``, and its covariance has this divisor."""
+
+    mean: HostArray
+    scale: HostArray
+    constant: HostArray
+    """Which columns of X have no spread."""
+    null: HostArray
+    """Which columns of the analysed matrix are zero."""
+    weight: float
+    divisor: float
+    spread: float
+    """The root of the total variance, which stays in range when its square does not."""
+    rank: int
+    """An upper bound: all later eigenvalues are exactly zero."""
+    shares: HostArray
+    """Each analysed column's share of the total variance."""
+    mean_remainder: HostArray | float = 0.0
+    """What `mean` lost as it was rounded to float64."""
+    only_rounding: HostArray | None = None
+    """Which of the `constant` columns are so but for the rounding of their values."""
+
+    @property
+    def units(self) -> HostArray:
+        """Dividing the centered columns by these gives a scatter matrix of trace 1."""
+        units = self.scale * (math.sqrt(self.divisor) * (self.spread or 1.0))
+        if self.only_rounding is None:
+            return units
+        return namespace(units).where(self.only_rounding & self.null, math.inf, units)
+
+
+def describe(
+    summary: Summary, *, center: bool, scale: bool | HostArray, rounding: float = 0.0
+) -> Columns:
+    """The columns of the summarized rows, once they are centered and scaled as asked.
+
+    A column whose deviation is within `rounding` of its mean is not standardized, but constant.
+    """
+    weight = summary.weight
+    norms = summary.norms()
+    mean = summary.mean
+    xp = namespace(norms)
+    if weight < LEAST_WEIGHT and (center or scale is True):
+        raise InputError(
+            f"The weights add up to {weight:g}, and a variance needs at least 2: a weight counts "
+            "a row that many times. Rescale them to add up to the number of rows, as with "
+            "weights * len(weights) / weights.sum()."
+        )
+    # No float64 shift equals a huge integer, so such a column is constant but not zero.
+    constant = norms <= CONSTANT_SPREAD * math.sqrt(weight) * xp.abs(summary.offset)
+    only_rounding = None
+    if scale is True:
+        only_rounding = (norms > 0) & (norms <= rounding * math.sqrt(weight) * xp.abs(mean))
+        constant = constant | only_rounding
+    norms = xp.where(constant, 0.0, norms)
+    if scale is True:
+        scale = xp.where(constant, 1.0, norms / math.sqrt(weight - 1))
+    elif scale is False:
+        scale = xp.ones_like(norms)
+    else:
+        scale = _given_divisors(scale, summary, norms, rounding)
+    mean_remainder = (summary.shift - mean) + summary.offset
+    if not center:
+        mean_remainder = xp.zeros_like(mean)
+        norms = xp.hypot(norms, mean * math.sqrt(weight))
+        mean = xp.zeros_like(mean)
+    divisor = weight - 1 if center else weight
+    null = norms == 0
+    norms = norms / scale
+    unit = float(xp.max(norms)) or 1.0
+    norms = norms / unit
+    spread = unit * math.sqrt(float(norms @ norms) / divisor)
+    free_rows = summary.n_rows - 1 if center else summary.n_rows
+    rank = min(free_rows, norms.shape[0] - int(xp.count_nonzero(null)))
+    shares = norms**2 / (float(norms @ norms) or 1.0)
+    return Columns(
+        mean=mean,
+        scale=scale,
+        constant=constant,
+        null=null,
+        weight=weight,
+        divisor=divisor,
+        spread=spread,
+        rank=rank,
+        shares=shares,
+        mean_remainder=mean_remainder,
+        only_rounding=only_rounding,
+    )
+
+
+def _given_divisors(
+    given: HostArray, summary: Summary, norms: HostArray, rounding: float
+) -> HostArray:
+    """1 in place of the deviation of a constant column, which is 0 or the rounding of its mean."""
+    xp = namespace(norms)
+    of_mean = summary.n_rows * rounding * xp.abs(summary.mean)  # of a plain sum, at the worst
+    varies = norms > LEAST_SPREAD_SHARE * xp.sqrt(summary.magnitudes)
+    is_refused = varies & (given == 0)
+    if xp.any(is_refused):
+        raise InputError(
+            f"scale[{int(xp.argmax(is_refused))}] is 0, and that column is not constant. Give it a "
+            "positive divisor, or pass ",
+            Option("scale", True),
+            ".",
+        )
+    is_rounding = (norms == 0) & (given <= of_mean)
+    return xp.where((given == 0) | is_rounding, 1.0, given)

@@ -12,11 +12,10 @@ from gpupca._backends import HOST, HostArray, element_of, read_ahead
 from gpupca._io.formats import TableDefaults, is_open_array
 from gpupca._io.reader import FileBatch
 from gpupca._io.shards import Files, open_with_defaults
-from gpupca._rows.batch import Batch
 from gpupca._rows.derived import joined
 from gpupca._rows.layout import Expected, Layout, Provenance
 from gpupca._rows.selection import ColumnChoice, Selection, names_at
-from gpupca._rows.source import Reading, Source
+from gpupca._rows.source import Batch, Reading, Source
 
 READ_SECONDS_PER_BYTE = 5e-10  # measured: from the page cache
 NAME_BATCH_BYTES = 32 << 20  # chosen: of the values that are read along with the rows' names

@@ -15,10 +15,9 @@ from gpupca._errors import GpupcaError, InputError, require
 from gpupca._io.changes import Watch
 from gpupca._io.source import READ_SECONDS_PER_BYTE
 from gpupca._rows import budget
-from gpupca._rows.batch import Batch
 from gpupca._rows.layout import Layout
 from gpupca._rows.matrix import bytes_of, require_2d
-from gpupca._rows.source import ROW_START_BYTES, Reading, Source
+from gpupca._rows.source import ROW_START_BYTES, Batch, Reading, Source
 from gpupca._rows.sparse import SparseTable
 from gpupca._rows.tables import ArrayTable
 

@@ -12,8 +12,8 @@ from gpupca._backends import Array, HostArray, Precision
 from gpupca._core.projection import Projection
 from gpupca._model.fitted import Fitted
 from gpupca._model.projector import Needs, Projector
-from gpupca._rows.batch import Batch
 from gpupca._rows.mapping import Output
+from gpupca._rows.source import Batch
 
 
 def scores_output(fitted: Fitted, dtype: Precision | None = None) -> Output:

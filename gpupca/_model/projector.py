@@ -17,9 +17,10 @@ from gpupca._model.fitted import Fitted
 from gpupca._model.gaps import GapFiller
 from gpupca._prepare.mark import Mark
 from gpupca._prepare.step import Preparation
-from gpupca._rows.batch import Batch
 from gpupca._rows.layout import Expected, Provenance
 from gpupca._rows.mapping import Output, RowFunction
+from gpupca._rows.nonfinite import refuse_nonfinite, rows_with
+from gpupca._rows.source import Batch
 
 FLOAT32_RESIDUAL = 1e-4  # derived: the least share of the variance that float32 gets to 4 digits
 FLOAT32_FLOORS = 100  # chosen: how far above its floor a score must be to be whitened in float32
@@ -162,7 +163,7 @@ class Projector:
             return result
         if is_checked:
             self.refuse_nonfinite(batch)
-        gaps = batch.rows_with("isnan")
+        gaps = rows_with(batch, "isnan")
         if self.fitted.missing == "impute" and gaps.any():
             filled, _ = self.filled(batch)
             result = self.compute(formula, filled, dtype, whiten, needs)
@@ -222,7 +223,7 @@ class Projector:
 
     def refuse_nonfinite(self, batch: Batch) -> None:
         """Name the first infinity, or the first gap if the model takes none."""
-        batch.refuse_nonfinite(REMEDY if self.fitted.missing == "error" else None)
+        refuse_nonfinite(batch, REMEDY if self.fitted.missing == "error" else None)
 
     def filled(self, batch: Batch) -> tuple[Batch, HostArray]:
         """The rows in float64 on the host, with their gaps filled, and where those were."""

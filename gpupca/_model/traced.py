@@ -21,9 +21,9 @@ from gpupca._model.gaps import GapFiller
 from gpupca._model.projector import BatchFunction, Formula, Projector
 from gpupca._prepare.mark import Mark
 from gpupca._rows.axes import split_shape
-from gpupca._rows.batch import Batch
 from gpupca._rows.items import rows_of_batch
 from gpupca._rows.mapping import Output, RowFunction
+from gpupca._rows.source import Batch
 
 
 def apply(

@@ -11,13 +11,13 @@ import numpy as np
 
 from gpupca._accuracy.contract import RESCALE
 from gpupca._backends import Array, HostArray, is_sparse, namespace, spans, sparse
-from gpupca._core.scaling import Columns
+from gpupca._core.moments import Columns
 from gpupca._errors import AccuracyError, InputError, Option, RouteFailed
 from gpupca._options import FitOptions
 from gpupca._prepare.learner import Learner
 from gpupca._prepare.step import AsFloats, Step, like
 from gpupca._solve.costs import MAKE_REPEATABLE
-from gpupca._solve.passes import survey
+from gpupca._solve.gram import survey
 
 HOST_BLOCK_ENTRIES = 1 << 15  # chosen: the bounds that are gathered for a block stay in cache
 

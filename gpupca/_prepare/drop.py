@@ -12,10 +12,18 @@ import numpy as np
 from gpupca._backends import HostArray, is_sparse, spans, to_host
 from gpupca._errors import InputError
 from gpupca._rows import budget
-from gpupca._rows.batch import SAMPLE_ROWS, Batch, widened
 from gpupca._rows.derived import mapped
+from gpupca._rows.nonfinite import complete_rows, rows_with
 from gpupca._rows.scan import no_weight
-from gpupca._rows.source import ROW_START_BYTES, Reading, Source, refuse_too_few
+from gpupca._rows.source import (
+    ROW_START_BYTES,
+    SAMPLE_ROWS,
+    Batch,
+    Reading,
+    Source,
+    refuse_too_few,
+    widened,
+)
 
 KEPT_ROW_BYTES = 16  # derived: a row that is kept has its old number, and perhaps a weight
 HARMLESS_SIZE = 1e12  # chosen: sums of the squares of such values stay within float32
@@ -63,14 +71,14 @@ def without_gaps(source: Source, memory: int | None) -> Source:
     length = max(1, int(budget.scan_bytes(memory) / max(source.row_bytes, ROW_START_BYTES)))
     with source.backend.active():
         batches = source._replace(weights=None).batches(length)
-        dropped = sum(int(np.count_nonzero(batch.rows_with("isnan"))) for batch in batches)
+        dropped = sum(int(np.count_nonzero(rows_with(batch, "isnan"))) for batch in batches)
         refuse_too_few(n - dropped, dropped=True)
         if not dropped:
             return source
         copy_bytes = n * (source.row_bytes + KEPT_ROW_BYTES)
         if not budget.has_room(memory, copy_bytes, source.backend):
             return source._replace(drops_gaps=True)
-        kept = source.whole()._replace(weights=source.weights).without_gaps()
+        kept = complete_rows(source.whole()._replace(weights=source.weights))
     return _holding(source, kept, copy_bytes)._replace(rows_dropped=dropped)
 
 

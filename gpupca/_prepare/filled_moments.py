@@ -13,9 +13,9 @@ from gpupca._errors import too_little_memory
 from gpupca._options import FitOptions
 from gpupca._prepare.observed import RowSample, observe_batch
 from gpupca._prepare.step import like
-from gpupca._rows.batch import Batch
+from gpupca._rows.nonfinite import refuse_nonfinite
 from gpupca._rows.scan import PassLog
-from gpupca._rows.source import Reading, Source
+from gpupca._rows.source import Batch, Reading, Source
 from gpupca._solve.costs import MAKE_REPEATABLE
 from gpupca._solve.factoring import QR_ENTRY_BYTES, QR_SQUARE_BYTES
 from gpupca._solve.one_pass import take_moments
@@ -99,7 +99,7 @@ class _WithGapIndicators:
         backend = self._backend
         xp = backend.xp
         with batch.backend.active():
-            batch.refuse_nonfinite(None)
+            refuse_nonfinite(batch, None)
             sample = RowSample.of(batch, self._sample_size, None)
             self.sample = sample if self.sample is None else self.sample.merge(sample)
         with backend.active():

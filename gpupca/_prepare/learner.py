@@ -14,12 +14,11 @@ from gpupca._options import FitOptions, wanted_of_fit
 from gpupca._prepare.observed import RowSample
 from gpupca._prepare.step import AsFloats, Preparation, Step, like
 from gpupca._rows import budget
-from gpupca._rows.batch import Batch
 from gpupca._rows.derived import MOST_BLOCK_BYTES, BatchJoiner, mapped_blocks
 from gpupca._rows.fingerprint import watched
 from gpupca._rows.matrix import bytes_of
 from gpupca._rows.scan import PassLog, Scan
-from gpupca._rows.source import Source
+from gpupca._rows.source import Batch, Source
 
 # Derived: float32 rounds a value so many spreads from zero by a tenth of the contract's tolerance.
 FLOAT32_SPREADS = 100

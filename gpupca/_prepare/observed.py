@@ -21,8 +21,9 @@ from gpupca._backends import (
 )
 from gpupca._core.moments import GOLDEN_STEP
 from gpupca._prepare.step import like
-from gpupca._rows.batch import Batch
+from gpupca._rows.nonfinite import refuse_nonfinite
 from gpupca._rows.scan import NoWeight, PassLog, Scan
+from gpupca._rows.source import Batch
 
 
 class RowSample(NamedTuple):
@@ -121,7 +122,7 @@ def _present(batch: Batch) -> HostArray:
 def observe_batch(batch: Batch) -> Observed:
     observed = _observe_sparse(batch) if is_sparse(batch.values) else _observe_dense(batch)
     if not np.isfinite(observed.mean).all():
-        batch.refuse_nonfinite(None)
+        refuse_nonfinite(batch, None)
     return observed
 
 

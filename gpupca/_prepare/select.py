@@ -14,11 +14,10 @@ from gpupca._prepare.learner import Learner
 from gpupca._prepare.observed import columns_with_values, has_values
 from gpupca._prepare.step import Selecting
 from gpupca._rows import budget
-from gpupca._rows.batch import Batch
 from gpupca._rows.derived import joined
 from gpupca._rows.matrix import bytes_of
 from gpupca._rows.selection import Selection, names_at, remembered
-from gpupca._rows.source import Source
+from gpupca._rows.source import Batch, Source
 
 LOOK_BYTES = 1 << 20  # chosen: a larger batch reads more than most data needs to show every column
 

@@ -25,12 +25,11 @@ from gpupca._backends import (
     to_host,
 )
 from gpupca._errors import InputError, Option
-from gpupca._rows.batch import Batch
 from gpupca._rows.derived import mapped, narrowed
 from gpupca._rows.matrix import take_columns
 from gpupca._rows.origin import EXACT_INTEGERS
 from gpupca._rows.selection import Selection
-from gpupca._rows.source import Source
+from gpupca._rows.source import Batch, Source
 
 AsFloats = Callable[[Array], Array]
 """Casts values to the floats in which the steps work."""

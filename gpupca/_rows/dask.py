@@ -24,10 +24,9 @@ from gpupca._backends import (
     spans,
 )
 from gpupca._rows import axes
-from gpupca._rows.batch import Batch, Locate, numbered, offset_by, widened
 from gpupca._rows.layout import Layout, Provenance
 from gpupca._rows.matrix import Shape, require_2d
-from gpupca._rows.source import Reading, Source
+from gpupca._rows.source import Batch, Locate, Reading, Source, numbered, offset_by, widened
 from gpupca._rows.tables import ArrayTable
 
 S = TypeVar("S")

@@ -11,10 +11,9 @@ from itertools import accumulate
 import numpy as np
 
 from gpupca._backends import HostArray
-from gpupca._rows.batch import Batch, Locate, numbered
 from gpupca._rows.matrix import are_alike, bytes_of, take_columns, take_joined
 from gpupca._rows.selection import names_at
-from gpupca._rows.source import Reading, Source
+from gpupca._rows.source import Batch, Locate, Reading, Source, numbered
 
 # Measured: joining small batches costs a copy, and saves a merge of two p x p summaries.
 ENOUGH_BYTES = 4 << 20

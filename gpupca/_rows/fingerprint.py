@@ -15,8 +15,7 @@ import numpy as np
 from gpupca._backends import HostArray, Precision, ShiftedRows, spans, to_host
 from gpupca._core.moments import median, shift_from
 from gpupca._errors import InputError
-from gpupca._rows.batch import Batch
-from gpupca._rows.source import Reading, Source
+from gpupca._rows.source import Batch, Reading, Source
 
 DIRECTIONS = 2  # chosen: one could miss a change by chance, and each more slows the pass
 ROW_BYTES = 32 * DIRECTIONS  # derived: a row's projections, and their float64 copies

@@ -15,12 +15,11 @@ import numpy as np
 from gpupca._backends import Array, is_array, is_sharded, is_sparse, result_backend_of, sparse
 from gpupca._errors import require
 from gpupca._rows import axes, budget, dimensions, frames, labels, named, vectors
-from gpupca._rows.batch import Locate, numbered
 from gpupca._rows.layout import Expected, Layout
 from gpupca._rows.mapping import Output, RowFunction, in_kind, map_source
 from gpupca._rows.matrix import as_array, as_matrix, is_plain, take_columns
 from gpupca._rows.selection import ColumnChoice, names_at
-from gpupca._rows.source import Source
+from gpupca._rows.source import Locate, Source, numbered
 from gpupca._rows.sparse import SparseTable
 from gpupca._rows.tables import ArrayTable, MemoryTable, SlicedTable
 

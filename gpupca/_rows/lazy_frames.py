@@ -7,12 +7,11 @@ from typing import Any
 
 from gpupca._backends import HOST
 from gpupca._rows import budget, frames, in_memory, streams
-from gpupca._rows.batch import numbered
 from gpupca._rows.dask import in_task
 from gpupca._rows.in_memory import map_table
 from gpupca._rows.layout import Layout
 from gpupca._rows.mapping import RowFunction
-from gpupca._rows.source import Source
+from gpupca._rows.source import Source, numbered
 
 CELL_BYTES = 8  # chosen: the types are unknown until the frame is computed
 

@@ -20,10 +20,9 @@ from gpupca._backends import (
     to_host,
 )
 from gpupca._errors import InputError
-from gpupca._rows.batch import Batch, Locate
 from gpupca._rows.layout import Expected, Layout
 from gpupca._rows.matrix import Shape, reshaped, take_joined
-from gpupca._rows.source import Source, even_length
+from gpupca._rows.source import Batch, Locate, Source, even_length
 from gpupca._rows.tables import ArrayTable
 
 SMALL_ENTRIES = 1 << 19  # chosen: too few to be worth threads

@@ -118,10 +118,6 @@ def as_matrix(data: Any) -> Array:
     return values
 
 
-def rows_of(values: Array, span: slice) -> Array:
-    return sparse.rows_of(values, span) if is_sparse(values) else values[span, :]
-
-
 def transposed(values: Array) -> Array:
     """The columns as rows: a view of a dense matrix, and a copy of a sparse one."""
     return sparse.canonical(values.T) if is_sparse(values) else values.T

@@ -15,9 +15,9 @@ import numpy as np
 
 from gpupca._backends import Backend
 from gpupca._errors import InputError
-from gpupca._rows.batch import Batch
 from gpupca._rows.fingerprint import Probe
-from gpupca._rows.source import Reading, Source, refuse_too_few
+from gpupca._rows.nonfinite import complete_rows
+from gpupca._rows.source import Batch, Reading, Source, refuse_too_few
 
 QUIET_SECONDS = 1.0  # chosen: a bar that came sooner would only flicker
 
@@ -186,7 +186,7 @@ def _visit(
 ) -> _Total[S]:
     with batch.backend.active():
         if drops_gaps:
-            batch = batch.without_gaps()
+            batch = complete_rows(batch)
         rows = batch.values.shape[0]
         if not batch.n_rows:
             return _Total(rows)

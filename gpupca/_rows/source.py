@@ -10,30 +10,126 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+import numpy as np
+
 from gpupca._backends import (
     HOST,
     Array,
     Backend,
     Element,
     HostArray,
+    Precision,
+    ShiftedRows,
     element_of,
     is_sparse,
+    sample,
     spans,
     sparse,
+    take,
 )
-from gpupca._core.moments import Summary
+from gpupca._core.moments import GOLDEN_STEP, Summary, shift_from
 from gpupca._errors import InputError, Option
-from gpupca._rows.batch import Batch, Locate, numbered, offset_by, widened
 from gpupca._rows.dimensions import RowAxis
 from gpupca._rows.layout import Provenance
-from gpupca._rows.matrix import Shape, rows_of
+from gpupca._rows.matrix import Shape
 from gpupca._rows.selection import Selection
+
+T = TypeVar("T")
+
+Locate = Callable[[int], str]
+"""Names a row in a message."""
+
+SAMPLE_ROWS = 31  # chosen: their median is near the mean, and they are quick to sort
+# Multiples of the golden ratio cover [0, 1) evenly, and in step with no period in the data.
+_POSITIONS = np.sort(np.arange(1, SAMPLE_ROWS + 1) * GOLDEN_STEP % 1)
 
 ROW_START_BYTES = 8  # derived: a sparse row takes room even when it is empty
 UNEVEN = 1.25  # chosen: a sparse batch may have this many times the average's entries
 
 
-T = TypeVar("T")
+def numbered(row: int) -> str:
+    return f"row {row}"
+
+
+def _after(locate: Locate, start: int, row: int) -> str:
+    return locate(start + row)
+
+
+def offset_by(locate: Locate, start: int) -> Locate:
+    return functools.partial(_after, locate, start)
+
+
+class Batch(NamedTuple):
+    """Some rows, as every source gives them and every kernel and formula takes them."""
+
+    backend: Backend
+    """Does the work. The values may be elsewhere, and are then moved block by block."""
+    values: Array
+    weights: HostArray | None = None
+    start: int = 0
+    locate: Locate = numbered
+    """Names a row of this batch in a message."""
+    names: tuple[str | int, ...] | None = None
+    origin: HostArray | None = None
+    """What has been subtracted from each row, for a function that is mapped over the rows."""
+
+    @property
+    def n_rows(self) -> int:
+        """Rows of positive weight."""
+        return self.values.shape[0] if self.weights is None else int(np.count_nonzero(self.weights))
+
+    @property
+    def precision(self) -> Precision:
+        return element_of(self.values.dtype).precision
+
+    @property
+    def weight(self) -> float:
+        return float(self.values.shape[0] if self.weights is None else self.weights.sum())
+
+    def rows(self, span: slice) -> Batch:
+        return self._replace(
+            values=rows_of(self.values, span),
+            weights=None if self.weights is None else self.weights[span],
+            start=self.start + span.start,
+            locate=offset_by(self.locate, span.start),
+        )
+
+    def shifted(self, shift: HostArray | None) -> ShiftedRows:
+        return ShiftedRows(
+            self.values, shift, None if self.weights is None else np.sqrt(self.weights)
+        )
+
+    def sample(self) -> HostArray:
+        """Rows spread over the batch in proportion to their weights, in float64."""
+        if self.weights is None:
+            indices = (_POSITIONS * self.values.shape[0]).astype(np.intp)
+        else:
+            running = np.cumsum(self.weights)
+            indices = np.searchsorted(running, _POSITIONS * running[-1], side="right")
+        return sample(self.values, indices).astype(np.float64, copy=False)
+
+    def shift(self) -> HostArray | None:
+        return shift_from(self.sample(), sparse=is_sparse(self.values))
+
+    def only(self, kept: HostArray) -> Batch:
+        """The rows at these ascending positions, which keep their names in messages."""
+        locate = self.locate  # and not the batch, whose values could then not be let go
+        if len(kept) == self.values.shape[0]:
+            return self
+        return self._replace(
+            values=take(self.values, kept, 0) if len(kept) else self.values[:0, :],
+            weights=None if self.weights is None else self.weights[kept],
+            locate=lambda row: locate(int(kept[row])),
+        )
+
+
+def widened(weights: HostArray | None, span: slice = slice(None)) -> HostArray | None:
+    """Some rows' weights in float64, which every kernel takes."""
+    return None if weights is None else weights[span].astype(np.float64, copy=False)
+
+
+def rows_of(values: Array, span: slice) -> Array:
+    return sparse.rows_of(values, span) if is_sparse(values) else values[span, :]
 
 
 class Reading(NamedTuple):

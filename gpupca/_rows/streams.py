@@ -26,14 +26,13 @@ from gpupca._backends import (
 from gpupca._errors import InputError
 from gpupca._rows import budget, dimensions, frames, in_memory, items, labels, stacking
 from gpupca._rows import origin as origins
-from gpupca._rows.batch import SAMPLE_ROWS, Batch, numbered, offset_by, widened
 from gpupca._rows.derived import joined
 from gpupca._rows.in_memory import is_table
 from gpupca._rows.items import read_batch, rows_of_batch
 from gpupca._rows.layout import Layout
 from gpupca._rows.mapping import RowFunction, map_source
 from gpupca._rows.matrix import Shape, shape_of, take_joined
-from gpupca._rows.source import Reading, Source
+from gpupca._rows.source import SAMPLE_ROWS, Batch, Reading, Source, numbered, offset_by, widened
 from gpupca._rows.tables import MemoryTable
 from gpupca._rows.weights import wrong_mask_shape
 

@@ -27,12 +27,11 @@ from gpupca._backends import (
 from gpupca._errors import InputError
 from gpupca._rows import dimensions
 from gpupca._rows import origin as origins
-from gpupca._rows.batch import Batch
 from gpupca._rows.dimensions import Dimension, RowAxis
 from gpupca._rows.layout import Provenance
-from gpupca._rows.matrix import Shape, as_array, as_matrix, require_2d, rows_of
+from gpupca._rows.matrix import Shape, as_array, as_matrix, require_2d
 from gpupca._rows.selection import Selection
-from gpupca._rows.source import ROW_START_BYTES, Reading, Source
+from gpupca._rows.source import ROW_START_BYTES, Batch, Reading, Source, rows_of
 
 HEAD_ROWS = 32  # chosen: from which the type of the rest is guessed
 SCAN_ENTRIES = 1 << 15  # chosen: few enough for any memory limit

@@ -33,16 +33,22 @@ from gpupca._backends import (
 )
 from gpupca._backends.sparse_kernels import part_of
 from gpupca._core.arrays import TINY
-from gpupca._core.moments import Form, Summary, add_outer
-from gpupca._core.scaling import Columns
+from gpupca._core.moments import Columns, Form, Summary, add_outer
 from gpupca._eigen.orthogonal import Draws, orthonormalized, row_lengths
 from gpupca._errors import RouteFailed
-from gpupca._rows.batch import Batch
 from gpupca._rows.matrix import transposed
 from gpupca._rows.scan import Scan
-from gpupca._rows.source import even_length
-from gpupca._solve.gram import Formed, Gram, Solution, input_errors, rounded_mean, shift_for
-from gpupca._solve.passes import IN_FLOAT64, Arithmetic, refuse_dominant_columns
+from gpupca._rows.source import Batch, even_length
+from gpupca._solve.arithmetic import IN_FLOAT64, Arithmetic
+from gpupca._solve.gram import (
+    Formed,
+    Gram,
+    Solution,
+    input_errors,
+    refuse_dominant_columns,
+    rounded_mean,
+    shift_for,
+)
 
 S = TypeVar("S")
 

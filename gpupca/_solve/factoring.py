@@ -9,14 +9,16 @@ import numpy as np
 
 from gpupca._accuracy.contract import EPS, FLOOR_EPS, Contract, Problem
 from gpupca._accuracy.rounding import count_near_duplicates, worst_drift
-from gpupca._backends import HostArray, spans, to_host
-from gpupca._core import moments
-from gpupca._core.moments import Summary, median
+from gpupca._backends import Array, Backend, HostArray, spans, to_host
+from gpupca._core import moments, pca
+from gpupca._core.moments import GOLDEN_STEP, Summary, median, reduce_to_square
 from gpupca._errors import RouteFailed
-from gpupca._rows.batch import Batch
+from gpupca._rows.nonfinite import refuse_nonfinite
 from gpupca._rows.scan import Scan
+from gpupca._rows.source import Batch
+from gpupca._solve.arithmetic import IN_FLOAT64
+from gpupca._solve.gram import SMALLEST_SAFE
 from gpupca._solve.one_pass_float32 import Float32Products
-from gpupca._solve.passes import IN_FLOAT64, SMALLEST_SAFE
 
 CHOLESKY_ERROR = 1e-10  # chosen: a tenth of the float64 contract
 LEAST_ROWS_PER_COLUMN = 4  # measured: on shorter batches, QR is as fast as trying products first
@@ -56,10 +58,10 @@ def _qr_of(batch: Batch) -> list[Summary]:
     shifted = batch.shifted(shift)
     rows = backend.kernels.dense(shifted)
     if not backend.all_finite(rows):
-        batch.refuse_nonfinite()
+        refuse_nonfinite(batch)
         raise RouteFailed("the differences between the values overflow")
     roots = backend.put(np.ones(rows.shape[0]) if shifted.factors is None else shifted.factors)
-    return [moments.from_rows(backend, rows, roots, batch.n_rows, batch.weight, shift)]
+    return [_from_rows(backend, rows, roots, batch.n_rows, batch.weight, shift)]
 
 
 def _cholesky_or_qr_of(batch: Batch) -> list[Summary]:
@@ -140,7 +142,7 @@ def _qr_by_blocks(batch: Batch) -> Summary:
     """The batch was sized for products, which need far less memory for each row."""
     n, p = batch.values.shape
     length = max(p, min(QR_ROWS, batch.backend.tuning.block_bytes // (QR_ENTRY_BYTES * p)))
-    batch.refuse_nonfinite()
+    refuse_nonfinite(batch)
     stack: list[Summary] = []
     for span in spans(n, length):
         block = batch.rows(span)
@@ -175,3 +177,49 @@ def _merge_pairwise(stack: list[Summary], more: list[Summary]) -> list[Summary]:
 
 def _merge_all(stack: list[Summary]) -> Summary:
     return functools.reduce(moments.merge, reversed(stack))
+
+
+def _from_rows(
+    backend: Backend, rows: Array, roots: Array, n_rows: int, weight: float, shift: HostArray
+) -> Summary:
+    """The QR summary of shifted rows, each already times the root of its weight."""
+    column = roots[:, None]
+    mean = (roots / weight) @ rows
+    rows = _rotate_row_pairs(backend, pca.center(rows, column * mean))
+    column = _rotate_row_pairs(backend, backend.copied(column))
+    correction = (column[:, 0] / weight) @ rows  # the rounding error of the first mean
+    rows -= column * correction
+    mean = mean + correction
+    offset = backend.to_host(mean)
+    zeros = np.zeros_like(offset)
+    return Summary(
+        backend=backend,
+        form="factor",
+        n_rows=n_rows,
+        weight=weight,
+        shift=shift,
+        offset=offset,
+        matrix=reduce_to_square(backend, rows),
+        magnitudes=zeros,
+        shifted_mean=zeros,
+    )
+
+
+def _rotate_row_pairs(backend: Backend, rows: Array) -> Array:
+    """Rotate pairs of rows by unrelated angles, in place, which leaves F'F as it is.
+
+    Repeated rows make every rounding in QR's long sums go the same way, to well over 20 eps.
+    """
+    xp = backend.xp
+    half = rows.shape[0] // 2
+    turns = xp.arange(half, dtype=xp.float64, device=backend.device)[:, None] * GOLDEN_STEP
+    tangent = turns - xp.floor(turns)
+    cosine = 1 / xp.sqrt(1 + tangent**2)
+    sine = tangent * cosine
+    upper = rows[:half, :]
+    lower = rows[half : 2 * half, :]
+    rows[:half, :], rows[half : 2 * half, :] = (
+        cosine * upper + sine * lower,
+        cosine * lower - sine * upper,
+    )
+    return rows

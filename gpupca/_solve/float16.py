@@ -22,22 +22,24 @@ from gpupca._accuracy.contract import (
 from gpupca._accuracy.rounding import eigh_error, product_noise, worst_drift
 from gpupca._backends import CHAIN, Array, HostArray, Precision, to_host
 from gpupca._core import moments
-from gpupca._core.moments import Form, Grid, Summary, add_outer, median
+from gpupca._core.moments import Columns, Form, Grid, Summary, add_outer, median
 from gpupca._core.pca import perpendicular
-from gpupca._core.scaling import Columns
 from gpupca._eigen import dense
 from gpupca._eigen.orthogonal import Draws, row_lengths
 from gpupca._errors import RouteFailed
-from gpupca._rows.batch import Batch
+from gpupca._rows.nonfinite import refuse_nonfinite
 from gpupca._rows.scan import Scan
+from gpupca._rows.source import Batch
+from gpupca._solve.arithmetic import Arithmetic
 from gpupca._solve.costs import DENSIFYING_BYTES, Workload
-from gpupca._solve.gram import ByColumns, Solution, rounded_mean
-from gpupca._solve.pass_costs import pass_seconds
-from gpupca._solve.passes import (
+from gpupca._solve.gram import (
     SMALLEST_SAFE,
-    Arithmetic,
+    ByColumns,
+    Solution,
     refuse_dominant_columns,
+    rounded_mean,
 )
+from gpupca._solve.pass_costs import pass_seconds
 
 PROBES = 8  # chosen: more widen the second pass; fewer need a larger PROBE_FACTOR
 # Derived: |E| exceeds this many times the longest of 8 Gaussian images |E g| 3 times in a million.
@@ -138,7 +140,7 @@ def _round(shift: HostArray, units: HostArray, batch: Batch) -> Summary:
     sums, matrix = backend.kernels.rounded_scatter(batch.shifted(shift), units)
     exact = moments.from_sums(backend, sums, batch.n_rows, batch.weight, shift)
     if not np.isfinite(exact.offset).all():
-        batch.refuse_nonfinite()
+        refuse_nonfinite(batch)
     scaling = backend.put(1 / units)
     matrix /= scaling
     matrix /= scaling[:, None]

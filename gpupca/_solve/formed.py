@@ -20,17 +20,10 @@ from gpupca._eigen import dense
 from gpupca._errors import RouteFailed
 from gpupca._rows.scan import Scan
 from gpupca._solve import float16
+from gpupca._solve.arithmetic import IN_FLOAT64, Arithmetic, Int16, judge_columns, summarise
 from gpupca._solve.by_rows import ByRows
 from gpupca._solve.costs import Cost, Workload
-from gpupca._solve.gram import ByColumns, Gram, Solution
-from gpupca._solve.int16 import Int16, judge_columns
-from gpupca._solve.passes import (
-    IN_FLOAT64,
-    Arithmetic,
-    describe_columns,
-    summarise,
-    survey,
-)
+from gpupca._solve.gram import ByColumns, Gram, Solution, describe_columns, survey
 from gpupca._solve.solver import Attempt
 
 BATCH_ROWS_PER_COLUMN = 16  # measured: shorter batches spend too much on adding up their totals

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpupca._accuracy.contract import Problem, Wanted
 from gpupca._backends import Array, Backend, HostArray, to_host
-from gpupca._core.scaling import Columns
+from gpupca._core.moments import Columns
 from gpupca._eigen.dense import solve_whole
 from gpupca._errors import InputError, Option
 from gpupca._solve.gram import Solution

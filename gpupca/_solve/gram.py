@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from gpupca._accuracy.contract import (
     Errors,
     Problem,
     leaned_on,
+    require_finite,
 )
 from gpupca._accuracy.rounding import (
     Drift,
@@ -28,16 +30,35 @@ from gpupca._accuracy.rounding import (
     near_duplicates_from,
     worst_drift,
 )
-from gpupca._backends import CHAIN, Array, Backend, HostArray, Precision, Sums, take
-from gpupca._core.moments import Summary, add_outer, needed_shift
-from gpupca._core.scaling import Columns
-from gpupca._rows.batch import Batch
+from gpupca._backends import (
+    CHAIN,
+    Array,
+    Backend,
+    HostArray,
+    Precision,
+    Sums,
+    is_sparse,
+    is_wider,
+    take,
+    to_host,
+)
+from gpupca._core.arrays import TINY
+from gpupca._core.moments import Columns, Summary, add_outer, needed_shift
+from gpupca._errors import RouteFailed
 from gpupca._rows.scan import Scan
-from gpupca._solve.passes import IN_FLOAT64, Arithmetic, drift_against, summarise
+from gpupca._rows.source import Batch
+from gpupca._solve.arithmetic import IN_FLOAT32, IN_FLOAT64, Arithmetic, summarise
 
 INPUT_EPS = 2  # derived: a value is rounded as it is shifted, and so is a vector's entry
 # Measured: on a CPU, measuring the drift of fewer columns costs as much as a float64 product.
 LEAST_MEASURED_COLUMNS = 128
+# Derived: a mean square below this may have lost terms to underflow.
+SMALLEST_SAFE = {"float32": 1e-30, "float64": 1e-290}
+# Chosen: how far the squares that were summed in float32 may exceed the centered ones.
+MOST_TOTAL_GROWTH = 4
+MOST_COLUMN_GROWTH = 64
+# Measured: of fewer rows, choosing a shift costs more than finding that one was needed.
+LEAST_SAMPLED_ROWS = 2000
 
 
 class Solution(NamedTuple):
@@ -298,3 +319,91 @@ def with_zero_columns(backend: Backend, vectors: Array, live: HostArray, size: i
     source[live] = np.arange(len(live))
     padded = backend.xp.concat([vectors, backend.zeros((vectors.shape[0], 1))], axis=1)
     return take(padded, source, 1)
+
+
+def drift_against(exact: Summary, summary: Summary, diagonal: HostArray) -> float:
+    """The worst relative error of a column's sum or sum of squares, against a float64 pass."""
+    sizes = summary.magnitudes + TINY
+    mean_errors = (exact.shift - summary.shift) + (exact.offset - summary.offset)
+    of_squares = np.abs(diagonal - exact.diagonal()) / sizes
+    of_sums = np.abs(mean_errors) * np.sqrt(summary.weight / sizes)
+    return float(np.max([of_squares, of_sums]))
+
+
+def describe_columns(
+    problem: Problem, summary: Summary, precision: Precision, scan: Scan | None
+) -> Columns:
+    """Describe the columns, or raise `RouteFailed` if their squares were out of range."""
+    require_finite(summary.magnitudes)
+    columns = problem.columns(summary)
+    require_finite(columns.spread * columns.spread * columns.divisor)
+    if columns.only_rounding is not None:
+        is_lost = columns.constant & ~columns.only_rounding & (summary.magnitudes > 0)
+        if is_lost.any():
+            raise RouteFailed("a column's spread is lost in rounding")
+    if scan is None:
+        return columns
+    element = scan.source.element
+    # The squares of a narrower type stay in range, unless it has float32's exponent.
+    may_underflow = element.size >= np.dtype(precision).itemsize or element.name == "bfloat16"
+    if not (element.is_float and may_underflow) or is_wider(precision, element.precision):
+        return columns
+
+    doubtful = summary.magnitudes < SMALLEST_SAFE[precision] * summary.weight
+    if problem.scale is not True:  # only a loss that shows beside the total matters
+        lost = math.sqrt(np.finfo(precision).tiny)
+        doubtful &= lost > EPS["float64"] * columns.spread * columns.scale
+    if doubtful.any():
+        indices = np.flatnonzero(doubtful)
+        varies = functools.partial(_varies, indices, summary.mean[indices])
+        if not scan.source.repeatable or scan.fold(varies, operator.or_):
+            raise RouteFailed("the squares of the values may underflow")
+    return columns
+
+
+def _varies(indices: HostArray, mean: HostArray, batch: Batch) -> bool:
+    """Whether any of these columns holds a value other than its mean."""
+    values = to_host(take(batch.values, indices, 1))
+    if batch.weights is not None:
+        values = take(values, np.flatnonzero(batch.weights), 0)
+    if not is_sparse(values):
+        return bool((values != mean).any())
+    return any((bound.toarray() != mean).any() for bound in (values.min(0), values.max(0)))
+
+
+class _Unshifted(Arithmetic):
+    def shift_of_all(self, whole: Batch) -> None:
+        return None
+
+
+def survey(problem: Problem, scan: Scan, precision: Precision) -> tuple[Summary, Columns]:
+    """Means and variances alone, good enough to need no error estimate of their own."""
+    if problem.scale is not True and precision == "float32":
+        resident = scan.source.resident
+        is_short = resident is not None and resident.shape[0] < LEAST_SAMPLED_ROWS
+        summary = summarise(scan, "diagonal", _Unshifted(precision) if is_short else IN_FLOAT32)
+        columns = describe_columns(problem, summary, precision, scan)
+        total_growth = (summary.magnitudes / columns.units**2).sum()
+        each_is_sharp = (summary.magnitudes <= MOST_COLUMN_GROWTH * summary.diagonal()).all()
+        if columns.spread and total_growth <= MOST_TOTAL_GROWTH and each_is_sharp:
+            return summary, columns
+    summary = summarise(scan, "diagonal", IN_FLOAT64)
+    return summary, describe_columns(problem, summary, "float64", scan)
+
+
+def refuse_dominant_columns(
+    problem: Problem, columns: Columns, precision: Precision, terms: int
+) -> None:
+    """Give up at once on a route that mixes all the columns into sums of `terms` in one matrix.
+
+    The kth eigenvalue is at most the variance outside the k - 1 largest columns. If rounding
+    those is already too much for it, nothing later can pass.
+    """
+    if problem.wanted.share is not None:
+        return
+    larger = problem.wanted.among(columns.shares, columns.rank) - 1
+    if larger < 1:
+        return
+    ceiling = np.partition(columns.shares, -larger)[:-larger].sum()
+    if EPS[precision] / terms > problem.contract.eigenvalue * ceiling:
+        raise RouteFailed("a few columns in large units drown the others")

@@ -14,10 +14,10 @@ from gpupca._eigen.basis import VECTOR_BYTES, Task
 from gpupca._errors import RouteFailed
 from gpupca._rows.scan import Scan
 from gpupca._solve import pass_costs
+from gpupca._solve.arithmetic import Arithmetic
 from gpupca._solve.by_rows import ByRows
 from gpupca._solve.costs import COLUMN_BYTES, Cost, Workload
-from gpupca._solve.gram import ByColumns, Gram, Solution
-from gpupca._solve.passes import Arithmetic, refuse_dominant_columns, survey
+from gpupca._solve.gram import ByColumns, Gram, Solution, refuse_dominant_columns, survey
 from gpupca._solve.solver import Attempt
 
 RISK = 1.2  # chosen: the spectrum may be flatter than the forecast assumes

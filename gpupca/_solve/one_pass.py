@@ -19,6 +19,7 @@ from gpupca._errors import (
 from gpupca._rows.scan import PassLog
 from gpupca._rows.source import Source
 from gpupca._solve import factoring, formed, one_pass_float32, remainder, svd
+from gpupca._solve.arithmetic import IN_FLOAT32, IN_FLOAT64
 from gpupca._solve.costs import (
     MAKE_REPEATABLE,
     Workload,
@@ -30,7 +31,6 @@ from gpupca._solve.costs import (
 )
 from gpupca._solve.gram import Solution
 from gpupca._solve.one_pass_float32 import Float32Products
-from gpupca._solve.passes import IN_FLOAT32, IN_FLOAT64
 from gpupca._solve.solver import Job, Outcome
 
 # Measured: the peak for each entry of a p x p summary, as it is solved.

@@ -15,9 +15,9 @@ from gpupca._accuracy.rounding import Drift, count_near_duplicates
 from gpupca._backends import Array, HostArray, to_host
 from gpupca._core import moments
 from gpupca._core.moments import Summary
-from gpupca._rows.batch import Batch
-from gpupca._solve.gram import Solution, rounded_mean
-from gpupca._solve.passes import IN_FLOAT64, drift_against
+from gpupca._rows.source import Batch
+from gpupca._solve.arithmetic import IN_FLOAT64
+from gpupca._solve.gram import Solution, drift_against, rounded_mean
 
 # Chosen: of each tolerance. It may count twice, and the rest is for the arithmetic in float64.
 SHARE = 0.4

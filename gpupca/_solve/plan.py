@@ -26,8 +26,9 @@ from gpupca._accuracy.contract import (
 )
 from gpupca._accuracy.rounding import is_dropped_in_doubt
 from gpupca._backends import Backend, Precision, backend_named
+from gpupca._backends.arrays import is_cupy_loaded
 from gpupca._backends.dispatch import seconds_to_start_cuda
-from gpupca._core.scaling import Columns
+from gpupca._core.moments import Columns
 from gpupca._errors import (
     USE_CPU,
     AccuracyError,
@@ -42,7 +43,8 @@ from gpupca._options import FitOptions
 from gpupca._rows.derived import with_columns
 from gpupca._rows.scan import PassLog, Scan
 from gpupca._rows.source import Source
-from gpupca._solve import float16, formed, int16, krylov, remainder, small, svd
+from gpupca._solve import float16, formed, krylov, remainder, small, svd
+from gpupca._solve.arithmetic import IN_FLOAT32, IN_FLOAT64, Arithmetic, Int16, suits_int16
 from gpupca._solve.costs import (
     MAKE_REPEATABLE,
     Cost,
@@ -55,10 +57,10 @@ from gpupca._solve.costs import (
 )
 from gpupca._solve.gram import Solution, with_zero_columns
 from gpupca._solve.one_pass import solve_in_one_pass, solve_moments
-from gpupca._solve.passes import IN_FLOAT32, IN_FLOAT64, Arithmetic
 from gpupca._solve.solver import Attempt, Job, Method, Outcome
 
 SMALL_BYTES = 1 << 22  # chosen: too little for a GPU to be worth considering
+IMPORTING_SECONDS = 0.05  # chosen: less than importing CuPy takes on any machine
 MOST_SMALL_ENTRIES = 1 << 18  # chosen: a float64 copy of so many stays in cache
 MOST_SMALL_COLUMNS = 128  # chosen: an eigensolve of this size is cheap to throw away
 
@@ -270,8 +272,8 @@ def _narrow_routes(wide: Route, may_round: bool) -> list[Route]:
     has_slow_float64 = work.backend.tuning.has_slow_float64
     if has_slow_float64 and wide.cost.seconds - in_float32.cost.seconds > least_saved:
         found.append(in_float32)
-    if may_round and solver.method is formed and int16.suits(work, solver.by_rows):
-        in_int16 = Route(solver, int16.Int16(work.problem, work.source), work)
+    if may_round and solver.method is formed and suits_int16(work, solver.by_rows):
+        in_int16 = Route(solver, Int16(work.problem, work.source), work)
         is_cheapest = in_int16.cost.seconds < min(route.cost.seconds for route in [wide, *found])
         if is_cheapest and wide.cost.seconds - in_int16.cost.seconds > least_saved:
             found.append(in_int16)
@@ -331,10 +333,10 @@ def _faster_device(problem: Problem, source: Source, options: FitOptions) -> Bac
         work = Workload(problem._replace(memory=options.memory_on(backend)), source, backend)
         return routes(work, options)[0].cost.seconds
 
-    starting = seconds_to_start_cuda()
-    if math.isinf(starting):
+    on_host = seconds_on(source.backend)
+    if on_host < IMPORTING_SECONDS and not is_cupy_loaded():
         return source.backend
-    spare = seconds_on(source.backend) - starting
+    spare = on_host - seconds_to_start_cuda()
     if spare <= 0:  # decided without importing CuPy, which is slow itself
         return source.backend
     card = backend_named("cuda")

@@ -13,8 +13,8 @@ from gpupca._backends import CHAIN, HostArray, Precision, to_host
 from gpupca._core.arrays import TINY
 from gpupca._core.projection import Projection, Subspace
 from gpupca._errors import RouteFailed
-from gpupca._rows.batch import Batch
 from gpupca._rows.scan import Scan
+from gpupca._rows.source import Batch
 from gpupca._solve.gram import Solution
 
 # Chosen: columns whose axes lie outside the kept span by under this, in all, hold no remainder.

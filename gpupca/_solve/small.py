@@ -12,15 +12,15 @@ import numpy as np
 from gpupca._accuracy.contract import EPS, NOISE_TOLERANCE, Errors, Problem, Wanted, whole_spectrum
 from gpupca._backends import Array, HostArray, to_host
 from gpupca._core import pca
-from gpupca._core.scaling import Columns
+from gpupca._core.moments import Columns
 from gpupca._errors import RouteFailed
+from gpupca._rows.origin import EXACT_INTEGERS
 from gpupca._rows.scan import PassLog
 from gpupca._rows.source import Source
 from gpupca._solve.gram import Solution
 from gpupca._solve.solver import Outcome
 
 OTHER_ROUNDINGS = 8  # chosen: covers the few operations that are not terms of a sum
-EXACT_INTEGERS = 2**53  # derived: float64 holds every integer below this
 SAFETY = 2  # chosen: the bound may take half of each tolerance
 # Chosen: within these, no square underflows or overflows.
 SMALLEST_SCALE = 1e-50

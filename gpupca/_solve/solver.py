@@ -11,9 +11,9 @@ from gpupca._backends import Backend
 from gpupca._options import FitOptions
 from gpupca._rows.scan import PassLog, Scan
 from gpupca._rows.source import Source
+from gpupca._solve.arithmetic import Arithmetic
 from gpupca._solve.costs import Cost, Workload
 from gpupca._solve.gram import Solution
-from gpupca._solve.passes import Arithmetic
 
 
 @dataclass

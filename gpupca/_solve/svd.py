@@ -17,16 +17,15 @@ from gpupca._accuracy.contract import (
 )
 from gpupca._accuracy.rounding import Drift, Rounding, certify, count_near_duplicates
 from gpupca._backends import HOST, Array, Backend, HostArray, to_host
-from gpupca._core.moments import Summary
-from gpupca._core.scaling import Columns
+from gpupca._core.moments import Columns, Summary
 from gpupca._eigen.orthogonal import rotate, rotation_angles
 from gpupca._errors import RouteFailed
 from gpupca._rows.scan import Scan
 from gpupca._solve import factoring
+from gpupca._solve.arithmetic import Arithmetic
 from gpupca._solve.costs import ROW_BYTES, SQUARE_WORKER_BYTES, Cost, Workload
 from gpupca._solve.factoring import CHOLESKY_ERROR
 from gpupca._solve.gram import Solution
-from gpupca._solve.passes import Arithmetic
 from gpupca._solve.solver import Attempt
 
 # Measured: LAPACK's SVD stops at about this many eps of the largest value, five times the floor.

@@ -13,8 +13,7 @@ import numpy as np
 
 from gpupca._accuracy.contract import Problem, Wanted
 from gpupca._backends import HostArray
-from gpupca._model.build import build
-from gpupca._model.fitted import CompleteData, Fitted
+from gpupca._model.fitted import CompleteData, Fitted, build
 from gpupca._options import FitOptions
 from gpupca._prepare.fill import Fill
 from gpupca._prepare.observed import RowSample

@@ -15,9 +15,9 @@ from gpupca._prepare.clip import Clip
 from gpupca._prepare.mark import Mark
 from gpupca._prepare.step import Preparation
 from gpupca._rows import frames
-from gpupca._rows.batch import Batch
 from gpupca._rows.in_memory import table_of
 from gpupca._rows.mapping import Output
+from gpupca._rows.source import Batch
 
 
 def complete(projector: Projector, X: Any) -> Any:

@@ -9,8 +9,8 @@ from gpupca._core.pca import perpendicular
 from gpupca._core.projection import Projection
 from gpupca._model.noise import axis_residuals
 from gpupca._model.projector import Needs, Projector, refuse_overflow
-from gpupca._rows.batch import Batch
 from gpupca._rows.mapping import Output
+from gpupca._rows.source import Batch
 
 # The columns of `distances`. UNSEEN_Q is what a row's gaps would be expected to add to its Q.
 DISTANCE_COLUMNS = T_SQUARED, Q, FIRST_SCORE, HAS_GAPS, GAP_SHARE, UNSEEN_Q = range(6)

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpupca._backends import Array, Backend, HostArray, Precision, spans, to_host
 from gpupca._prepare.observed import observe
+from gpupca._rows.nonfinite import rows_without_values
 from gpupca._rows.scan import Scan
 
 
@@ -73,7 +74,7 @@ def gather(scan: Scan, rounding: float) -> GappyRows:
     count = 0
     has_gaps = False
     for batch in scan.batches():
-        batch = batch.only(np.flatnonzero(~batch.rows_without_values()))
+        batch = batch.only(np.flatnonzero(~rows_without_values(batch)))
         if not batch.values.shape[0]:
             continue
         span = slice(count, count + batch.values.shape[0])

@@ -12,9 +12,10 @@ import numpy as np
 from gpupca._accuracy.contract import Contract, Problem, Wanted
 from gpupca._backends import Backend, HostArray, backend_named
 from gpupca._errors import InputError, MemoryLimitError, Option, size_text, warn
-from gpupca._model.build import build
+from gpupca._model.fitted import build
 from gpupca._options import FitOptions, is_parallel
 from gpupca._prepare.prepare import prepare
+from gpupca._rows.nonfinite import rows_with
 from gpupca._rows.scan import Scan
 from gpupca._rows.source import Source, refuse_too_few
 from gpupca._solve import plan
@@ -76,7 +77,7 @@ def has_gaps(source: Source, options: FitOptions) -> bool:
         )
     entries = _block_entries(source.backend, options.memory_on(source.backend))
     scan = Scan(source, source.backend, max(1, entries // source.n_features))
-    return any(batch.rows_with("isnan").any() for batch in scan.batches())
+    return any(rows_with(batch, "isnan").any() for batch in scan.batches())
 
 
 def _block_entries(backend: Backend, spare_bytes: float) -> int:

@@ -14,10 +14,11 @@ from gpupca._model import operations
 from gpupca._model.fitted import Fitted
 from gpupca._model.projector import Projector
 from gpupca._rows import labels
-from gpupca._rows.batch import Batch
 from gpupca._rows.dask import is_dask
 from gpupca._rows.layout import Expected, Provenance
 from gpupca._rows.mapping import Output, RowFunction
+from gpupca._rows.nonfinite import refuse_nonfinite
+from gpupca._rows.source import Batch
 
 
 def column_variances(fitted: Fitted, purpose: str) -> HostArray:
@@ -130,7 +131,7 @@ def _dense_values(batch: Batch) -> Array:
         return np.zeros(batch.values.shape)
     backend = batch.backend.float64_backend
     with backend.active():
-        batch._replace(backend=backend).refuse_nonfinite(None)
+        refuse_nonfinite(batch._replace(backend=backend), None)
         return to_host(backend.kernels.dense(ShiftedRows(batch.values)))
 
 

@@ -14,9 +14,9 @@ from gpupca._inputs import map_rows, names_in_files
 from gpupca._model.noise import rounding_floor
 from gpupca._model.projector import BatchFunction, Projector
 from gpupca._rows import labels
-from gpupca._rows.batch import Batch
 from gpupca._rows.dask import flattened, is_dask
 from gpupca._rows.mapping import Output, RowFunction
+from gpupca._rows.source import Batch
 from gpupca._stats.distances import T_SQUARED, Q, blame, distances
 
 # Chosen: far above rounding, and far below a change that would alter the blame.

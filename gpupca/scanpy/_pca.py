@@ -14,8 +14,7 @@ import gpupca
 from gpupca import _options
 from gpupca._accuracy.contract import rounding_of
 from gpupca._backends import Array, HostArray, namespace, to_host
-from gpupca._core.moments import Summary
-from gpupca._core.scaling import describe
+from gpupca._core.moments import Summary, describe
 from gpupca._errors import InputError, NonFiniteError, Option
 from gpupca._inputs import open_source
 from gpupca._io.anndata_source import Annotated, parts_of
@@ -27,7 +26,7 @@ from gpupca._rows.labels import is_instance
 from gpupca._rows.layout import Layout
 from gpupca._rows.scan import Scan
 from gpupca._rows.source import Source
-from gpupca._solve.passes import IN_FLOAT64, summarise
+from gpupca._solve.arithmetic import IN_FLOAT64, summarise
 
 DEFAULT_COMPONENTS = 50  # chosen: as scanpy's settings.N_PCS
 HIGHLY_VARIABLE = "highly_variable"

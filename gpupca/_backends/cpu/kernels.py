@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from gpupca._core.arrays import Array, Precision
 from gpupca._core.kernels import CHAIN, SUBTOTAL_TERMS, ShiftedRows, Sums, added_up, shift_at
 
 SUBTOTAL_ROWS = SUBTOTAL_TERMS * CHAIN  # derived
-LONG_FACTORIZATION = 10**9  # chosen: rows x columns x the lesser, from about a tenth of a second
-
-R = TypeVar("R")
 
 
 class NumpyKernels(SparseKernels):
@@ -173,25 +170,15 @@ class NumpyKernels(SparseKernels):
             return np.ascontiguousarray(tiles.thin_product(matrix, rows.T.copy()).T)
         return rows @ matrix
 
-    def eigh(self, matrix: Array) -> tuple[HostArray, Array]:
-        return _interruptible(super().eigh, matrix)(matrix)
-
     def svd(self, matrix: Array) -> tuple[HostArray, Array]:
         try:
-            return _interruptible(super().svd, matrix)(matrix)
+            return super().svd(matrix)
         except np.linalg.LinAlgError:  # divide and conquer fails on rare matrices; try another
             left, values, _ = np.linalg.svd(matrix[::-1].T, full_matrices=False)
             return values, left.T
 
     def qr_r(self, matrix: Array) -> Array:
-        return _interruptible(functools.partial(np.linalg.qr, mode="r"), matrix)(matrix)
-
-
-def _interruptible(factorize: Callable[[Array], R], matrix: Array) -> Callable[[Array], R]:
-    """The function, made to hear Ctrl-C if it will take long over this matrix."""
-    if matrix.size * min(matrix.shape) < LONG_FACTORIZATION:
-        return factorize
-    return lambda values: threads.interruptible(functools.partial(factorize, values))
+        return self.backend.interruptible(functools.partial(np.linalg.qr, mode="r"), matrix)(matrix)
 
 
 def _needs_subtotals(rows: ShiftedRows, precision: Precision) -> bool:

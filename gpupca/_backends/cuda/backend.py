@@ -11,13 +11,12 @@ import numpy as np
 
 from gpupca._backends import sparse
 from gpupca._backends.arrays import is_cupy, is_sparse, to_host
-from gpupca._backends.base import BLOCKS_IN_MEMORY, Backend
+from gpupca._backends.base import BLOCKS_IN_MEMORY, Backend, Tuning
 from gpupca._backends.cuda import casts, csr, gemm, runtime
 from gpupca._backends.cuda.self_check import CudaKernels
 from gpupca._backends.cuda.transfer import is_pinned, uploaded, uploaded_sparse
 from gpupca._backends.cuda.tuning import tuned, tuning_for
 from gpupca._core.arrays import Array, Precision
-from gpupca._core.device import Tuning
 
 _keeps_float32_digits: dict[tuple[int, int], bool] = {}  # by card and CuPy's compute type
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Literal, NamedTuple
 
+from gpupca._backends.base import Speeds, Tuning
 from gpupca._backends.cuda.card import Card
-from gpupca._core.device import Speeds, Tuning
 
 MIB = 1 << 20
 BUFFERS = 6  # derived: two uploads, the shifted block, and the products' temporaries

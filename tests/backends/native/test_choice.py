@@ -4,15 +4,15 @@ import pytest
 
 from gpupca import DeviceError
 from gpupca._backends.cpu import native
-from gpupca._backends.cpu.native import choice, kernels
+from gpupca._backends.cpu.native import kernels
 
 
 @pytest.fixture(autouse=True)
 def first_use(monkeypatch):
     monkeypatch.delenv(native.SWITCH, raising=False)
-    choice._is_usable.cache_clear()
+    kernels._is_usable.cache_clear()
     yield
-    choice._is_usable.cache_clear()
+    kernels._is_usable.cache_clear()
 
 
 def test_each_variant_passes_its_check_and_can_be_forced(variant, monkeypatch):

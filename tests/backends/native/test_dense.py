@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpupca._backends.cpu import native
-from gpupca._backends.cpu.native.operands import DENSE_ELEMENTS
+from gpupca._backends.cpu.native.kernels import DENSE_ELEMENTS
 
 SHAPES = [(1, 1), (2, 3), (7, 8), (49, 17), (255, 32), (257, 33), (530, 71), (19, 250), (97, 481)]
 

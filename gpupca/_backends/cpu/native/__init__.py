@@ -1,21 +1,22 @@
 """Compiled single-threaded kernels for the CPU. They are optional: see docs/kernels.md."""
 
-from gpupca._backends.cpu.native.choice import (
+from gpupca._backends.cpu.native.kernels import (
     SWITCH,
     VARIANTS,
     Kernel,
+    Variant,
     available,
     chosen,
     faster_at,
-    is_faster,
-)
-from gpupca._backends.cpu.native.kernels import (
-    Variant,
     gram_bytes,
+    has_exact_gram,
+    has_scatter,
+    is_faster,
     pass_bytes,
+    reads,
     scatter_bytes,
+    takes,
 )
-from gpupca._backends.cpu.native.operands import has_exact_gram, has_scatter, reads, takes
 
 __all__ = [
     "SWITCH",

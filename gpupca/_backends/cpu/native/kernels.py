@@ -1,16 +1,19 @@
-"""The compiled kernels as methods on arrays."""
+"""The compiled kernels as methods on arrays: which variant runs, and which matrices it reads."""
 
 from __future__ import annotations
 
+import functools
 import importlib
+import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from gpupca._backends.cpu.native import operands
+from gpupca._backends.cpu.native import self_check
 from gpupca._core.arrays import Array, HostArray, Precision, spans
 from gpupca._core.kernels import Int16Sums, Sums
+from gpupca._errors import DeviceError
 
 try:
     compiled: Any = importlib.import_module("gpupca._backends.cpu.native._compiled")
@@ -28,6 +31,21 @@ PASS_PADDING = 256
 # Derived from the C sources: what a block of a column-major matrix takes beyond those.
 LONG_BLOCK_ROWS = 384
 LONG_BLOCK_BYTES = 2 << 20
+
+Kernel = Literal[
+    "gram", "exact_gram", "scatter", "apply", "squares", "csr_apply", "csr_squares", "eigen"
+]
+
+SWITCH = "GPUPCA_KERNELS"
+VARIANTS = ("avx512", "avx2", "plain")  # the best first
+# Measured by bench/native.py. Plain C is no match for BLAS.
+FASTER_IN_PLAIN_C = frozenset({"squares", "csr_apply", "csr_squares"})
+
+# In the order of Element in kernels.h.
+DENSE_ELEMENTS = ("float32", "float16", "bfloat16", "bool", "int8", "uint8", "int16", "uint16")
+ELEMENTS = (*DENSE_ELEMENTS, "float64", "int32", "uint32", "int64", "uint64")
+SCATTER_ELEMENTS = ("float32", "float64")
+EXACT_RANGES = {"bool": (0, 1), "int8": (-128, 127), "uint8": (0, 255)}
 
 
 def gram_bytes(width: int) -> int:
@@ -56,10 +74,6 @@ class Variant:
     thread and with the GIL released. `values` is a matrix that `reads` accepts. `shift` is None, of
     shape (width,), or for dense values of shape (rows, 1). `factors` is None or of shape (rows,).
     A malformed sparse matrix raises ValueError.
-
-    Attributes
-    ----------
-    name : {"avx512", "avx2", "plain"}
     """
 
     name: str
@@ -74,28 +88,20 @@ class Variant:
 
         Parameters
         ----------
-        values, shift, factors
-            See `Variant`.
         seed : int
             Sets the random rounding. Batches whose results are added need different seeds, or
             their errors would not be independent.
         """
-        fields = operands.dense_fields(values, shift, factors)
+        fields = _dense_fields(values, shift, factors)
         totals = _no_totals(values.shape[1])
         compiled.gram(self.name, fields, False, int(seed), *totals)
         return totals
 
     def exact_gram(self, values: HostArray, shift: HostArray | None) -> Int16Sums:
-        """Column sums and ``B.T @ B`` with no rounding at all, where `has_exact_gram` holds.
-
-        Parameters
-        ----------
-        values, shift
-            See `Variant`.
-        """
-        if not operands.has_exact_gram(values, shift):
+        """Column sums and ``B.T @ B`` with no rounding at all, where `has_exact_gram` holds."""
+        if not has_exact_gram(values, shift):
             raise ValueError("The exact product needs 8-bit values, and a whole shift in range.")
-        fields = operands.dense_fields(values, shift, None)
+        fields = _dense_fields(values, shift, None)
         totals = _no_totals(values.shape[1])
         compiled.gram(self.name, fields, True, 0, *totals)
         return totals
@@ -106,16 +112,11 @@ class Variant:
         """``factors @ B`` and ``B.T @ B`` in float64, where `has_scatter` holds.
 
         Each block of 128 rows is added to one running total.
-
-        Parameters
-        ----------
-        values, shift, factors
-            See `Variant`.
         """
         width = values.shape[1]
         sums = np.zeros(width)
         product = np.zeros((width, width))
-        compiled.scatter(self.name, operands.scatter_fields(values, shift, factors), sums, product)
+        compiled.scatter(self.name, _scatter_fields(values, shift, factors), sums, product)
         return Sums(sums, product)
 
     def squares(
@@ -123,18 +124,15 @@ class Variant:
     ) -> tuple[HostArray, HostArray]:
         """``factors @ B`` and the diagonal of ``B.T @ B``, computed in float64.
 
-        Parameters
-        ----------
-        values, shift, factors
-            See `Variant`. A sparse matrix that repeats an entry may raise ValueError.
+        A sparse matrix that repeats an entry may raise ValueError.
         """
         sums = np.zeros(values.shape[1])
         squares = np.zeros(values.shape[1])
-        if operands.is_csr(values):
-            fields = operands.csr_fields(values, shift, factors)
+        if _is_csr(values):
+            fields = _csr_fields(values, shift, factors)
             compiled.csr_squares(self.name, fields, sums, squares)
         else:
-            fields = operands.dense_fields(values, shift, factors)
+            fields = _dense_fields(values, shift, factors)
             compiled.squares(self.name, fields, sums, squares)
         return sums, squares
 
@@ -151,8 +149,6 @@ class Variant:
 
         Parameters
         ----------
-        values, shift, factors
-            See `Variant`.
         vectors : ndarray of shape (count, width)
             The matrix is read once for each 16 of them.
         center : ndarray of shape (count,)
@@ -160,20 +156,20 @@ class Variant:
             Of the products. For a dense matrix, float64 needs `has_scatter`, and each block of 36
             rows is then added to one running total. The results are float64.
         """
-        is_sparse = operands.is_csr(values)
+        is_sparse = _is_csr(values)
         if is_sparse:
-            fields = operands.csr_fields(values, shift, factors)
+            fields = _csr_fields(values, shift, factors)
         elif precision == "float32":
-            fields = operands.dense_fields(values, shift, factors)
+            fields = _dense_fields(values, shift, factors)
         else:
-            fields = operands.scatter_fields(values, shift, factors)
+            fields = _scatter_fields(values, shift, factors)
         count = len(vectors)
         width = values.shape[1]
         if vectors.shape != (count, width) or center.shape != (count,):
             raise ValueError("The vectors and their center do not match the matrix.")
 
-        vectors = operands.packed(vectors, np.float64)
-        center = operands.packed(center, np.float64)
+        vectors = _packed(vectors, np.float64)
+        center = _packed(center, np.float64)
         sums = np.zeros(count)
         product = np.zeros((count, width))
         kernel = compiled.csr_apply if is_sparse else compiled.apply
@@ -238,3 +234,156 @@ def _no_totals(width: int) -> Int16Sums:
 def is_supported(name: str) -> bool:
     """Whether the extension is installed, and this processor has the variant's instructions."""
     return compiled is not None and compiled.is_supported(name)
+
+
+@functools.cache
+def _is_usable(name: str) -> bool:
+    return is_supported(name) and (
+        name == "plain" or self_check.agree(Variant(name), Variant("plain"))
+    )
+
+
+def available() -> tuple[Variant, ...]:
+    """The variants that run here and pass their check, the best first."""
+    return tuple(Variant(name) for name in VARIANTS if _is_usable(name))
+
+
+def chosen() -> Variant | None:
+    """The variant that GPUPCA_KERNELS names, or else the best one. None means NumPy.
+
+    Raises
+    ------
+    DeviceError
+        If the variable names a variant that cannot be used here.
+    """
+    name = os.environ.get(SWITCH, "").strip().lower()
+    if name in ("", "auto"):
+        return next((Variant(name) for name in VARIANTS if _is_usable(name)), None)
+    if name == "numpy":
+        return None
+    if name in VARIANTS and _is_usable(name):
+        return Variant(name)
+    usable = ", ".join([*(variant.name for variant in available()), "numpy"])
+    raise DeviceError(
+        f"{SWITCH} is {name!r}, but this installation and processor have no such kernels. "
+        f"Unset it, or set it to one of: {usable}."
+    )
+
+
+def is_faster(variant: Variant, kernel: Kernel) -> bool:
+    """Whether a compiled kernel beats the same work done by NumPy, BLAS or SciPy."""
+    return variant.name != "plain" or kernel in FASTER_IN_PLAIN_C
+
+
+def faster_at(kernel: Kernel) -> Variant | None:
+    """The chosen variant, if it `is_faster` at this kernel."""
+    variant = chosen()
+    return variant if variant is not None and is_faster(variant, kernel) else None
+
+
+@functools.lru_cache(64)
+def _element_name(dtype: np.dtype[Any]) -> str | None:
+    return dtype.name if dtype.isnative else None
+
+
+def _is_csr(values: Array) -> bool:
+    return getattr(values, "format", None) == "csr" and isinstance(values.data, np.ndarray)
+
+
+def reads(values: Array) -> bool:
+    """Whether the kernels read this matrix.
+
+    Parameters
+    ----------
+    values : array
+        They read a NumPy matrix of float32, float16, bfloat16, booleans or integers of up to 16
+        bits, at any strides; and a SciPy CSR matrix of float32, float64, booleans or any integers.
+    """
+    if isinstance(values, np.ndarray):
+        return values.ndim == 2 and _element_name(values.dtype) in DENSE_ELEMENTS
+    return _is_csr(values) and _element_name(values.data.dtype) in ELEMENTS
+
+
+def takes(kernel: str, element: str) -> bool:
+    """Whether the kernel of this name reads values of that type."""
+    if kernel == "scatter":
+        return element in SCATTER_ELEMENTS
+    if kernel == "exact_gram":
+        return element in EXACT_RANGES
+    return element in (ELEMENTS if kernel.startswith("csr") else DENSE_ELEMENTS)
+
+
+def has_scatter(values: Array) -> bool:
+    """Whether `Variant.scatter` reads this matrix."""
+    return isinstance(values, np.ndarray) and _element_name(values.dtype) in SCATTER_ELEMENTS
+
+
+def has_exact_gram(values: Array, shift: HostArray | None) -> bool:
+    """Whether `Variant.exact_gram` applies.
+
+    Parameters
+    ----------
+    values : array
+        It must be dense, and of booleans or 8-bit integers.
+    shift : ndarray or None
+        It must hold whole numbers within the range of that type.
+    """
+    if not isinstance(values, np.ndarray) or _element_name(values.dtype) not in EXACT_RANGES:
+        return False
+    if shift is None:
+        return True
+    lowest, highest = EXACT_RANGES[values.dtype.name]
+    return bool((np.rint(shift).clip(lowest, highest) == shift).all())
+
+
+def _packed(array: HostArray, dtype: Any = None) -> HostArray:
+    array = np.ascontiguousarray(array, dtype)
+    return array if array.flags.aligned else array.copy()
+
+
+def _float64(array: HostArray | None) -> HostArray | None:
+    return None if array is None else _packed(array, np.float64)
+
+
+def _element_code(values: Array) -> int:
+    if not reads(values):
+        raise TypeError("The compiled kernels do not read this matrix. Ask reads() first.")
+    return ELEMENTS.index(str(_element_name(values.dtype)))
+
+
+def _dense_fields(
+    values: HostArray, shift: HostArray | None, factors: HostArray | None
+) -> tuple[Any, ...]:
+    element = _element_code(values)
+    if ELEMENTS[element] == "bfloat16":  # the buffer protocol has no code for it
+        values = values.view(np.uint16)
+    return _shifted_fields(values, element, shift, factors)
+
+
+def _scatter_fields(
+    values: HostArray, shift: HostArray | None, factors: HostArray | None
+) -> tuple[Any, ...]:
+    if not has_scatter(values):
+        raise TypeError("The compiled kernel does not read this matrix. Ask has_scatter() first.")
+    return _shifted_fields(values, ELEMENTS.index(str(_element_name(values.dtype))), shift, factors)
+
+
+def _shifted_fields(
+    values: HostArray, element: int, shift: HostArray | None, factors: HostArray | None
+) -> tuple[Any, ...]:
+    if shift is not None and shift.ndim == 2:
+        return values, element, None, _float64(shift), _float64(factors)
+    return values, element, _float64(shift), None, _float64(factors)
+
+
+def _csr_fields(
+    matrix: Array, shift: HostArray | None, factors: HostArray | None
+) -> tuple[Any, ...]:
+    element = _element_code(matrix)
+    if shift is not None and shift.ndim == 2:
+        raise ValueError("A sparse matrix cannot be shifted by rows.")
+    for array in (matrix.indices, matrix.indptr):
+        if array.dtype not in (np.int32, np.int64):
+            raise ValueError("The sparse matrix is malformed: its indices are not int32 or int64.")
+    arrays = (_packed(matrix.data), element, _packed(matrix.indices), _packed(matrix.indptr))
+    return *arrays, *matrix.shape, _float64(shift), _float64(factors)

@@ -1,4 +1,8 @@
-"""Products of values that are rounded to 16-bit integers, which a CPU multiplies twice as fast."""
+"""One pass of products over the rows, and the arithmetic in which it multiplies.
+
+That is floats as they are, or 16-bit integers, which a CPU multiplies twice as fast. Everything
+here may be sent to other processes.
+"""
 
 from __future__ import annotations
 
@@ -6,30 +10,34 @@ import functools
 import math
 import zlib
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpupca._accuracy.contract import EPS, Contract, Problem, Wanted
 from gpupca._accuracy.rounding import DEVIATIONS, Drift
 from gpupca._backends import (
+    HOST,
     Array,
     Backend,
     HostArray,
+    Precision,
     ShiftedRows,
+    Sums,
     sample,
     take,
     to_host,
 )
+from gpupca._core import moments
 from gpupca._core.arrays import TINY
 from gpupca._core.kernels import INT16_CHAINS, Int16Sums
-from gpupca._core.moments import GOLDEN_STEP, Form, median
+from gpupca._core.moments import GOLDEN_STEP, Form, Summary, median
 from gpupca._eigen.dense import planned_count
 from gpupca._errors import RouteFailed
-from gpupca._rows.batch import Batch
-from gpupca._rows.source import Source
+from gpupca._rows.nonfinite import refuse_nonfinite
+from gpupca._rows.scan import Scan
+from gpupca._rows.source import Batch, Source
 from gpupca._solve.costs import Workload
-from gpupca._solve.passes import IN_FLOAT64, Arithmetic
 
 # Derived: half an eps twice for scaling each operand, and three times for unscaling their sum.
 SCALING_EPS = 3.5
@@ -44,6 +52,100 @@ MOST_SAMPLE_SHARE = 0.1  # chosen: of the product's time
 # Derived: half the step of a block of 256 rows, over the column's deviation; and a quarter more,
 # since the widest step of any block counts.
 TYPICAL_NOISE = 1.25 * 8 / 32_700
+
+
+class _Totals(NamedTuple):
+    sums: Any
+    n_rows: int
+    weight: float
+
+    def plus(self, other: _Totals) -> _Totals:
+        return _Totals(
+            self.sums.plus(other.sums), self.n_rows + other.n_rows, self.weight + other.weight
+        )
+
+
+class Arithmetic:
+    """How the large products are multiplied: here, in floats as they are.
+
+    `Int16` and `float16.Float16` round the values first.
+    """
+
+    is_rounded = False
+    has_one_shift = True
+    """Whether all the batches of a matrix in memory are multiplied about the same shift."""
+
+    def __init__(self, precision: Precision) -> None:
+        self.precision = precision
+        self.name: str = precision
+        """What the report calls it."""
+
+    def shift_of_all(self, whole: Batch) -> HostArray | None:
+        """What to subtract from a matrix in memory."""
+        return whole.shift()
+
+    def shift_of(self, batch: Batch) -> HostArray | None:
+        """What to subtract from a batch that has a shift of its own."""
+        return batch.shift()
+
+    def kernel(self, form: Form, batch: Batch) -> Callable[[ShiftedRows], Sums | Int16Sums]:
+        """What multiplies this batch, once it is shifted."""
+        kernels = batch.backend.at(self.precision).kernels
+        multiply = kernels.scatter if form == "scatter" else kernels.squares
+        return functools.partial(multiply, precision=self.precision)
+
+    def drift(self, backend: Backend, width: int, terms: int) -> Drift:
+        """The worst error of the sums, in a product of that width over so many rows."""
+        chains = backend.at(self.precision).kernels.chains(width, self.precision)
+        return Drift.worst(chains, terms, self.precision)
+
+    def summarise_batch(self, form: Form, batch: Batch) -> Summary:
+        """The summary of one batch, about a shift of its own."""
+        shift = self.shift_of(batch)
+        totals = _totals_of(form, self, shift, batch)
+        summary = moments.from_sums(batch.backend.float64_backend, *totals, shift)
+        if batch.backend.is_gpu and not np.isfinite(summary.offset).all():
+            refuse_nonfinite(batch)
+        return summary
+
+
+IN_FLOAT64 = Arithmetic("float64")
+IN_FLOAT32 = Arithmetic("float32")
+
+
+def _totals_of(
+    form: Form, arithmetic: Arithmetic, shift: HostArray | None, batch: Batch
+) -> _Totals:
+    multiply = arithmetic.kernel(form, batch)
+    sums = multiply(batch.shifted(shift))
+    backend = batch.backend.at(arithmetic.precision)
+    # A GPU's totals are looked at once they are fetched, which saves a wait.
+    if not backend.is_gpu and not backend.all_finite(sums.first):
+        refuse_nonfinite(batch)
+    return _Totals(sums, batch.n_rows, batch.weight)
+
+
+def summarise(scan: Scan, form: Form, arithmetic: Arithmetic) -> Summary:
+    """One pass of products: about one shift if rows from all over the data are at hand.
+
+    A scatter matrix that the host would solve anyway may be left there.
+    """
+    whole = scan.whole() if arithmetic.has_one_shift else None
+    if whole is None:
+        return scan.fold(functools.partial(arithmetic.summarise_batch, form), moments.merge)
+    shift = arithmetic.shift_of_all(whole)
+    totals = scan.fold(functools.partial(_totals_of, form, arithmetic, shift), _Totals.plus)
+
+    backend = scan.backend.float64_backend
+    is_small = scan.source.n_features <= backend.tuning.host_eigh_size
+    if backend.is_gpu and form == "scatter" and is_small:
+        totals = totals._replace(sums=Sums(*backend.kernels.fetch(*totals.sums)))
+        backend = HOST
+    summary = moments.from_sums(backend, *totals, shift)
+    if scan.backend.is_gpu and not np.isfinite(summary.offset).all():
+        for batch in scan.batches():
+            refuse_nonfinite(batch)
+    return summary
 
 
 class Int16(Arithmetic):
@@ -118,7 +220,7 @@ class Guess(NamedTuple):
         return max(eigenvalue / contract.eigenvalue, residual / contract.residual)
 
 
-def suits(work: Workload, by_rows: bool) -> bool:
+def suits_int16(work: Workload, by_rows: bool) -> bool:
     """Whether there is a kernel for these rows, and ordinary data of their shape would pass."""
     if work.is_sparse or not work.abilities.has_int16:
         return False
