@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
-from typing import Any, Literal, NamedTuple, Protocol, get_args
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpupca._accuracy.contract import Contract, Problem, Wanted, rounding_of
 from gpupca._backends import (
@@ -28,9 +29,14 @@ from gpupca._rows.matrix import as_array
 from gpupca._rows.selection import ColumnChoice
 from gpupca._rows.source import Source
 
-SolverName = Literal["auto", "covariance", "gram", "svd", "krylov"]
-PrecisionName = Literal["auto", "full", "mixed"]
-Missing = Literal["error", "drop", "mean", "impute"]
+# What the public functions take. Data may be of so many libraries that it is just an `object`.
+Components: TypeAlias = int | float | Literal["parallel"] | None
+ColumnsGiven: TypeAlias = str | int | slice | Iterable[str] | Iterable[int] | ArrayLike | None
+Weights: TypeAlias = ArrayLike | Sequence[ArrayLike] | None
+Codes: TypeAlias = float | str | Iterable[float | str] | None
+Size: TypeAlias = int | float | str | None
+PrecisionName: TypeAlias = Literal["auto", "full", "mixed"]
+Missing: TypeAlias = Literal["error", "drop", "mean", "impute"]
 
 SIZE_PATTERN = r"\s*(?P<number>\d+\.?\d*(?:e\d+)?)\s*(?:(?P<prefix>[kmgt])(?P<binary>i?))?b?\s*"
 FLAG_TYPES = (bool, np.bool_)
@@ -52,7 +58,8 @@ class FitOptions(NamedTuple):
     n_components: Any = None
     scale: Any = False
     weights: Any = None
-    columns: ColumnChoice | None = None
+    columns: Any = None
+    """A `ColumnChoice`, or None."""
     feature_axes: int | None = None
     center: bool = True
     clip: float | None = None
@@ -61,15 +68,17 @@ class FitOptions(NamedTuple):
     tol: float | None = None
     precision: str = "auto"
     device: str = "auto"
-    memory: int | None = None
+    memory: Any = None
+    """In bytes, or None."""
     seed: int = 0
     missing: str = "error"
-    na: tuple[float, ...] = ()
+    na: Any = ()
+    """The numbers that mean missing."""
     missing_codes: tuple[str, ...] = ()
     """The texts among the values of ``na``."""
 
     def checked(self, solvers: tuple[str, ...]) -> FitOptions:
-        """These options, as a user gave them, in the types that their fields declare."""
+        """These options as a user gave them, checked and in the form that each field describes."""
         choice("solver", self.solver, solvers)
         choice("precision", self.precision, get_args(PrecisionName))
         if self.precision == "mixed" and self.solver not in ("auto", "covariance"):

@@ -22,6 +22,7 @@ from gpupca._io import (
 )
 from gpupca._io.source import table_defaults
 from gpupca._io.urls import Location, PathName
+from gpupca._options import Size
 
 DTYPES = ("float16", "float32", "float64")
 DEFAULT_NAME = "scores"
@@ -39,7 +40,7 @@ def compress(
     dtype: Any = None,
     unit_length: bool = False,
     name: str | None = None,
-    memory: int | str | None = None,
+    memory: Size = None,
     **reading: Any,
 ) -> list[Path | str]:
     """Write each shard again, with its scores as one list column in place of its features.

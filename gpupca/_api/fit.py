@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpupca._api.model import Model
 from gpupca._api.moments import Moments
@@ -15,13 +15,23 @@ from gpupca._errors import warn
 from gpupca._inputs import open_source
 from gpupca._model.fitted import Fitted, build
 from gpupca._model.noise import warn_of_unwhitened
-from gpupca._options import FitOptions, is_parallel
+from gpupca._options import (
+    Codes,
+    ColumnsGiven,
+    Components,
+    FitOptions,
+    Missing,
+    PrecisionName,
+    Size,
+    Weights,
+    is_parallel,
+)
 from gpupca._prepare.prepare import Prepared, prepare, solve_read_once
 from gpupca._rows.scan import PassLog, Progress
 from gpupca._rows.selection import names_at
 from gpupca._rows.source import Source
 from gpupca._solve import plan
-from gpupca._solve.plan import SOLVER_NAMES
+from gpupca._solve.plan import SOLVER_NAMES, SolverName
 from gpupca._solve.solver import Outcome
 from gpupca._stats import impute
 from gpupca._stats.complete_data import with_complete_data
@@ -31,24 +41,24 @@ MOST_NAMED_COLUMNS = 20  # chosen: a warning that names more is too long to read
 
 
 def fit(
-    data: Any,
-    n_components: int | float | str | None = None,
+    data: object,
+    n_components: Components = None,
     *,
-    columns: Any = None,
+    columns: ColumnsGiven = None,
     feature_axes: int | None = None,
     center: bool = True,
-    scale: bool | Any = False,
+    scale: bool | ArrayLike = False,
     clip: float | None = None,
     whiten: bool = False,
-    weights: Any = None,
-    solver: str = "auto",
+    weights: Weights = None,
+    solver: SolverName = "auto",
     tol: float | None = None,
-    precision: str = "auto",
+    precision: PrecisionName = "auto",
     device: str = "auto",
-    memory: int | str | None = None,
+    memory: Size = None,
     seed: int = 0,
-    missing: str = "error",
-    na: Any = None,
+    missing: Missing = "error",
+    na: Codes = None,
     progress: bool | None = None,
 ) -> Model:
     """Fit a principal component analysis.
@@ -142,7 +152,7 @@ def fit(
         tol=tol,
         precision=precision,
         device=device,
-        memory=memory,  # type: ignore[arg-type]
+        memory=memory,
         seed=seed,
         missing=missing,
         na=na,
@@ -159,7 +169,7 @@ def fit(
     return model
 
 
-def _open(data: Any, options: FitOptions) -> Source:
+def _open(data: object, options: FitOptions) -> Source:
     if isinstance(data, Moments):
         return data._totals().as_source(options)
     return open_source(data, options.layout)

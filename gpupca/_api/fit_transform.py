@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, TypedDict, Unpack
+
+from numpy.typing import ArrayLike
 
 from gpupca import _options
 from gpupca._api.fit import fit
@@ -12,7 +14,9 @@ from gpupca._api.model import Model
 from gpupca._api.moments import Moments
 from gpupca._errors import InputError
 from gpupca._model.traced import refuse_recorded
+from gpupca._options import Codes, ColumnsGiven, Components, Missing, PrecisionName, Size, Weights
 from gpupca._rows.streams import is_stream, may_be_read_again
+from gpupca._solve.plan import SolverName
 
 READ_TWICE = (
     "fit_transform reads the rows twice, and these can be read only once. Pass a list of batches "
@@ -20,8 +24,33 @@ READ_TWICE = (
 )
 
 
+class FitKeywords(TypedDict, total=False):
+    """Those of `fit`, for type checkers."""
+
+    columns: ColumnsGiven
+    feature_axes: int | None
+    center: bool
+    scale: bool | ArrayLike
+    clip: float | None
+    whiten: bool
+    weights: Weights
+    solver: SolverName
+    tol: float | None
+    precision: PrecisionName
+    device: str
+    memory: Size
+    seed: int
+    missing: Missing
+    na: Codes
+    progress: bool | None
+
+
 def fit_transform(
-    data: Any, n_components: int | float | str | None = None, *, dtype: Any = None, **options: Any
+    data: object,
+    n_components: Components = None,
+    *,
+    dtype: object = None,
+    **options: Unpack[FitKeywords],
 ) -> tuple[Model, Any]:
     """Fit a model, and project the same rows.
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpupca import _options
 from gpupca._api.model import Model
 from gpupca._backends import Array
 from gpupca._errors import InputError, Option
 from gpupca._model.fitted import build
-from gpupca._options import FitOptions
+from gpupca._options import Components, FitOptions
 from gpupca._rows import labels
 from gpupca._rows.in_memory import table_of
 from gpupca._rows.layout import Provenance
@@ -29,10 +28,10 @@ GAP_REMEDY = (
 
 
 def from_covariance(
-    C: Any,
-    n_components: int | float | str | None = None,
+    C: object,
+    n_components: Components = None,
     *,
-    mean: Any = None,
+    mean: ArrayLike | None = None,
     n_samples: int | None = None,
 ) -> Model:
     """Fit a PCA to a covariance or correlation matrix.

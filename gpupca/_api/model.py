@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import io
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -99,7 +100,7 @@ class Model(ModelAttributes):
     def __deepcopy__(self, memo: dict[int, Any]) -> Model:
         return self
 
-    def transform(self, X: Any, *, dtype: Any = None, feature_axes: int | None = None) -> Any:
+    def transform(self, X: object, *, dtype: object = None, feature_axes: int | None = None) -> Any:
         """Project rows onto the components.
 
         The scores are ``(X - mean) / scale @ components.T``, whitened if the fit asked for that.
@@ -125,7 +126,7 @@ class Model(ModelAttributes):
         return self._scores(X, _options.float_type(dtype), _options.feature_axes(feature_axes))
 
     def _scores(
-        self, X: Any, dtype: Precision | None, feature_axes: int | None, is_checked: bool = True
+        self, X: object, dtype: Precision | None, feature_axes: int | None, is_checked: bool = True
     ) -> Any:
         fitted = self._fitted
         if tracing.is_compiled(X) and deploy.is_traceable(fitted, X, feature_axes):
@@ -134,7 +135,7 @@ class Model(ModelAttributes):
         output = operations.scores_output(fitted, dtype)
         return traced.apply(self._projector, function, X, output, feature_axes)
 
-    def inverse_transform(self, Z: Any, *, feature_axes: int | None = None) -> Any:
+    def inverse_transform(self, Z: object, *, feature_axes: int | None = None) -> Any:
         """Map scores back to the units and shape of the data.
 
         Parameters
@@ -155,7 +156,7 @@ class Model(ModelAttributes):
         projector = self._projector.of_scores
         return traced.apply(projector, operations.rows_from_scores, Z, output, feature_axes)
 
-    def reconstruct(self, X: Any, *, feature_axes: int | None = None) -> Any:
+    def reconstruct(self, X: object, *, feature_axes: int | None = None) -> Any:
         """The rows as the kept components describe them, in the units of the data.
 
         This is `transform`, and then `inverse_transform`. It takes `X` and `feature_axes` as
@@ -164,13 +165,13 @@ class Model(ModelAttributes):
         output = operations.rows_output(self._fitted)
         return self._apply(operations.reconstruction, X, output, feature_axes)
 
-    def reconstruction_error(self, X: Any, *, feature_axes: int | None = None) -> Any:
+    def reconstruction_error(self, X: object, *, feature_axes: int | None = None) -> Any:
         """The squared distance from each row to its reconstruction, in the units of the data."""
         output = Output(shape=(), dtype="float64")
         return self._apply(operations.reconstruction_errors, X, output, feature_axes)
 
     def _apply(
-        self, function: BatchFunction, X: Any, output: Output, feature_axes: int | None = None
+        self, function: BatchFunction, X: object, output: Output, feature_axes: int | None = None
     ) -> Any:
         feature_axes = _options.feature_axes(feature_axes)
         return traced.apply(self._projector, function, X, output, feature_axes)
@@ -200,7 +201,7 @@ class Model(ModelAttributes):
         """
         return deploy.to_torch(self._fitted)
 
-    def row_contributions(self, X: Any) -> Any:
+    def row_contributions(self, X: object) -> Any:
         """(N, k): each row's part in each component, in percent. The fitted rows' add to 100.
 
         A row counts once, so multiply by the weights if the fit had any.
@@ -209,11 +210,11 @@ class Model(ModelAttributes):
         function = functools.partial(operations.row_contributions, divisor=divisor)
         return self._apply(function, X, operations.scores_output(self._fitted))
 
-    def row_cos2(self, X: Any) -> Any:
+    def row_cos2(self, X: object) -> Any:
         """(N, k): the share of each row's squared distance from the center on each component."""
         return self._apply(operations.row_cos2, X, operations.scores_output(self._fitted))
 
-    def supplementary_correlations(self, X: Any, columns: Any) -> Array:
+    def supplementary_correlations(self, X: object, columns: object) -> Array:
         """Correlate columns that had no part in the fit with the scores of `X`.
 
         Parameters
@@ -232,7 +233,7 @@ class Model(ModelAttributes):
         correlations = interpret.supplementary_correlations(self._projector, X, columns)
         return copy_for_user(correlations, self._result_backend)
 
-    def rotate(self, method: str = "varimax") -> Rotation:
+    def rotate(self, method: Literal["varimax", "promax"] = "varimax") -> Rotation:
         """Rotate the loadings, so that each component leans on few columns.
 
         Parameters
@@ -248,14 +249,16 @@ class Model(ModelAttributes):
         """
         return Rotation(self, self._projector, self._result_backend, method)
 
-    def complete(self, X: Any) -> Any:
+    def complete(self, X: object) -> Any:
         """A copy of `X` with each gap filled by its expected value, given the rest of its row.
 
         A dataframe keeps its index and its other columns. No gradient flows through this.
         """
         return completion.complete(self._for_filling, X)
 
-    def outliers(self, X: Any, alpha: float = 0.01, *, names: Any = None) -> Outliers:
+    def outliers(
+        self, X: object, alpha: float = 0.01, *, names: Iterable[object] | None = None
+    ) -> Outliers:
         """Hotelling's T-squared and the residual Q of each row, with their control limits.
 
         Needs the ``stats`` extra.
@@ -391,7 +394,6 @@ def load(path: PathOrFile) -> Model:
     return Model(storage.load(path))
 
 
-# Pickles then use the public name, which does not move.
-Model.__module__ = "gpupca"
+# The pickles of a model and of a rotation name these two, by public names that do not move.
 Model.rotate.__module__ = "gpupca"
 load.__module__ = "gpupca"

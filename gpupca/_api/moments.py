@@ -18,6 +18,7 @@ from gpupca._model.results import (
     refuse_newer_pickle,
     restore_backend,
 )
+from gpupca._options import ColumnsGiven, Weights
 from gpupca._prepare.drop import without_weightless
 from gpupca._rows.derived import BatchJoiner, join_batches
 from gpupca._rows.dimensions import Dimension
@@ -60,7 +61,12 @@ class Moments:
 
     @classmethod
     def of(
-        cls, X: Any, *, weights: Any = None, feature_axes: int | None = None, columns: Any = None
+        cls,
+        X: object,
+        *,
+        weights: Weights = None,
+        feature_axes: int | None = None,
+        columns: ColumnsGiven = None,
     ) -> Moments:
         """Summarise some rows, in one pass.
 
@@ -84,7 +90,12 @@ class Moments:
         return cls()._start_from(kind.with_rows(source))
 
     def add(
-        self, X: Any, *, weights: Any = None, feature_axes: int | None = None, columns: Any = None
+        self,
+        X: object,
+        *,
+        weights: Weights = None,
+        feature_axes: int | None = None,
+        columns: ColumnsGiven = None,
     ) -> None:
         """Add rows in place, as from a forward hook. The arguments are those of `of`.
 

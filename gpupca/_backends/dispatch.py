@@ -169,3 +169,7 @@ def deliver(result: Array, result_backend: Backend) -> Any:
     narrowed = element_of(result.dtype).name == "float64" and not result_backend.has_float64
     with result_backend.active():
         return result_backend.put(result, "float32" if narrowed else None)
+
+
+# Pickles then use the public name, which does not move.
+Device.__module__ = "gpupca"

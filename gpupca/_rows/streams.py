@@ -82,7 +82,7 @@ def is_stream(data: Any) -> bool:
     return callable(data) or isinstance(data, Iterable)
 
 
-def may_be_read_again(stream: Stream) -> bool:
+def may_be_read_again(stream: object) -> bool:
     """False for an iterator. Of other objects, only a second reading would tell."""
     return callable(stream) or not isinstance(stream, Iterator)
 

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -93,6 +93,7 @@ SOLVERS = (
     Solver("krylov", krylov, suits=_suits_krylov_by_rows, by_rows=True),
 )
 SOLVER_NAMES = ("auto", *dict.fromkeys(solver.name for solver in SOLVERS))
+SolverName: TypeAlias = Literal["auto", "covariance", "gram", "svd", "krylov"]  # for type checkers
 
 
 def solve(job: Job) -> Outcome:

@@ -162,7 +162,3 @@ def _correlations(matrix: HostArray) -> HostArray:
 def _variances(fitted: Fitted, matrix: HostArray) -> HostArray:
     """The diagonal of Phi L'L, for rotated loadings L and factor correlations Phi."""
     return np.diag(np.linalg.solve(matrix, fitted.explained_variance[:, None] * matrix)).copy()
-
-
-# Pickles then use the public name, which does not move.
-Rotation.__module__ = "gpupca"
