@@ -2,6 +2,8 @@
 
 import ast
 import graphlib
+import inspect
+import json
 import re
 import subprocess
 import sys
@@ -14,11 +16,11 @@ import gpupca
 ROOT = Path(gpupca.__file__).parent
 # Each may import itself and those before it.
 PARTS = [
-    *("_errors", "_core", "_backends", "_io", "_sources", "_arguments", "_accuracy", "_solvers"),
-    *("_planner", "_model", "_api", "_pickles", "__init__", "_check"),
+    *("_errors", "_core", "_backends", "_accuracy", "_eigen", "_rows", "_io", "_inputs"),
+    *("_options", "_solve", "_prepare", "_model", "_stats", "_api", "_pickles", "__init__"),
+    "_check",
 ]
 FRONT_ENDS = ["sklearn", "plot", "cli", "scanpy", "__main__"]
-SOLVERS = {"covariance", "gram", "svd", "krylov", "row_krylov", "mixed", "textbook"}
 
 
 def module_name(path):
@@ -44,7 +46,10 @@ def imported_names(module):
 
 def imported_modules(module):
     names = (name for name in imported_names(module) if name.partition(".")[0] == "gpupca")
-    return {name if name in MODULES else name.rpartition(".")[0] for name in names} - {module}
+    found = {name if name in MODULES else name.rpartition(".")[0] for name in names} - {module}
+    if module == "gpupca":  # which shows the front ends to type checkers
+        return {name for name in found if part_of(name) not in FRONT_ENDS}
+    return found
 
 
 def test_imports_run_one_way():
@@ -64,10 +69,13 @@ def test_there_are_at_most_four_loose_private_modules():
     assert len(list(ROOT.glob("_[a-z]*.py"))) <= 4
 
 
-def test_no_solver_imports_another():
-    names = {f"gpupca._solvers.{solver}" for solver in SOLVERS}
-    for name in names:
-        assert not imported_modules(name) & names, name
+def test_solvers_see_the_kernels_of_no_backend():
+    for module in MODULES:
+        if part_of(module) in ("_accuracy", "_eigen", "_solve"):
+            for name in imported_modules(module):
+                assert not name.startswith(("gpupca._backends.cpu", "gpupca._backends.cuda")), (
+                    module
+                )
 
 
 def test_libraries_are_named_only_where_they_belong():
@@ -89,11 +97,65 @@ def test_every_public_name_has_a_docstring(name):
                 assert value.__doc__, f"{name}.{member}"
 
 
-def test_importing_and_fitting_load_no_optional_library():
-    code = "import sys, gpupca; gpupca.fit([[1, 2], [3, 5], [4, 4]]); print(*sys.modules)"
+def test_fitting_and_transforming_in_memory_load_no_optional_library_and_no_reader_of_files():
+    code = (
+        "import sys, gpupca, numpy as np\n"
+        "X = np.random.default_rng(0).standard_normal((100_000, 64), np.float32)\n"
+        "gpupca.fit(X, 8).transform(X)\n"
+        "gpupca.fit([[1, 2], [3, 5], [4, 4]]).transform(iter([X[:, :2]]))\n"
+        "print(*sys.modules)"
+    )
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True, cwd=ROOT.parent
     )
-    optional = {"cupy", "torch", "jax", "scipy", "dask", "sklearn", "narwhals", "pyarrow"}
-    optional |= {"matplotlib", "tqdm"}
-    assert not optional & set(loaded.stdout.split())
+    unwanted = {"cupy", "torch", "jax", "scipy", "dask", "sklearn", "narwhals", "pyarrow"}
+    unwanted |= {"matplotlib", "tqdm", "gpupca._io", "gpupca._model.storage"}
+    assert not unwanted & set(loaded.stdout.split())
+
+
+TRACE = """
+import json, sys, numpy as np, gpupca
+X = np.random.default_rng(0).standard_normal((100_000, 64), np.float32)
+gpupca.fit(X, 8)
+calls = []
+
+def note(frame, event, argument):
+    if event == "call" and frame.f_code.co_filename.startswith(gpupca.__path__[0]):
+        depth, outer = 0, frame
+        while outer.f_back is not None:
+            depth, outer = depth + 1, outer.f_back
+        calls.append((frame.f_globals["__name__"], frame.f_code.co_qualname, depth))
+
+sys.setprofile(note)
+model = gpupca.fit(X, 8)
+sys.setprofile(None)
+print(json.dumps([model.report.precision, calls]))
+"""
+
+
+def test_the_readmes_fit_takes_the_path_that_the_manual_lists():
+    run = subprocess.run(
+        [sys.executable, "-c", TRACE], capture_output=True, text=True, check=True, cwd=ROOT.parent
+    )
+    precision, calls = json.loads(run.stdout)
+    if precision != "int16":
+        pytest.skip("the manual lists the path through the compiled kernels")
+    assert len({module for module, _, _ in calls}) <= 25
+
+    manual = (Path(__file__).parents[1] / "docs/architecture.md").read_text()
+    listing = re.search(r"```text\n(.*?)```", manual, re.DOTALL)[1]
+    listed = [
+        (name, len(indent) // 2 + 1) for indent, name in re.findall(r"(?m)^( *)(\S+)", listing)
+    ]
+    made = {(name, depth) for _, name, depth in calls}
+    assert [call for call in listed if call not in made] == []
+    assert max(depth for _, depth in listed) <= 10
+
+
+def test_dir_shows_the_public_names_alone():
+    assert dir(gpupca) == sorted(gpupca.__all__)
+
+
+@pytest.mark.parametrize("name", ["Model", "Rotation", "Files", "fit", "load"])
+def test_the_source_of_a_public_name_can_be_read(name):
+    assert name in inspect.getsource(getattr(gpupca, name)).partition("\n")[0]

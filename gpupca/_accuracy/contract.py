@@ -112,7 +112,7 @@ class Eigen(NamedTuple):
     """As rows: the kept ones, then a few more."""
     kept: int
     errors: Errors
-    leaned_on: HostArray
+    diagonal_variance: HostArray
     """For each kept direction v, ``sum_j v_j^2 var_j``, which sets its floor."""
     dropped: float
     """The sum of the other eigenvalues."""
@@ -161,16 +161,16 @@ class Contract(NamedTuple):
         """For a step that may take only this share of the errors."""
         return self._replace(eigenvalue=share * self.eigenvalue, residual=share * self.residual)
 
-    def floors(self, leaned_on: HostArray, largest: float) -> HostArray:
+    def floors(self, diagonal_variance: HostArray, largest: float) -> HostArray:
         """The standard deviation that rounding alone could give each direction."""
-        of_input = self.eps * np.sqrt(leaned_on)
+        of_input = self.eps * np.sqrt(diagonal_variance)
         of_stable_svd = EPS["float64"] * math.sqrt(largest)
         return FLOOR_EPS * np.maximum(of_input, of_stable_svd)
 
-    def allowed(self, values: HostArray, leaned_on: HostArray, largest: float) -> Errors:
+    def allowed(self, values: HostArray, diagonal_variance: HostArray, largest: float) -> Errors:
         """The errors allowed in these eigenpairs, of a matrix with that largest eigenvalue."""
         deviations = np.sqrt(values)
-        floors = self.floors(leaned_on, largest)
+        floors = self.floors(diagonal_variance, largest)
         slack = MARGIN * (self.eigenvalue / 2 * deviations + floors)
         return Errors(
             eigenvalue=slack * np.maximum(2 * deviations - slack, slack),
@@ -179,7 +179,7 @@ class Contract(NamedTuple):
 
     def excess(self, eigen: Eigen) -> float:
         """The worst error over its allowance: at most 1 passes, and NaN does not."""
-        allowed = self.allowed(eigen.leading, eigen.leaned_on, eigen.values[0])
+        allowed = self.allowed(eigen.leading, eigen.diagonal_variance, eigen.values[0])
         return eigen.errors.worst_share_of(allowed)
 
     def enforce(self, eigen: Eigen) -> None:
@@ -192,7 +192,7 @@ class Contract(NamedTuple):
         """The worst relative error among the eigenvalues that may be above their floors."""
         values = eigen.leading
         errors = eigen.errors.eigenvalue
-        floors = self.floors(eigen.leaned_on, values[0]) ** 2
+        floors = self.floors(eigen.diagonal_variance, values[0]) ** 2
         covered = np.flatnonzero(values > COVERED_SHARE * floors)
         relative = errors / np.maximum(values - errors, floors)
         # A device may also hold the variances in the narrow type.
@@ -216,8 +216,8 @@ def moved_to_host(backend: Backend, eigen: Eigen) -> tuple[Backend, Eigen]:
     return HOST, eigen._replace(vectors=vectors, host_copy=None)
 
 
-def leaned_on(backend: Backend, vectors: Array, shares: HostArray) -> HostArray:
-    """For each row v, ``sum_j v_j^2 var_j``: the variance of the columns that it leans on."""
+def diagonal_variance(backend: Backend, vectors: Array, shares: HostArray) -> HostArray:
+    """For each row v, ``sum_j v_j^2 var_j``: its variance if the columns were uncorrelated."""
     return to_host(vectors**2 @ backend.put(shares))
 
 
@@ -235,14 +235,14 @@ def whole_spectrum(
     rest = values[kept:]
     known = vectors[: min(kept + SPARE_VECTORS, vectors.shape[0]), :]
     host_copy = None
-    if suits_host(backend, known):  # `leaned_on` waits for it
+    if suits_host(backend, known):  # `diagonal_variance` waits for it
         host_copy = known, backend.kernels.start_download(known)
     return Eigen(
         values=values,
         vectors=known,
         kept=kept,
         errors=errors,
-        leaned_on=leaned_on(backend, vectors[:kept, :], shares),
+        diagonal_variance=diagonal_variance(backend, vectors[:kept, :], shares),
         dropped=float(rest.sum()),
         dropped_squares=float(rest @ rest),
         host_copy=host_copy,

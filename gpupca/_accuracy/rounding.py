@@ -39,7 +39,7 @@ FEW_PAIRS = 16  # chosen: the asymmetry of fewer pairs of vectors may be slight 
 # Chosen: margins on the asymmetry that is seen in a Ritz value, and on its typical size.
 SEEN_FACTOR = 2
 TYPICAL_FACTOR = 3
-LEAST_LEANING = 0.25  # chosen: of its expected value, for a random direction of no variance
+LEAST_VARIANCE_SHARE = 0.25  # chosen: of its expected value, for a random direction of no variance
 DEVIATIONS = 6  # chosen: Hoeffding's inequality puts a larger error at 3e-8
 SPREAD = 2  # derived: a symmetric random matrix's norm over the length of one of its rows
 SECULAR_STEPS = 4  # chosen: any number gives an upper bound, and more tighten it little
@@ -143,7 +143,7 @@ class Rounding:
         vectors = eigen.vectors
         self._size = len(magnitudes)
         self._trace = max(1.0, float(magnitudes.sum()))
-        self._lean_length = math.sqrt(shifted_mean @ shifted_mean)
+        self._mean_length = math.sqrt(shifted_mean @ shifted_mean)
         # Near copies round alike, so their errors add up, to at most those of all the columns.
         per_column = np.stack(
             [
@@ -157,19 +157,21 @@ class Rounding:
         along = to_host(vectors**2 @ backend.put(per_column))
         self._along = along[:, :2]
         self._most_along = self._size * along[:, 2:]
-        placed_lean = backend.put(shifted_mean)
-        leaning = vectors @ placed_lean
-        self._leaning = np.abs(to_host(leaning))
+        placed_mean = backend.put(shifted_mean)
+        mean_along = vectors @ placed_mean
+        self._mean_along = np.abs(to_host(mean_along))
 
-        # The same for the worst direction that is perpendicular to all the known ones.
+        # For the worst direction that is perpendicular to all the known ones.
         self._unknown_along = np.zeros(2)
-        self._unknown_leaning = 0.0
+        self._unknown_mean_along = 0.0
         if vectors.shape[0] < self._size:
             outside = outside_weights(backend, vectors)
             self._unknown_along = np.array(
-                [_most_leaned_on(column, outside) for column in per_column.T[:2]]
+                [_largest_weighted_sum(column, outside) for column in per_column.T[:2]]
             )
-            self._unknown_leaning = float(np.linalg.norm(to_host(placed_lean - leaning @ vectors)))
+            self._unknown_mean_along = float(
+                np.linalg.norm(to_host(placed_mean - mean_along @ vectors))
+            )
 
     def add_to(self, eigen: Eigen, drift: Drift, contract: Contract) -> Eigen:
         """The eigenpairs, with the errors that this drift would cause."""
@@ -180,21 +182,21 @@ class Rounding:
         # Within a cluster, errors mix the directions and add up like a random matrix's.
         mixed = np.sqrt(self._cluster_sizes(eigen.values, scattered)) * scattered
         # Errors of one sign in every entry scale the eigenvalue and the mean's square alike.
-        coherent = drift.products * values + rates.sum() * self._leaning**2
+        coherent = drift.products * values + rates.sum() * self._mean_along**2
         own = np.minimum(mixed, self._most_along @ rates) + coherent
 
         highest = values + own
         if len(values) < self._size:
-            unknown = 2 * self._unknown_along @ rates + rates.sum() * self._unknown_leaning**2
+            unknown = 2 * self._unknown_along @ rates + rates.sum() * self._unknown_mean_along**2
             highest = np.append(highest, values[-1] + unknown)
-        is_resolved = eigen.leading > contract.floors(eigen.leaned_on, values[0]) ** 2
+        is_resolved = eigen.leading > contract.floors(eigen.diagonal_variance, values[0]) ** 2
         reordered = _reordering_errors(eigen.leading, values - own, highest)
         errors = np.maximum(own[:kept], np.where(is_resolved, reordered, 0))
         # Even at its floor, a component must not have taken the place of a dropped one.
         errors = np.maximum(errors, highest[kept:].max(initial=0) - eigen.leading)
 
         residuals = np.sqrt(scattered * (drift.products * self._trace / 4))
-        residuals += drift.products * values + rates.sum() * self._lean_length * self._leaning
+        residuals += drift.products * values + rates.sum() * self._mean_length * self._mean_along
         return eigen.with_errors(Errors(errors, residuals[:kept]))
 
     def _cluster_sizes(self, values: HostArray, errors: HostArray) -> HostArray:
@@ -209,7 +211,7 @@ class Rounding:
         return sizes
 
 
-def _most_leaned_on(sizes: HostArray, limits: HostArray) -> float:
+def _largest_weighted_sum(sizes: HostArray, limits: HostArray) -> float:
     """The largest ``sum_j w_j^2 sizes_j`` for a unit vector w with each ``w_j^2 <= limits_j``."""
     order = np.argsort(-sizes)
     taken = np.minimum(np.cumsum(limits[order]), 1)
@@ -295,8 +297,8 @@ def check_null_space(
         return
     nullity = size - rank
     outside = outside_weights(backend, eigen.vectors[: eigen.kept, :])
-    leaning = LEAST_LEANING * np.array([outside @ shares / nullity])
-    allowed = problem.contract.allowed(np.zeros(1), leaning, eigen.values[0])
+    variance = LEAST_VARIANCE_SHARE * np.array([outside @ shares / nullity])
+    allowed = problem.contract.allowed(np.zeros(1), variance, eigen.values[0])
     if not null_error(eigen, nullity) <= allowed.eigenvalue[0]:
         raise RouteFailed("variance would leak into the components past the rank")
 
@@ -326,8 +328,8 @@ def quantization_errors(
 
     # For each direction v: the variance of one row's error along it, and |Q v|^2.
     noise = vectors**2 @ variances
-    leaning = vectors @ shifted_mean
-    energy = values + leaning**2
+    mean_along = vectors @ shifted_mean
+    energy = values + mean_along**2
     bias = count * noise
     first_order = 2 * DEVIATIONS * np.sqrt((energy + bias) * noise)
     # Errors times errors, which matter only beside an eigenvalue as small as the bias.
@@ -339,7 +341,7 @@ def quantization_errors(
         rest_noise = outside_weights(HOST, vectors) @ variances
         rest_energy = max(trace - energy.sum(), 0)
         worst_noise = min(rest_noise, variances.max())
-        outside_mean = shifted_mean - leaning @ vectors
+        outside_mean = shifted_mean - mean_along @ vectors
         worst_energy = values[-1] + outside_mean @ outside_mean + count * worst_noise
         rest_own = 2 * DEVIATIONS * np.sqrt(worst_energy * worst_noise) + count * worst_noise
         values = np.append(values, values[-1])

@@ -28,7 +28,9 @@ DTYPES = ("float16", "float32", "float64")
 DEFAULT_NAME = "scores"
 # Derived: the batch being read, the one before it and two working copies, each as float64.
 BYTES_PER_VALUE = 32
-_DEFAULT_BYTES = 512 << 20  # chosen
+_DEFAULT_BYTES = (
+    512 << 20
+)  # chosen: larger batches are no faster, and smaller ones make small row groups
 _LEAST_SHARE_OF_MEMORY = 1 / 8  # chosen: what batches get, however large the model is
 
 

@@ -9,9 +9,9 @@ from gpupca._core.arrays import Array, namespace
 from gpupca._errors import AccuracyError
 
 SETTLED = 1e-12  # chosen: a little above the rounding of a mean of fourth powers
-MOST_STEPS = 1000  # chosen, as in R
+MOST_STEPS = 1000  # as in R, so that the two stop at the same point
 MOST_SWEEPS = 5000  # chosen: random loadings, which are the slowest, take some hundreds
-PROMAX_POWER = 4  # chosen, as in R
+PROMAX_POWER = 4  # as in R; a higher one makes the components more correlated
 
 
 def varimax(loadings: Array) -> Array:

@@ -64,7 +64,7 @@ def _join(remaining: Task, top: Eigen, images: Array, rest: Eigen) -> Eigen:
         vectors=backend.join([upper, lower]),
         kept=kept,
         errors=top.errors.followed_by(errors),
-        leaned_on=np.concatenate([top.leaned_on, rest.leaned_on]),
+        diagonal_variance=np.concatenate([top.diagonal_variance, rest.diagonal_variance]),
         dropped=max(0.0, 1 - float(values[:kept].sum())) if rest.kept < remaining.rank else 0.0,
         dropped_squares=rest.dropped_squares,
         is_rest_known=rest.is_rest_known,

@@ -16,7 +16,7 @@ from gpupca._accuracy.contract import (
     Errors,
     Problem,
     Wanted,
-    leaned_on,
+    diagonal_variance,
     whole_spectrum,
 )
 from gpupca._accuracy.rounding import eigh_error
@@ -199,7 +199,7 @@ def _as_eigen(
 def _is_sharp(eigen: Eigen, levels: _Levels, shares: HostArray, problem: Problem) -> bool:
     """Whether the kept eigenvalues meet the contract, and the next one says what was dropped."""
     largest = eigen.values[0]
-    allowed = problem.contract.allowed(eigen.leading, eigen.leaned_on, largest)
+    allowed = problem.contract.allowed(eigen.leading, eigen.diagonal_variance, largest)
     if not (eigen.errors.eigenvalue <= SHARE_OF_ALLOWANCE * allowed.eigenvalue).all():
         return False
     if eigen.kept == len(eigen.values):
@@ -227,12 +227,12 @@ def _next_level(
     unrotated = np.where(angles == 0, couplings, 0) @ to_host(axes).T
     shifts = coupling_shifts(unrotated, levels.values[:large], values)
     # Projecting rounds in proportion to the columns that the old vectors lean on.
-    leaning = leaned_on(backend, axes, leaned_on(backend, lower, shares))
+    of_columns = diagonal_variance(backend, axes, diagonal_variance(backend, lower, shares))
     errors = Errors(
-        eigenvalue=of_solving + shifts + error * leaning,
+        eigenvalue=of_solving + shifts + error * of_columns,
         residual=of_solving
         + np.linalg.norm(unrotated, axis=0)
-        + error * np.sqrt(leaning * levels.values[0]),
+        + error * np.sqrt(of_columns * levels.values[0]),
     )
     return _Levels(
         values=np.minimum.accumulate(np.concatenate([levels.values[:large], values])),

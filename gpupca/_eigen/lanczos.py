@@ -15,7 +15,7 @@ from gpupca._accuracy.contract import (
     Eigen,
     Errors,
     TooSlow,
-    leaned_on,
+    diagonal_variance,
 )
 from gpupca._backends import HostArray
 from gpupca._core.arrays import TINY
@@ -42,7 +42,7 @@ CHECK_PER_STEP = 0.03  # and what more it may cost for each step that it could s
 
 BLOCK_COPIES = 3  # measured: the vectors of the basis that each one in a block displaces
 
-# The guard for clusters, both chosen.
+# The guard for clusters. Stricter values restart needlessly, and looser ones miss copies.
 BLUR_FACTOR = 10  # eigenvalues closer than this many errors may be copies
 HARMLESS_SHARE = 0.1  # of the allowance: a missed copy so near the kth displaces nothing
 
@@ -180,8 +180,8 @@ def _is_worth_checking(basis: Basis, k: int, steps_to_go: float, is_too_soon: bo
     return cost <= CHEAP_CHECK + CHECK_PER_STEP * steps_to_go
 
 
-def _allowed(task: Task, ritz: Ritz, values: HostArray, leaning: HostArray) -> Errors:
-    return task.contract.allowed(values, leaning, max(task.largest, ritz.values[0]))
+def _allowed(task: Task, ritz: Ritz, values: HostArray, of_columns: HostArray) -> Errors:
+    return task.contract.allowed(values, of_columns, max(task.largest, ritz.values[0]))
 
 
 def _dominant_count(basis: Basis, ritz: Ritz, k: int) -> int:
@@ -193,8 +193,8 @@ def _dominant_count(basis: Basis, ritz: Ritz, k: int) -> int:
     last = ritz.values[count - 1 : count]
     if not last[0] < LEVEL_RATIO * largest:
         return 0
-    least_leaned_on = task.shares[task.shares > 0].min(keepdims=True)
-    allowed = _allowed(task, ritz, last, least_leaned_on).eigenvalue[0]
+    least_variance = task.shares[task.shares > 0].min(keepdims=True)
+    allowed = _allowed(task, ritz, last, least_variance).eigenvalue[0]
     if RESOLUTION_MARGIN * RESOLUTION * largest <= allowed:
         return 0
     return int(np.count_nonzero(ritz.values >= LEVEL_RATIO * largest))
@@ -210,8 +210,8 @@ def _try_to_finish(basis: Basis, ritz: Ritz, k: int) -> tuple[Eigen | None, floa
     errors = Errors(errors.eigenvalue * unsettled, errors.residual * unsettled)
 
     # The floors need the vectors, so these are formed only once the highest floor would do.
-    most_leaned_on = np.full(k, task.shares.max())
-    excess = errors.worst_share_of(_allowed(task, ritz, values, most_leaned_on))
+    most_variance = np.full(k, task.shares.max())
+    excess = errors.worst_share_of(_allowed(task, ritz, values, most_variance))
     if task.precision == "float64" and k < min(task.rank, len(ritz.values)):
         # What the residuals leave behind would pass for variance that was dropped.
         left_behind = np.sum(errors.residual**2 / (values + TINY))
@@ -220,7 +220,7 @@ def _try_to_finish(basis: Basis, ritz: Ritz, k: int) -> tuple[Eigen | None, floa
     if not excess <= SHARE_OF_ALLOWANCE:
         return None, excess
     eigen = _accept(basis, ritz, k, displaced=values[-1])
-    excess = errors.worst_share_of(_allowed(task, ritz, values, eigen.leaned_on))
+    excess = errors.worst_share_of(_allowed(task, ritz, values, eigen.diagonal_variance))
     return (eigen if excess <= SHARE_OF_ALLOWANCE else None), excess
 
 
@@ -229,14 +229,14 @@ def _accept(basis: Basis, ritz: Ritz, count: int, displaced: float) -> Eigen:
     task = basis.task
     values = ritz.values[:count]
     vectors = basis.vectors(ritz.coordinates[: count + SPARE_VECTORS])
-    leaning = leaned_on(task.backend, vectors[:count, :], task.shares)
+    of_columns = diagonal_variance(task.backend, vectors[:count, :], task.shares)
     resolution = np.full(count, RESOLUTION * values[0])
     noise = basis.noise(ritz, count).plus(Errors(resolution, resolution))
 
     if not basis.is_exhausted:
         blur = BLUR_FACTOR * (ritz.residuals[:count] + noise.residual)
         fills_block = _window_spreads(ritz, count, basis.width) <= blur
-        harmless = HARMLESS_SHARE * _allowed(task, ritz, values, leaning).eigenvalue[-1]
+        harmless = HARMLESS_SHARE * _allowed(task, ritz, values, of_columns).eigenvalue[-1]
         holds_all_wanted = _window(basis.width) >= count + SPARE_VECTORS
         if (fills_block & (values - displaced > harmless)).any() and not holds_all_wanted:
             raise _BlockTooNarrow(count)
@@ -249,7 +249,7 @@ def _accept(basis: Basis, ritz: Ritz, count: int, displaced: float) -> Eigen:
         vectors=vectors,
         kept=count,
         errors=_convergence_errors(ritz, count, basis.width, task.rank).plus(noise),
-        leaned_on=leaning,
+        diagonal_variance=of_columns,
         dropped=max(0.0, 1 - float(values.sum())) if count < task.rank else 0.0,
         dropped_squares=basis.dropped_squares(vectors[:count, :]),
     )

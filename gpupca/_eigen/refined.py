@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._accuracy.contract import EPS, SPARE_VECTORS, Eigen, Errors, Problem, leaned_on
+from gpupca._accuracy.contract import EPS, SPARE_VECTORS, Eigen, Errors, Problem, diagonal_variance
 from gpupca._accuracy.rounding import eigh_error
 from gpupca._backends import HOST, HostArray
 from gpupca._eigen.lanczos import SHARE_OF_ALLOWANCE
@@ -82,7 +82,7 @@ def _with_errors(
         vectors=ritz.vectors,
         kept=kept,
         errors=Errors(errors[:kept] + resolution, ritz.residuals[:kept] + resolution),
-        leaned_on=leaned_on(HOST, ritz.vectors[:kept], shares),
+        diagonal_variance=diagonal_variance(HOST, ritz.vectors[:kept], shares),
         dropped=max(0.0, float(matrix.trace() - leading.sum())),
         dropped_squares=max(
             squares - float(leading @ leading), float(values[kept:] @ values[kept:])

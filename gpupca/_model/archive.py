@@ -11,7 +11,9 @@ import numpy as np
 
 from gpupca._backends import HostArray
 
-MOST_BYTES = 64 * 10**9  # chosen
+MOST_BYTES = (
+    64 * 10**9
+)  # chosen: above any real model, and a bound on what a damaged file can claim
 # Chosen. Directions hardly compress, so a real model stays well within this.
 MOST_EXPANSION = 16
 FREE_EXPANSION_BYTES = 64 * 10**6

@@ -132,10 +132,12 @@ class Fitted(NamedTuple):
         """For each component, the standard deviation that the contract cannot tell from zero."""
         largest = math.sqrt(self.explained_variance[0])
         if self.column_variances is None:  # fitted under one floor for all components
-            leaned_on = np.full(len(self.components), largest)
+            diagonal_variance = np.full(len(self.components), largest)
         else:
-            leaned_on = np.sqrt(self.weighted_squares(self.column_variances))
-        return FLOOR_EPS * np.maximum(EPS[self.precision] * leaned_on, EPS["float64"] * largest)
+            diagonal_variance = np.sqrt(self.weighted_squares(self.column_variances))
+        return FLOOR_EPS * np.maximum(
+            EPS[self.precision] * diagonal_variance, EPS["float64"] * largest
+        )
 
     def subspace(self, whiten: bool) -> Subspace:
         gains = np.ones(len(self.resolved))

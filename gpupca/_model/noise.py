@@ -14,8 +14,8 @@ from gpupca._errors import warn
 from gpupca._model.fitted import Fitted
 
 NEARLY_SPANNED = 1e-4  # derived: below this, one minus a sum of float32 squares has few digits
-BLOCK_ENTRIES = 1 << 20  # chosen
-MOST_NAMED = 10  # chosen
+BLOCK_ENTRIES = 1 << 20  # chosen: of unit vectors, which all at once would take p x p
+MOST_NAMED = 10  # chosen: a warning that names more is too long to read
 KNOWN_COVARIANCE_ROWS = 1e9  # chosen, for a covariance that came without a count
 
 

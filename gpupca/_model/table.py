@@ -10,7 +10,7 @@ from gpupca._model.results import refuse_newer_pickle
 
 PICKLE_VERSION = 1
 MOST_ROWS = 40  # chosen, to fit a screen
-MOST_COLUMNS = 10  # chosen likewise
+MOST_COLUMNS = 10  # chosen, to fit its width
 
 
 def _shown(count: int, most: int) -> Sequence[int | None]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from gpupca._errors import InputError
 
-MOST_LISTED = 10  # chosen
+MOST_LISTED = 10  # chosen: a message that names more is too long to read
 
 
 def is_instance(data: object, module: str, kind: str) -> bool:

@@ -16,13 +16,13 @@ MANY_WORDS = 20  # chosen: more than the ways to write "not detected"
 _EXAMINED_COLUMNS = 32  # chosen: later ones are measurements, unless their names say otherwise
 _FEWEST_TELLING = 5  # chosen: fewer values are often in order, or close, by chance
 _DAYS = (18_264, 73_050)  # derived: a spreadsheet's numbers for the years 1950 to 2099
-_RECENT_DAYS = (36_526, 49_674)  # derived: the same for 2000 to 2035
+_RECENT_DAYS = (36_526, 49_674)  # derived: a spreadsheet's numbers for 2000 to 2035
 _DECADE = 3653
 _SECONDS = (10**8, 4_102_444_800)  # derived: since 1970, for the years 1973 to 2099
-_RECENT_SECONDS = (946_684_800, 2_082_758_400)  # derived: the same for 2000 to 2035
+_RECENT_SECONDS = (946_684_800, 2_082_758_400)  # derived: since 1970, for 2000 to 2035
 _TICKS = (1, 10**3, 10**6, 10**9)  # in a second
 _HOUR = 3600
-_YEARS = (1800, 2199)  # chosen
+_YEARS = (1800, 2199)  # chosen: a wider range takes more measurements for years
 _DATE_WORD = re.compile(
     r"(?i:(^|[\W_])(dates?|day|when|month|week|period|time|timestamp)($|[\W_]))|Date|(?i:^date)"
 )

@@ -25,7 +25,7 @@ CHANCE_DEVIATIONS = 5  # chosen: of the logarithm of the F statistic
 
 
 def checked(tables: Iterable[MemoryTable], feature_axes: int | None) -> Iterator[MemoryTable]:
-    """The same batches, which raise if there is evidence against stacking them as rows."""
+    """The batches as they come, until there is evidence against stacking them as rows."""
     variable = None
     row_axes: tuple[RowAxis, ...] = ()
     shape = None

@@ -15,7 +15,7 @@ Mask = NDArray[np.bool_]
 ReadLabels = Callable[[], Iterable[Sequence[object]]]
 """Gives the first `LABEL_ROWS` cells of each label column."""
 
-# All chosen.
+# All chosen. Looser values refuse ordinary data, and stricter ones let summary rows be fitted.
 LABEL_ROWS = 20
 _HEAD_ROWS = 1000  # in which groups are looked for
 _HEAD_CELLS = 40_000

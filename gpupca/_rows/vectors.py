@@ -19,7 +19,7 @@ from gpupca._rows.matrix import as_array
 from gpupca._rows.tables import MemoryTable, SlicedTable
 
 CHECKED_ROWS = 1 << 13  # chosen: their lengths fit any memory limit
-JUDGED_ROWS = 9  # chosen
+JUDGED_ROWS = 9  # chosen: enough that one odd entry is outvoted
 
 # Chosen: a list this many times longer than the numeric columns beside it is the embedding.
 _EMBEDDING_RATIO = 4

@@ -187,7 +187,7 @@ class Guess(NamedTuple):
     largest: float
     last: float
     """The last eigenvalue that is kept."""
-    leaned_on: float
+    diagonal_variance: float
     """The variance of the columns that its vector leans on."""
 
     @classmethod
@@ -212,10 +212,10 @@ class Guess(NamedTuple):
     def excess(self, count: int, drift: float, contract: Contract) -> float:
         """The last component's likely error over its allowance, for that many rows."""
         noise = TYPICAL_NOISE / math.sqrt(count)
-        eigenvalue = 2 * DEVIATIONS * noise * math.sqrt(self.leaned_on / self.last)
-        eigenvalue += drift * self.leaned_on / self.last
-        length = math.sqrt(self.leaned_on + self.last)
-        deviation = math.sqrt(self.leaned_on * (self.largest + self.last))
+        eigenvalue = 2 * DEVIATIONS * noise * math.sqrt(self.diagonal_variance / self.last)
+        eigenvalue += drift * self.diagonal_variance / self.last
+        length = math.sqrt(self.diagonal_variance + self.last)
+        deviation = math.sqrt(self.diagonal_variance * (self.largest + self.last))
         residual = noise * (length + DEVIATIONS * deviation) / self.last
         return max(eigenvalue / contract.eigenvalue, residual / contract.residual)
 

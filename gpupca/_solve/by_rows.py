@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpupca._accuracy.contract import Eigen, Errors, Problem, leaned_on, require_finite
+from gpupca._accuracy.contract import Eigen, Errors, Problem, diagonal_variance, require_finite
 from gpupca._accuracy.rounding import (
     correlation_powers,
     in_float64,
@@ -189,8 +189,8 @@ class ByRows(Gram):
         self.problem.reserve(needed, f"{eigen.kept:,} components")
         images = self._images(self._centered(backend.put(eigen.vectors[: eigen.kept, :])))
         vectors = _right_vectors(backend, images, self.problem.seed)
-        along = leaned_on(backend, vectors, columns.shares)
-        return Solution(backend, columns, eigen._replace(vectors=vectors, leaned_on=along))
+        along = diagonal_variance(backend, vectors, columns.shares)
+        return Solution(backend, columns, eigen._replace(vectors=vectors, diagonal_variance=along))
 
     def _centered(self, vectors: Array) -> Array:
         if not self.problem.center:

@@ -15,7 +15,7 @@ from gpupca._accuracy.contract import (
     Errors,
     Problem,
     Wanted,
-    leaned_on,
+    diagonal_variance,
     moved_to_host,
     require_finite,
 )
@@ -216,7 +216,7 @@ def _polish(problem: Problem, covariance: ByColumns, rounded: Array, rough: Eige
         vectors=vectors,
         kept=kept,
         errors=errors.plus(Errors(resolution, resolution)),
-        leaned_on=leaned_on(backend, vectors[:kept, :], columns.shares),
+        diagonal_variance=diagonal_variance(backend, vectors[:kept, :], columns.shares),
         dropped=max(0.0, 1 - float(values[:kept].sum())) if kept < columns.rank else 0.0,
         dropped_squares=rough.dropped_squares + float(values[kept:] @ values[kept:]),
     )

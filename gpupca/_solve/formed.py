@@ -87,7 +87,7 @@ def solve_formed(gram: Gram) -> Solution:
     rounding = Rounding(backend, eigen, formed.magnitudes, formed.shifted_mean, near_duplicates)
 
     if isinstance(gram, ByRows):  # before its next pass, see that the highest floor would do
-        at_best = eigen._replace(leaned_on=np.full(eigen.kept, gram.columns.shares.max()))
+        at_best = eigen._replace(diagonal_variance=np.full(eigen.kept, gram.columns.shares.max()))
         least_drift = min(formed.drift, Drift.measured(0.0))
         contract.enforce(rounding.add_to(at_best, least_drift, contract))
     found = gram.directions(Solution(backend, gram.columns, eigen), held_bytes=8 * gram.size**2)

@@ -19,7 +19,7 @@ from gpupca._accuracy.contract import (
     Eigen,
     Errors,
     Problem,
-    leaned_on,
+    diagonal_variance,
     require_finite,
 )
 from gpupca._accuracy.rounding import (
@@ -260,7 +260,7 @@ class ByColumns(Gram):
         values = eigen.leading
         squares = self.summary.norms() ** 2 + self.summary.weight * self._shifted_mean**2
         magnitudes = (squares / self._units**2)[self.live]
-        along = leaned_on(self.backend, eigen.vectors[: eigen.kept, :], magnitudes)
+        along = diagonal_variance(self.backend, eigen.vectors[: eigen.kept, :], magnitudes)
         # A sparse batch may be one running sum, up to twice the planned length. On the host it is
         # then a float64 one, whatever precision was asked for.
         is_sparse = scan.source.density is not None
@@ -305,10 +305,10 @@ def shift_for(summary: Summary, precision: Precision, *, sparse: bool) -> HostAr
 
 
 def input_errors(
-    values: HostArray, leaning: HostArray, drift: float, precision: Precision
+    values: HostArray, magnitudes: HostArray, drift: float, precision: Precision
 ) -> Errors:
     """From rounding the operands of a pass, for vectors that lean on squares of these sizes."""
-    noise = INPUT_EPS * EPS[precision] * np.sqrt(leaning)
+    noise = INPUT_EPS * EPS[precision] * np.sqrt(magnitudes)
     errors = drift * values + noise * (2 * np.sqrt(values) + noise)
     return Errors(errors, errors + noise * math.sqrt(values[0]))
 

@@ -32,8 +32,8 @@ def sharpen(
     vectors = eigen.vectors[: eigen.kept, :]
     outside = outside_weights(backend, vectors)
     others = columns.rank - eigen.kept
-    mean_leaned_on = np.array([outside @ columns.shares / (len(outside) - eigen.kept)])
-    floor = others * problem.contract.floors(mean_leaned_on, eigen.values[0])[0] ** 2
+    mean_variance = np.array([outside @ columns.shares / (len(outside) - eigen.kept)])
+    floor = others * problem.contract.floors(mean_variance, eigen.values[0])[0] ** 2
     components = to_host(vectors)
     dropped = eigen.dropped
     spanned = outside <= SPANNED / eigen.kept

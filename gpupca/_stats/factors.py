@@ -17,7 +17,7 @@ import numpy as np
 from gpupca._backends import Array, Backend, HostArray, spans, to_host
 from gpupca._stats.gappy import GappyRows
 
-MOST_ROUNDS = 200  # chosen
+MOST_ROUNDS = 200  # chosen: tens are usual, and a model that needs more is barely determined
 SETTLED = 3e-4  # chosen: the relative change in one round, far below any sampling error
 NOISE_SLACK = 10  # chosen: noise variances are far less well determined, and may change more
 LEAST_NOISE = 1e-10  # chosen, of a column's variance: data of exact rank still has a density

@@ -29,7 +29,7 @@ from gpupca._stats.judged_rows import JudgedRows
 from gpupca._stats.outliers import Outliers
 
 # How closely rows must reproduce the model's figures to be taken for the fitted ones.
-SCORE_TOLERANCE = 1e-3  # chosen
+SCORE_TOLERANCE = 1e-3  # chosen: above rounding, and below the sampling error of other rows
 TOTAL_TOLERANCE = 0.02  # derived: the dropped variance is known to 1%
 MOST_GAP_SHARE = 0.99  # chosen: keeps rows without values from dividing by zero
 

@@ -23,9 +23,9 @@ from gpupca._model.noise import (
 )
 
 SHAPE_COST = 1.0  # measured: degrees of freedom lost to an uneven residual, for each one kept
-LEAST_OBSERVED_SHARE = 0.05  # chosen
-NODES = 200  # chosen, for the numerical integral
-LEAKAGE_ROUNDS = 8  # chosen
+LEAST_OBSERVED_SHARE = 0.05  # chosen: with less, the limit of data that is mostly gaps has no bound
+NODES = 200  # chosen: of the integral; fewer blur its tail, and more only take longer
+LEAKAGE_ROUNDS = 8  # chosen: the iteration has settled long before
 SETTLED_SPECTRUM = 50  # chosen: this many sample eigenvalues spread nearly as they do on average
 LEAST_PARAMETER = 1e-12  # chosen: keeps the parameters of a nearly degenerate distribution positive
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import array_api_compat as compat
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpupca import InputError, Model, Moments, NonFiniteError
 from gpupca._errors import require
@@ -103,13 +104,13 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         *,
         copy: bool = True,
         whiten: bool = False,
-        svd_solver: str = "auto",
+        svd_solver: Literal["auto", "full", "covariance_eigh", "arpack", "randomized"] = "auto",
         tol: float = 0.0,
         iterated_power: int | str = "auto",
         n_oversamples: int = 10,
         power_iteration_normalizer: str = "auto",
-        random_state: Any = None,
-        scale: bool | Any = False,
+        random_state: int | np.random.RandomState | None = None,
+        scale: bool | ArrayLike = False,
         device: str = "auto",
     ) -> None:
         self.n_components = n_components

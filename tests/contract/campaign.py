@@ -348,10 +348,10 @@ def _truth(trial, k, reference):
 
 def _floors(truth, components, dtype):
     variances = (truth.factor**2).sum(axis=0)
-    leaned_on = np.sqrt(np.asarray(components, float) ** 2 @ variances)
+    diagonal_variance = np.sqrt(np.asarray(components, float) ** 2 @ variances)
     stable_svd = np.finfo(float).eps * np.sqrt(truth.eigenvalues[0])
     return hard_cases.EPS_MULTIPLE * np.maximum(
-        hard_cases.tolerance(dtype)[1] * leaned_on, stable_svd
+        hard_cases.tolerance(dtype)[1] * diagonal_variance, stable_svd
     )
 
 

@@ -78,8 +78,10 @@ def _deviations_and_floors(X, options):
     """The true deviation of each kept component, and the contract's floor for it."""
     analysed, k = _analysed(X, options), options["n_components"]
     _, deviations, directions = np.linalg.svd(analysed, full_matrices=False)
-    leaned_on = np.sqrt(directions[:k] ** 2 @ (analysed**2).sum(axis=0))
-    floors = np.maximum(np.finfo(X.dtype).eps * leaned_on, np.finfo(float).eps * deviations[0])
+    diagonal_variance = np.sqrt(directions[:k] ** 2 @ (analysed**2).sum(axis=0))
+    floors = np.maximum(
+        np.finfo(X.dtype).eps * diagonal_variance, np.finfo(float).eps * deviations[0]
+    )
     return deviations[:k], hard_cases.EPS_MULTIPLE * floors
 
 

@@ -89,3 +89,34 @@ def test_a_constant_column_whose_mean_rounds_has_no_correlation():
     X[:, 2] = 0.1
     model = gpupca.fit(X, 2)
     assert not model.correlations[2].any()
+
+
+def doubled(formula):
+    def broken(*arguments):
+        result = formula(*arguments)
+        return (2 * result[0], *result[1:]) if isinstance(result, tuple) else 2 * result
+
+    return broken
+
+
+def fitted_variances(data):
+    return gpupca.fit(data, K, scale=np.arange(1.0, 7)).explained_variance
+
+
+FORMULAS_OF_CALLS = {
+    "fit": ["column_means", "center", "scatter", "covariance", "rescale", "eigh"],
+    "transform": ["center", "scores"],
+    "reconstruct": ["center", "scores", "reconstruct"],
+}
+
+
+@pytest.mark.parametrize(
+    ("call", "formula"),
+    [(call, name) for call, names in FORMULAS_OF_CALLS.items() for name in names],
+)
+def test_breaking_a_formula_breaks_the_public_call(place, monkeypatch, call, formula):
+    data = place(decaying(200, 6, place.dtype, offset=10))
+    compute = fitted_variances if call == "fit" else getattr(gpupca.fit(data, K), call)
+    right = host(compute(data))
+    monkeypatch.setattr(pca, formula, doubled(getattr(pca, formula)))
+    assert np.abs(host(compute(data)) - right).max() > 0.01 * np.abs(right).std()

@@ -75,7 +75,9 @@ def test_never_an_underestimate(variant, case, offset):
         for kept in (2, X.shape[1]):
             eigen, true_errors = measure(variant, X, kept, seed, offset)
             # The float32 sums have an estimate of their own, which is larger than this.
-            float32 = 2 * np.sqrt(X.shape[1]) * EPS["float32"] * (1 + offset**2) * eigen.leaned_on
+            float32 = (
+                2 * np.sqrt(X.shape[1]) * EPS["float32"] * (1 + offset**2) * eigen.diagonal_variance
+            )
             allowed = eigen.errors.plus(Errors(float32, np.zeros(kept)))
             assert true_errors.worst_share_of(allowed) <= 1
 
