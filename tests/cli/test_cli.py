@@ -190,7 +190,10 @@ def test_a_full_disk_leaves_no_output(suffix):
     pytest.importorskip({"parquet": "pyarrow", "xlsx": "openpyxl"}.get(suffix, "numpy"))
     np.save("x.npy", np.random.default_rng(0).normal(size=(5000, 3)))
     before = contents()
-    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))"
+    limit = (
+        "import resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))\n"
+        "sys.dont_write_bytecode = True"  # or it would be cut short, and break later imports
+    )
     done = spawn(f"fit x.npy -o m.npz --scores s.{suffix}", limit)
     assert done.stderr.startswith(f"gpupca: error: Cannot write s.{suffix}: File too large")
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)

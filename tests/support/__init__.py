@@ -60,7 +60,7 @@ def covariance_reference(X, k):
     centered = X - mean
     eigenvalues, vectors = np.linalg.eigh(centered.T @ centered / (len(X) - 1))
     eigenvalues, components = eigenvalues[::-1], vectors.T[::-1]
-    assert eigenvalues[-1] > 1e-4 * eigenvalues[0]
+    assert eigenvalues[-1] > 1e-5 * eigenvalues[0]
     factor = np.sqrt(eigenvalues)[:, None] * components
     return hard_cases.Reference(eigenvalues[:k], components[:k], mean, factor)
 

@@ -11,7 +11,7 @@ import gpupca
 from gpupca._accuracy.rounding import worst_drift
 from gpupca._backends import ShiftedRows, backend_named, overrides
 from gpupca._backends.cuda import runtime, self_check
-from tests.support import assert_within_contract, decaying, host
+from tests.support import assert_within_contract, covariance_reference, decaying, host
 
 SPREAD = 3e-38  # a third of such values are denormal in float32
 DENORMAL_STEP = 2.0**-149
@@ -126,7 +126,8 @@ def test_tensor_cores_need_no_second_start_on_a_steep_spectrum(card, each_model)
     X = decaying(70_000, 128, np.float32, power=2)
     model = gpupca.fit(card(X), 48, solver="covariance", precision="mixed")
     assert (model.report.precision, model.report.passes) == ("mixed", 2)
-    assert assert_within_contract(model, X).relative_error <= model.report.error_estimate
+    score = assert_within_contract(model, X, reference=covariance_reference)
+    assert score.relative_error <= model.report.error_estimate
 
 
 def test_sums_along_a_long_row_are_cut(card, kernels):
