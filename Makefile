@@ -4,6 +4,11 @@ EMULATOR = ci/cupy-emulator
 INSTALL = $(BIN)/python -m pip install --quiet
 # These would hold OpenBLAS to an older processor's kernels.
 BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
+# Two test processes fill two cores, and further threads would only wait for one another.
+ONE_THREAD = OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1
+PYTEST = -m pytest -q --numprocesses 2 --dist worksteal
+# Or every process that a test starts would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 NATIVE = setup.py $(wildcard gpupca/_backends/cpu/native/*.[ch])
 
@@ -16,17 +21,15 @@ native: .venv/test .venv/native
 demo: .venv/demo .venv/native
 	$(BIN)/python docs/demo.py
 
-# Idle BLAS threads would spin on the other test process's core.
 test: native
-	OPENBLAS_THREAD_TIMEOUT=10 $(BIN)/python -m pytest -q --numprocesses 2
+	$(ONE_THREAD) $(BIN)/python $(PYTEST)
 
 # The real CuPy on a CPU, not a GPU run. ci/cupy-emulator/README.md lists the RIG_ variables.
 CUPY ?= 14.3
 RIG_DEVICES ?= 2
-ON_EMULATOR = OPENBLAS_NUM_THREADS=1 RIG_DEVICES=$(RIG_DEVICES) $(EMULATOR)/run .venv-cupy-$(CUPY)
+ON_EMULATOR = $(ONE_THREAD) RIG_DEVICES=$(RIG_DEVICES) $(EMULATOR)/run .venv-cupy-$(CUPY)
 test-cupy: .venv-cupy-$(CUPY)/built .venv/native
-	GPUPCA_BACKENDS=cupy,cupy-portable SCIPY_ARRAY_API=1 \
-	  $(ON_EMULATOR) -m pytest -q --numprocesses 2 -m cupy
+	GPUPCA_BACKENDS=cupy,cupy-portable SCIPY_ARRAY_API=1 $(ON_EMULATOR) $(PYTEST) -m cupy
 	GPUPCA_BACKENDS=cupy RIG_SANITIZE=1 \
 	  $(ON_EMULATOR) -m pytest -q --capture=sys tests/backends/cuda/test_cuda_bounds.py
 
@@ -42,7 +45,8 @@ rehearse-gpu: .venv-bare/built wheels
 	ci/gpu-rehearsal
 
 test-single-cell: .venv-single-cell/built .venv/native
-	.venv-single-cell/bin/python -m pytest -q tests/single_cell tests/sources/test_annotated.py
+	$(ONE_THREAD) .venv-single-cell/bin/python -m pytest -q \
+	  tests/single_cell tests/sources/test_annotated.py
 
 lint: .venv/test
 	$(BIN)/ruff check .
@@ -95,31 +99,42 @@ bench-all: .venv/bench .venv/native
 	touch $@
 
 # Each of these is a dependency group in pyproject.toml.
-.venv/test .venv/ci .venv/bench .venv/docs: .venv/%: pyproject.toml .venv/pip
+.venv/test .venv/bench .venv/docs: .venv/%: pyproject.toml .venv/pip
 	$(INSTALL) --editable ".[all]" --group $*
 	touch $@
 
-# An environment for one CuPy and its emulator. It borrows every other library from .venv.
+# This group includes the others that CI needs, and installing compiles the kernels.
+.venv/ci: pyproject.toml $(NATIVE) .venv/pip
+	rm -f gpupca/_backends/cpu/native/*.so
+	$(INSTALL) --editable ".[all]" --group ci
+	touch $@ .venv/test .venv/docs .venv/demo .venv/native
+
+# Makes the target's folder an environment that borrows from .venv whatever it does not install.
 SITE = -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
+define BORROWING_ENVIRONMENT
+rm -rf $(@D)
+$(BIN)/python -m venv --without-pip $(@D)
+$(BIN)/python $(SITE) > "$$($(@D)/bin/python $(SITE))/borrowed.pth"
+endef
+
+# An environment for one CuPy and its emulator.
 EMULATOR_SOURCES = $(shell find $(EMULATOR) -type f -not -name '*.pyc' -not -name '*.md')
 .venv-cupy-%/built: $(EMULATOR_SOURCES) | .venv/test
-	rm -rf $(@D)
-	PYTHON=$(BIN)/python $(EMULATOR)/build $(@D) $*
-	$(BIN)/python $(SITE) > "$$($(@D)/bin/python $(SITE))/borrowed.pth"
+	$(BORROWING_ENVIRONMENT)
+	$(EMULATOR)/build $(@D) $*
 	touch $@
 
 # Like a GPU machine: nothing is borrowed. PYENV_VERSION lets pyenv's shim find the interpreter.
 .venv-bare/built: $(EMULATOR_SOURCES)
 	rm -rf $(@D)
 	PYENV_VERSION=3.12 python3.12 -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet "numpy==2.5.*" scipy scikit-learn pytest pytest-xdist
+	$(@D)/bin/python -m pip install --quiet --no-compile \
+	  "numpy==2.5.*" scipy scikit-learn pytest pytest-xdist
 	$(EMULATOR)/build $(@D) 14.2
 	touch $@
 
-# scanpy needs an older pandas, so it gets an environment too, which borrows the rest.
+# scanpy needs an older pandas, so it gets an environment too.
 .venv-single-cell/built: pyproject.toml | .venv/test
-	rm -rf $(@D)
-	$(BIN)/python -m venv --without-pip $(@D)
-	$(BIN)/python $(SITE) > "$$($(@D)/bin/python $(SITE))/borrowed.pth"
-	$(@D)/bin/python -m pip install --quiet --group single-cell
+	$(BORROWING_ENVIRONMENT)
+	$(@D)/bin/python -m pip install --quiet --no-compile --group single-cell
 	touch $@
