@@ -20,7 +20,9 @@ from gpupca._stats.gappy import GappyRows
 MOST_ROUNDS = 200  # chosen: tens are usual, and a model that needs more is barely determined
 SETTLED = 3e-4  # chosen: the relative change in one round, far below any sampling error
 NOISE_SLACK = 10  # chosen: noise variances are far less well determined, and may change more
-LEAST_NOISE = 1e-10  # chosen, of a column's variance: data of exact rank still has a density
+# Measured, as a share of a column's variance: data of exact rank still has a density, and the
+# precisions that are inverted keep enough digits. At 1e-10 they do not.
+LEAST_NOISE = 1e-7
 LEAST_FIRST_NOISE = 0.05  # chosen: a column that starts with less is trusted too soon
 PRIOR_ROWS = 1.0  # chosen: a column's noise leans on the others' as on so many rows of its own
 LEAST_PRIOR = 1e-12  # chosen: the variance to which an unused factor's loadings can fade

@@ -101,3 +101,39 @@ def gather(scan: Scan, rounding: float) -> GappyRows:
         filled_cells=round(math.fsum(row_weights.sum() - observed.weight[varies])),
         has_gaps=has_gaps,
     )
+
+
+def poorly_linked(rows: GappyRows, enough: float, block_rows: int) -> HostArray:
+    """A mask of columns that fewer than `enough` rows know together with any of the others.
+
+    A group grows from the best-known column, by the columns that share the most rows with it.
+    A side that has few rows at all is no thin link, and the prior holds its loadings back.
+    """
+    group = ~rows.varies
+    group[np.argmax(rows.known_weights)] = True
+    while not group.all():
+        inside, outside, both, shared = _rows_on_each_side(rows, group, block_rows)
+        if both < min(enough, inside / 2, outside / 2):
+            break
+        group |= shared >= shared[~group].max() / 2
+    return ~group
+
+
+def _rows_on_each_side(
+    rows: GappyRows, group: HostArray, block_rows: int
+) -> tuple[float, float, float, HostArray]:
+    """The rows with values in the group, outside it, and both; and each column's of the first."""
+    put = rows.backend.put
+    sides = put(np.column_stack([group, ~group]), "float64")
+    counts = rows.weights / rows.weights.mean()
+    inside = outside = both = 0.0
+    shared = np.zeros(len(group))
+    for span in spans(len(rows.weights), block_rows):
+        is_known = put(rows.is_known[span, :], "float64")
+        weights = counts[span]
+        is_inside, is_outside = to_host(is_known @ sides).T > 0
+        inside += weights @ is_inside
+        outside += weights @ is_outside
+        both += weights @ (is_inside & is_outside)
+        shared += to_host(put(weights * is_inside) @ is_known)
+    return inside, outside, both, shared

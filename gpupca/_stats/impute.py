@@ -29,6 +29,7 @@ from gpupca._stats.parallel import above_chance
 MOST_FACTORS = 64
 SPARE_FACTORS = 8  # the most that are fitted beyond a count that was asked for
 LEAST_FACTORS_FOR_ALL = 6  # when no count was
+LINKS_PER_FACTOR = 4  # rows that join two groups of columns; 2 gave variances 2.6 times too high
 ROUGH_TOL = 1e-2  # of the components from which the rounds start
 
 # Memory, in bytes.
@@ -200,8 +201,21 @@ class Imputation:
                 f"variances past PC{MOST_FACTORS} are drawn toward their average. {FEWER}"
             )
         _warn_if_underdetermined(rows, rank)
+        self._warn_if_poorly_linked(rank)
         known_shares = np.where(rows.varies, rows.known_weights / rows.weights.sum(), 1.0)
         return rough.loadings[:, :rank] / np.sqrt(known_shares)[:, None]
+
+    def _warn_if_poorly_linked(self, rank: int) -> None:
+        enough = LINKS_PER_FACTOR * (rank + 1)
+        length = max(1, self._block_entries_for(rank=1) // self._source.n_features)
+        apart = gappy.poorly_linked(self._rows, enough, length)
+        if apart.any():
+            warn(
+                f"The columns fall into two groups, of {np.sum(~apart):,} and {np.sum(apart):,}, "
+                f"and fewer than {enough} rows have values in both. So the data hardly says how "
+                "the groups vary together, and the components may be far off. Fit each group "
+                "alone, or add rows that have both."
+            )
 
     def _complete(self, completion: Completion) -> _Spread:
         rows = self._rows

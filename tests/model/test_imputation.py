@@ -177,3 +177,30 @@ def test_rows_with_gaps_are_blamed_when_no_residual_is_left(missing):
     X = at_random(factors(400, 2, 2, 0.2), 0.1)
     table = gpupca.fit(X, missing=missing).outliers(X, 0.2).table()
     assert_allclose(table.values[:, 2:].sum(axis=1), 1)
+
+
+@pytest.mark.filterwarnings("ignore::gpupca.GpupcaWarning")  # that the link is thin
+@pytest.mark.parametrize("noise", [0, 1e-6])
+def test_blocks_without_noise_that_few_rows_link(noise):
+    X = factors(400, 10, 1, noise)
+    gappy = X.copy()
+    gappy[6:200, :5] = gappy[200:, 5:] = np.nan
+    model = gpupca.fit(gappy, 1, missing="impute")
+    assert_allclose(model.explained_variance, gpupca.fit(X, 1).explained_variance, rtol=0.1)
+
+
+@pytest.mark.parametrize("links", [0, 6])
+def test_groups_of_columns_that_few_rows_link_are_warned_of(place, links):
+    X = factors(400, 10, 3, 0.3)
+    X[links:200, ::3] = np.nan
+    X[200:, 1::3] = X[200:, 2::3] = np.nan
+    with pytest.warns(gpupca.GpupcaWarning) as caught:
+        gpupca.fit(place(np.random.default_rng(0).permutation(X)), 3, missing="impute")
+    assert any("fall into two groups" in str(warning.message) for warning in caught)
+
+
+def test_a_chain_of_overlapping_columns_is_linked():
+    X = factors(1200, 12, 1, 0.3)
+    distances = np.abs(np.arange(1200)[:, None] / 100 - np.arange(12))
+    model = gpupca.fit(np.where(distances < 2.5, X, np.nan), 1, missing="impute")
+    assert_allclose(model.explained_variance, gpupca.fit(X, 1).explained_variance, rtol=0.1)

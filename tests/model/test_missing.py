@@ -69,14 +69,17 @@ def test_new_rows_with_gaps_are_projected(place, scale):
 
 
 def test_not_converging_is_reported():
-    """Two surveys of different columns, which only two rows connect."""
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(400, 2)) @ rng.normal(size=(2, 10)) + 1e-4 * rng.normal(size=(400, 10))
-    X[2:200, :5] = X[200:, 5:] = np.nan
-    with pytest.warns(gpupca.GpupcaWarning, match="not settled"):
-        report = gpupca.fit(X, 2, missing="impute").report
-    assert not report.converged
-    assert "did not converge" in str(report)
+    """Two surveys of different columns, which two rows connect. Some of these never settle."""
+    outcomes = set()
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(400, 2)) @ rng.normal(size=(2, 10)) + 1e-3 * rng.normal(size=(400, 10))
+        X[2:200, :5] = X[200:, 5:] = np.nan
+        with pytest.warns(gpupca.GpupcaWarning) as caught:
+            report = gpupca.fit(X, 2, missing="impute").report
+        is_warned = any("not settled" in str(warning.message) for warning in caught)
+        outcomes.add((report.converged, is_warned, "did not converge" in str(report)))
+    assert outcomes == {(True, False, False), (False, True, True)}
 
 
 def test_what_cannot_be_imputed():
