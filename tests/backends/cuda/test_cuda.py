@@ -236,7 +236,7 @@ def first_kernel(cupy, emulator, fresh_cards, monkeypatch):
     """Calling it, as `fit` is called, gives the device and the kernel that start the work."""
 
     def stop_at(owner, name, device):
-        def stop(*_):
+        def stop(*_, **__):
             raise Started(device, name)
 
         monkeypatch.setattr(owner, name, stop)

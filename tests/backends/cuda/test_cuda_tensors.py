@@ -85,7 +85,7 @@ def test_a_fit_leaves_no_memory_cached_for_another_library(cupy, as_tensor, opti
 
 
 def test_other_calls_leave_only_a_little_cached(cupy, as_tensor, monkeypatch):
-    for module in ("_model.transform", "_api.totals"):
+    for module in ("_rows.mapping", "_api.totals"):
         monkeypatch.setattr(f"gpupca.{module}.REUSED_BYTES", 100_000)
     model = gpupca.fit(X + 100, 3)
     tensor = as_tensor(cupy.asarray(X, blocking=True))
