@@ -74,7 +74,7 @@ bench: .venv/bench .venv/native
 	$(BENCH) -m pytest bench/bench_fit.py -k "$(ONLY)"
 
 bench-all: .venv/bench .venv/native
-	$(BENCH) -m bench.native > bench/results/native.md
+	$(BENCH) -m bench.native --variants avx512 avx2 > bench/results/native.md
 	$(BENCH) -m pytest bench/bench_fit.py --table bench/results/fit.md
 	$(BENCH) -m pytest bench/bench_large.py bench/bench_kernels.py --table bench/results/large.md
 	$(BENCH) -m bench.escalation > bench/results/escalation.md

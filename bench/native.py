@@ -9,6 +9,7 @@ Times are the thread's CPU time.
 """
 
 import argparse
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -23,7 +24,7 @@ from gpupca._backends.cpu import native
 
 DENSE_VECTORS = 8  # as the planner chooses on a few cores
 SPARSE_VECTORS = 16
-REPEATS = 5
+REPEATS = 7
 PEAK_ROUNDS = 1_000_000
 LIBRARY_BLOCK_BYTES = 1 << 20
 
@@ -58,18 +59,15 @@ class Work(NamedTuple):
     operations: float
 
 
-def best_seconds(function):
-    times = []
+def best_seconds(*functions):
+    """Each one's least time. They take turns, so that a busy spell is not one's alone."""
+    best = dict.fromkeys(functions, math.inf)
     for _ in range(REPEATS):
-        start = time.thread_time()
-        function()
-        times.append(time.thread_time() - start)
-    return min(times)
-
-
-def peak_rate(variant, is_integer):
-    loop = partial(variant.run_peak_loop, is_integer, PEAK_ROUNDS)
-    return loop() / best_seconds(loop)
+        for function in functions:
+            start = time.thread_time()
+            function()
+            best[function] = min(best[function], time.thread_time() - start)
+    return best
 
 
 def make_matrix(rows, width, dtype, layout):
@@ -150,11 +148,14 @@ def main():
         if options.only not in name:
             continue
         work = describe_work(kernel, make_matrix(rows, width, dtype, layout))
-        library = best_seconds(work.library)
-        for variant in variants:
-            seconds = best_seconds(partial(work.compiled, variant))
+        compiled = [partial(work.compiled, variant) for variant in variants]
+        peaks = [partial(v.run_peak_loop, "gram" in kernel, PEAK_ROUNDS) for v in variants]
+        best = best_seconds(work.library, *compiled, *peaks)
+        library = best[work.library]
+        for variant, run, peak in zip(variants, compiled, peaks, strict=True):
+            seconds = best[run]
             rate = work.operations / seconds
-            share = rate / peak_rate(variant, is_integer="gram" in kernel)
+            share = rate / (peak() / best[peak])
             if dtype == "float64":
                 share *= 2
             print(

@@ -34,7 +34,7 @@ from gpupca._core.kernels import (
 
 # Measured, as multiples of the rates in `Speeds`, which are those of 512-bit vectors.
 FLOAT_RATES = {"avx512": 1.0, "avx2": 0.53, "plain": 1.0}
-INTEGER_RATES = {"avx512": 2.3, "avx2": 0.84, "plain": 0.0}
+INTEGER_RATES = {"avx512": 1.9, "avx2": 0.84, "plain": 0.0}
 MOST_SCATTER_COLUMNS = 640  # measured: BLAS multiplies wider rows about as fast
 # Measured: a block of wider rows leaves the cache, and BLAS is as fast.
 MOST_PASS_COLUMNS = {"float32": 40_000, "float64": 20_000}
