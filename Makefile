@@ -55,7 +55,7 @@ lint: .venv/test
 
 # The manual as a site, in site/. A warning is an error.
 docs: .venv/docs
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 campaign: native
 	$(BIN)/python -m tests.contract.campaign

@@ -49,17 +49,23 @@ def open_files(
         becomes the label column ``"name"``. Other options describe the file as it was saved.
     accept_unwritten : bool
         Take the rows of a .npy, HDF5 or Zarr array that seem never written as they read.
-    **table_options : dict
-        How to read text tables and workbooks. Lines and sheet rows count from 1.
-
-        - ``header``: the line that holds the names, or "none". Lines above it are skipped.
-        - ``skip_lines``: a sequence of lines to leave out.
-        - ``na``: more codes for a missing value, as texts or numbers. Numbers match by value.
-        - ``keep_totals``: if true, take rows that look like totals or other statistics as data.
-        - ``decimal``: the decimal mark, "." or ",".
-        - ``delimiter``: one character, "tab" or "space".
-        - ``encoding``: for text that is not UTF-8, UTF-16 or Windows-1252.
-        - ``sheet``: the name of a sheet. By default, the only visible one that holds numbers.
+    header : int or "none", optional
+        The line that holds the names. Lines above it are skipped. This and the options below
+        are for text tables and workbooks, whose lines and rows count from 1.
+    skip_lines : int or sequence of int, optional
+        Lines to leave out.
+    na : str, number or iterable of them, optional
+        More codes for a missing value. Numbers match by value.
+    keep_totals : bool
+        Take rows that look like totals or other statistics as data.
+    decimal : {".", ","}, optional
+        The decimal mark.
+    delimiter : str, optional
+        One character, "tab" or "space".
+    encoding : str, optional
+        For text that is not UTF-8, UTF-16 or Windows-1252.
+    sheet : str, optional
+        The name of a sheet. By default, the only visible one that holds numbers.
 
     Returns
     -------
