@@ -77,6 +77,7 @@ bench-all: .venv/bench .venv/native
 	$(BENCH) -m bench.native --variants avx512 avx2 > bench/results/native.md
 	$(BENCH) -m pytest bench/bench_fit.py --table bench/results/fit.md
 	$(BENCH) -m pytest bench/bench_large.py bench/bench_kernels.py --table bench/results/large.md
+	$(BENCH) -m bench.breadth > bench/results/breadth.md
 	$(BENCH) -m bench.escalation > bench/results/escalation.md
 	$(BENCH) -m bench.scaling docs/scaling.png > bench/results/scaling.md
 	$(BENCH) -m bench.planner 2 > bench/results/planner.txt

@@ -9,7 +9,6 @@ Times are the thread's CPU time.
 """
 
 import argparse
-import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -20,11 +19,12 @@ import scipy.sparse
 from threadpoolctl import threadpool_limits
 
 from bench import report
+from bench.timing import best_seconds
 from gpupca._backends.cpu import native
 
 DENSE_VECTORS = 8  # as the planner chooses on a few cores
 SPARSE_VECTORS = 16
-REPEATS = 7
+TURNS = 7
 PEAK_ROUNDS = 1_000_000
 LIBRARY_BLOCK_BYTES = 1 << 20
 
@@ -57,17 +57,6 @@ class Work(NamedTuple):
     compiled: Callable
     library: Callable
     operations: float
-
-
-def best_seconds(*functions):
-    """Each one's least time. They take turns, so that a busy spell is not one's alone."""
-    best = dict.fromkeys(functions, math.inf)
-    for _ in range(REPEATS):
-        for function in functions:
-            start = time.thread_time()
-            function()
-            best[function] = min(best[function], time.thread_time() - start)
-    return best
 
 
 def make_matrix(rows, width, dtype, layout):
@@ -150,7 +139,7 @@ def main():
         work = describe_work(kernel, make_matrix(rows, width, dtype, layout))
         compiled = [partial(work.compiled, variant) for variant in variants]
         peaks = [partial(v.run_peak_loop, "gram" in kernel, PEAK_ROUNDS) for v in variants]
-        best = best_seconds(work.library, *compiled, *peaks)
+        best = best_seconds([work.library, *compiled, *peaks], TURNS, clock=time.thread_time)
         library = best[work.library]
         for variant, run, peak in zip(variants, compiled, peaks, strict=True):
             seconds = best[run]

@@ -30,6 +30,14 @@ def test_the_cpu_benchmarks(tmp_path):
     assert "geometric mean" in (tmp_path / "table.md").read_text()
 
 
+def test_the_breadth_benchmark():
+    pytest.importorskip("sklearn")
+    options = "--seed", "1", "--scale", "0.002", "--turns", "1"
+    result = run(sys.executable, "-m", "bench.breadth", *options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "geometric mean" in result.stdout
+
+
 def test_the_cost_of_escalating():
     result = run(sys.executable, "-m", "bench.escalation", "600")
     assert result.returncode == 0, result.stderr
