@@ -12,7 +12,8 @@ from gpupca._backends import HOST, HostArray, element_of, read_ahead
 from gpupca._io.formats import TableDefaults, is_open_array
 from gpupca._io.reader import FileBatch
 from gpupca._io.shards import Files, open_with_defaults
-from gpupca._rows.derived import joined
+from gpupca._rows import budget
+from gpupca._rows.derived import join_batches, joined
 from gpupca._rows.layout import Expected, Layout, Provenance
 from gpupca._rows.selection import ColumnChoice, Selection, names_at
 from gpupca._rows.source import Batch, Reading, Source
@@ -47,9 +48,16 @@ def open_rows(data: Any, layout: Layout) -> Source:
         vector_column=names[0] if names and files.feature_names is None else "",
     )
     source = _source_of(files, lambda: files.origin if layout.use_origin else None)
-    return source._replace(
+    source = source._replace(
         selection=selection, held_bytes=files.buffer_bytes, provenance=provenance
     )
+    # Wide rows would be read many times over, and text is slow to parse.
+    is_wide_text = files._has_tables and 0 < files.n_rows < files.n_features
+    size = files.n_rows * source.row_bytes
+    if is_wide_text and budget.has_room_to_load(layout.memory, size):
+        whole = join_batches(list(source.batches(files.n_rows)))
+        return source.holding(whole, held_bytes=size)
+    return source
 
 
 def _choose(files: Files, columns: ColumnChoice) -> tuple[Files, Selection | None]:

@@ -7,13 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from itertools import chain
-from typing import Any
+from itertools import chain, dropwhile
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from gpupca._rows.origin import EXACT_INTEGERS
 from gpupca._rows.roles import Kind
@@ -22,10 +22,64 @@ Row = tuple[int, list[str]]  # the number of the line or sheet row, from 1, and 
 # Read to find the separator and the header. More slow the opening of every table; fewer may show
 # only its title.
 SAMPLE_CELLS = 20_000
-_CHARACTERS_PER_CELL = 50  # derived: they take about as much memory as a short cell
+CHARACTERS_PER_CELL = 50  # derived: they take about as much memory as a short cell
 
 Cells = NDArray[np.object_]
 Values = NDArray[np.float64]
+
+
+class Block(NamedTuple):
+    """Rows that are not blank, as one Arrow array of their cells, each cut or padded to a width."""
+
+    lines: NDArray[np.int64]
+    text: Any
+    width: int
+    odd_lengths: dict[int, int]
+    """The first line with each wrong number of cells."""
+
+    @classmethod
+    def of(cls, lines: ArrayLike, text: Any, lengths: ArrayLike, width: int) -> Block:
+        """From the trimmed cells of all the rows, and how many each has."""
+        lines = np.asarray(lines, np.int64)
+        lengths = np.asarray(lengths, np.int64)
+        is_filled = np.asarray(pc.binary_length(text)) > 0
+        if (lengths == width).all() and is_filled.reshape(-1, width).any(1).all():
+            return cls(lines, text, width, {})
+
+        filled_before = np.cumulative_sum(is_filled, include_initial=True)
+        ends = np.cumsum(lengths)
+        starts = ends - lengths
+        is_kept = filled_before[ends] > filled_before[starts]
+        spills = filled_before[ends] > filled_before[np.minimum(starts + width, ends)]
+        odd = np.flatnonzero(is_kept & ((lengths < width) | spills))
+        odd_lengths: dict[int, int] = {}
+        for length, line in zip(lengths[odd].tolist(), lines[odd].tolist(), strict=True):
+            odd_lengths.setdefault(length, line)
+        places = starts[is_kept, None] + np.arange(width)
+        is_padding = places >= ends[is_kept, None]
+        text = text.take(pa.array(places.ravel(), mask=is_padding.ravel())).fill_null("")
+        return cls(lines[is_kept], text, width, odd_lengths)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.lines)
+
+    def rows(self, start: int, stop: int) -> Block:
+        text = self.text[start * self.width : stop * self.width]
+        return self._replace(lines=self.lines[start:stop], text=text)
+
+    def columns(self, positions: Sequence[int]) -> Block:
+        if list(positions) == list(range(self.width)):
+            return self
+        places = np.arange(self.n_rows)[:, None] * self.width + np.array(positions, np.int64)
+        return self._replace(text=self.text.take(places.ravel()), width=len(positions))
+
+    def cell(self, row: int, column: int) -> str:
+        return str(self.text[row * self.width + column].as_py())
+
+    def cells(self) -> Cells:
+        """As Python strings, which are slow to make."""
+        return self.text.to_numpy(zero_copy_only=False).reshape(self.n_rows, self.width)
 
 
 class TableSource(ABC):
@@ -40,6 +94,14 @@ class TableSource(ABC):
     def rows(self, decimal: str) -> Iterator[Row]:
         """One pass over the rows that are not blank. Number cells are written with ``decimal``."""
 
+    def blocks(self, decimal: str, first_line: int, width: int, n_cells: int) -> Iterator[Block]:
+        """Those rows from a line on, about so many cells at a time."""
+        rows = dropwhile(lambda row: row[0] < first_line, self.rows(decimal))
+        while taken := take(rows, n_cells, width=width):
+            lines, cells = zip(*taken, strict=True)
+            text = pa.array(chain.from_iterable(cells), pa.large_string())
+            yield Block.of(lines, text, list(map(len, cells)), width)
+
     def locate(self, line: int) -> str:
         return f"{self.unit} {line} of {self.name}"
 
@@ -50,7 +112,7 @@ def take(rows: Iterator[Row], n_cells: int, at_least: int = 1, width: int = 0) -
     for line, row in rows:
         taken.append((line, row))
         width = max(width, len(row))
-        n_cells -= len("".join(row)) // _CHARACTERS_PER_CELL
+        n_cells -= len("".join(row)) // CHARACTERS_PER_CELL
         if len(taken) * width >= n_cells and len(taken) >= at_least:
             break
     return taken
@@ -78,6 +140,7 @@ _UNIT = r"[^-/:\d\s][^\d\s]{0,5}[23]?"
 # The first pattern that matches decides, so the common ones come early.
 _PATTERNS = (
     (Kind.POINT, r"-?\d+\.(\d\d?|\d{4,})"),  # a short cut for most cells
+    (Kind.WHOLE, r"0|-?[1-9]\d*"),  # and another
     (Kind.EITHER, f"{_signed(EITHER)}|{EITHER}-"),
     (Kind.PADDED, r"0\d+"),
     (Kind.EXPONENT, r"\d+e\d\d?"),
@@ -108,38 +171,64 @@ def as_cells(rows: Sequence[Row], width: int) -> Cells:
 
 
 def matching(cells: Cells, pattern: str) -> NDArray[np.bool_]:
-    found = pc.match_substring_regex(_as_arrow(cells), f"(?i)^({pattern})$")
-    return np.asarray(found).reshape(cells.shape)
+    return matches(_as_arrow(cells), pattern).reshape(cells.shape)
+
+
+def matches(text: Any, pattern: str) -> NDArray[np.bool_]:
+    """For each cell of an Arrow array."""
+    if not len(text):  # the pattern would still be compiled
+        return np.zeros(0, bool)
+    return np.asarray(pc.match_substring_regex(text, f"(?i)^({pattern})$"))
 
 
 def parse(cells: Cells, na: Sequence[str] = (), decimal: str = ".") -> tuple[NDArray[Any], Values]:
     """Each cell's kind, and its value or NaN. ``decimal`` decides only what is ambiguous."""
-    text = _as_arrow(cells)
-    if not pc.all(pc.string_is_ascii(text)).as_py():
-        is_full_width = pc.match_substring_regex(text, r"^[\x{ff0b}-\x{ff19}]+$")
-        text = pc.if_else(is_full_width, pc.utf8_normalize(text, "NFKC"), text)
-    kinds = np.full(cells.size, Kind.TEXT, np.int8)
-    for kind, pattern in _PATTERNS:
-        left = kinds == Kind.TEXT
-        found = pc.match_substring_regex(text.filter(left), f"(?i)^({pattern})$")
-        kinds[left] = np.where(np.asarray(found), kind, Kind.TEXT)
-    is_number = kinds < Kind.ALMOST
-    has_comma = (kinds == Kind.COMMA) | ((kinds == Kind.EITHER) & (decimal == ","))
-    values = np.full(cells.size, np.nan)
-    values[is_number] = _values(text.filter(is_number), has_comma[is_number])
-    if na:  # A code that is a number matches however it is written.
-        codes = np.array(na, object)
-        is_missing = np.isin(values, parse(codes, (), decimal)[1]) | np.isin(cells.ravel(), codes)
-        kinds[is_missing] = Kind.MISSING
-        values[is_missing] = np.nan
+    kinds, values = parse_text(_as_arrow(cells), na, decimal)
     return kinds.reshape(cells.shape), values.reshape(cells.shape)
 
 
-def read_numbers(cells: Cells, na: Sequence[str], decimal: str) -> Values:
+def parse_text(written: Any, na: Sequence[str], decimal: str) -> tuple[NDArray[Any], Values]:
+    """`parse`, for an Arrow array."""
+    text = written
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        is_full_width = pc.match_substring_regex(text, r"^[\x{ff0b}-\x{ff19}]+$")
+        text = pc.if_else(is_full_width, pc.utf8_normalize(text, "NFKC"), text)
+    kinds = _kinds(text)
+    is_number = kinds < Kind.ALMOST
+    has_comma = (kinds == Kind.COMMA) | ((kinds == Kind.EITHER) & (decimal == ","))
+    values = np.full(len(text), np.nan)
+    values[is_number] = _values(_where(is_number, text), has_comma[is_number])
+    if na:  # A code that is a number matches however it is written.
+        codes = np.array(na, object)
+        is_missing = np.isin(values, parse(codes, (), decimal)[1])
+        is_missing |= np.asarray(pc.is_in(written, _as_arrow(codes)))
+        kinds[is_missing] = Kind.MISSING
+        values[is_missing] = np.nan
+    return kinds, values
+
+
+def _kinds(text: Any) -> NDArray[np.int8]:
+    kinds = np.full(len(text), Kind.TEXT, np.int8)
+    places = np.arange(len(text))
+    for kind, pattern in _PATTERNS:
+        found = matches(text, pattern)
+        kinds[places[found]] = kind
+        places = places[~found]
+        if not places.size:
+            break
+        text = _where(~found, text)
+    return kinds
+
+
+def _where(is_kept: NDArray[np.bool_], text: Any) -> Any:
+    return text if is_kept.all() else text.filter(is_kept)
+
+
+def read_numbers(block: Block, na: Sequence[str], decimal: str) -> Values:
     if decimal == "." and not na:
         with suppress(ValueError):  # Most blocks are plain numbers and need no sorting out.
-            return _as_arrow(cells).cast("float64").to_numpy().reshape(cells.shape)
-    return parse(cells, na, decimal)[1]
+            return block.text.cast("float64").to_numpy().reshape(-1, block.width)
+    return parse_text(block.text, na, decimal)[1].reshape(-1, block.width)
 
 
 def lost_digits(cells: Cells, values: Values, decimal: str) -> Values:

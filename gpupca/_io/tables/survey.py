@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from gpupca._io.tables.cells import Cells, Row, Values, as_cells, matching, parse, take
+from gpupca._backends import HOST
+from gpupca._io.tables.cells import Block, Cells, Values, matching, parse_text
 from gpupca._rows.roles import HEAD_ROWS, MANY_WORDS, Kind
 from gpupca._rows.summaries import LABEL_ROWS, Summaries, are_sums
 
@@ -33,7 +37,9 @@ class Cell(NamedTuple):
 
 
 class ColumnStatistics:
-    def __init__(self, rows: Iterator[Row], width: int, na: Sequence[str], decimal: str) -> None:
+    def __init__(
+        self, blocks: Iterator[Block], width: int, na: Sequence[str], decimal: str
+    ) -> None:
         self.n_rows = 0
         self.counts = np.zeros((len(Kind), width), np.int64)
         self.head = np.empty((0, width))
@@ -45,41 +51,52 @@ class ColumnStatistics:
         self.labelled = LabelledTotals(width)
         self.first_cells = np.empty((0, width), object)
         self._examples: dict[tuple[Kind, int], Cell] = {}
-        while block := take(rows, BLOCK_CELLS, width=width):
-            for line, row in block:
-                if len(row) < width or any(row[width:]):
-                    self.odd_lengths.setdefault(len(row), line)
-            self._add([line for line, _ in block], as_cells(block, width), na, decimal)
+        for parsed in HOST.map(partial(_parsed, na, decimal), blocks, HOST.workers()):
+            self._add(*parsed)
 
-    def _add(self, lines: list[int], cells: Cells, na: Sequence[str], decimal: str) -> None:
-        kinds, values = parse(cells, na, decimal)
-        for kind in Kind:
+    def _add(
+        self, block: Block, kinds: NDArray[np.int8], values: Values, is_percent: NDArray[np.bool_]
+    ) -> None:
+        lines = block.lines.tolist()
+        for length, line in block.odd_lengths.items():
+            self.odd_lengths.setdefault(length, line)
+        for kind in map(Kind, np.flatnonzero(np.bincount(kinds.ravel())).tolist()):
             count = (kinds == kind).sum(0)
             for j in np.flatnonzero((count > 0) & (self.counts[kind] == 0)).tolist():
-                i = (kinds[:, j] == kind).argmax()
-                self._examples[kind, j] = Cell(line=lines[i], column=j, text=cells[i, j])
+                i = int((kinds[:, j] == kind).argmax())
+                self._examples[kind, j] = Cell(line=lines[i], column=j, text=block.cell(i, j))
             self.counts[kind] += count
         word_columns = np.flatnonzero((kinds == Kind.TEXT).any(0)).tolist()
         for j in word_columns:
             if len(self.words[j]) < MANY_WORDS:
-                self.words[j].update(cells[kinds[:, j] == Kind.TEXT, j])
+                self.words[j].update(block.columns([j]).cells()[kinds[:, j] == Kind.TEXT, 0])
         if self.n_rows < _FEWEST_HEAD_ROWS:
             self.head = np.vstack([self.head, values])[:HEAD_ROWS]
         self.lowest = np.fmin(self.lowest, np.fmin.reduce(values))
         self.highest = np.fmax(self.highest, np.fmax.reduce(values))
         is_nonzero = np.abs(values) > 0  # Zero is the same with a percent sign and without.
         self.n_nonzero += is_nonzero.sum(0)
-        if "%" in "".join(cells.ravel().tolist()):
-            self.n_percent += (is_nonzero & matching(cells, ".*%.*")).sum(0)
+        if is_percent.any():
+            self.n_percent += (is_nonzero & is_percent).sum(0)
         self.summaries.add(lines, values)
-        self.labelled.add(lines, cells[:, word_columns], values)
+        self.labelled.add(lines, block.columns(word_columns).cells(), values)
         if not self.n_rows:
-            self.first_cells = cells[:LABEL_ROWS].copy()
+            self.first_cells = block.rows(0, LABEL_ROWS).cells()
         self.n_rows += len(lines)
 
     def first(self, kinds: Sequence[Kind], columns: Sequence[int]) -> Cell | None:
         keys = self._examples.keys() & product(kinds, columns)
         return min((self._examples[key] for key in keys), default=None)
+
+
+def _parsed(
+    na: Sequence[str], decimal: str, block: Block
+) -> tuple[Block, NDArray[np.int8], Values, NDArray[np.bool_]]:
+    """With each cell's kind and value, and whether it has a percent sign. Workers do this."""
+    kinds, values = parse_text(block.text, na, decimal)
+    is_percent = np.asarray(pc.match_substring(block.text, "%"))
+    shape = (block.n_rows, block.width)
+    return block, kinds.reshape(shape), values.reshape(shape), is_percent.reshape(shape)
 
 
 class LabelledTotals:

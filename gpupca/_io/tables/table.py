@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import dropwhile, islice
+from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from gpupca._io.changes import changed
 from gpupca._io.common import option, refusal, unknown_columns
 from gpupca._io.options import FileOptions
 from gpupca._io.reader import FileBatch
-from gpupca._io.tables.cells import Row, TableSource, as_cells, lost_digits, read_numbers, take
+from gpupca._io.tables.cells import Block, TableSource, lost_digits, read_numbers
 from gpupca._io.tables.header import Header, clean_name
 from gpupca._io.tables.survey import BLOCK_CELLS, ColumnStatistics
 from gpupca._rows import roles, summaries
@@ -42,13 +42,13 @@ class TableReader:
         self._mark = options.decimal or options.usual_decimal or "."
         self._header = Header(source, options, self._mark)
         self._names = list(self._header.positions)
-        stats = ColumnStatistics(self._rows(), len(self._names), options.na, self._mark)
+        stats = ColumnStatistics(self._blocks(), len(self._names), options.na, self._mark)
         self._choose_columns(stats)
         self._check_shape(stats)
         self.decimal = self._find_decimal(stats, options.usual_decimal)
         if self.decimal not in ("", self._mark):  # Sums, and number cells, had the wrong mark.
             self._mark = self.decimal
-            stats = ColumnStatistics(self._rows(), len(self._names), options.na, self._mark)
+            stats = ColumnStatistics(self._blocks(), len(self._names), options.na, self._mark)
         self._check_cells(stats)
         self.n_rows = stats.n_rows
         self.origin = integer_origin(stats.lowest[self._features])
@@ -56,9 +56,8 @@ class TableReader:
         if source.unit == "row" and self.decimal == "." and not options.decimal:
             self.decimal = ""  # A workbook's number cells have no mark.
 
-    def _rows(self) -> Iterator[Row]:
-        rows = self._source.rows(self._mark)
-        return dropwhile(lambda row: row[0] < self._header.first_line, rows)
+    def _blocks(self, n_cells: int = BLOCK_CELLS) -> Iterator[Block]:
+        return self._source.blocks(self._mark, self._header.first_line, len(self._names), n_cells)
 
     def _positions(self, names: Sequence[str], keyword: str) -> list[int]:
         if unknown := [name for name in names if clean_name(name) not in self._header.positions]:
@@ -185,32 +184,43 @@ class TableReader:
     def batches(
         self, max_rows: int, *, labels: bool = False, origin: Origin | None = None
     ) -> Iterator[FileBatch]:
-        rows = self._rows()
+        # Text takes far more room than numbers, so even a large batch is parsed in blocks.
+        n_cells = max(_FEWEST_BLOCK_CELLS, max_rows * self.n_features // _NUMBERS_PER_CELL)
+        blocks = _cut_at(max_rows, self._blocks(min(BLOCK_CELLS, n_cells)))
         for start in range(0, self.n_rows, max_rows):
             size = min(max_rows, self.n_rows - start)
-            yield self._batch(islice(rows, size), size, self._labels if labels else [], origin)
+            yield self._batch(blocks, size, self._labels if labels else [], origin)
 
     def _batch(
-        self, rows: Iterator[Row], size: int, labels: list[int], origin: Origin | None
+        self, blocks: Iterator[Block], size: int, labels: list[int], origin: Origin | None
     ) -> FileBatch:
         values = np.empty((size, self.n_features))
         texts = np.empty((size, len(labels)), object)
         lines = np.empty(size, np.int64)
-        # Text takes far more room than numbers, so even a large batch is parsed in blocks.
-        n_cells = min(BLOCK_CELLS, max(_FEWEST_BLOCK_CELLS, values.size // _NUMBERS_PER_CELL))
         span = slice(0, 0)
-        while block := take(rows, n_cells, width=len(self._names)):
-            span = slice(span.stop, span.stop + len(block))
-            lines[span] = [line for line, _ in block]
-            cells = as_cells(block, len(self._names))
-            texts[span] = cells[:, labels]
-            features = cells[:, self._features]
+        while span.stop < size:
+            block = next(blocks, None)
+            if block is None or span.stop + block.n_rows > size:
+                raise changed(self._source.name)
+            span = slice(span.stop, span.stop + block.n_rows)
+            lines[span] = block.lines
+            if labels:
+                texts[span] = block.columns(labels).cells()
+            features = block.columns(self._features)
             values[span] = numbers = read_numbers(features, self._options.na, self._mark)
             if origin is not None:
-                values[span] = (numbers - origin) + lost_digits(features, numbers, self._mark)
-        if span.stop < size:
-            raise changed(self._source.name)
+                lost = lost_digits(features.cells(), numbers, self._mark)
+                values[span] = (numbers - origin) + lost
         named = {self._names[j]: column for j, column in zip(labels, texts.T, strict=True)}
         return FileBatch(
             values=values, locate=lambda row: self._source.locate(int(lines[row])), labels=named
         )
+
+
+def _cut_at(length: int, blocks: Iterator[Block]) -> Iterator[Block]:
+    """So that none spans a multiple of this many rows."""
+    done = 0
+    for block in blocks:
+        cuts = [0, *range(length - done % length, block.n_rows, length), block.n_rows]
+        yield from starmap(block.rows, pairwise(cuts))
+        done += block.n_rows

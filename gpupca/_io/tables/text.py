@@ -1,4 +1,4 @@
-"""Text tables. The csv module splits them, as it alone tells on which line each row began."""
+"""Text tables. pyarrow splits the lines, and the csv module does where quotes need reading."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
@@ -15,17 +15,22 @@ from typing import IO
 
 import chardet
 import fsspec
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from gpupca._errors import InputError, quoted
 from gpupca._io.common import reading, refusal
 from gpupca._io.formats import TEXT_SUFFIXES, format_of
 from gpupca._io.options import FileOptions
 from gpupca._io.tables.cells import (
+    CHARACTERS_PER_CELL,
     SAMPLE_CELLS,
+    Block,
     Cells,
     Row,
     TableSource,
     as_cells,
+    matches,
     matching,
     parse,
     take,
@@ -45,6 +50,7 @@ _SAMPLE_BYTES = 200_000
 _SAMPLE_LINES = 400
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _SPACED = r"[-+]?\.?\d[\d.,]*(e[-+]?\d+)?"
+_QUOTED = r' *"[^"]*"[\r\n]*'
 _NUMBER = re.compile(r'[^\w"]*\d[-+\d.,eE]*[^\w"]*')
 
 
@@ -71,6 +77,34 @@ class _TextFile(TableSource):
 
     def rows(self, decimal: str) -> Iterator[Row]:
         return self._split(self._separator, strict=True)
+
+    def blocks(self, decimal: str, first_line: int, width: int, n_cells: int) -> Iterator[Block]:
+        """By pyarrow, until it meets a line that it cannot split."""
+        with reading(self._path, "text"), suppress(UnicodeError, _NeedsQuoting):
+            for lines in self._runs_of_lines(first_line, width, n_cells):
+                block = _split_lines(lines, first_line, self._separator, width)
+                if block.n_rows:
+                    yield block
+                first_line += len(lines)
+            return
+        yield from super().blocks(decimal, first_line, width, n_cells)
+
+    def _runs_of_lines(self, first_line: int, width: int, n_cells: int) -> Iterator[list[str]]:
+        run: list[str] = []
+        room = n_cells
+        record: list[str] = []
+        for number, line in enumerate(self._lines(self._separator, record), 1):
+            record.clear()
+            if number < first_line:
+                continue
+            run.append(line)
+            room -= width + len(line) // CHARACTERS_PER_CELL
+            if room <= 0:
+                yield run
+                run = []
+                room = n_cells
+        if run:
+            yield run
 
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:
@@ -155,6 +189,23 @@ class _TextFile(TableSource):
         if not rows or 2 * sum(len(row) > 1 for _, row in rows) < len(rows):
             return as_cells([], 1)
         return as_cells(rows, max(len(row) for _, row in rows))
+
+
+class _NeedsQuoting(Exception):
+    """A quote may hide a separator or a line break."""
+
+
+def _split_lines(lines: list[str], first_line: int, separator: str, width: int) -> Block:
+    """Each is one row, if every quote that it has belongs to a pair around a whole cell."""
+    rows = pc.split_pattern(pa.array(lines, pa.large_string()), separator)
+    text = rows.flatten()
+    if any('"' in line for line in lines):
+        has_quote = pc.match_substring(text, '"')
+        if not matches(text.filter(has_quote), _QUOTED).all():
+            raise _NeedsQuoting
+        text = pc.replace_substring(text, '"', "")
+    numbers = range(first_line, first_line + len(lines))
+    return Block.of(numbers, pc.utf8_trim_whitespace(text), rows.value_lengths(), width)
 
 
 def _score(cells: Cells) -> int:
