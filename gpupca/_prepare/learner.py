@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from gpupca._rows.source import Batch, Source
 # Derived: float32 rounds a value so many spreads from zero by a tenth of the contract's tolerance.
 FLOAT32_SPREADS = 100
 FLOAT64_SPREADS = 1e5  # derived, in that way, for float64
+LEAST_SHARED_BYTES = 1 << 20  # measured: a pass over less is done before workers would start
 FEW_COMPONENTS_SHARE = 1 / 4  # chosen: of the rows; more are found faster from the whole matrix
 
 
@@ -96,7 +98,8 @@ class Learner:
         source = self.source
         memory = self.options.memory
         backend = source.backend.within(memory)
-        workers = backend.workers() if memory is None and backend.is_host else 1
+        is_large = (source.n_rows or math.inf) * source.row_bytes > LEAST_SHARED_BYTES
+        workers = backend.workers() if memory is None and backend.is_host and is_large else 1
         float64_row_bytes = source.row_bytes * 8 / min(8, source.element.size)
         size = min(most_bytes, budget.scan_bytes(memory))
         self.log.forget_fingerprint()

@@ -17,13 +17,17 @@ from gpupca._backends import (
     namespace,
     result_backend_of,
     sample,
+    spans,
     to_host,
 )
 from gpupca._core.moments import GOLDEN_STEP
-from gpupca._prepare.step import like
 from gpupca._rows.nonfinite import refuse_nonfinite
 from gpupca._rows.scan import NoWeight, PassLog, Scan
 from gpupca._rows.source import Batch
+
+# Measured: a block's temporaries stay in cache, and one of fewer rows is all merging.
+BLOCK_ENTRIES = 1 << 17
+LEAST_BLOCK_ROWS = 64
 
 
 class RowSample(NamedTuple):
@@ -127,19 +131,31 @@ def observe_batch(batch: Batch) -> Observed:
 
 
 def _observe_dense(batch: Batch) -> Observed:
+    n, p = batch.values.shape
+    length = n if batch.backend.is_gpu else max(LEAST_BLOCK_ROWS, BLOCK_ENTRIES // p)
+    blocks = (_observe_block(batch.rows(span)) for span in spans(n, length))
+    return functools.reduce(_merge, blocks)
+
+
+def _observe_block(batch: Batch) -> Observed:
     backend = batch.backend.float64_backend
     xp = backend.xp
-    values = backend.put(batch.values, "float64")
-    weights = np.ones(values.shape[0]) if batch.weights is None else batch.weights
+    values = backend.put(batch.values, batch.precision)
+    weights = backend.put(np.ones(values.shape[0]) if batch.weights is None else batch.weights)
     present = _present(batch._replace(values=values))
-    lowest = to_host(xp.min(xp.where(present, values, math.inf), axis=0))
-    highest = to_host(xp.max(xp.where(present, values, -math.inf), axis=0))
-    weight = to_host(like(values, weights) @ xp.astype(present, values.dtype))
+    weight = to_host(weights @ xp.astype(present, xp.float64))
+    highest = xp.max(xp.where(present, values, -math.inf), axis=0)
     # About one of its own values, so that a column far from zero keeps its digits.
-    shift = np.where(weight > 0, highest, 0.0)
-    sums = to_host(like(values, weights) @ xp.where(present, values - like(values, shift), 0.0))
-    mean = shift + sums / np.where(weight > 0, weight, 1.0)
-    return Observed(weight, mean, lowest, highest, to_host(xp.any(xp.isnan(values), axis=0)))
+    shift = xp.where(backend.put(weight > 0), highest, 0.0)
+    filled = xp.where(present, values, shift)
+    sums = to_host(weights @ (xp.astype(filled, xp.float64) - xp.astype(shift, xp.float64)))
+    return Observed(
+        weight=weight,
+        mean=to_host(shift) + sums / np.where(weight > 0, weight, 1.0),
+        lowest=np.where(weight > 0, to_host(xp.min(filled, axis=0)).astype(np.float64), math.inf),
+        highest=to_host(highest).astype(np.float64),
+        has_gaps=to_host(xp.any(xp.isnan(values), axis=0)),
+    )
 
 
 def _observe_sparse(batch: Batch) -> Observed:

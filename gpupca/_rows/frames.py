@@ -278,7 +278,8 @@ class FrameTable(MemoryTable):
         return [name for name in present if name not in dropped]
 
     def _series(self, span: slice, column: int) -> Any:
-        return self._frame.get_column(self._columns[self._places[column]])[span]
+        series = self._frame.get_column(self._columns[self._places[column]])
+        return series if span == slice(0, len(series)) else series[span]  # slicing is slow
 
     def _declared(self, kind: Any, column: int) -> np.dtype[Any]:
         """A column's type if it had no nulls: object if NumPy has none for it."""

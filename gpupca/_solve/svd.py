@@ -40,6 +40,7 @@ SVD_OVER_EIGH = 3
 # Shorter batches spend too much on merging their factors.
 QR_ROWS_PER_COLUMN = 4
 CHOLESKY_ROWS_PER_COLUMN = 32
+LEAST_SHARED_ROWS = 2  # for each column; with fewer, merging two factors is all the work again
 
 
 def solve(problem: Problem, scan: Scan, attempt: Attempt) -> Solution:
@@ -63,7 +64,7 @@ def cost(work: Workload, arithmetic: Arithmetic, by_rows: bool) -> Cost:
         worker_bytes=SQUARE_WORKER_BYTES * rank * p,
         row_bytes=ROW_BYTES + factoring.QR_ENTRY_BYTES * p,
         batch_rows=max(factoring.QR_ROWS, buffer_rows, rows_per_column * p),
-        most_workers=work.square_workers(p, work.n),
+        most_workers=work.square_workers(p, work.n) if work.n > LEAST_SHARED_ROWS * p else 1,
         is_all_passes=work.is_small_square(p),
     )
 
