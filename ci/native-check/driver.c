@@ -103,7 +103,7 @@ static void check_eigenpairs(void) {
     double images[COUNT * WIDTH] = {0};
     for (int i = 0; i < WIDTH; i++)
         for (int j = 0; j < WIDTH; j++) matrix[i * WIDTH + j] = (1 + fmin(i, j)) / WIDTH;
-    plain_kernels.eigenpairs(matrix, WIDTH, COUNT, values, vectors);
+    plain_kernels.eigenpairs(matrix, WIDTH, (Wanted){COUNT, 0, INFINITY}, values, vectors);
     for (int k = 0; k < COUNT; k++) {
         expected[k] = 0.25 / WIDTH / pow(sin((2 * k + 1) * M_PI / (4 * WIDTH + 2)), 2);
         for (int i = 0; i < WIDTH; i++)

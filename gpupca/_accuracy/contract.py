@@ -60,6 +60,8 @@ class Wanted(NamedTuple):
 
     number: int | None = None
     share: float | None = None
+    expected: int | None = None
+    """About how many the share will take, if that has been forecast."""
 
     def among(self, shares: HostArray, most: int) -> int:
         """How many to keep, given the leading variances over the total.

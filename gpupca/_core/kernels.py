@@ -179,8 +179,14 @@ class Kernels:
         values, vectors = self.backend.interruptible(pca.eigh, matrix)(matrix)
         return self.backend.to_host(values), vectors
 
-    def rough_eigh(self, matrix: HostArray, count: int) -> tuple[HostArray, HostArray]:
-        """The leading eigenpairs, good to float32 and unchecked. Only a compiled kernel has it."""
+    def rough_eigh(
+        self, matrix: HostArray, count: int, total: float | None, spare: int
+    ) -> tuple[HostArray, HostArray]:
+        """The leading eigenpairs, good to float32 and unchecked. Only a compiled kernel has it.
+
+        With a `total`, they are those whose values add up to more, and `spare` others; or none,
+        if that is more than `count`.
+        """
         raise RouteFailed("there is no compiled eigensolver")
 
     def small_covariance(self, X: Array, mean: Array) -> Array:

@@ -26,7 +26,7 @@ from gpupca._eigen.basis import Task
 from gpupca._eigen.orthogonal import LEVEL_RATIO, coupling_shifts, rotate, rotation_angles
 from gpupca._errors import RouteFailed
 
-ASSUMED_COMPONENTS = 64  # chosen: for planning, when a share of the variance is asked for
+ASSUMED_COMPONENTS = 64  # chosen: for planning, when a share has no forecast
 
 # The cost of an iteration, all measured.
 RITZ_CHECKS = 2  # small eigensolves, counted at the final size
@@ -39,7 +39,6 @@ LEVEL_BYTES = 72  # derived: per entry, the matrix, the vectors twice, the proje
 
 # When `refined.solve` is tried.
 LEAST_SIZE = 96  # measured: LAPACK solves a smaller matrix whole in about the same time
-MOST_SHARE = 0.5  # measured: LAPACK is as fast for more vectors than this share of the size
 LEAST_RESIDUAL = 1e-6  # chosen: float32 and a few power steps seldom meet a stricter contract
 LEAST_EIGENVALUE_ERROR = 1e-9  # chosen, for that reason too
 ROUGH_RESIDUAL = 1e-4  # chosen: float32 alone usually meets a contract that allows this
@@ -54,7 +53,7 @@ VECTOR_BYTES = 64
 def planned_count(wanted: Wanted, size: int) -> int:
     """How many components to plan for."""
     if wanted.share is not None:
-        return min(size, ASSUMED_COMPONENTS)
+        return min(size, wanted.expected or ASSUMED_COMPONENTS)
     return min(size, wanted.number or size)
 
 
@@ -88,13 +87,14 @@ def _iteration_seconds(backend: Backend, size: int, problem: Problem) -> float:
 def _refining_seconds(backend: Backend, size: int, problem: Problem) -> float:
     """About how long `refined.solve` takes; infinite if it does not apply."""
     contract = problem.contract
-    if size < LEAST_SIZE or problem.wanted.number is None:
+    if size < LEAST_SIZE:
         return math.inf
     if contract.residual < LEAST_RESIDUAL or contract.eigenvalue < LEAST_EIGENVALUE_ERROR:
         return math.inf
-    count = problem.wanted.number + SPARE_VECTORS
-    has_room = size * (2 * MATRIX_BYTES * size + VECTOR_BYTES * count) <= problem.memory
-    if count > MOST_SHARE * size or not has_room:
+    count = planned_count(problem.wanted, size) + SPARE_VECTORS
+    most = refined.most_vectors(problem.wanted, size)
+    has_room = size * (2 * MATRIX_BYTES * size + VECTOR_BYTES * most) <= problem.memory
+    if count > refined.MOST_SHARE * size or not has_room:
         return math.inf
     if not backend.kernels.abilities(FLOAT64).has_rough_eigh:
         return math.inf

@@ -145,6 +145,8 @@ def _converge(basis: Basis) -> Found:
                     backstop = 2 * BACKSTOP
             else:
                 due = max(due, min(steps + steps_left, MOST_POSTPONEMENT * due))
+                if task.wanted.share is not None:  # k grows with the basis until it holds the share
+                    due = max(due, MOST_POSTPONEMENT * steps)
 
         # Steps already taken are spent either way, so they count only as a backstop.
         spent = steps * task.step_seconds + solving_seconds

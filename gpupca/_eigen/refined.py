@@ -7,22 +7,39 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._accuracy.contract import EPS, SPARE_VECTORS, Eigen, Errors, Problem, diagonal_variance
+from gpupca._accuracy.contract import (
+    EPS,
+    SPARE_VECTORS,
+    Eigen,
+    Errors,
+    Problem,
+    Wanted,
+    diagonal_variance,
+)
 from gpupca._accuracy.rounding import eigh_error
 from gpupca._backends import HOST, HostArray
 from gpupca._eigen.lanczos import SHARE_OF_ALLOWANCE
 from gpupca._errors import RouteFailed
 
 MOST_POWER_STEPS = 3  # chosen: more cost as much as a full solve; fewer give up on steep spectra
+MOST_SHARE = 0.5  # measured: LAPACK is as fast for more vectors than this share of the size
+
+
+def most_vectors(wanted: Wanted, size: int) -> int:
+    """For a share, the reduction itself shows how many are needed, up to this."""
+    return int(MOST_SHARE * size) if wanted.number is None else wanted.number + SPARE_VECTORS
 
 
 def solve(matrix: HostArray, shares: HostArray, rank: int, problem: Problem) -> Eigen:
     """For a symmetric float64 matrix of trace 1, or `RouteFailed` if float32 is too coarse."""
     size = len(matrix)
-    kept = problem.wanted.among(np.zeros(0), rank)
-    if kept + SPARE_VECTORS > rank:
+    wanted = problem.wanted
+    if (wanted.number or 1) + SPARE_VECTORS > rank:
         raise RouteFailed("too little of the spectrum lies below the components")
-    rough_values, rough_vectors = HOST.kernels.rough_eigh(matrix, kept + SPARE_VECTORS)
+    most = min(most_vectors(wanted, size), rank)
+    rough_values, rough_vectors = HOST.kernels.rough_eigh(matrix, most, wanted.share, SPARE_VECTORS)
+    if not len(rough_values):
+        raise RouteFailed("the share takes too many components")
     if not np.isfinite(rough_vectors).all():
         raise RouteFailed("the inverse iteration broke down")
 
@@ -32,11 +49,12 @@ def solve(matrix: HostArray, shares: HostArray, rank: int, problem: Problem) -> 
     # As LAPACK's error, but in float32. Sums that drift show in the largest vectors' residuals.
     backward = eigh_error(size) * EPS["float32"] / EPS["float64"] * math.sqrt(squares)
     backward += float(ritz.residuals.max())
-    # What was dropped is found by subtraction, so the next eigenvalue must be resolved too.
-    if not ritz.values[kept] > backward:
-        raise RouteFailed("float32 does not resolve its small eigenvalues")
 
     for steps_left in range(MOST_POWER_STEPS, -1, -1):
+        kept = wanted.among(ritz.values, rank)
+        # What was dropped is found by subtraction, so the next eigenvalue must be resolved too.
+        if not (kept < len(ritz.values) and ritz.values[kept] > backward):
+            break
         eigen = _with_errors(ritz, rough_values, backward, kept, matrix, squares, shares)
         if problem.contract.excess(eigen) <= SHARE_OF_ALLOWANCE:
             return eigen

@@ -233,30 +233,38 @@ def suits_int16(work: Workload, by_rows: bool) -> bool:
 def judge_rows(problem: Problem, values: Array, terms: int) -> None:
     """Spare the pass if a few of these rows, of `terms` in all, show that it would miss."""
     n, p = values.shape
-    positions = _sample_positions(problem, p, terms)
-    if positions is None or n < len(positions):
-        return
-    rows = sample(values, (positions * n).astype(np.intp))
-    _refuse_steep_spectrum(problem, _analysed(problem, rows, slice(None)), terms)
+    count = _sample_size(problem, p, terms)
+    if 0 < count <= n:
+        _refuse_steep_spectrum(problem, sampled_rows(problem, values, count), terms)
 
 
 def judge_columns(problem: Problem, values: Array) -> None:
     """Spare the pass between rows if a few of its terms, the columns, show that it would miss."""
     n, p = values.shape
-    positions = _sample_positions(problem, n, p)
-    if positions is None:
-        return
-    chosen = (positions * p).astype(np.intp)
-    _refuse_steep_spectrum(problem, _analysed(problem, take(values, chosen, 1), chosen).T, p)
+    if count := _sample_size(problem, n, p):
+        _refuse_steep_spectrum(problem, sampled_columns(problem, values, count), p)
 
 
-def _sample_positions(problem: Problem, width: int, terms: int) -> HostArray | None:
-    """Places spread over [0, 1), or None if a sample would not repay its time."""
+def _sample_size(problem: Problem, width: int, terms: int) -> int:
+    """Zero if a sample would not repay its time."""
     k = planned_count(problem.wanted, width)
     count = int(SAMPLE_ROWS_PER_COMPONENT * k) + SPARE_SAMPLE_ROWS
-    if SAMPLE_OPERATIONS * count**3 > MOST_SAMPLE_SHARE * terms * width**2:
-        return None
-    return np.sort(np.arange(1, count + 1) * GOLDEN_STEP % 1)
+    return 0 if SAMPLE_OPERATIONS * count**3 > MOST_SAMPLE_SHARE * terms * width**2 else count
+
+
+def sampled_rows(problem: Problem, values: Array, count: int) -> HostArray:
+    """So many rows from all over the matrix, centered and scaled by their own figures."""
+    return _analysed(problem, sample(values, _spread_over(values.shape[0], count)), slice(None))
+
+
+def sampled_columns(problem: Problem, values: Array, count: int) -> HostArray:
+    """So many columns from all over a dense matrix, centered and scaled, as rows."""
+    chosen = _spread_over(values.shape[1], count)
+    return _analysed(problem, take(values, chosen, 1), chosen).T
+
+
+def _spread_over(length: int, count: int) -> HostArray:
+    return (np.sort(np.arange(1, count + 1) * GOLDEN_STEP % 1) * length).astype(np.intp)
 
 
 def _analysed(problem: Problem, values: Array, columns: HostArray | slice) -> HostArray:

@@ -55,6 +55,7 @@ from gpupca._solve.costs import (
     planned_scan,
     result_bytes,
 )
+from gpupca._solve.forecast import with_expected_count
 from gpupca._solve.gram import Solution, with_zero_columns
 from gpupca._solve.one_pass import solve_in_one_pass, solve_moments
 from gpupca._solve.solver import Attempt, Job, Method, Outcome
@@ -101,6 +102,9 @@ def solve(job: Job) -> Outcome:
     problem, source, options, log = job.problem, job.source, job.options, job.log
     if source.moments is not None:
         return solve_moments(job, source.moments)
+    # Under a limit, a forecast that was too high could rule out the only route that fits.
+    if problem.wanted.share is not None and options.memory is None:
+        problem = with_expected_count(problem, source)
     may_move = options.device == "auto" and _may_move(source)
     backend = None
     try:

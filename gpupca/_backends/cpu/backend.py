@@ -97,11 +97,13 @@ class CompiledKernels(NumpyKernels):
         operands = (to_host(vectors), to_host(centre), precision)
         return added_up(Sums(*variant.apply(*batch, *operands)) for batch in batches)
 
-    def rough_eigh(self, matrix: HostArray, count: int) -> tuple[HostArray, HostArray]:
+    def rough_eigh(
+        self, matrix: HostArray, count: int, total: float | None, spare: int
+    ) -> tuple[HostArray, HostArray]:
         variant = native.faster_at("eigen")
         if variant is None:
-            return super().rough_eigh(matrix, count)
-        return variant.eigenpairs(matrix, count)
+            return super().rough_eigh(matrix, count, total, spare)
+        return variant.eigenpairs(matrix, count, total, spare)
 
     def small_covariance(self, X: Array, mean: Array) -> Array:
         variant = native.faster_at("scatter") if X.size >= LEAST_SMALL_ENTRIES else None

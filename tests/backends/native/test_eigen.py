@@ -39,6 +39,17 @@ def test_ragged_sizes(variant, size):
         np.testing.assert_allclose(vectors @ vectors.T, np.eye(count), atol=1e-5)
 
 
+@pytest.mark.parametrize("needed", [1, 8, 24, 25, 32, 33, 52])
+def test_a_total_says_where_to_stop(variant, needed):
+    matrix = rotated(1 / RANKS)
+    total = (1 / RANKS[:needed]).sum() - 1e-3
+    values, vectors = variant.eigenpairs(matrix, 60, total, spare=8)
+    np.testing.assert_allclose(values, 1 / RANKS[: needed + 8], atol=2e-6)
+    np.testing.assert_allclose(vectors @ matrix, values[:, None] * vectors, atol=2e-6)
+    values, vectors = variant.eigenpairs(matrix, needed + 7, total, spare=8)
+    assert len(values) == len(vectors) == 0
+
+
 def hard_covariances():
     yield from (make() for make in MATRICES.values())
     rng = np.random.default_rng(0)
@@ -117,8 +128,8 @@ def test_a_spectrum_too_steep_for_float32_is_given_up(solve):
 def test_a_missed_eigenvector_is_noticed(solve, monkeypatch):
     honest = native.Variant.eigenpairs
 
-    def without_the_third(variant, matrix, count):
-        values, vectors = honest(variant, matrix, count + 1)
+    def without_the_third(variant, matrix, count, *stop):
+        values, vectors = honest(variant, matrix, count + 1, *stop)
         return values[:-1], np.delete(vectors, 2, axis=0)
 
     monkeypatch.setattr(native.Variant, "eigenpairs", without_the_third)

@@ -182,7 +182,19 @@ static void reflect_back(const Reduction *work, Floats (*rows)[REFLECTED_VECTORS
     }
 }
 
-static Status eigenpairs(const double *matrix, ptrdiff_t size, ptrdiff_t count, double *values,
+/* Find the wanted eigenvalues, and say how many they are. */
+static ptrdiff_t find_values(const Reduction *work, Wanted wanted, Doubles *values) {
+    ptrdiff_t needed = isinf(wanted.total) ? wanted.count : PTRDIFF_MAX;
+    double sum = 0;
+    for (ptrdiff_t i = 0; i < smaller(needed, wanted.count); i++) {
+        if (i % SHIFTS == 0) bisect(work, i, values + i / HALF_LANES);
+        sum += values[i / HALF_LANES][i % HALF_LANES];
+        if (sum > wanted.total) needed = smaller(needed, i + 1 + wanted.spare);
+    }
+    return needed <= wanted.count ? needed : 0;
+}
+
+static Status eigenpairs(const double *matrix, ptrdiff_t size, Wanted wanted, double *values,
                          double *vectors) {
     /* An odd number of vectors in a row keeps rows from falling on the same cache sets. */
     const ptrdiff_t pitch = round_up(size, 2 * LANES) + LANES;
@@ -194,6 +206,7 @@ static Status eigenpairs(const double *matrix, ptrdiff_t size, ptrdiff_t count, 
     float *scratch = allocate(&space, 3 * pitch, sizeof(float));
     float *rows = allocate(&space, SHIFTS * pitch, sizeof(float));
     Doubles *z = allocate(&space, 2 * size, sizeof(Doubles));
+    Doubles *all_shifts = allocate(&space, round_up(wanted.count, SHIFTS), sizeof(double));
     if (space.has_failed) return release(&space, NO_MEMORY);
     work.reflectors = work.matrix + pitch;
     for (ptrdiff_t i = 0; i < size; i++) {
@@ -203,10 +216,10 @@ static Status eigenpairs(const double *matrix, ptrdiff_t size, ptrdiff_t count, 
     }
     tridiagonalize(&work, scratch, scratch + pitch, scratch + 2 * pitch);
 
+    const ptrdiff_t count = find_values(&work, wanted, all_shifts);
     for (ptrdiff_t first = 0; first < count; first += SHIFTS) {
         const ptrdiff_t found = smaller(SHIFTS, count - first);
-        Doubles shifts[SHIFT_VECTORS];
-        bisect(&work, first, shifts);
+        const Doubles *shifts = all_shifts + first / HALF_LANES;
         for (ptrdiff_t k = 0; k < found; k++) {
             const int lane = k % HALF_LANES;
             if (lane == 0) iterate_inverse(&work, shifts[k / HALF_LANES], first + k, z + size, z);

@@ -68,6 +68,13 @@ typedef struct {
     double *product;       /* count x width */
 } Pass;
 
+/* `count` eigenpairs. Or, if `total` is finite, those whose values add up to more and `spare`
+   others, but none if that is more than `count`. */
+typedef struct {
+    ptrdiff_t count, spare;
+    double total;
+} Wanted;
+
 typedef struct {
     Status (*gram)(const Dense *, int is_exact, uint64_t seed, const GramTotals *);
     Status (*scatter)(const Dense *, double *sums, double *product);
@@ -77,9 +84,8 @@ typedef struct {
     Status (*csr_apply_float)(const Csr *, const Pass *);
     Status (*csr_apply_double)(const Csr *, const Pass *);
     Status (*csr_squares)(const Csr *, double *sums, double *squares);
-    /* The `count` largest of a size x size matrix with entries of at most 1. Vectors are rows. */
-    Status (*eigenpairs)(const double *, ptrdiff_t size, ptrdiff_t count, double *values,
-                         double *vectors);
+    /* The largest of a size x size matrix with entries of at most 1. Vectors are rows. */
+    Status (*eigenpairs)(const double *, ptrdiff_t size, Wanted, double *values, double *vectors);
     Status (*small_eigh)(const double *, ptrdiff_t size, double *values, double *vectors);
     /* Arithmetic on registers alone, for benchmarks. It returns the operations done. */
     double (*peak)(int is_integer, ptrdiff_t rounds);

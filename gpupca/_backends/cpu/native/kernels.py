@@ -178,7 +178,9 @@ class Variant:
             kernel(self.name, fields, group, precision == "float64")
         return sums, product
 
-    def eigenpairs(self, matrix: HostArray, count: int) -> tuple[HostArray, HostArray]:
+    def eigenpairs(
+        self, matrix: HostArray, count: int, total: float | None = None, spare: int = 0
+    ) -> tuple[HostArray, HostArray]:
         """The largest eigenvalues and their vectors as rows, good to float32 beside the first.
 
         Nothing is checked, and the vectors of a cluster need not be perpendicular.
@@ -188,12 +190,18 @@ class Variant:
         matrix : ndarray of shape (size, size)
             Symmetric, with a norm not far below 1.
         count : int
+        total : float, optional
+            Stop `spare` pairs after the values add up to more. If that would take more than
+            `count` pairs, there are none.
+        spare : int
         """
-        values = np.zeros(count)
+        values = np.full(count, np.nan)  # which stays where no pair is found
         vectors = np.zeros((count, len(matrix)))
         entries = np.ascontiguousarray(matrix, np.float64)
-        compiled.eigenpairs(self.name, entries, len(matrix), count, values, vectors)
-        return values, vectors
+        wanted = (count, spare, np.inf if total is None else total)
+        compiled.eigenpairs(self.name, entries, len(matrix), wanted, values, vectors)
+        found = count if total is None else np.count_nonzero(~np.isnan(values))
+        return values[:found], vectors[:found]
 
     def small_eigh(self, matrix: HostArray) -> tuple[HostArray, HostArray]:
         """All the eigenvalues, descending, and their vectors as rows, in float64.

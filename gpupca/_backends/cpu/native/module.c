@@ -241,16 +241,19 @@ static PyObject *csr_squares(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *eigenpairs(PyObject *Py_UNUSED(module), PyObject *args) {
     const Kernels *kernels;
     PyObject *entries, *first, *second;
-    int size, count;
-    if (!PyArg_ParseTuple(args, "O&OiiOO", to_kernels, &kernels, &entries, &size, &count, &first,
-                          &second))
+    int size, count, spare;
+    double total;
+    if (!PyArg_ParseTuple(args, "O&Oi(iid)OO", to_kernels, &kernels, &entries, &size, &count,
+                          &spare, &total, &first, &second))
         return NULL;
+    const Wanted wanted = {count, spare, total};
     Call call = {0};
-    if (count < 1 || count > size) refuse("The matrix does not have that many eigenvalues.");
+    if (count < 1 || count > size || spare < 0)
+        refuse("The matrix does not have that many eigenvalues.");
     const double *matrix = hold_sized(&call, entries, (ptrdiff_t)size * size, sizeof(double), 0);
     double *values = hold_output(&call, first, count);
     double *vectors = hold_output(&call, second, (ptrdiff_t)count * size);
-    RUN_AND_RETURN(&call, kernels->eigenpairs(matrix, size, count, values, vectors));
+    RUN_AND_RETURN(&call, kernels->eigenpairs(matrix, size, wanted, values, vectors));
 }
 
 static PyObject *small_eigh(PyObject *Py_UNUSED(module), PyObject *args) {
