@@ -49,11 +49,14 @@ def test_pickles_of_release_0_1_0_still_work():
 
 
 def test_old_pickles_open_in_a_process_that_has_not_imported_gpupca():
-    code = "import pickle, sys; print(type(pickle.load(open(sys.argv[1], 'rb'))))"
+    code = (
+        "import pickle, sys; found = pickle.load(open(sys.argv[1], 'rb')); "
+        "import gpupca; print(type(found) is getattr(gpupca, sys.argv[2]))"
+    )
     for name, kind in [("model-named", "Model"), ("moments-factor", "Moments")]:
         path = Path(__file__).with_name("pickles-v1") / f"{name}.pickle"
-        printed = subprocess.check_output([sys.executable, "-c", code, path], text=True)
-        assert printed.strip() == f"<class 'gpupca.{kind}'>"
+        printed = subprocess.check_output([sys.executable, "-c", code, path, kind], text=True)
+        assert printed.strip() == "True"
 
 
 def through_public_names(thing):
