@@ -78,7 +78,7 @@ def open_source(data: Any, layout: Layout) -> Source:
 def map_rows(function: RowFunction, data: Any) -> Any:
     """Apply a function to each row of any input, and answer in kind."""
     expected = function.expected
-    if isinstance(data, dict | UserDict) and (expected.provenance.batch_item or expected.names):
+    if (expected.provenance.batch_item or expected.names) and isinstance(data, dict | UserDict):
         data = rows_of_batch(data, expected)
     layout = function.layout
     kind = _kind_of(data, layout)

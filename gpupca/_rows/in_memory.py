@@ -56,7 +56,7 @@ def map_table(function: RowFunction, data: Any, locate: Locate = numbered) -> An
 
 
 def _open_as_expected(data: Any, expected: Expected) -> Source:
-    rows = expected.aligned(data)
+    rows = data if is_plain(data) else expected.aligned(data)
     feature_axes = expected.feature_axes_of(rows)
     if feature_axes and axes.needs_flattening(rows, feature_axes):
         table = axes.flattened(rows, feature_axes)

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from itertools import starmap
@@ -205,6 +206,11 @@ class HostBackend(Backend):
 
     def map(self, function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
         return threads.ordered_map(function, items, workers)
+
+    def all_finite(self, values: Array) -> bool:
+        if self.holds(values):  # `np.sum` would take a tenth of a one-row transform
+            return math.isfinite(np.add.reduce(values, axis=None))
+        return super().all_finite(values)
 
     def holds(self, values: Array) -> bool:
         return isinstance(values, np.ndarray)
