@@ -71,7 +71,7 @@ def main():
     parser.add_argument("--turns", type=int, default=5)
     options = parser.parse_args()
 
-    print(f"{report.machine()}\n\nSeed {options.seed}.\n")
+    print(f"{report.machine()}\n\nSeed {options.seed}, and the best of {options.turns} turns.\n")
     with tempfile.TemporaryDirectory() as folder:
         inputs = Inputs(options.seed, options.scale, Path(folder))
         speed_ups, races_are_accurate = table(RACES, inputs, options)
