@@ -35,10 +35,10 @@ def with_expected_count(problem: Problem, source: Source) -> Problem:
         return problem
     terms /= length
     count = _count_for(problem.wanted, np.linalg.eigvalsh(terms @ terms.T)[::-1])
-    return problem._replace(wanted=problem.wanted._replace(expected=min(count, rank)))
+    return problem._replace(wanted=problem.wanted._replace(expected=math.ceil(min(count, rank))))
 
 
-def _count_for(wanted: Wanted, shares: HostArray) -> int:
+def _count_for(wanted: Wanted, shares: HostArray) -> float:
     """From a sample's spectrum: its first values, and then a tail that falls exponentially.
 
     The tail has the sum and the sum of squares of the rest. One that is heavier takes more
@@ -53,4 +53,4 @@ def _count_for(wanted: Wanted, shares: HostArray) -> int:
     squares = rest @ rest - rest.sum() ** 2 / len(rest)
     decay_length = rest.sum() ** 2 / (2 * max(squares, TINY))
     tail = decay_length * math.log(max(1, rest.sum() / (1 - wanted.share)))
-    return TRUSTED_VALUES + math.ceil(tail)
+    return TRUSTED_VALUES + float(tail)

@@ -46,3 +46,7 @@ def test_a_sample_that_is_not_finite_leaves_the_error_to_the_fit(value):
     X[:, 3] = value
     with pytest.raises(gpupca.NonFiniteError, match="column 3"):
         gpupca.fit(X, 0.9)
+
+
+def test_a_sample_with_no_decay_at_all():
+    assert gpupca.fit(np.eye(1000), 1 - 1e-9, center=False).n_components == 1000
