@@ -32,10 +32,9 @@ def model_and_rows(inputs, n, p, dtype, k):
     return *twins(X, k), X[:n] if n < 4 * k else X
 
 
-def transform(inputs, n, p, dtype, k):
-    model, twin, X = model_and_rows(inputs, n, p, dtype, k)
+def transform_race(model, twin, X, kind=""):
     return Race(
-        f"`transform`, {described(X, k)}",
+        f"`transform`, {kind}{described(X, model.n_components)}",
         lambda: model.transform(X),
         "scikit-learn",
         lambda: twin.transform(X),
@@ -43,23 +42,20 @@ def transform(inputs, n, p, dtype, k):
     )
 
 
+def transform(inputs, n, p, dtype, k):
+    return transform_race(*model_and_rows(inputs, n, p, dtype, k))
+
+
 def transform_beside_formula(inputs, n, p, dtype, k):
-    _, twin, X = model_and_rows(inputs, n, p, dtype, k)
+    model, twin, X = model_and_rows(inputs, n, p, dtype, k)
     mean, components = twin.mean_, twin.components_
-    race = transform(inputs, n, p, dtype, k)
+    race = transform_race(model, twin, X)
     return race._replace(rival_name="`(X - mean) @ W.T`", rival=lambda: (X - mean) @ components.T)
 
 
 def sparse_transform(inputs, n, p, density, k):
     X = inputs.log_counts(n, p, density)
-    model, twin = twins(X, k)
-    return Race(
-        f"`transform`, sparse {described(X, k)}",
-        lambda: model.transform(X),
-        "scikit-learn",
-        lambda: twin.transform(X),
-        by_rows(true_scores(model, X)),
-    )
+    return transform_race(*twins(X, k), X, "sparse ")
 
 
 def inverse_transform(inputs, n, p, dtype, k):

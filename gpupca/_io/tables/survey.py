@@ -67,9 +67,10 @@ class ColumnStatistics:
                 self._examples[kind, j] = Cell(line=lines[i], column=j, text=block.cell(i, j))
             self.counts[kind] += count
         word_columns = np.flatnonzero((kinds == Kind.TEXT).any(0)).tolist()
-        for j in word_columns:
+        word_cells = block.columns(word_columns).cells()
+        for j, cells in zip(word_columns, word_cells.T, strict=True):
             if len(self.words[j]) < MANY_WORDS:
-                self.words[j].update(block.columns([j]).cells()[kinds[:, j] == Kind.TEXT, 0])
+                self.words[j].update(cells[kinds[:, j] == Kind.TEXT])
         if self.n_rows < _FEWEST_HEAD_ROWS:
             self.head = np.vstack([self.head, values])[:HEAD_ROWS]
         self.lowest = np.fmin(self.lowest, np.fmin.reduce(values))
@@ -79,7 +80,7 @@ class ColumnStatistics:
         if is_percent.any():
             self.n_percent += (is_nonzero & is_percent).sum(0)
         self.summaries.add(lines, values)
-        self.labelled.add(lines, block.columns(word_columns).cells(), values)
+        self.labelled.add(lines, word_cells, values)
         if not self.n_rows:
             self.first_cells = block.rows(0, LABEL_ROWS).cells()
         self.n_rows += len(lines)
