@@ -24,7 +24,7 @@ from gpupca._rows.source import Batch, Source
 # Derived: float32 rounds a value so many spreads from zero by a tenth of the contract's tolerance.
 FLOAT32_SPREADS = 100
 FLOAT64_SPREADS = 1e5  # derived, in that way, for float64
-LEAST_SHARED_BYTES = 1 << 20  # measured: a pass over less is done before workers would start
+LEAST_SHARED_BYTES = 1 << 20  # chosen: a pass over less is done before workers would start
 FEW_COMPONENTS_SHARE = 1 / 4  # chosen: of the rows; more are found faster from the whole matrix
 
 

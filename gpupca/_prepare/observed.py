@@ -25,7 +25,7 @@ from gpupca._rows.nonfinite import refuse_nonfinite
 from gpupca._rows.scan import NoWeight, PassLog, Scan
 from gpupca._rows.source import Batch
 
-# Measured: a block's temporaries stay in cache, and one of fewer rows is all merging.
+# Chosen: a block's temporaries stay in cache, and one of fewer rows is all merging.
 BLOCK_ENTRIES = 1 << 17
 LEAST_BLOCK_ROWS = 64
 

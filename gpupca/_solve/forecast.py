@@ -14,7 +14,7 @@ from gpupca._solve.arithmetic import sampled_columns, sampled_rows
 
 SAMPLE_SIZE = 128  # chosen: its eigenvalues take about a millisecond
 TRUSTED_VALUES = 16  # chosen: a sample's later eigenvalues are mostly its own noise
-LEAST_OPERATIONS = 10**9  # measured: on a smaller product, the sample costs more than a poor plan
+LEAST_OPERATIONS = 10**9  # chosen: on a smaller product, the sample may cost more than a poor plan
 
 
 @np.errstate(all="ignore")  # the values have not been checked yet

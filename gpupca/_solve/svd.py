@@ -40,7 +40,9 @@ SVD_OVER_EIGH = 3
 # Shorter batches spend too much on merging their factors.
 QR_ROWS_PER_COLUMN = 4
 CHOLESKY_ROWS_PER_COLUMN = 32
-LEAST_SHARED_ROWS = 2  # for each column; with fewer, merging two factors is all the work again
+
+# Derived: with fewer rows for each column, merging two factors is all the work again.
+LEAST_SHARED_ROWS = 2
 
 
 def solve(problem: Problem, scan: Scan, attempt: Attempt) -> Solution:

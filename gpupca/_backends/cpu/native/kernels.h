@@ -27,7 +27,7 @@
 /* Chosen: the most vectors in one Krylov pass. As float32 they fill a cache line. */
 enum { GROUP = 16 };
 
-/* In the order of ELEMENTS in operands.py. Dense kernels read those up to UINT16, except that
+/* In the order of ELEMENTS in kernels.py. Dense kernels read those up to UINT16, except that
    `scatter` and `apply_double` read FLOAT32 and FLOAT64. */
 typedef enum {
     FLOAT32, FLOAT16, BFLOAT16, BOOL, INT8, UINT8, INT16, UINT16,
