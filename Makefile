@@ -61,6 +61,7 @@ campaign: native
 	$(BIN)/python -m tests.contract.campaign
 	$(BIN)/python -m tests.contract.campaign 1000 --compiled
 	$(BIN)/python -m tests.contract.campaign 1000 --krylov
+	$(BIN)/python -m tests.contract.campaign 1000 --polished
 	$(BIN)/python -m tests.contract.campaign_models
 
 campaign-cupy: .venv-cupy-$(CUPY)/built .venv/native

@@ -140,7 +140,7 @@ def test_the_readmes_fit_takes_the_path_that_the_manual_lists():
     precision, calls = json.loads(run.stdout)
     if precision != "int16":
         pytest.skip("the manual lists the path through the compiled kernels")
-    assert len({module for module, _, _ in calls}) <= 25
+    assert len({module for module, _, _ in calls}) <= 28
 
     manual = (Path(__file__).parents[1] / "docs/architecture.md").read_text()
     listing = re.search(r"```text\n(.*?)```", manual, re.DOTALL)[1]

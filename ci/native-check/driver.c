@@ -52,7 +52,7 @@ static void check_gram(const Dense *matrix, int is_exact) {
 
 static void check_scatter(void) {
     double expected[WIDTH * WIDTH] = {0}, product[WIDTH * WIDTH], sums[WIDTH];
-    Dense matrix = {(char *)numbers, FLOAT64, ROWS, WIDTH, 8 * WIDTH, 8, shift, NULL, factors};
+    Dense matrix = {(char *)numbers, FLOAT64, ROWS, WIDTH, 8 * WIDTH, 8, shift, NULL, factors, {0}};
     for (int i = 0; i < ROWS; i++)
         for (int j = 0; j < WIDTH; j++)
             for (int k = 0; k < WIDTH; k++) expected[j * WIDTH + k] += B[i][j] * B[i][k];
@@ -131,7 +131,7 @@ int main(void) {
         ptrdiff_t strides[2][2] = {{WIDTH * bytes, bytes}, {bytes, ROWS * bytes}};
         for (int order = 0; order < 2; order++) {
             ptrdiff_t *stride = strides[order];
-            Dense dense = {values, element, ROWS, WIDTH, stride[0], stride[1], shift, NULL, factors};
+            Dense dense = {values, element, ROWS, WIDTH, stride[0], stride[1], shift, NULL, factors, {0}};
             draw(values, &dense);
             check_gram(&dense, 0);
             check_squares(&dense, &csr);

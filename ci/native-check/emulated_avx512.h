@@ -1,10 +1,12 @@
 /* AVX-512 on an AVX2 processor, for tests: SIMDe, and the conversions that its 0.7.4 lacks. */
 #include <immintrin.h>
 
+#include <simde/x86/avx512/add.h>
 #include <simde/x86/avx512/dpwssd.h>
 #include <simde/x86/avx512/permutex2var.h>
 
 #define __m512i simde__m512i
+#define _mm512_add_epi16 simde_mm512_add_epi16
 #define _mm512_dpwssd_epi32 simde_mm512_dpwssd_epi32
 #define _mm512_permutex2var_ps simde_mm512_permutex2var_ps
 

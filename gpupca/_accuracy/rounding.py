@@ -42,7 +42,11 @@ TYPICAL_FACTOR = 3
 LEAST_VARIANCE_SHARE = 0.25  # chosen: of its expected value, for a random direction of no variance
 DEVIATIONS = 6  # chosen: Hoeffding's inequality puts a larger error at 3e-8
 SPREAD = 2  # derived: a symmetric random matrix's norm over the length of one of its rows
+MOST_CUTS = 16  # chosen: gaps in a spectrum that are tried for a bound
 SECULAR_STEPS = 4  # chosen: any number gives an upper bound, and more tighten it little
+PROBES = 8  # chosen: random vectors that measure an error. Fewer need a larger PROBE_FACTOR
+# Derived: a deviation exceeds this many times the largest of 8 normal values 3 times in a million.
+PROBE_FACTOR = 4
 
 
 def worst_drift(chain: int, precision: Precision) -> float:
@@ -276,6 +280,26 @@ def product_noise(projected: HostArray, coordinates: HostArray, precision: Preci
     unseen = least * (squared @ np.abs(projected.diagonal()))
     residual = SEEN_FACTOR * np.linalg.norm(coordinates @ asymmetry, axis=1) + unseen
     return Errors(SEEN_FACTOR * seen + TYPICAL_FACTOR * typical + unseen, residual)
+
+
+def ritz_value_errors(
+    values: HostArray, residuals: HostArray, rough: HostArray, rough_errors: HostArray | float
+) -> HostArray:
+    """For Ritz values, given rough eigenvalues that are known to have missed none.
+
+    Where the first few Ritz values stand clear above the next true eigenvalue, nothing among them
+    was missed, and each errs by their squared residuals over its gap.
+    """
+    count = min(len(values), len(rough) - 1)
+    errors = np.abs(values - rough[: len(values)])
+    errors += np.broadcast_to(rough_errors, rough.shape)[: len(values)]
+    couplings = np.cumsum(residuals[:count] ** 2)
+    ceilings = (rough + rough_errors)[1 : count + 1] + np.sqrt(couplings)
+    clear = np.flatnonzero(values[:count] > ceilings)
+    for cut in clear[-MOST_CUTS:].tolist():
+        first = slice(cut + 1)
+        errors[first] = np.minimum(errors[first], couplings[cut] / (values[first] - ceilings[cut]))
+    return errors
 
 
 def null_error(eigen: Eigen, nullity: int) -> float:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -15,10 +14,10 @@ from gpupca._backends import (
     HOST,
     Array,
     Backend,
-    Precision,
     backend_named,
     tracing,
 )
+from gpupca._core.projection import Projection
 from gpupca._errors import InputError
 from gpupca._model import deploy, operations, traced
 from gpupca._model.fitted import Fitted
@@ -88,8 +87,7 @@ class Model(ModelAttributes):
         """A pickle holds the saved form and names only `gpupca.load`, so it outlives this code."""
         from gpupca._model import storage
 
-        saved = io.BytesIO(storage.to_bytes(self._fitted))
-        return load, (saved,), describe_backend(self._result_backend)
+        return load, (storage.entries_of(self._fitted),), describe_backend(self._result_backend)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         object.__setattr__(self, "_result_backend", restore_backend(state))
@@ -123,11 +121,15 @@ class Model(ModelAttributes):
             kind, with its index and columns PC1, PC2 and so on. Lazy for a Dask array or an
             iterator.
         """
-        return self._scores(X, _options.float_type(dtype), _options.feature_axes(feature_axes))
+        return self._scores(X, dtype, feature_axes)
 
-    def _scores(
-        self, X: object, dtype: Precision | None, feature_axes: int | None, is_checked: bool = True
-    ) -> Any:
+    def _scores(self, X: object, dtype: Any, feature_axes: Any, is_checked: bool = True) -> Any:
+        if type(X) is np.ndarray and dtype is None and feature_axes is None:
+            scores = self._projector.few_rows(Projection.scores, X)
+            if scores is not None:
+                return scores
+        dtype = _options.float_type(dtype)
+        feature_axes = _options.feature_axes(feature_axes)
         fitted = self._fitted
         if tracing.is_compiled(X) and deploy.is_traceable(fitted, X, feature_axes):
             return deploy.trace_scores(fitted, X, dtype)
@@ -151,9 +153,13 @@ class Model(ModelAttributes):
         array or dataframe
             The rows that have these scores and no residual.
         """
+        projector = self._projector.of_scores
+        if type(Z) is np.ndarray and feature_axes is None:
+            rows = projector.few_rows(Projection.rows, Z)
+            if rows is not None:
+                return rows
         output = operations.inverse_output(self._fitted)
         feature_axes = _options.feature_axes(feature_axes)
-        projector = self._projector.of_scores
         return traced.apply(projector, operations.rows_from_scores, Z, output, feature_axes)
 
     def reconstruct(self, X: object, *, feature_axes: int | None = None) -> Any:
@@ -371,13 +377,13 @@ class Model(ModelAttributes):
         )
 
 
-def load(path: PathOrFile) -> Model:
+def load(path: PathOrFile | Mapping[str, Any]) -> Model:
     """Open a model written by `Model.save`, in this or any earlier release.
 
     Parameters
     ----------
-    path : path, URL or binary file object
-        A file object is left open.
+    path : path, URL, binary file object or mapping
+        A file object is left open. A mapping holds the file's entries, as from ``numpy.load``.
 
     Returns
     -------

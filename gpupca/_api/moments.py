@@ -20,7 +20,7 @@ from gpupca._model.results import (
 )
 from gpupca._options import ColumnsGiven, Weights
 from gpupca._prepare.drop import without_weightless
-from gpupca._rows.derived import BatchJoiner, join_batches
+from gpupca._rows.derived import ENOUGH_ROWS_PER_COLUMN, BatchJoiner, join_batches
 from gpupca._rows.dimensions import Dimension
 from gpupca._rows.layout import Layout
 from gpupca._rows.matrix import bytes_of
@@ -32,7 +32,7 @@ PICKLE_VERSION = 1
 # The entries of a pickle that are fields of the summary as they stand.
 SAVED_SUMMARY_FIELDS = ("form", "n_rows", "weight", "shift", "offset", "magnitudes", "shifted_mean")
 MOST_WAITING_BYTES = 32 << 20  # chosen: of small batches that wait to be summarised together
-ENOUGH_WAITING_BYTES = 256 << 10  # chosen: less than for a stream, as each layer may keep its own
+ENOUGH_WAITING_BYTES = 512 << 10  # chosen: less than for a stream, as each layer may keep its own
 REMEDY = "Remove or fill it, or give its row weight zero."
 
 
@@ -113,7 +113,11 @@ class Moments:
     def _may_wait(self, source: Source) -> bool:
         is_plain = source.density is None and source.origin is None and source.names is None
         has_rows = bool(source.n_rows) and (source.weights is None or source.weights.any())
-        return bool(is_plain and has_rows and bytes_of(source.values) < MOST_WAITING_BYTES)
+        if not (is_plain and has_rows):
+            return False
+        size = bytes_of(source.values)
+        is_long = (source.n_rows or 0) >= ENOUGH_ROWS_PER_COLUMN * source.n_features
+        return size < (ENOUGH_WAITING_BYTES if is_long else MOST_WAITING_BYTES)
 
     def _wait(self, source: Source, kind: Totals) -> None:
         backend = source.backend

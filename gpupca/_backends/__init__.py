@@ -25,6 +25,7 @@ from gpupca._backends.dispatch import (
     refuse_unsupported,
     result_backend_of,
 )
+from gpupca._backends.edited import Edited
 from gpupca._core.arrays import FLOAT64, Array, Element, Precision, is_wider, namespace, spans
 from gpupca._core.kernels import CHAIN, ShiftedRows, Sums
 
@@ -36,6 +37,7 @@ __all__ = [
     "Array",
     "Backend",
     "Device",
+    "Edited",
     "Element",
     "HostArray",
     "Precision",

@@ -11,6 +11,7 @@ import array_api_compat as compat
 import numpy as np
 from numpy.typing import NDArray
 
+from gpupca._backends.edited import Edited
 from gpupca._core.arrays import Array, Element, namespace
 from gpupca._errors import InputError
 
@@ -55,6 +56,8 @@ def is_cupy_loaded() -> bool:
 
 def is_cupy(values: object) -> bool:
     """Whether this is a CuPy array, dense or sparse."""
+    if type(values) is np.ndarray:
+        return False
     cupy = sys.modules.get("cupy")
     stored = getattr(values, "data", None) if is_sparse(values) else values
     return cupy is not None and isinstance(stored, cupy.ndarray)
@@ -62,6 +65,8 @@ def is_cupy(values: object) -> bool:
 
 def is_column_major(values: Array) -> bool:
     """Whether this is a NumPy array whose columns lie together in memory."""
+    if isinstance(values, Edited):
+        values = values.stored
     return isinstance(values, np.ndarray) and abs(values.strides[0]) < abs(values.strides[1])
 
 
@@ -76,7 +81,7 @@ def to_host(values: Array) -> Any:
     """The values in NumPy or SciPy, shared where they already are in host memory."""
     if type(values) is np.ndarray:
         return values
-    if isinstance(values, np.ndarray | np.generic):
+    if isinstance(values, np.ndarray | np.generic | Edited):
         return np.asarray(values)
     if is_cupy(values):
         with own_device(values):
@@ -106,6 +111,8 @@ def take(values: Array, indices: HostArray, axis: int) -> Array:
 
 def copied(values: Array) -> Array:
     """A copy on the same device."""
+    if type(values) is np.ndarray:
+        return values.copy("K")
     with own_device(values):
         return values.copy() if is_sparse(values) else namespace(values).asarray(values, copy=True)
 

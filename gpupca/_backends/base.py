@@ -22,7 +22,7 @@ R = TypeVar("R")
 # Measured: a host eigensolve of size p takes START + p^2 (p + SMALL_PENALTY) / RATE seconds.
 HOST_EIGH_START = 5e-5
 HOST_EIGH_SMALL_PENALTY = 700
-HOST_EIGH_RATE = 8e9
+HOST_EIGH_RATE = 1.3e10
 
 
 class Speeds(NamedTuple):
@@ -83,12 +83,12 @@ class Tuning(NamedTuple):
 
 # For a device of which nothing is known. The speeds were measured on a CPU; the sizes are chosen.
 DEFAULT_TUNING = Tuning(
-    speeds=Speeds(float32=3.2e11, float64=1.5e11, memory=3e10, step=4e-4, start=3e-3, sparse=0.08),
+    speeds=Speeds(float32=3.2e11, float64=1.5e11, memory=3e10, step=4e-4, start=3e-4, sparse=0.08),
     krylov_width=16,
     block_bytes=16 << 20,
     buffers=2,
     resident_batch_bytes=32 << 20,
-    streamed_batch_bytes=32 << 20,
+    streamed_batch_bytes=8 << 20,
     qr_batch_bytes=1 << 20,
 )
 BLOCKS_IN_MEMORY = 32  # chosen: under a memory limit, a block takes at most this share of it

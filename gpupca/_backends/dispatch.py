@@ -13,6 +13,7 @@ from gpupca._backends import sparse
 from gpupca._backends.arrays import element_of, is_cupy, is_sparse, own_device, to_host
 from gpupca._backends.base import Backend
 from gpupca._backends.cpu.backend import HOST
+from gpupca._backends.edited import Edited
 from gpupca._backends.generic import backend_holding
 from gpupca._core.arrays import Array
 from gpupca._errors import DeviceError, InputError, Option
@@ -113,7 +114,7 @@ def is_sharded(values: object) -> bool:
 
 def result_backend_of(values: Array) -> Backend:
     """The library and device in which results for these values are returned."""
-    if isinstance(values, np.ndarray):
+    if isinstance(values, np.ndarray | Edited):
         return HOST
     if is_cupy(values):
         return _cuda((values.data if is_sparse(values) else values).device.id)

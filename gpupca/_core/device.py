@@ -26,6 +26,8 @@ class Abilities(NamedTuple):
     """Whether `Kernels.rounded_scatter` really multiplies in float16, and so saves time."""
     has_exact_scatter: bool = False
     """Whether `Kernels.scatter` multiplies dense, unweighted rows as integers."""
+    has_edits: bool = False
+    """Whether the kernels mark, fill and clip dense rows as they read them."""
     has_rough_eigh: bool = False
     """Whether there is a `Kernels.rough_eigh`."""
     has_sparse_pass: bool = False

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from gpupca._core import pca
 from gpupca._core.arrays import Array, Element, HostArray, Precision, namespace, spans
 from gpupca._core.device import Abilities, Device
+from gpupca._core.observed import Observed
 from gpupca._errors import RouteFailed
 
 CHAIN = 512  # derived: a running sum of this many float32 terms is good to 1e-5 at worst
@@ -121,6 +122,16 @@ class Kernels:
             Sums(factors @ block, xp.sum(block * block, axis=0)) for factors, block in blocks
         )
 
+    def observe(self, values: Array, weights: HostArray | None) -> Observed:
+        """What dense columns hold outside their gaps. The device must have float64."""
+        backend = self.backend
+        n, p = values.shape
+        precision = backend.element_of(values).precision
+        placed = backend.zeros((n,)) + 1 if weights is None else backend.put(weights, "float64")
+        blocks = self.blocks(ShiftedRows(values), precision, self.block_rows(p, "float64"))
+        each = (Observed.of(backend, block, placed[span]) for span, block in blocks)
+        return functools.reduce(Observed.merge, each)
+
     def rounded_scatter(self, rows: ShiftedRows, units: HostArray) -> tuple[Sums, Array]:
         """The `squares` in float64, and from the same read roughly Z'Z for ``Z = B / units``.
 
@@ -169,6 +180,14 @@ class Kernels:
         scores = [self._scores_by_short_sums(block, matrix.T) - minus for _, block in blocks]
         return self.backend.join(scores)
 
+    def squared_lengths(self, rows: Array) -> Array:
+        """Of each row of a dense block."""
+        return self.backend.xp.sum(rows * rows, axis=1)
+
+    def product(self, left: Array, right: Array) -> Array:
+        """``left @ right``, between passes, where a backend may have workers to spare."""
+        return left @ right
+
     def times_symmetric(self, rows: Array, matrix: Array) -> Array:
         """``rows @ matrix``, for a few rows."""
         return rows @ matrix
@@ -189,9 +208,9 @@ class Kernels:
         """
         raise RouteFailed("there is no compiled eigensolver")
 
-    def small_covariance(self, X: Array, mean: Array) -> Array:
+    def small_covariance(self, X: Array, mean: Array, weights: Array | None) -> Array:
         """The covariance of a small float64 array, whole."""
-        return pca.covariance_about(X, mean)
+        return pca.covariance_about(X, mean, weights)
 
     def small_eigh(self, matrix: Array) -> tuple[HostArray, Array]:
         """`eigh` of a small covariance. An error may reach its size in eps of the trace."""

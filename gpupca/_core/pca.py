@@ -17,14 +17,15 @@ from typing import NamedTuple
 from gpupca._core.arrays import Array, namespace
 
 
-def column_means(X: Array) -> Array:
-    """mean = 1'X / n
+def column_means(X: Array, weights: Array | None = None) -> Array:
+    """mean = w'X / w'1, where a row of weight w counts w times. By default each counts once.
 
     As a product, because summing down the columns is slow on a CPU and on a GPU alike.
     """
-    n = X.shape[0]
-    ones = namespace(X).ones_like(X[:, 0])
-    return ones @ X / n
+    xp = namespace(X)
+    if weights is None:
+        return xp.ones_like(X[:, 0]) @ X / X.shape[0]
+    return weights @ X / xp.sum(weights)
 
 
 def center(X: Array, mean: Array) -> Array:
@@ -43,9 +44,13 @@ def covariance(C: Array) -> Array:
     return scatter(C) / (n - 1)
 
 
-def covariance_about(X: Array, mean: Array) -> Array:
-    """S, from the rows and their mean."""
-    return covariance(center(X, mean))
+def covariance_about(X: Array, mean: Array, weights: Array | None = None) -> Array:
+    """S, from the rows and their mean. With weights, it is C' diag(w) C / (w'1 - 1)."""
+    C = center(X, mean)
+    if weights is None:
+        return covariance(C)
+    xp = namespace(X)
+    return scatter(C * xp.sqrt(weights)[:, None]) / (xp.sum(weights) - 1)
 
 
 def rescale(S: Array, scale: Array) -> Array:
@@ -88,8 +93,9 @@ class Decomposition(NamedTuple):
 def fit(
     X: Array,
     scale: bool | Array = False,
+    weights: Array | None = None,
     *,
-    covariance_about: Callable[[Array, Array], Array] = covariance_about,
+    covariance_about: Callable[[Array, Array, Array | None], Array] = covariance_about,
     eigh: Callable[[Array], tuple[Array, Array]] = eigh,
 ) -> Decomposition:
     """Center, form the covariance, and solve it. A backend may pass faster forms of two steps.
@@ -97,8 +103,8 @@ def fit(
     `scale` is True to standardize the columns, or else what to divide them by.
     """
     xp = namespace(X)
-    mean = column_means(X)
-    S = covariance_about(X, mean)
+    mean = column_means(X, weights)
+    S = covariance_about(X, mean, weights)
     if scale is False:
         return Decomposition(mean, None, *eigh(S))
     if scale is True:

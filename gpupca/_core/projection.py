@@ -16,7 +16,7 @@ from gpupca._core.pca import perpendicular
 FLOAT32_SMALLEST = 1e-25
 FLOAT32_LARGEST = 1e25
 FLOAT32_LARGEST_MEAN = 1e30
-ONE_BLOCK_BYTES = 1 << 19  # chosen: so few rows stay in cache whole, and need no kernel
+ONE_BLOCK_ENTRIES = 1 << 16  # chosen: so few stay in cache whole, and need no kernel
 
 
 class Subspace(NamedTuple):
@@ -79,23 +79,24 @@ class Projection:
 
     def scores(self, values: Array) -> Array:
         """The rows' coordinates along the components."""
-        is_sparse = self.backend.is_sparse(values)
-        centering = self._sparse_centering if is_sparse else self._dense_centering
-        if is_sparse or not self._is_one_block(values):
+        if not self._is_one_block(values):
+            is_sparse = self.backend.is_sparse(values)
+            centering = self._sparse_centering if is_sparse else self._dense_centering
             rows = ShiftedRows(values, centering.shift)
             return self.backend.kernels.project(
                 rows, self._matrix, centering.scores_of_rest, self.precision
             )
-        if centering.shift is not None:
-            values = pca.center(values, centering.shift_on_device)
+        shift, placed_shift, scores_of_rest = self._dense_centering
+        if shift is not None:
+            values = pca.center(values, placed_shift)
         scores = pca.scores(values, self._matrix.T)
-        scores -= centering.scores_of_rest
+        scores -= scores_of_rest
         return scores
 
     def rows(self, scores: Array) -> Array:
         """The rows that these scores stand for."""
         components, mean = self._backward
-        if not self.backend.is_sparse(scores) and self._is_one_block(scores, mean.shape[0]):
+        if self._is_one_block(scores, mean.shape[0]):
             return pca.reconstruct(scores, components, mean)
         return self.backend.kernels.project(ShiftedRows(scores), components, -mean, self.precision)
 
@@ -107,12 +108,13 @@ class Projection:
         distances = []
         for block in self._shifted_blocks(values, shift):
             # Subtracting squared lengths instead would cancel on rows near the subspace.
-            residual = perpendicular(pca.center(block, rest) / scale, components)
+            block = pca.center(block, rest)
+            residual = perpendicular(block if scale is None else block / scale, components)
             if twice:
                 residual = perpendicular(residual, components)
-            if not scaled:
+            if not scaled and scale is not None:
                 residual = residual * scale
-            distances.append(self.backend.xp.sum(residual**2, axis=1))
+            distances.append(self.backend.kernels.squared_lengths(residual))
         return self.backend.join(distances)
 
     def _shifted_blocks(self, values: Array, shift: HostArray) -> Iterator[Array]:
@@ -122,14 +124,15 @@ class Projection:
         return (block for _, block in blocks)
 
     def _is_one_block(self, values: Array, result_width: int = 0) -> bool:
-        """Whether the formulas can take these dense rows as they are."""
+        """Whether the formulas can take these rows as they are."""
         n, width = values.shape
-        element = self.backend.element_of(values)
+        matrix = self._matrix
         return bool(
-            width <= CHAIN
-            and n * max(width, result_width) * element.size <= ONE_BLOCK_BYTES
-            and element.name == self.precision
-            and self.backend.holds(values)
+            type(values) is type(matrix)
+            and values.dtype == matrix.dtype
+            and values.device == matrix.device
+            and width <= CHAIN
+            and n * max(width, result_width) <= ONE_BLOCK_ENTRIES
             and self._formulas_keep_digits
         )
 
@@ -162,12 +165,13 @@ class Projection:
         return self._put(components * inverse_gains[:, None] * scale), self._put(mean)
 
     @functools.cached_property
-    def _residual_terms(self) -> tuple[HostArray, Array, Array, Array]:
+    def _residual_terms(self) -> tuple[HostArray, Array, Array | None, Array]:
         mean, scale, components, gains, _ = self.subspace
         shift = self._rounded(mean)
         scored = components * (gains > 0)[:, None]
         rest = mean - shift + self._mean_remainder
-        return shift, self._put(rest), self._put(scale), self._put(scored)
+        placed_scale = None if self._host.all(scale == 1) else self._put(scale)
+        return shift, self._put(rest), placed_scale, self._put(scored)
 
 
 class TracedProjection(Projection):

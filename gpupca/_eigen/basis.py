@@ -123,8 +123,8 @@ class Basis:
         overlaps = []
         for first in (self._coupled, 0):
             known = self._rows[first:stop, :]
-            overlaps.append(known @ image.T)
-            image = image - overlaps[-1].T @ known
+            overlaps.append(backend.kernels.product(known, image.T))
+            image = image - backend.kernels.product(overlaps[-1].T, known)
         coupled, removed, left = backend.kernels.fetch(*overlaps, backend.xp.sum(image**2))
         require_finite(coupled)
         require_finite(removed)
@@ -163,7 +163,7 @@ class Basis:
 
     def vectors(self, coordinates: HostArray) -> Array:
         placed = self.task.backend.put(np.ascontiguousarray(coordinates))
-        return placed @ self._rows[self._active, :]
+        return self.task.backend.kernels.product(placed, self._rows[self._active, :])
 
     def noise(self, ritz: Ritz, count: int) -> Errors:
         """What rounding in the products does to the first `count` Ritz pairs."""

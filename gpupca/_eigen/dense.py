@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from gpupca._accuracy.contract import (
+    EPS,
     NOISE_TOLERANCE,
     SPARE_VECTORS,
     Eigen,
@@ -21,8 +23,9 @@ from gpupca._accuracy.contract import (
 )
 from gpupca._accuracy.rounding import eigh_error
 from gpupca._backends import FLOAT64, Array, Backend, HostArray, to_host
-from gpupca._eigen import deflation, lanczos, refined
+from gpupca._eigen import deflation, filtered, lanczos, refined
 from gpupca._eigen.basis import Task
+from gpupca._eigen.filtered import MatrixTask
 from gpupca._eigen.orthogonal import LEVEL_RATIO, coupling_shifts, rotate, rotation_angles
 from gpupca._errors import RouteFailed
 
@@ -41,6 +44,7 @@ LEVEL_BYTES = 72  # derived: per entry, the matrix, the vectors twice, the proje
 LEAST_SIZE = 96  # measured: LAPACK solves a smaller matrix whole in about the same time
 LEAST_RESIDUAL = 1e-6  # chosen: float32 and a few power steps seldom meet a stricter contract
 LEAST_EIGENVALUE_ERROR = 1e-9  # chosen, for that reason too
+MOST_GAP_SHARE = 0.8  # chosen: of that gap, which the error may take
 ROUGH_RESIDUAL = 1e-4  # chosen: float32 alone usually meets a contract that allows this
 # Measured, in float64 operations of a large product.
 REDUCING_OPERATIONS = 2.2  # for each size^3
@@ -96,6 +100,9 @@ def _refining_seconds(backend: Backend, size: int, problem: Problem) -> float:
     has_room = size * (2 * MATRIX_BYTES * size + VECTOR_BYTES * most) <= problem.memory
     if count > refined.MOST_SHARE * size or not has_room:
         return math.inf
+    # For eigenvalues that fall as 1 / i, the gap after the last must stand above float32's error.
+    if count**2 * eigh_error(size) * EPS["float32"] / EPS["float64"] > MOST_GAP_SHARE:
+        return math.inf
     if not backend.kernels.abilities(FLOAT64).has_rough_eigh:
         return math.inf
     rounds = 1 if contract.residual >= ROUGH_RESIDUAL else 2
@@ -103,48 +110,79 @@ def _refining_seconds(backend: Backend, size: int, problem: Problem) -> float:
     return operations / backend.tuning.speeds.float64 + rounds * backend.tuning.eigh_seconds(count)
 
 
+def _filtering_seconds(backend: Backend, size: int, problem: Problem) -> float:
+    """About how long `filtered.solve` takes; infinite if it does not apply."""
+    k = planned_count(problem.wanted, size)
+    width = filtered.block_width(k)
+    needed = size * (2 * filtered.MATRIX_BYTES * size + filtered.VECTOR_BYTES * width)
+    if 2 * width > size or needed > problem.memory:
+        return math.inf
+    return filtered.seconds(backend, size, k, problem.contract)
+
+
+def _by_filtering(task: MatrixTask, time_limit: float) -> Eigen:
+    return filtered.solve(task, planned_count(task.problem.wanted, task.size), time_limit)
+
+
+def _by_lanczos(task: MatrixTask, time_limit: float) -> Eigen:
+    backend = task.backend
+    problem = task.problem
+    of_operator = Task(
+        apply=functools.partial(backend.kernels.times_symmetric, matrix=task.matrix),
+        backend=backend,
+        shares=task.shares,
+        rank=task.rank,
+        wanted=problem.wanted,
+        contract=problem.contract,
+        step_seconds=_step_seconds(backend, task.size, planned_count(problem.wanted, task.size)),
+        time_limit=time_limit,
+    )
+    eigen = deflation.leading(of_operator, backend.tuning.krylov_width, problem.seed)
+    problem.contract.enforce(eigen)
+    return eigen
+
+
+class Shortcut(NamedTuple):
+    """A way to the leading pairs alone, which may fail."""
+
+    seconds: float
+    solve: Callable[[MatrixTask, float], Eigen]
+    """It also takes a time limit."""
+
+
 class Plan(NamedTuple):
     """How `leading` goes about a matrix."""
 
+    shortcuts: list[Shortcut]
+    """Those that should be faster than a full solve, the fastest first."""
     seconds: float
-    refines: bool
-    """Whether it tries the compiled solver first."""
-    iterates: bool
-    """Whether it tries an iteration before a full solve."""
 
 
 def plan(backend: Backend, size: int, problem: Problem) -> Plan:
     solving = backend.tuning.eigh_seconds(size)
-    iterating = _iteration_seconds(backend, size, problem)
-    refining = _refining_seconds(backend, size, problem)
-    seconds = min(solving, iterating, refining)
-    return Plan(seconds, refines=refining == seconds, iterates=iterating < solving)
+    # The two iterations are slow on the same spectra, so only the faster is tried.
+    iteration = min(
+        Shortcut(_iteration_seconds(backend, size, problem), _by_lanczos),
+        Shortcut(_filtering_seconds(backend, size, problem), _by_filtering),
+        key=lambda shortcut: shortcut.seconds,
+    )
+    refining = Shortcut(_refining_seconds(backend, size, problem), refined.solve)
+    shortcuts = [each for each in (refining, iteration) if each.seconds < solving]
+    shortcuts.sort(key=lambda shortcut: shortcut.seconds)
+    return Plan(shortcuts, shortcuts[0].seconds if shortcuts else solving)
 
 
 def leading(
     backend: Backend, matrix: Array, shares: HostArray, rank: int, problem: Problem
 ) -> Eigen:
     """For a symmetric float64 matrix of trace 1. The `shares` of its columns set the floors."""
-    size = matrix.shape[0]
-    steps = plan(backend, size, problem)
-    if steps.refines:
-        with suppress(RouteFailed):
-            return refined.solve(matrix, shares, rank, problem)
-    if steps.iterates:
-        task = Task(
-            apply=functools.partial(backend.kernels.times_symmetric, matrix=matrix),
-            backend=backend,
-            shares=shares,
-            rank=rank,
-            wanted=problem.wanted,
-            contract=problem.contract,
-            step_seconds=_step_seconds(backend, size, planned_count(problem.wanted, size)),
-            time_limit=backend.tuning.eigh_seconds(size),
-        )
-        with suppress(RouteFailed):
-            eigen = deflation.leading(task, backend.tuning.krylov_width, problem.seed)
-            if problem.contract.excess(eigen) <= 1:
-                return eigen
+    task = MatrixTask(backend, matrix, shares, rank, problem)
+    left = plan(backend, task.size, problem).shortcuts
+    while left:
+        shortcut = left.pop(0)
+        time_limit = left[0].seconds if left else backend.tuning.eigh_seconds(task.size)
+        with suppress(RouteFailed, np.linalg.LinAlgError):
+            return shortcut.solve(task, time_limit)
     return solve_whole(backend, matrix, shares, rank, problem)
 
 

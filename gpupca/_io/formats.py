@@ -19,6 +19,7 @@ from gpupca._io.common import option
 from gpupca._io.options import FileOptions
 from gpupca._io.reader import Reader
 from gpupca._io.urls import Location, Url
+from gpupca._rows.budget import Room
 
 
 class Format(NamedTuple):
@@ -158,6 +159,8 @@ class TableDefaults(NamedTuple):
     decimal: str = ""
     columns: tuple[str, ...] = ()
     """The features of Parquet and Arrow data that has them all: numeric, or one of vectors."""
+    room: Room | None = None
+    """For the numbers of text and workbooks. Without it, each pass parses them again."""
 
 
 class OpenArray(Protocol):
@@ -260,7 +263,10 @@ def _import(module: str) -> ModuleType:
 def _file_options(given: Mapping[str, Any], defaults: TableDefaults) -> FileOptions:
     """Leaves out unknown keywords, which `_check_applicable` refuses."""
     usual = FileOptions(
-        na=defaults.missing_codes, usual_decimal=defaults.decimal, usual_columns=defaults.columns
+        na=defaults.missing_codes,
+        usual_decimal=defaults.decimal,
+        usual_columns=defaults.columns,
+        room=defaults.room,
     )
     return usual._replace(**{name: given[name] for name in FileOptions._fields if name in given})
 

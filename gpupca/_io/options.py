@@ -10,12 +10,13 @@ import numpy as np
 
 from gpupca._errors import InputError, listed
 from gpupca._io.common import option
+from gpupca._rows.budget import Room
 
 _DELIMITER_NAMES = {"tab": "\t", r"\t": "\t", "space": " "}
 
 
 class FileOptions(NamedTuple):
-    """How to read a file: the keywords of `open_files`, which describes them, and two defaults."""
+    """How to read a file: the keywords of `open_files`, which describes them, and defaults."""
 
     array: str | None = None
     accept_unwritten: bool = False
@@ -33,6 +34,7 @@ class FileOptions(NamedTuple):
     """The decimal mark of a model's own tables, which decides what is ambiguous."""
     usual_columns: Sequence[str] = ()
     """A model's own features, which stand in for `columns` in Arrow data that has them all."""
+    room: Room | None = None
 
 
 def check_options(given: Mapping[str, Any]) -> dict[str, Any]:

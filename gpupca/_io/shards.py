@@ -90,6 +90,7 @@ class Files:
         self.notes = tuple(dict.fromkeys([*notes, *read_notes]))
         self._is_confirmed = False
         self._has_tables = any(is_table(path) for path in paths)
+        self._parsing_seconds_per_byte = max(getattr(r, "seconds_per_byte", 0.0) for r in readers)
         self.missing_codes = _missing_codes(options, defaults) if self._has_tables else ()
         marks = {reader.decimal for reader in self._readers} - {""}
         self.decimal = marks.pop() if len(marks) == 1 else ""

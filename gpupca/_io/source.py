@@ -13,12 +13,14 @@ from gpupca._io.formats import TableDefaults, is_open_array
 from gpupca._io.reader import FileBatch
 from gpupca._io.shards import Files, open_with_defaults
 from gpupca._rows import budget
+from gpupca._rows.budget import Room
 from gpupca._rows.derived import join_batches, joined
 from gpupca._rows.layout import Expected, Layout, Provenance
 from gpupca._rows.selection import ColumnChoice, Selection, names_at
 from gpupca._rows.source import Batch, Reading, Source
 
-READ_SECONDS_PER_BYTE = 5e-10  # measured: from the page cache
+READ_SECONDS_PER_BYTE = 3e-10  # measured: from the page cache
+SMALL_FILE_BYTES = 1 << 20  # chosen: no more than one batch would take
 NAME_BATCH_BYTES = 32 << 20  # chosen: of the values that are read along with the rows' names
 
 
@@ -37,7 +39,8 @@ def open_rows(data: Any, layout: Layout) -> Source:
     if layout.expected is not None:
         return _open_as_expected(data, layout.expected)
     names = layout.columns and layout.columns.names
-    files = open_with_defaults(data, TableDefaults(layout.missing_codes, columns=names or ()))
+    defaults = TableDefaults(layout.missing_codes, columns=names or (), room=Room(layout.memory))
+    files = open_with_defaults(data, defaults)
     selection = None
     if layout.columns is not None and (files.feature_names or layout.columns.names):
         files, selection = _choose(files, layout.columns)
@@ -48,15 +51,14 @@ def open_rows(data: Any, layout: Layout) -> Source:
         vector_column=names[0] if names and files.feature_names is None else "",
     )
     source = _source_of(files, lambda: files.origin if layout.use_origin else None)
-    source = source._replace(
-        selection=selection, held_bytes=files.buffer_bytes, provenance=provenance
-    )
-    # Wide rows would be read many times over, and text is slow to parse.
-    is_wide_text = files._has_tables and 0 < files.n_rows < files.n_features
+    held_bytes = files.buffer_bytes
+    source = source._replace(selection=selection, held_bytes=held_bytes, provenance=provenance)
     size = files.n_rows * source.row_bytes
-    if is_wide_text and budget.has_room_to_load(layout.memory, size):
-        whole = join_batches(list(source.batches(files.n_rows)))
-        return source.holding(whole, held_bytes=size)
+    is_wide_table = files._has_tables and files.n_rows < files.n_features  # it would be read often
+    is_better_whole = is_wide_table or size <= SMALL_FILE_BYTES
+    if files.n_rows and is_better_whole and budget.has_room_to_load(layout.memory, size):
+        whole = join_batches([*map(_as_batch, files.batches(files.n_rows, origin=source.origin))])
+        return source.holding(whole, held_bytes=size + held_bytes)
     return source
 
 
@@ -80,7 +82,7 @@ def table_defaults(expected: Expected) -> TableDefaults:
 def _open_as_expected(data: Any, expected: Expected) -> Source:
     if isinstance(data, FileBatch):
         return Source.of(data.values, locate=data.locate, find_origin=lambda: data.origin)
-    files = open_with_defaults(data, table_defaults(expected))
+    files = open_with_defaults(data, table_defaults(expected)._replace(room=Room(None)))
     if expected.provenance.vector_column in files.other_names:
         files = files.select([expected.provenance.vector_column])
     names = expected.among(files.feature_names).names
@@ -104,7 +106,7 @@ def _source_of(files: Files, find_origin: Callable[[], HostArray | None]) -> Sou
         read=read,
         names=files.feature_names,
         find_origin=find_origin,
-        seconds_per_byte=READ_SECONDS_PER_BYTE,
+        seconds_per_byte=READ_SECONDS_PER_BYTE + files._parsing_seconds_per_byte,
     )
 
 

@@ -81,7 +81,7 @@ def _terms(fitted: Fitted) -> dict[str, HostArray]:
     if positions is not None:
         terms["positions"] = positions
     for step in preparation.steps:
-        terms.update(step.torch_terms())
+        terms.update(step.terms())
     return terms
 
 

@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
-from gpupca._backends import HOST, Array, Backend, HostArray, Precision, ShiftedRows, to_host
+from gpupca._backends import (
+    HOST,
+    Array,
+    Backend,
+    HostArray,
+    Precision,
+    ShiftedRows,
+    element_of,
+    to_host,
+)
 from gpupca._core.projection import Projection
 from gpupca._errors import InputError, Option
 from gpupca._inputs import map_rows
@@ -24,6 +34,7 @@ from gpupca._rows.source import Batch
 
 FLOAT32_RESIDUAL = 1e-4  # derived: the least share of the variance that float32 gets to 4 digits
 FLOAT32_FLOORS = 100  # chosen: how far above its floor a score must be to be whitened in float32
+FEW_ENTRIES = 1 << 17  # chosen: opening a source is a fifth of the time for so many
 REMEDY = (
     "Remove or fill it, or fit with ",
     Option("missing", "impute"),
@@ -56,6 +67,9 @@ class Projector:
         self.engine = engine
         self.takes_scores = takes_scores
         self._projections: dict[tuple[Any, ...], Projection] = {}
+        self.kept: dict[Any, Any] = {}
+        """For what other functions work out from the model alone."""
+        self._plain_projections: dict[np.dtype[Any], Projection | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Projector, (self.fitted, HOST, self.takes_scores)  # that process may have no GPU
@@ -103,6 +117,32 @@ class Projector:
     ) -> Any:
         """The function's result for each row, of the kind that the data is."""
         return map_rows(self.row_function(function, output, feature_axes), data)
+
+    def few_rows(self, formula: Formula, data: HostArray) -> HostArray | None:
+        """The results for a few NumPy rows, which need no source. None leaves them to `map`."""
+        if data.size > FEW_ENTRIES or not data.size:
+            return None
+        if data.dtype not in self._plain_projections:
+            self._plain_projections[data.dtype] = self._plain_projection(data.dtype)
+        projection = self._plain_projections[data.dtype]
+        if projection is None or data.ndim != 2 or data.shape[1] != self.width:
+            return None
+        result = _quietly(formula, projection, data)
+        return result if math.isfinite(np.vdot(result, result)) else None
+
+    @np.errstate(all="ignore")
+    def _plain_projection(self, dtype: np.dtype[Any]) -> Projection | None:
+        """One that takes rows of this type as they are, and answers in it."""
+        fitted = self.fitted
+        if (
+            dtype not in (np.float32, np.float64)
+            or fitted.preparation.steps
+            or fitted.feature_shape
+        ):
+            return None
+        precision = element_of(dtype).precision
+        projection = self._projection(HOST, precision, fitted.whiten, Needs.KERNELS)
+        return projection if projection.precision == precision else None
 
     def row_function(
         self, function: BatchFunction, output: Output, feature_axes: int | None = None
@@ -183,7 +223,12 @@ class Projector:
             places = None if positions is None else tuple(positions.tolist())
             names = self.fitted.feature_names or places
             batch = batch if batch.names is names else batch._replace(names=names)
-        return preparation.apply_to_batch(batch) if preparation.steps else batch
+        if not preparation.steps:
+            return batch
+        edited = preparation.edited(batch.values)
+        return (
+            preparation.apply_to_batch(batch) if edited is None else batch._replace(values=edited)
+        )
 
     def compute(
         self, formula: Formula, batch: Batch, dtype: Precision, whiten: bool, needs: Needs
@@ -244,6 +289,11 @@ class Projector:
             f"The data has {width} columns, and the model has {self.width} {what}{among}. "
             "Pass rows with those columns, in the same order."
         )
+
+
+@np.errstate(all="ignore")
+def _quietly(formula: Formula, projection: Projection, values: Array) -> Array:
+    return formula(projection, values)
 
 
 def refuse_overflow(result: HostArray, dtype: Precision) -> None:

@@ -6,7 +6,7 @@ import dataclasses
 import io
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import IO, Any
 
@@ -16,7 +16,7 @@ from gpupca._backends import HostArray
 from gpupca._errors import GpupcaError, InputError, MemoryLimitError
 from gpupca._io import atomic_output, open_binary
 from gpupca._model import archive as archives
-from gpupca._model.archive import Archive, TooLarge
+from gpupca._model.archive import Archive, TooLarge, read_npz
 from gpupca._model.fitted import CompleteData, Fitted
 from gpupca._model.report import Report
 from gpupca._prepare.prepare import STEPS
@@ -32,7 +32,7 @@ PathOrFile = str | os.PathLike[str] | IO[bytes]
 
 
 def save(fitted: Fitted, target: PathOrFile) -> None:
-    entries = _entries(fitted) | _derived_entries(fitted)
+    entries = entries_of(fitted) | _derived_entries(fitted)
     if sum(np.asarray(entry).nbytes for entry in entries.values()) > archives.MOST_BYTES:
         raise InputError(
             f"The model is larger than the {archives.MOST_BYTES // 10**9} GB that a model file "
@@ -47,18 +47,14 @@ def save(fitted: Fitted, target: PathOrFile) -> None:
         target.write(_zipped(entries))
 
 
-def to_bytes(fitted: Fitted) -> bytes:
-    """The saved form, without the entries that `load` does not read."""
-    return _zipped(_entries(fitted))
-
-
 def _zipped(entries: dict[str, Any]) -> bytes:
     buffer = io.BytesIO()
     np.savez(buffer, **entries)
     return buffer.getvalue()
 
 
-def _entries(fitted: Fitted) -> dict[str, Any]:
+def entries_of(fitted: Fitted) -> dict[str, Any]:
+    """The saved form, without the entries that `load` does not read."""
     count = fitted.n_samples or 0
     fields = fitted._asdict()
     del fields["preparation"], fields["score_prefix"]
@@ -77,7 +73,7 @@ def _entries(fitted: Fitted) -> dict[str, Any]:
         "complete_data": _nested(fitted),
         "feature_shape": np.array(fitted.feature_shape, np.int64),
         "missing_codes": np.array(fitted.missing_codes, str),
-        "report": json.dumps(dataclasses.asdict(fitted.report), default=np.generic.item),
+        "report": json.dumps(vars(fitted.report), default=np.generic.item),
     }
 
 
@@ -99,7 +95,9 @@ def _dimension_entries(dimensions: Sequence[Dimension]) -> dict[str, Any]:
 
 def _nested(fitted: Fitted) -> HostArray:
     """The bytes of the model of the complete data, and never the rows that it comes from."""
-    saved = b"" if fitted.complete_data is None else to_bytes(fitted.complete_data.fitted())
+    saved = (
+        b"" if fitted.complete_data is None else _zipped(entries_of(fitted.complete_data.fitted()))
+    )
     return np.frombuffer(saved, np.uint8)
 
 
@@ -126,7 +124,9 @@ def _require_binary(file: object, method: str) -> None:
         )
 
 
-def load(source: PathOrFile) -> Fitted:
+def load(source: PathOrFile | Mapping[str, Any]) -> Fitted:
+    if isinstance(source, Mapping):
+        return _read(source, "The mapping")
     if not isinstance(source, str | os.PathLike):
         _require_binary(source, "read")
         return _read(source, str(getattr(source, "name", "The file")))
@@ -137,9 +137,11 @@ def load(source: PathOrFile) -> Fitted:
         raise InputError(f"Cannot read {source}: {error.strerror}. Check the path.") from error
 
 
-def _read(file: IO[bytes], name: str) -> Fitted:
+def _read(saved: IO[bytes] | Mapping[str, Any], name: str) -> Fitted:
     try:
-        archive = Archive(_at_archive(file, name))
+        archive = Archive(
+            saved if isinstance(saved, Mapping) else read_npz(_at_archive(saved, name))
+        )
         return _parse(archive, _version(archive, name))
     except GpupcaError:
         raise
@@ -187,7 +189,7 @@ def _version(archive: Archive, name: str) -> int:
 
 def _parse(archive: Archive, version: int) -> Fitted:
     for name in ("report", "missing_codes", "na"):
-        if name in archive and archive.size_of(name) > MOST_TEXT_BYTES:
+        if name in archive and archive.read(name).nbytes > MOST_TEXT_BYTES:
             raise ValueError(f"{name} is longer than {MOST_TEXT_BYTES // 10**6} MB")
     k = archive.read("explained_variance").size
     p = archive.read("scale").size
@@ -251,7 +253,7 @@ def _load_dimensions(archive: Archive) -> tuple[Dimension, ...]:
 def _with_complete_data(fitted: Fitted, saved: HostArray) -> Fitted:
     if not saved.size:
         return fitted
-    archive = Archive(io.BytesIO(saved.tobytes()))
+    archive = Archive(read_npz(io.BytesIO(saved.tobytes())))
     if archive.read("complete_data").size or archive.read("mean").shape != fitted.mean.shape:
         raise ValueError("complete_data is not a model of the same features")
     estimate = _parse(archive, _version(archive, "complete_data"))

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpupca._accuracy.contract import RESCALE
 from gpupca._backends import Array, HostArray, is_sparse, namespace, spans, sparse
+from gpupca._core import edits
 from gpupca._core.moments import Columns
 from gpupca._errors import AccuracyError, InputError, Option, RouteFailed
 from gpupca._options import FitOptions
@@ -27,6 +28,7 @@ class Clip(Step):
     """Keeps each column within its bounds. NaN and infinity stay, so that they are reported."""
 
     option = "clip"
+    is_edit = True
     NO_ENTRIES: ClassVar = {"lower": np.zeros(0), "upper": np.zeros(0)}
     lower: HostArray | None
     upper: HostArray
@@ -56,11 +58,8 @@ class Clip(Step):
         if is_sparse(values):
             return self._apply_to_sparse(values, as_floats(values.data))
         values = as_floats(values)
-        xp = namespace(values)
-        clipped = xp.minimum(values, like(values, self.upper))
-        if self.lower is not None:
-            clipped = xp.maximum(clipped, like(values, self.lower))
-        return xp.where(xp.isinf(values), values, clipped)
+        lower = None if self.lower is None else like(values, self.lower)
+        return edits.clipped(values, lower, like(values, self.upper))
 
     def _apply_to_sparse(self, matrix: Array, data: Array) -> Array:
         matrix = sparse.with_data(matrix, self._clipped_entries(data, matrix.indices))
@@ -97,7 +96,7 @@ class Clip(Step):
         return Clip(None if self.lower is None else self.lower + offset, self.upper + offset)
 
     def entries(self) -> dict[str, Any]:
-        return self.NO_ENTRIES | self.torch_terms()
+        return self.NO_ENTRIES | self.terms()
 
     @classmethod
     def load(cls, archive: Any, p: int) -> Clip | None:
@@ -107,7 +106,7 @@ class Clip(Step):
             raise ValueError("its bounds are not in order")
         return cls(lower if lower.size else None, upper) if upper.size else None
 
-    def torch_terms(self) -> dict[str, HostArray]:
+    def terms(self) -> dict[str, HostArray]:
         if self.lower is None:
             return {"upper": self.upper}
         return {"lower": self.lower, "upper": self.upper}

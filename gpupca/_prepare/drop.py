@@ -5,7 +5,7 @@ The others are copied if they are in memory and there is room. Otherwise each pa
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from gpupca._backends import HostArray, is_sparse, spans, to_host
 from gpupca._errors import InputError
 from gpupca._rows import budget
 from gpupca._rows.derived import mapped
-from gpupca._rows.nonfinite import complete_rows, rows_with
+from gpupca._rows.nonfinite import rows_with
 from gpupca._rows.scan import no_weight
 from gpupca._rows.source import (
     ROW_START_BYTES,
@@ -71,14 +71,19 @@ def without_gaps(source: Source, memory: int | None) -> Source:
     length = max(1, int(budget.scan_bytes(memory) / max(source.row_bytes, ROW_START_BYTES)))
     with source.backend.active():
         batches = source._replace(weights=None).batches(length)
-        dropped = sum(int(np.count_nonzero(rows_with(batch, "isnan"))) for batch in batches)
+        copy_bytes = n * (source.row_bytes + KEPT_ROW_BYTES)
+        may_copy = budget.has_room(memory, copy_bytes, source.backend)
+        gaps: Iterable[HostArray] = (rows_with(batch, "isnan") for batch in batches)
+        if may_copy:
+            gaps = list(gaps)
+        dropped = sum(int(np.count_nonzero(each)) for each in gaps)
         refuse_too_few(n - dropped, dropped=True)
         if not dropped:
             return source
-        copy_bytes = n * (source.row_bytes + KEPT_ROW_BYTES)
-        if not budget.has_room(memory, copy_bytes, source.backend):
+        if not may_copy:
             return source._replace(drops_gaps=True)
-        kept = complete_rows(source.whole()._replace(weights=source.weights))
+        complete = np.flatnonzero(~np.concatenate([*gaps]))
+        kept = source.whole()._replace(weights=source.weights).only(complete)
     return _holding(source, kept, copy_bytes)._replace(rows_dropped=dropped)
 
 

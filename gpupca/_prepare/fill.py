@@ -9,7 +9,7 @@ import numpy as np
 from gpupca._backends import HostArray
 from gpupca._prepare.filled_moments import take_filled_moments
 from gpupca._prepare.learner import FilledGaps, FillingWith, Learner
-from gpupca._prepare.observed import RowSample, observe
+from gpupca._prepare.observed import RowSample, observe_and_sample
 from gpupca._prepare.select import LeaveOutEmpty
 from gpupca._rows import budget
 from gpupca._solve.costs import needs_several_passes
@@ -26,6 +26,7 @@ class Fill(FillingWith):
     """Its values are the means of what was observed."""
 
     option = "missing"
+    is_edit = True
     NO_ENTRIES: ClassVar = {"fill": np.zeros(0)}
 
     @classmethod
@@ -35,19 +36,19 @@ class Fill(FillingWith):
         if not learner.source.repeatable:
             cls._learn_in_one_pass(learner)
             return
-        observed = observe(learner.scan(), _sample_size(learner))
+        observed, sample = observe_and_sample(learner.scan(), _sample_size(learner))
         has_values = observed.weight > 0
         LeaveOutEmpty.keep(learner, has_values)
         spreads = (observed.highest - observed.lowest)[has_values] / RANGE_IN_DEVIATIONS
         if learner.subtracts(observed.mean[has_values], spreads):
-            observed = observe(learner.scan(), _sample_size(learner))
+            observed, sample = observe_and_sample(learner.scan(), _sample_size(learner))
             has_values = observed.weight > 0
         step = cls(observed.mean[has_values])
         learner.keep_digits_of(step.values, spreads)
         learner.remember(step)
-        if observed.sample is not None and observed.has_gaps[has_values].any():
+        if observed.has_gaps[has_values].any():
             learner.apply(step)
-            learner.filled = _filled_gaps(observed.sample, has_values, observed.weight.sum())
+            learner.filled = _filled_gaps(sample, has_values, observed.weight.sum())
 
     @classmethod
     def _learn_in_one_pass(cls, learner: Learner) -> None:
@@ -79,7 +80,7 @@ class Fill(FillingWith):
         means = archive.array("fill", "f", (p,), (0,))
         return cls(means) if means.size else None
 
-    def torch_terms(self) -> dict[str, HostArray]:
+    def terms(self) -> dict[str, HostArray]:
         return self.entries()
 
 

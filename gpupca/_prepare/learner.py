@@ -11,6 +11,7 @@ import numpy as np
 
 from gpupca._accuracy.contract import rounding_of
 from gpupca._backends import Array, HostArray, element_of, is_sparse, namespace, sparse
+from gpupca._core import edits
 from gpupca._options import FitOptions, wanted_of_fit
 from gpupca._prepare.observed import RowSample
 from gpupca._prepare.step import AsFloats, Preparation, Step, like
@@ -25,6 +26,7 @@ from gpupca._rows.source import Batch, Source
 FLOAT32_SPREADS = 100
 FLOAT64_SPREADS = 1e5  # derived, in that way, for float64
 LEAST_SHARED_BYTES = 1 << 20  # chosen: a pass over less is done before workers would start
+IN_PLACE_BATCHES = 8  # chosen: a kernel that copies nothing takes batches so many times longer
 FEW_COMPONENTS_SHARE = 1 / 4  # chosen: of the rows; more are found faster from the whole matrix
 
 
@@ -102,6 +104,13 @@ class Learner:
         workers = backend.workers() if memory is None and backend.is_host and is_large else 1
         float64_row_bytes = source.row_bytes * 8 / min(8, source.element.size)
         size = min(most_bytes, budget.scan_bytes(memory))
+        is_read_in_place = source.values is not None and source.density is None
+        if (
+            is_read_in_place
+            and memory is None
+            and backend.kernels.abilities(source.element).has_edits
+        ):
+            size = max(size, backend.tuning.resident_batch_bytes * IN_PLACE_BATCHES)
         self.log.forget_fingerprint()
         return Scan(source, backend, max(1, int(size / float64_row_bytes)), workers, self.log)
 
@@ -122,7 +131,9 @@ class Learner:
         """Prepare the rows once, and keep them in memory, if there is room for that."""
         raw = self._raw
         source = self.source
-        if not self._pending.steps or not source.is_local or source.n_rows is None:
+        if source.values is not None or not self._pending.steps:
+            return
+        if not source.is_local or source.n_rows is None:
             return
         memory = self.options.memory
         if memory is not None:
@@ -192,8 +203,7 @@ class FillingWith(Step):
             return values
         if not is_sparse(values):
             values = as_floats(values)
-            xp = namespace(values)
-            return xp.where(xp.isnan(values), like(values, self.values), values)
+            return edits.filled(values, like(values, self.values))
         data = as_floats(values.data).copy()
         gaps = namespace(data).isnan(data)
         data[gaps] = like(data, self.values)[values.indices[gaps]]

@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from contextlib import closing, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,17 +17,15 @@ from gpupca._backends import (
     namespace,
     result_backend_of,
     sample,
-    spans,
     to_host,
 )
 from gpupca._core.moments import GOLDEN_STEP
+from gpupca._core.observed import Observed
 from gpupca._rows.nonfinite import refuse_nonfinite
 from gpupca._rows.scan import NoWeight, PassLog, Scan
 from gpupca._rows.source import Batch
 
-# Chosen: a block's temporaries stay in cache, and one of fewer rows is all merging.
-BLOCK_ENTRIES = 1 << 17
-LEAST_BLOCK_ROWS = 64
+HEAD_ROWS = 64  # chosen: in most data, so many show a value in every column
 
 
 class RowSample(NamedTuple):
@@ -52,7 +50,9 @@ class RowSample(NamedTuple):
 
     def merge(self, other: RowSample) -> RowSample:
         keys = np.concatenate([self.keys, other.keys])
-        kept = np.sort(np.argsort(keys, kind="stable")[: self.size])
+        kept: Any = np.sort(np.argsort(keys, kind="stable")[: self.size])
+        if len(kept) == len(keys):  # which is usual, and spares a copy
+            kept = slice(None)
         return RowSample(
             size=self.size,
             keys=keys[kept],
@@ -61,27 +61,24 @@ class RowSample(NamedTuple):
         )
 
 
-class Observed(NamedTuple):
-    """Each column's figures over the rows in which it has a value."""
-
-    weight: HostArray
-    mean: HostArray
-    """Zero for a column that has none."""
-    lowest: HostArray
-    highest: HostArray
-    has_gaps: HostArray
-    sample: RowSample | None = None
+def observe(scan: Scan) -> Observed:
+    """One pass."""
+    return scan.fold(observe_batch, Observed.merge)
 
 
-def observe(scan: Scan, sample_size: int = 0) -> Observed:
-    """One pass, which may also take a sample of so many rows."""
-    if not sample_size:
-        return scan.fold(observe_batch, _merge)
-    return scan.fold(functools.partial(_with_sample, sample_size, scan.source.n_rows), _merge)
+def observe_and_sample(scan: Scan, size: int) -> tuple[Observed, RowSample]:
+    """One pass, which also takes a sample of so many rows."""
+    return scan.fold(functools.partial(_with_sample, size, scan.source.n_rows), _merge_both)
 
 
-def _with_sample(size: int, n_rows: int | None, batch: Batch) -> Observed:
-    return observe_batch(batch)._replace(sample=RowSample.of(batch, size, n_rows))
+def _with_sample(size: int, n_rows: int | None, batch: Batch) -> tuple[Observed, RowSample]:
+    return observe_batch(batch), RowSample.of(batch, size, n_rows)
+
+
+def _merge_both(
+    a: tuple[Observed, RowSample], b: tuple[Observed, RowSample]
+) -> tuple[Observed, RowSample]:
+    return a[0].merge(b[0]), a[1].merge(b[1])
 
 
 def columns_with_values(scan: Scan) -> HostArray:
@@ -91,7 +88,9 @@ def columns_with_values(scan: Scan) -> HostArray:
     if source.chunks is None:
         with closing(scan.batches()) as batches:
             for batch in batches:
-                seen |= has_values(batch)
+                seen |= has_values(batch.rows(slice(0, min(HEAD_ROWS, batch.values.shape[0]))))
+                if not seen.all():
+                    seen |= has_values(batch)
                 if seen.all():
                     break
         return seen
@@ -124,38 +123,13 @@ def _present(batch: Batch) -> HostArray:
 
 
 def observe_batch(batch: Batch) -> Observed:
-    observed = _observe_sparse(batch) if is_sparse(batch.values) else _observe_dense(batch)
+    if is_sparse(batch.values):
+        observed = _observe_sparse(batch)
+    else:
+        observed = batch.backend.float64_backend.kernels.observe(batch.values, batch.weights)
     if not np.isfinite(observed.mean).all():
         refuse_nonfinite(batch, None)
     return observed
-
-
-def _observe_dense(batch: Batch) -> Observed:
-    n, p = batch.values.shape
-    length = n if batch.backend.is_gpu else max(LEAST_BLOCK_ROWS, BLOCK_ENTRIES // p)
-    blocks = (_observe_block(batch.rows(span)) for span in spans(n, length))
-    return functools.reduce(_merge, blocks)
-
-
-def _observe_block(batch: Batch) -> Observed:
-    backend = batch.backend.float64_backend
-    xp = backend.xp
-    values = backend.put(batch.values, batch.precision)
-    weights = backend.put(np.ones(values.shape[0]) if batch.weights is None else batch.weights)
-    present = _present(batch._replace(values=values))
-    weight = to_host(weights @ xp.astype(present, xp.float64))
-    highest = xp.max(xp.where(present, values, -math.inf), axis=0)
-    # About one of its own values, so that a column far from zero keeps its digits.
-    shift = xp.where(backend.put(weight > 0), highest, 0.0)
-    filled = xp.where(present, values, shift)
-    sums = to_host(weights @ (xp.astype(filled, xp.float64) - xp.astype(shift, xp.float64)))
-    return Observed(
-        weight=weight,
-        mean=to_host(shift) + sums / np.where(weight > 0, weight, 1.0),
-        lowest=np.where(weight > 0, to_host(xp.min(filled, axis=0)).astype(np.float64), math.inf),
-        highest=to_host(highest).astype(np.float64),
-        has_gaps=to_host(xp.any(xp.isnan(values), axis=0)),
-    )
 
 
 def _observe_sparse(batch: Batch) -> Observed:
@@ -181,17 +155,4 @@ def _observe_sparse(batch: Batch) -> Observed:
     mean = shift + sums / np.where(weight > 0, weight, 1.0)
     return Observed(
         weight, mean, lowest, highest, np.bincount(matrix.indices[gaps], minlength=p) > 0
-    )
-
-
-def _merge(a: Observed, b: Observed) -> Observed:
-    weight = a.weight + b.weight
-    share = b.weight / np.where(weight > 0, weight, 1.0)
-    return Observed(
-        weight,
-        a.mean + (b.mean - a.mean) * share,
-        np.minimum(a.lowest, b.lowest),
-        np.maximum(a.highest, b.highest),
-        a.has_gaps | b.has_gaps,
-        a.sample.merge(b.sample) if a.sample and b.sample else None,
     )

@@ -7,6 +7,7 @@ caller's values.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -15,7 +16,9 @@ import array_api_compat as compat
 import numpy as np
 
 from gpupca._backends import (
+    HOST,
     Array,
+    Edited,
     Element,
     HostArray,
     element_of,
@@ -24,9 +27,9 @@ from gpupca._backends import (
     result_backend_of,
     to_host,
 )
-from gpupca._errors import InputError, Option
+from gpupca._errors import InputError
 from gpupca._rows.derived import mapped, narrowed
-from gpupca._rows.matrix import take_columns
+from gpupca._rows.matrix import is_plain, take_columns
 from gpupca._rows.origin import EXACT_INTEGERS
 from gpupca._rows.selection import Selection
 from gpupca._rows.source import Batch, Source
@@ -36,6 +39,9 @@ AsFloats = Callable[[Array], Array]
 
 S = TypeVar("S", bound="Step")
 
+LEAST_EDITED_ENTRIES = 1 << 18  # chosen: a copy of fewer stays in cache, and is read faster
+EDIT_SECONDS = 2e-10  # measured: what editing adds to a pass, for each entry
+
 
 class Step:
     """Something that is done to every row, of the fit and of the model's later data alike."""
@@ -43,6 +49,8 @@ class Step:
     option: ClassVar[str]
     """The argument of `fit` that asks for it."""
     changes_values: ClassVar[bool] = True
+    is_edit: ClassVar[bool] = False
+    """Whether an `Edited` matrix can take this step as it is read."""
     NO_ENTRIES: ClassVar[dict[str, Any]]
     """What a model file holds if there is no such step, so that losing one cannot pass for that."""
 
@@ -72,9 +80,9 @@ class Step:
         """From the `Archive` of a model with p features. Raises ValueError if that is damaged."""
         raise NotImplementedError
 
-    def torch_terms(self) -> dict[str, HostArray]:
-        """What `torch_module.scores` needs to take this step."""
-        raise InputError(Option(self.option), " has no form in torch. Use transform.")
+    def terms(self) -> dict[str, HostArray]:
+        """The step as figures alone, for `torch_module.scores` and for `Edited`."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -92,7 +100,7 @@ class Selecting(Step):
     def describe(self, source: Source) -> Source:
         return narrowed(source, self.selection.positions)
 
-    def torch_terms(self) -> dict[str, HostArray]:
+    def terms(self) -> dict[str, HostArray]:
         return {}  # `Preparation.positions` stands for all such steps
 
 
@@ -168,9 +176,34 @@ class Preparation(NamedTuple):
             source = step.describe(source)
         return source._replace(element=self.element_for(source.element), sample=sample)
 
+    def edited(self, values: Array) -> Edited | None:
+        """The prepared values with no copy, if they are many and the kernels can edit them."""
+        if not (is_plain(values) and values.size >= LEAST_EDITED_ENTRIES):
+            return None
+        element = element_of(values.dtype)
+        are_edits = bool(self.steps) and all(step.is_edit for step in self.steps)
+        if not (are_edits and HOST.kernels.abilities(element).has_edits) or element.exceeds_float64:
+            return None
+        terms = {name: vector for step in self.steps for name, vector in step.terms().items()}
+        dtype = np.dtype(self.element_for(element).name)
+        rows = [terms.get("fill", math.nan)]
+        if "upper" in terms:
+            rows += [terms.get("lower", -math.inf), terms["upper"]]
+        with np.errstate(over="ignore"):  # a bound past the type's range is no bound
+            figures = np.array([np.broadcast_to(row, values.shape[1]) for row in rows], dtype)
+        codes = codes_in(element, tuple(terms.get("na", np.zeros(0)).tolist()))
+        return Edited(values, dtype, np.array(codes, values.dtype), figures)
+
     def of(self, source: Source) -> Source:
-        """These rows, prepared batch by batch on each pass."""
-        return mapped(source, self.apply_to_batch, self.describe(source)) if self.steps else source
+        """These rows, prepared on each pass: by the kernels as they read, or batch by batch."""
+        if not self.steps:
+            return source
+        described = self.describe(source)
+        edited = self.edited(source.values)
+        if edited is None:
+            return mapped(source, self.apply_to_batch, described)
+        seconds_per_byte = EDIT_SECONDS / described.element.size
+        return described._replace(values=edited, seconds_per_byte=seconds_per_byte)
 
 
 def _is_float64_data(values: Array) -> bool:
@@ -200,3 +233,23 @@ def too_many_digits() -> InputError:
         "A column has more digits than float64, as nanosecond timestamps do, and would lose them "
         "as its values are marked or clipped. Subtract an offset from it, or convert it to floats."
     )
+
+
+def codes_in(element: Element, na: tuple[float, ...]) -> list[float]:
+    """The `na` values that this type can hold, as it would hold them."""
+    if not element.is_float:
+        if element.name == "bool":
+            return [bool(code) for code in na if code in (0, 1)]
+        limits = np.iinfo(element.name)
+        whole = [int(code) for code in na if math.isfinite(code) and code == int(code)]
+        # The largest 64-bit integers round up, to just outside their range.
+        whole = [limits.max if code == float(limits.max) else code for code in whole]
+        return [code for code in whole if limits.min <= code <= limits.max]
+    largest = float(np.finfo("float16" if element.name == "float16" else element.precision).max)
+    codes = [code for code in na if abs(code) <= largest or math.isinf(code)]
+    if element.name == "float64":  # a float32 column may have been widened beside others
+        inexact = [code for code in codes if code % 1 or abs(code) > EXACT_INTEGERS]
+        with np.errstate(over="ignore"):
+            rounded = {float(np.float32(code)) for code in inexact}
+        codes += [code for code in rounded if math.isfinite(code) and code and code not in codes]
+    return codes

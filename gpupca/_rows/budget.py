@@ -61,3 +61,18 @@ def left_beside(source: Source, memory: int | None) -> int | None:
     if held >= memory:
         raise too_little_memory("Holding the weights and copies of these rows", held, memory, ".")
     return max(1, int(memory - held))
+
+
+class Room:
+    """The memory in which tables may keep their numbers, so that they are parsed only once."""
+
+    def __init__(self, memory: int | None) -> None:
+        self._memory = memory
+        self._taken = 0
+
+    def take(self, size: int) -> bool:
+        """Whether there is room for so many more bytes."""
+        if not has_room_to_load(self._memory, self._taken + size):
+            return False
+        self._taken += size
+        return True

@@ -128,8 +128,11 @@ def _omits_zeros(kind: Any) -> bool:
     return np.isscalar(fill_value) and fill_value == 0 and kind.subtype.kind in "biuf"
 
 
-def refuse_summaries(data: Any, table: MemoryTable) -> None:
-    """Stop at rows of a dataframe that are totals or other statistics of the rest."""
+def refuse_summaries(data: Any, table: MemoryTable, converted: HostArray | None = None) -> None:
+    """Stop at rows of a dataframe that are totals or other statistics of the rest.
+
+    If the table has been `converted` whole, that is much quicker to read.
+    """
     if not is_frame(data) or table.names is None:
         return
     n, p = table.shape
@@ -138,7 +141,10 @@ def refuse_summaries(data: Any, table: MemoryTable) -> None:
     read = table.numbers if isinstance(table, FrameTable) else table.exact
     read_labels = table.first_labels if isinstance(table, FrameTable) else list
     for span in spans(n, _SUMMARY_ROWS):
-        values = np.array([read(span, column) for column in columns], np.float64)
+        if converted is None:
+            values = np.array([read(span, column) for column in columns], np.float64)
+        else:
+            values = converted[span].T[columns].astype(np.float64, copy=False)
         seen.add(range(span.start, span.stop), values.T)
     if found := seen.find(range(len(columns)), read_labels):
         if table.index is not None and table.index.is_unique:
@@ -206,6 +212,15 @@ def _holds_numbers(nw: Any, frame: Any, place: int) -> bool:
     return series.dtype == OBJECT and pandas.api.types.infer_dtype(series) in _NUMERIC_OBJECTS
 
 
+def _kinds_of(frame: Any, names: list[Any], native: list[Any] | None) -> list[Any]:
+    """Each column's type. Narwhals is slow to name pandas' `native` ones, so it names each once."""
+    if native is None or not all(isinstance(kind, np.dtype) and kind != OBJECT for kind in native):
+        return list(frame.schema.values())
+    examples = dict(zip(native, names, strict=True))
+    kinds = {kind: frame.get_column(name).dtype for kind, name in examples.items()}
+    return [kinds[kind] for kind in native]
+
+
 class FrameTable(MemoryTable):
     """The wanted columns of a dataframe, or else its variables. A null becomes NaN."""
 
@@ -216,22 +231,22 @@ class FrameTable(MemoryTable):
     def __init__(self, data: Any, wanted: Sequence[str] | None) -> None:
         self._nw, frame = _wrapped(data)
         self._frame = frame
-        schema = frame.schema
-        self._columns = list(schema)
+        self._columns = frame.columns
+        self._is_pandas = frame.implementation.is_pandas()
         self._views: dict[int, HostArray] = {}  # of whole columns, as slicing a series is slow
-        present = [str(name) for name in schema]
+        present = [str(name) for name in self._columns]
         index = self._nw.maybe_get_index(frame)
         self.index = index.to_pandas() if hasattr(index, "to_pandas") else index
-        kinds = self._kinds = list(schema.values())
+        # Narwhals gives one name to pandas' plain and nullable types, which convert differently.
+        native = None if index is None else frame.to_native().dtypes.tolist()
+        kinds = self._kinds = _kinds_of(frame, self._columns, native)
         self.names = tuple(self._choose_variables(present, kinds) if wanted is None else wanted)
         self._places = labels.positions(present, self.names, "The dataframe")
         self.shape = (len(frame), len(self.names))
 
-        # Narwhals gives one name to pandas' plain and nullable types, which convert differently.
-        native = kinds if index is None else list(frame.to_native().dtypes)
         groups: dict[Any, list[int]] = {}
         for column, place in enumerate(self._places):
-            groups.setdefault(native[place], []).append(column)
+            groups.setdefault((native or kinds)[place], []).append(column)
         self._groups = [
             (columns, self._declared(kinds[self._places[columns[0]]], columns[0]))
             for columns in groups.values()
@@ -314,7 +329,9 @@ class FrameTable(MemoryTable):
             places = [self._places[column] for column in columns]
             if dtype != OBJECT and not self._has_nullable:
                 is_all = places == list(range(frame.shape[1]))
-                values = (frame if is_all else frame[:, places]).to_numpy()
+                chosen = frame if is_all else frame[:, places]
+                # Narwhals would first search pandas' types for dates.
+                values = (chosen.to_native() if self._is_pandas else chosen).to_numpy()
                 if values.dtype != OBJECT:
                     yield columns, values
                     continue

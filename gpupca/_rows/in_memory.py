@@ -36,7 +36,13 @@ def open_rows(data: Any, layout: Layout) -> Source:
         table = axes.flattened(data, layout.feature_axes)
     else:
         table = chosen_table(data, layout.columns)
-        frames.refuse_summaries(data, table)
+    source = _opened(table, layout)
+    is_as_given = source.density is None and source.origin is None
+    frames.refuse_summaries(data, table, source.values if is_as_given else None)
+    return source
+
+
+def _opened(table: MemoryTable, layout: Layout) -> Source:
     if isinstance(table, ArrayTable):
         return table.whole()
     origin = table.origin() if layout.use_origin else None
@@ -167,12 +173,9 @@ def table_of(data: Any, names: Sequence[str] | None = None) -> MemoryTable:
         return _from_anndata(data, names)
     if isinstance(data, list | tuple) and data:
         return _from_rows(data, names)
-    if (
-        is_sparse(data)
-        and result_backend_of(data).is_host
-        and not (data.ndim == 2 and sparse.is_canonical(data))
-    ):
-        return SparseTable(data)
+    if is_sparse(data) and result_backend_of(data).is_host:
+        is_ready = data.ndim == 2 and sparse.is_canonical(data)
+        return ArrayTable(data, is_canonical=True) if is_ready else SparseTable(data)
     if is_sharded(data) and data.ndim:
         return SlicedTable(data, result_backend_of(data))
     is_host_array = isinstance(data, np.ndarray) or not is_array(data)

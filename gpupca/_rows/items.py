@@ -12,9 +12,9 @@ from gpupca._errors import InputError, Option
 from gpupca._rows import axes, dimensions, frames, weights
 from gpupca._rows.in_memory import chosen_table, table_of
 from gpupca._rows.layout import Expected, Layout
-from gpupca._rows.matrix import as_array, shape_of
+from gpupca._rows.matrix import as_array, is_plain, shape_of
 from gpupca._rows.selection import ColumnChoice, Selection
-from gpupca._rows.tables import MemoryTable
+from gpupca._rows.tables import ArrayTable, MemoryTable
 from gpupca._rows.weights import wrong_mask_shape
 
 Key = str | int
@@ -91,6 +91,9 @@ def read_batch(
 ) -> MemoryTable:
     """A table with the batch's own weights, if any. Later batches take the first one's names."""
     carried = layout.batch_weights
+    is_as_it_comes = carried is None and layout.columns is None and layout.feature_axes is None
+    if is_as_it_comes and is_plain(batch):
+        return ArrayTable(batch)
     weights_key = carried if isinstance(carried, str | int) else None
     columns = layout.columns
     weights = None

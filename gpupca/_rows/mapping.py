@@ -28,6 +28,9 @@ from gpupca._rows.tables import ArrayTable
 SMALL_ENTRIES = 1 << 19  # chosen: too few to be worth threads
 UPLOAD_ENTRIES = 1 << 23  # chosen: too few to be worth a GPU
 BATCH_ENTRIES = 1 << 22  # chosen: for one worker on the CPU
+# Chosen: a batch's results stay in cache until they are stored, unless it would be too short.
+RESULT_ENTRIES = 1 << 18
+LEAST_BATCH_ROWS = 256
 NARROWED_ENTRIES = 1 << 18  # chosen: of a float64 batch whose result is kept in float32
 COPIED_BYTES = 8 << 20  # chosen: of rows that must be read or converted, in one batch
 
@@ -163,6 +166,8 @@ def _map_into_one_array(
         entries = backend.tuning.block_bytes
     stored = source.n_features * (1 if source.density is None else source.density)
     longest = entries / max(1, stored, math.prod(shape))
+    if not backend.is_gpu:
+        longest = min(longest, max(LEAST_BATCH_ROWS, RESULT_ENTRIES / max(1, math.prod(shape))))
     if source.values is None and not backend.is_gpu:
         longest = min(longest, COPIED_BYTES / max(1, source.row_bytes))
     length = even_length(n, max(1, int(longest)), workers)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gpupca._backends import (
@@ -10,13 +12,16 @@ from gpupca._backends import (
     is_sparse,
     result_backend_of,
     sample,
+    spans,
     sparse,
     to_host,
 )
 from gpupca._errors import NonFiniteError, Option
+from gpupca._rows.matrix import is_plain
 from gpupca._rows.source import Batch
 
 Remedy = str | tuple[str | Option, ...]
+LEAST_SUMMED_ENTRIES = 1 << 14  # chosen: fewer are as quickly looked at one by one
 FIT_REMEDY = (
     "Remove or fill it, or pass ",
     Option("missing", "drop"),
@@ -40,8 +45,19 @@ def rows_with(batch: Batch, test: str) -> HostArray:
             marks = sparse.with_data(values, xp.astype(passes(values.data), xp.float32))
             return to_host(marks @ xp.ones(p, dtype=xp.float32)) > 0
         length = min(each.kernels.block_rows(p, "float64") for each in (holder, batch.backend))
+        if is_plain(values) and values.itemsize > 2 and values.size >= LEAST_SUMMED_ENTRIES:
+            return _rows_among_suspects(values, passes)
         blocks = holder.raw_blocks(values, length)
         return np.concatenate([to_host(xp.any(passes(block), axis=1)) for _, block in blocks])
+
+
+def _rows_among_suspects(values: HostArray, passes: Callable[[HostArray], HostArray]) -> HostArray:
+    """Only a row whose sum is not finite need be looked at, and sums are far quicker."""
+    found = ~np.isfinite(np.einsum("ij->i", values))
+    suspects = np.flatnonzero(found)
+    for span in spans(len(suspects), max(1, LEAST_SUMMED_ENTRIES // values.shape[1])):
+        found[suspects[span]] = passes(values[suspects[span]]).any(axis=1)
+    return found
 
 
 def complete_rows(batch: Batch) -> Batch:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum, IntEnum
@@ -14,6 +15,7 @@ from gpupca._errors import quoted
 HEAD_ROWS = 200  # chosen: enough to tell a count or a code from a measurement
 MANY_WORDS = 20  # chosen: more than the ways to write "not detected"
 _EXAMINED_COLUMNS = 32  # chosen: later ones are measurements, unless their names say otherwise
+_REMEMBERED_NAMES = 1024  # chosen: frames with the same columns come again and again
 _FEWEST_TELLING = 5  # chosen: fewer values are often in order, or close, by chance
 _DAYS = (18_264, 73_050)  # derived: a spreadsheet's numbers for the years 1950 to 2099
 _RECENT_DAYS = (36_526, 49_674)  # derived: a spreadsheet's numbers for 2000 to 2035
@@ -93,8 +95,7 @@ def role_of_numbers(
     if _ROW_NAMES.fullmatch(name):
         return Role.IDENTIFIER
     is_first = place == 0
-    mentions_date = bool(_DATE_WORD.search(name) or _DATE_ENDING.search(name))
-    is_suggestive = mentions_date or name.endswith("ID") or _is_named_like_id(name)
+    mentions_date, is_suggestive = _hints_in(name)
     if not (is_first or is_suggestive or (place < _EXAMINED_COLUMNS and not is_float)):
         return Role.VARIABLE
     head = np.asarray(read_head(), np.float64)
@@ -122,6 +123,13 @@ def role_of_numbers(
         return Role.ROW_NUMBERS if is_numbering else Role.COUNTING
     # CUSTOMERID, or LIPID.
     return Role.NAMED_LIKE_ID if name.endswith("ID") and is_distinct else Role.VARIABLE
+
+
+@functools.lru_cache(_REMEMBERED_NAMES)
+def _hints_in(name: str) -> tuple[bool, bool]:
+    """Whether a name mentions a date, and whether it suggests any kind of label."""
+    mentions_date = bool(_DATE_WORD.search(name) or _DATE_ENDING.search(name))
+    return mentions_date, mentions_date or name.endswith("ID") or _is_named_like_id(name)
 
 
 def _are_sections(head: NDArray[np.float64]) -> bool:

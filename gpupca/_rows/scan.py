@@ -80,6 +80,11 @@ class PassLog:
     """How many rows of equal weight would say as much as these, by Kish's formula."""
     probe: Probe | None = None
 
+    def note_weights(self, total: float, squares: float) -> None:
+        """From the sum of the rows' weights, and of their squares."""
+        if 0 < squares < math.inf:
+            self.independent_rows = total / squares * total
+
     def forget_fingerprint(self) -> None:
         """Before a pass over other columns, or other values, which give another."""
         self.probe = None
@@ -164,8 +169,7 @@ class Scan:
         if log.probe is not None and total.summary is not None:
             log.probe.refuse_change(total.fingerprint, log.passes)
         log.rows_used = total.rows
-        if 0 < total.squared_weight < math.inf:
-            log.independent_rows = total.weight / total.squared_weight * total.weight
+        log.note_weights(total.weight, total.squared_weight)
         if total.rows + source.weightless_rows < log.fewest_rows:
             refuse_too_few(total.rows, dropped=source.drops_gaps)
         if total.summary is None:

@@ -30,7 +30,7 @@ def checked(tables: Iterable[MemoryTable], feature_axes: int | None) -> Iterator
     row_axes: tuple[RowAxis, ...] = ()
     shape = None
     may_be_images = feature_axes is None
-    samples: list[HostArray] = []
+    samples: dict[bytes, HostArray] = {}
     for table in tables:
         if shape is None:
             variable = table.variable
@@ -49,7 +49,7 @@ def checked(tables: Iterable[MemoryTable], feature_axes: int | None) -> Iterator
         return
     n_rows, n_columns = shape
     least_share = SQUARE_IMAGE_SHARE if n_rows == n_columns else IMAGE_SHARE
-    if _depend_on_position(np.stack(samples), least_share):
+    if _depend_on_position(np.stack([*samples.values()]), least_share):
         raise _not_row_blocks(
             f"The batches look like images: all are {n_rows} x {n_columns}, and they have similar "
             "values at the same position"
@@ -77,14 +77,12 @@ def _may_be_image(table: MemoryTable) -> bool:
     return is_dense and table.names is None and table.weights is None and min(table.shape) > 1
 
 
-def _add_sample(samples: list[HostArray], table: MemoryTable) -> None:
+def _add_sample(samples: dict[bytes, HostArray], table: MemoryTable) -> None:
     n_rows, n_columns = table.shape
     with table.backend.active():
         rows = table.converted(slice(0, n_rows, math.ceil(n_rows / SAMPLED_ROWS)))
         sample = np.array(to_host(rows[:, :: math.ceil(n_columns / SAMPLED_COLUMNS)]), np.float64)
-    # A block that is given twice only counts its rows twice.
-    if not any(np.array_equal(sample, earlier, equal_nan=True) for earlier in samples):
-        samples.append(sample)
+    samples[sample.tobytes()] = sample  # a block that is given twice only counts its rows twice
 
 
 def _depend_on_position(samples: HostArray, least_share: float) -> bool:

@@ -66,7 +66,8 @@ class _Statistics(NamedTuple):
 
     @classmethod
     def before_each(cls, rows: Values) -> _Statistics:
-        above = np.vstack([np.full(rows.shape[1], np.nan), rows[:-1]])
+        above = np.full_like(rows, np.nan)
+        above[1:] = rows[:-1]
         is_gap = np.isnan(above)
         filled = np.where(is_gap, 0, above)
         sums = (np.cumsum(terms, 0, np.float64) for terms in (~is_gap, filled, filled**2))
@@ -143,7 +144,8 @@ class Summaries:
         columns = list(columns)
         if not lines or not columns:
             return []
-        rows = np.vstack([self._head[:, columns], self._tail[:, columns]])
+        # By columns, since NumPy is slow to reduce along short rows.
+        rows = np.asfortranarray(np.vstack([self._head, self._tail])[:, columns])
         digits = _last_digits(rows)
         between = self._between.at(columns)
         is_whole = not between.n.any()
@@ -186,17 +188,20 @@ def _last_digits(rows: Values) -> Values:
 
 def _are_near(rows: Values, targets: Sequence[Values], tolerance: Values) -> Mask:
     """The cells that match a statistic which most of their row matches."""
-    needed = _MOST_CELLS * np.isfinite(rows).sum(1, keepdims=True)
-    near = np.zeros(rows.shape, bool)
+    near = np.zeros_like(rows, bool)
     for statistic in targets:
         cells = np.abs(rows - statistic) <= tolerance
-        near |= cells & (cells.sum(1, keepdims=True) >= needed)
+        if cells.any():
+            needed = _MOST_CELLS * np.isfinite(rows).sum(1, keepdims=True)
+            near |= cells & (cells.sum(1, keepdims=True) >= needed)
     return near
 
 
 def are_sums(rows: Values, sums: Values) -> Mask:
     """The cells that match, in rows where half do: some columns, such as rates, are not summed."""
     cells = (np.abs(rows - sums) <= _SUM_TOLERANCE * np.abs(sums)) & (rows != 0)
+    if not cells.any():
+        return cells
     telling = (np.isfinite(rows) & ((rows != 0) | (sums != 0))).sum(1, keepdims=True)
     matches = cells.sum(1, keepdims=True)
     return cells & (matches >= min(2, rows.shape[1])) & (2 * matches >= telling)

@@ -197,9 +197,13 @@ class MemoryTable:
 class ArrayTable(MemoryTable):
     """An array or a canonical CSR matrix, which needs no conversion."""
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, *, is_canonical: bool = False) -> None:
+        """`is_canonical` says that this is a SciPy matrix, which has just been checked."""
         given = as_matrix(data)
-        self.values, self.backend = adopt(given)
+        if is_canonical:
+            self.values, self.backend = sparse.with_data(given, given.data), HOST
+        else:
+            self.values, self.backend = adopt(given)
         self.result_backend = result_backend_of(given)
         self.shape = self.values.shape
         self.stored_entries = self.values.nnz if is_sparse(self.values) else None

@@ -39,6 +39,7 @@ from gpupca._rows.scan import Scan
 from gpupca._rows.source import Batch, Source
 from gpupca._solve.costs import Workload
 
+ROUGH_CONTRACT = Contract.of("float32", None)  # chosen: one polishing pass about squares this
 # Derived: half an eps twice for scaling each operand, and three times for unscaling their sum.
 SCALING_EPS = 3.5
 # Measured: the forecast error, over its allowance, up to which the product usually passes.
@@ -72,6 +73,8 @@ class Arithmetic:
     """
 
     is_rounded = False
+    is_rough = False
+    """Whether the product cannot meet the contract by itself, and is always polished."""
     has_one_shift = True
     """Whether all the batches of a matrix in memory are multiplied about the same shift."""
 
@@ -154,27 +157,30 @@ class Int16(Arithmetic):
     is_rounded = True
 
     def __init__(self, problem: Problem, source: Source) -> None:
-        super().__init__("float32")
+        """Its precision is that of any other passes."""
+        super().__init__(source.element.precision)
         self.name = "int16"
-        self._problem = problem
+        self.is_rough = self.precision == "float64"
+        self.problem = problem._replace(contract=ROUGH_CONTRACT) if self.is_rough else problem
+        """What the product itself must achieve."""
         self._n_rows = source.n_rows
         self._is_local = source.is_local
 
     def shift_of_all(self, whole: Batch) -> HostArray:
-        judge_rows(self._problem, whole.values, whole.values.shape[0])
+        judge_rows(self.problem, whole.values, whole.values.shape[0])
         return median(whole.sample())
 
     def shift_of(self, batch: Batch) -> HostArray:
         """Its mean. About any other shift, each batch would add a mean of its own to the error."""
         if self._is_local and batch.start == 0 and self._n_rows is not None:
-            judge_rows(self._problem, batch.values, self._n_rows)
+            judge_rows(self.problem, batch.values, self._n_rows)
         return IN_FLOAT64.summarise_batch("diagonal", batch).mean
 
     def kernel(self, form: Form, batch: Batch) -> Callable[[ShiftedRows], Int16Sums]:
         """Each batch has a rounding of its own, so that their errors cancel."""
         # The batches of each Dask chunk start again at zero.
         place = batch.start if self._is_local else batch.locate(0)
-        seed = zlib.crc32(f"{self._problem.seed} {place}".encode())
+        seed = zlib.crc32(f"{self.problem.seed} {place}".encode())
         return functools.partial(batch.backend.kernels.int16_scatter, seed=seed)
 
     def drift(self, backend: Backend, width: int, terms: int) -> Drift:
@@ -220,12 +226,11 @@ class Guess(NamedTuple):
         return max(eigenvalue / contract.eigenvalue, residual / contract.residual)
 
 
-def suits_int16(work: Workload, by_rows: bool) -> bool:
+def suits_int16(work: Workload, contract: Contract, by_rows: bool) -> bool:
     """Whether there is a kernel for these rows, and ordinary data of their shape would pass."""
     if work.is_sparse or not work.abilities.has_int16:
         return False
     width, terms = (work.n, work.p) if by_rows else (work.p, work.n)
-    contract = work.problem.contract
     guess = Guess.from_shape(width, terms, work.k)
     return guess.excess(terms, drift_over(terms).products, contract) <= MOST_FROM_SHAPE
 

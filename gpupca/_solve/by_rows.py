@@ -156,7 +156,7 @@ class ByRows(Gram):
         return float((np.abs(exact - diagonal) / (diagonal + TINY)).max())
 
     def require_safe_units(self) -> None:
-        """For `apply`, whose scores are in the units of the data."""
+        """The scores of a pass are in the units of the data."""
         units = self.columns.units[~self.columns.null]
         if not SAFE_UNITS[0] < units.min() <= units.max() < SAFE_UNITS[1]:
             raise RouteFailed("the columns' units are too far from 1 for products between rows")

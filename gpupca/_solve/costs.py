@@ -36,12 +36,10 @@ FULL_START_BYTES = 1e7  # a pass over less data is cheaper to start
 # For the fused kernels.
 INTEGER_OVERHEAD_COLUMNS = 48
 COMPILED_BATCH_MULTIPLE = 8  # spares them the start and end of each call
-INT16_SECONDS = 3e-4  # of estimating the error of the rounding
 
 # Threads, all measured.
 WORKER_ROWS_PER_COLUMN = 4  # with fewer, a worker's square total is most of its work
 THREADED_EIGH_SIZE = 500  # from this size, BLAS's own threads repay their spinning
-THREADED_ITERATION_SIZE = 1200  # from this size they do so in an iteration too
 
 # Chosen: a stream of unknown length is taken to be tall.
 ASSUMED_ROWS = 100_000
@@ -57,7 +55,7 @@ MOST_COMPONENT_SHARE = (
     1 / 3
 )  # measured: a square matrix is cheaper for more of the columns than this
 
-THREADING_SECONDS = 8e-3  # measured: starting workers costs more than they save on a shorter job
+THREADING_SECONDS = 8e-4  # measured: waking workers costs more than they save on a shorter job
 SAMPLE_BYTES = 700  # measured: for each column, as a sample of rows is widened and sorted
 WAITING_BATCHES = 4  # derived: being read, gathered or queued, beside those that workers hold
 # Chosen: a batch takes so small a part of the spare memory that several workers fit.
@@ -217,10 +215,8 @@ class Workload:
         return self._eigensolves[size]
 
     def is_small_square(self, size: int) -> bool:
-        plan = self.eigensolve(size)
-        if plan.refines:
-            return True
-        return size <= (THREADED_ITERATION_SIZE if plan.iterates else THREADED_EIGH_SIZE)
+        """Whether its eigensolve has no use for BLAS's own threads."""
+        return bool(self.eigensolve(size).shortcuts) or size <= THREADED_EIGH_SIZE
 
     def square_workers(self, size: int, length: int) -> float:
         if self.source.n_rows is None:
@@ -238,21 +234,18 @@ class Workload:
         return cost
 
     def square_seconds(
-        self, size: int, length: int, precision: Precision, *, in_int16: bool = False
+        self, size: int, length: int, precision: Precision, *, in_integers: bool = False
     ) -> float:
         """Forming a size x size matrix of products over that many rows, and solving it."""
         traffic = SQUARE_TRAFFIC_BYTES * size**2
         if self.is_sparse:
             traffic += DENSIFYING_BYTES * size * length
-        if in_int16 or self.has_exact_product:
+        if in_integers:
             rate = self.abilities.integer_rate * self.speeds.float32
             products = length * size * (size + INTEGER_OVERHEAD_COLUMNS) / rate
         else:
             products = length * size * (size + PRODUCT_OVERHEAD_COLUMNS) / self.rate(precision)
-        solving = self.eigensolve(size).seconds
-        if in_int16:
-            solving += INT16_SECONDS
-        return products + traffic / self.speeds.memory + solving
+        return products + traffic / self.speeds.memory + self.eigensolve(size).seconds
 
     def direction_seconds(self, precision: Precision) -> float:
         """The arithmetic of turning left singular vectors into components."""

@@ -19,7 +19,7 @@ from gpupca._accuracy.contract import (
     moved_to_host,
     require_finite,
 )
-from gpupca._accuracy.rounding import eigh_error, product_noise, worst_drift
+from gpupca._accuracy.rounding import PROBE_FACTOR, PROBES, eigh_error, product_noise, worst_drift
 from gpupca._backends import CHAIN, Array, HostArray, Precision, to_host
 from gpupca._core import moments
 from gpupca._core.moments import Columns, Form, Grid, Summary, add_outer, median
@@ -41,9 +41,6 @@ from gpupca._solve.gram import (
 )
 from gpupca._solve.pass_costs import pass_seconds
 
-PROBES = 8  # chosen: more widen the second pass; fewer need a larger PROBE_FACTOR
-# Derived: |E| exceeds this many times the longest of 8 Gaussian images |E g| 3 times in a million.
-PROBE_FACTOR = 4
 ALIGNMENT = 8  # chosen: tensor cores like multiples of this
 ROUNDED_BYTES = 4  # derived: each entry is written in float16, and read again
 # Derived: float16 keeps its 11 bits down to this many times less than 1.

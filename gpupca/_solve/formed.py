@@ -7,37 +7,48 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpupca._accuracy.contract import Problem, moved_to_host
+from gpupca._accuracy.contract import Eigen, Problem, Wanted, moved_to_host
 from gpupca._accuracy.rounding import (
     Drift,
     Rounding,
     certify,
     quantization_errors,
 )
-from gpupca._backends import HOST
+from gpupca._backends import HOST, Backend
 from gpupca._core.moments import Summary, diagonal_from_sums
 from gpupca._eigen import dense
 from gpupca._errors import RouteFailed
 from gpupca._rows.scan import Scan
-from gpupca._solve import float16
-from gpupca._solve.arithmetic import IN_FLOAT64, Arithmetic, Int16, judge_columns, summarise
+from gpupca._solve import float16, polish
+from gpupca._solve.arithmetic import (
+    IN_FLOAT64,
+    ROUGH_CONTRACT,
+    Arithmetic,
+    Int16,
+    judge_columns,
+    summarise,
+)
 from gpupca._solve.by_rows import ByRows
 from gpupca._solve.costs import Cost, Workload
-from gpupca._solve.gram import ByColumns, Gram, Solution, describe_columns, survey
+from gpupca._solve.gram import ByColumns, Formed, Gram, Solution, describe_columns, survey
 from gpupca._solve.solver import Attempt
 
 BATCH_ROWS_PER_COLUMN = 16  # measured: shorter batches spend too much on adding up their totals
 MOST_NARROW_COLUMNS = 640  # measured: workers multiply narrower rows faster than threaded BLAS
+ESTIMATING_SECONDS = 3e-4  # measured: for the error of rounding to a grid
 BRIEF_SECONDS = 0.2  # chosen: longer than OpenBLAS's idle threads spin
-SOLVING_SHARE = 0.4  # chosen: of the contract, for an iteration; rounding to a grid needs the rest
 
 
 def solve(problem: Problem, scan: Scan, attempt: Attempt) -> Solution:
     arithmetic = attempt.arithmetic
     if not attempt.by_rows:
-        return solve_scatter(problem, summarise(scan, "scatter", arithmetic), scan, arithmetic)
+        summary = summarise(scan, "scatter", arithmetic)
+        if summary.grid is not None and arithmetic.is_rough:  # its own sums are in float32
+            exact = summarise(scan, "diagonal", IN_FLOAT64)
+            summary = summary._replace(grid=summary.grid._replace(unrounded=exact))
+        return solve_scatter(problem, summary, scan, arithmetic)
     if isinstance(arithmetic, Int16):
-        judge_columns(problem, scan.source.resident)
+        judge_columns(arithmetic.problem, scan.source.resident)
     summary, columns = survey(problem, scan, arithmetic.precision)
     if not columns.spread:
         return Solution(summary.backend, columns, None)
@@ -72,28 +83,47 @@ def solve_scatter(
 
 def solve_formed(gram: Gram) -> Solution:
     """The eigenpairs of the whole matrix, with the errors of forming it."""
-    problem = gram.problem
-    contract = problem.contract
+    contract = gram.problem.contract
     formed = gram.form()
-    if formed.steps is not None:
-        problem = problem._replace(contract=contract.part(SOLVING_SHARE))
-    eigen = dense.leading(gram.backend, formed.matrix, gram.shares, gram.rank, problem)
+    if gram.arithmetic.is_rough:
+        return _solve_by_polishing(gram, formed)
+    backend, eigen, rounding = _eigenpairs(gram, formed, gram.problem)
+
+    if isinstance(gram, ByRows):  # before its next pass, see that the highest floor would do
+        at_best = eigen._replace(diagonal_variance=np.full(eigen.kept, gram.columns.shares.max()))
+        least_drift = min(formed.drift, Drift.measured(0.0))
+        contract.enforce(rounding.add_to(at_best, least_drift, contract))
     formed = formed._replace(matrix=None)  # which leaves room for the directions
+    found = gram.directions(Solution(backend, gram.columns, eigen), held_bytes=8 * gram.size**2)
+    assert found.eigen is not None
+    eigen = certify(found.eigen, rounding, contract, formed.drift, formed.measure_drift)
+    return gram.completed(found._replace(eigen=eigen))
+
+
+def _eigenpairs(gram: Gram, formed: Formed, problem: Problem) -> tuple[Backend, Eigen, Rounding]:
+    """With the errors of any grid, and apart from them those of the sums."""
+    if formed.steps is not None:
+        problem = problem._replace(contract=problem.contract.part(polish.SOLVING_SHARE))
+    eigen = dense.leading(gram.backend, formed.matrix, gram.shares, gram.rank, problem)
     backend, eigen = moved_to_host(gram.backend, eigen)
     if formed.steps is not None:
         of_grid = quantization_errors(eigen, formed.steps, formed.terms, formed.shifted_mean)
         eigen = eigen.with_errors(of_grid)
     near_duplicates = formed.count_near_duplicates()
     rounding = Rounding(backend, eigen, formed.magnitudes, formed.shifted_mean, near_duplicates)
+    return backend, eigen, rounding
 
-    if isinstance(gram, ByRows):  # before its next pass, see that the highest floor would do
-        at_best = eigen._replace(diagonal_variance=np.full(eigen.kept, gram.columns.shares.max()))
-        least_drift = min(formed.drift, Drift.measured(0.0))
-        contract.enforce(rounding.add_to(at_best, least_drift, contract))
-    found = gram.directions(Solution(backend, gram.columns, eigen), held_bytes=8 * gram.size**2)
-    assert found.eigen is not None
-    eigen = certify(found.eigen, rounding, contract, formed.drift, formed.measure_drift)
-    return gram.completed(found._replace(eigen=eigen))
+
+def _solve_by_polishing(gram: Gram, formed: Formed) -> Solution:
+    problem = gram.problem._replace(contract=ROUGH_CONTRACT)
+    k = problem.wanted.number
+    if k is None:
+        k = dense.leading(gram.backend, formed.matrix, gram.shares, gram.rank, problem).kept
+    wider = problem._replace(wanted=Wanted(polish.subspace_size(k, gram.rank)))
+    _, rough, rounding = _eigenpairs(gram, formed, wider)
+    rough = rounding.add_to(rough, formed.drift, ROUGH_CONTRACT)
+    eigen = polish.polished(gram, formed.matrix, rough)
+    return gram.finished(eigen)
 
 
 def cost(work: Workload, arithmetic: Arithmetic, by_rows: bool) -> Cost:
@@ -105,7 +135,12 @@ def cost(work: Workload, arithmetic: Arithmetic, by_rows: bool) -> Cost:
         seconds = float16.seconds(work, precision)
         return work.with_first_pass(work.square_cost(work.p, work.n, seconds, least_rows))
     seconds = work.first_read_seconds
-    seconds += work.square_seconds(work.p, work.n, precision, in_int16=arithmetic.is_rounded)
+    in_integers = arithmetic.is_rounded or work.has_exact_product
+    seconds += work.square_seconds(work.p, work.n, precision, in_integers=in_integers)
+    if arithmetic.is_rounded:
+        seconds += ESTIMATING_SECONDS
+    if arithmetic.is_rough:
+        seconds += work.reread_seconds + polish.seconds(work, precision, by_rows)
     total = work.square_cost(work.p, work.n, seconds, least_rows)
     if not arithmetic.is_rounded and _is_left_to_blas(work, total):
         return total._replace(most_workers=1)
@@ -115,7 +150,10 @@ def cost(work: Workload, arithmetic: Arithmetic, by_rows: bool) -> Cost:
 def _cost_by_rows(work: Workload, arithmetic: Arithmetic) -> Cost:
     precision = arithmetic.precision
     seconds = 2 * work.reread_seconds + work.direction_seconds(precision)
-    seconds += work.square_seconds(work.n, work.p, precision, in_int16=arithmetic.is_rounded)
+    in_integers = arithmetic.is_rounded or (work.has_exact_product and work.problem.scale is False)
+    seconds += work.square_seconds(work.n, work.p, precision, in_integers=in_integers)
+    if arithmetic.is_rough:
+        seconds += polish.seconds(work, precision, by_rows=True)
     total = work.square_cost(work.n, work.p, seconds)
     shared_bytes = total.shared_bytes + work.result_bytes
     if work.is_sparse:  # for its transpose

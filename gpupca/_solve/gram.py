@@ -124,6 +124,9 @@ class Gram:
         """``vectors @ G``, in one pass."""
         raise NotImplementedError
 
+    def require_safe_units(self) -> None:
+        """Raise `RouteFailed` if the products of `apply` could leave the range of their type."""
+
     def unseen_errors(self, eigen: Eigen) -> Errors:
         """The rounding in `apply` that leaves its products symmetric, and so cannot be measured."""
         raise NotImplementedError
@@ -135,6 +138,13 @@ class Gram:
     def completed(self, found: Solution) -> Solution:
         """Directions whose errors are final, with every column in its place."""
         return found
+
+    def finished(self, eigen: Eigen) -> Solution:
+        """From eigenpairs whose errors are final, or `RouteFailed` if those are too large."""
+        found = self.directions(Solution(self.backend, self.columns, eigen))
+        assert found.eigen is not None
+        self.problem.contract.enforce(found.eigen)
+        return self.completed(found)
 
 
 class ByColumns(Gram):
@@ -152,6 +162,7 @@ class ByColumns(Gram):
         """Giving the `diagonal` of the summary's scatter matrix saves a wait for the device."""
         super().__init__(problem, summary, columns, scan, arithmetic)
         self._diagonal = diagonal
+        self._unrounded = summary if summary.grid is None else summary.grid.unrounded
         self.size = len(columns.null)
         self._units = columns.units
         self.keep(~columns.null)
@@ -223,11 +234,11 @@ class ByColumns(Gram):
     @functools.cached_property
     def _shift(self) -> HostArray | None:
         is_sparse = self.scan.source.density is not None
-        return shift_for(self.summary, self.arithmetic.precision, sparse=is_sparse)
+        return shift_for(self._unrounded, self.arithmetic.precision, sparse=is_sparse)
 
     @functools.cached_property
     def _shifted_mean(self) -> HostArray:
-        summary = self.summary
+        summary = self._unrounded
         rest_of_shift = summary.shift if self._shift is None else summary.shift - self._shift
         return rest_of_shift + summary.offset
 
@@ -237,7 +248,7 @@ class ByColumns(Gram):
 
     @functools.cached_property
     def _restored_mean(self) -> Array:
-        return self.backend.put(self._scaled(self.summary.mean))
+        return self.backend.put(self._scaled(self._unrounded.mean))
 
     def apply(self, vectors: Array) -> Array:
         is_narrowed = len(self.live) < self.size
@@ -258,7 +269,7 @@ class ByColumns(Gram):
         scan = self.scan
         precision = self.arithmetic.precision
         values = eigen.leading
-        squares = self.summary.norms() ** 2 + self.summary.weight * self._shifted_mean**2
+        squares = self._unrounded.norms() ** 2 + self.summary.weight * self._shifted_mean**2
         magnitudes = (squares / self._units**2)[self.live]
         along = diagonal_variance(self.backend, eigen.vectors[: eigen.kept, :], magnitudes)
         # A sparse batch may be one running sum, up to twice the planned length. On the host it is

@@ -72,11 +72,7 @@ def _iterate(gram: Gram, attempt: Attempt) -> Solution:
         precision=gram.arithmetic.precision,
     )
     eigen = deflation.leading(task, attempt.cost.width, problem.seed)
-    eigen = eigen.with_errors(gram.unseen_errors(eigen))
-    found = gram.directions(Solution(gram.backend, gram.columns, eigen))
-    assert found.eigen is not None
-    problem.contract.enforce(found.eigen)
-    return gram.completed(found)
+    return gram.finished(eigen.with_errors(gram.unseen_errors(eigen)))
 
 
 def cost(work: Workload, arithmetic: Arithmetic, by_rows: bool) -> Cost:

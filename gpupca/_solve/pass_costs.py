@@ -5,6 +5,8 @@
 
 from __future__ import annotations
 
+import math
+
 from gpupca._backends import Precision
 from gpupca._backends.arrays import is_column_major
 from gpupca._eigen import lanczos
@@ -15,6 +17,8 @@ MEASURED_CORES = 2  # on which the speeds were measured
 WIDENING_BYTES = 8  # moved for each entry that is cast to the working precision
 PASS_OVERHEAD_VECTORS = 10  # a pass takes as long as the arithmetic for so many more vectors
 COMPILED_OVERHEAD_VECTORS = 1  # and a fused pass, so many
+COMPILED_OVERHEAD_COLUMNS = 100  # a fused pass takes as long as for rows so much wider
+COMPILED_VECTORS = 16  # and reads its batch once for each so many
 COMPILED_SPARSE_SPEEDUP = 2.5
 SLOW_COLUMN_MAJOR_WIDTH = 12_000  # at this width, a column-major pass takes twice as long
 
@@ -38,11 +42,14 @@ def _compiled_pass_seconds(
 ) -> float:
     """It reads memory while it multiplies."""
     operations = 4.0 * (width + COMPILED_OVERHEAD_VECTORS) * work.n * work.p
+    operations *= 1 + COMPILED_OVERHEAD_COLUMNS / (work.n if by_rows else work.p)
     values = work.source.resident
     if values is not None and is_column_major(values) != by_rows:
         operations *= 1 + (work.n if by_rows else work.p) / SLOW_COLUMN_MAJOR_WIDTH
     seconds = operations / (speedup * work.rate(precision))
-    return work.reread_seconds + max(0, seconds - work.data_bytes / work.speeds.memory)
+    readings = math.ceil(width / COMPILED_VECTORS)
+    reading = work.data_bytes / work.speeds.memory
+    return work.reread_seconds + max(readings * reading, seconds) - reading
 
 
 def pass_seconds(work: Workload, width: int, precision: Precision, by_rows: bool = False) -> float:

@@ -16,6 +16,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from gpupca._accuracy.contract import (
+    EPS,
     RESCALE,
     MostlyZero,
     Problem,
@@ -25,7 +26,7 @@ from gpupca._accuracy.contract import (
     Wanted,
 )
 from gpupca._accuracy.rounding import is_dropped_in_doubt
-from gpupca._backends import Backend, Precision, backend_named
+from gpupca._backends import FLOAT64, Backend, Edited, Precision, backend_named
 from gpupca._backends.arrays import is_cupy_loaded
 from gpupca._backends.dispatch import seconds_to_start_cuda
 from gpupca._core.moments import Columns
@@ -60,9 +61,15 @@ from gpupca._solve.gram import Solution, with_zero_columns
 from gpupca._solve.one_pass import solve_in_one_pass, solve_moments
 from gpupca._solve.solver import Attempt, Job, Method, Outcome
 
-SMALL_BYTES = 1 << 22  # chosen: too little for a GPU to be worth considering
+SMALL_BYTES = 1 << 23  # chosen: too little for a GPU to be worth considering
+FAILURE_CHANCE = 0.1  # chosen: that a route in fewer digits is given up after its pass
 IMPORTING_SECONDS = 0.05  # chosen: less than importing CuPy takes on any machine
 MOST_SMALL_ENTRIES = 1 << 18  # chosen: a float64 copy of so many stays in cache
+MOST_UNCOPIED_ENTRIES = 1 << 20  # chosen: planning takes a third of the time for so many
+# Derived: from this size and up to this ratio of its sides, a matrix whose eigenvalues would
+# otherwise fall as 1 / i has a last one that squaring loses.
+LEAST_SQUARE_SIZE = 100
+MOST_SQUARE_RATIO = 1.06
 MOST_SMALL_COLUMNS = 128  # chosen: an eigensolve of this size is cheap to throw away
 
 
@@ -79,6 +86,14 @@ class Solver(NamedTuple):
     """Whether it is accurate on any data, so that it is the last resort and needs no check."""
 
 
+def _may_square(work: Workload) -> bool:
+    """The last eigenvalues of a nearly square matrix are too small for float64's contract."""
+    short, long = sorted((work.n, work.p))
+    is_nearly_square = short >= LEAST_SQUARE_SIZE and long <= MOST_SQUARE_RATIO * short
+    is_strict = work.problem.contract.eigenvalue < EPS["float32"]
+    return not (is_nearly_square and is_strict and work.k >= short - 1)
+
+
 def _suits_krylov_by_rows(work: Workload) -> bool:
     if not work.is_wide or work.is_sparse or not work.has_room_to_iterate(work.n):
         return False
@@ -87,8 +102,8 @@ def _suits_krylov_by_rows(work: Workload) -> bool:
 
 # Of those with one name, the first runs whenever it is asked for, and the others where they suit.
 SOLVERS = (
-    Solver("covariance", formed, suits=lambda work: not work.is_wide),
-    Solver("gram", formed, suits=lambda work: work.is_wide, by_rows=True),
+    Solver("covariance", formed, suits=lambda work: not work.is_wide and _may_square(work)),
+    Solver("gram", formed, suits=lambda work: work.is_wide and _may_square(work), by_rows=True),
     Solver("svd", svd, suits=lambda work: True, is_stable=True),
     Solver("krylov", krylov, suits=lambda work: work.has_room_to_iterate(work.p)),
     Solver("krylov", krylov, suits=_suits_krylov_by_rows, by_rows=True),
@@ -210,6 +225,10 @@ class Route:
         sums = " with short sums" if self.has_short_sums else ""
         return f"{name} in {self.arithmetic.name}{sums}"
 
+    def repays_risk(self, safe: Route) -> bool:
+        """Whether it saves more than is lost, on average, if the safe route must follow."""
+        return safe.cost.seconds - self.cost.seconds > FAILURE_CHANCE * self.cost.seconds
+
     def left_after(self, failure: Exception, others: list[Route]) -> list[Route]:
         """The routes that are still worth trying, now that this one has failed."""
         left = [other for other in others if not self._rules_out(failure, other)]
@@ -232,15 +251,20 @@ class Route:
 def routes(work: Workload, options: FitOptions) -> list[Route]:
     """The cheapest first, and the stable ones, which cannot fail for accuracy, last."""
     solvers = _solvers(work, options)
-    # A float32 route may fail, which an iterator would not survive.
-    may_fail = work.source.element.precision == "float32" and work.source.repeatable
-    allows_float32 = may_fail and work.backend.kernels.multiplies_in_float32()
+    # A route in fewer digits may fail, which an iterator would not survive.
+    may_fail = work.source.repeatable
+    is_narrow = work.source.element.precision == "float32"
+    allows_float32 = may_fail and is_narrow and work.backend.kernels.multiplies_in_float32()
     found = []
     for solver in solvers:
-        if not solver.is_stable:
-            found.append(Route(solver, IN_FLOAT64, work))
-            if allows_float32:
-                found += _narrow_routes(found[-1], may_round=options.precision == "auto")
+        if solver.is_stable:
+            continue
+        own = [Route(solver, IN_FLOAT64, work)]
+        if allows_float32:
+            own += _float32_routes(own[0])
+        if may_fail and options.precision == "auto" and solver.method is formed:
+            own += _int16_routes(own)
+        found += own
     found.sort(key=lambda route: (route.cost.seconds, route.arithmetic.precision == "float64"))
     found += [Route(solver, IN_FLOAT64, work) for solver in solvers if solver.is_stable]
 
@@ -263,26 +287,26 @@ def _solvers(work: Workload, options: FitOptions) -> list[Solver]:
     return [first, *(solver for solver in others if solver.suits(work))]
 
 
-def _narrow_routes(wide: Route, may_round: bool) -> list[Route]:
-    """A route in float32 and in 16-bit integers, where they save enough to risk a second read."""
-    solver = wide.solver
+def _float32_routes(wide: Route) -> list[Route]:
+    """The route in float32, if that is worth a try."""
     work = wide.work
-    least_saved = work.fetch_seconds / 2
-    in_float32 = Route(solver, IN_FLOAT32, work)
-    if solver.method is krylov and not solver.by_rows:
+    route = Route(wide.solver, IN_FLOAT32, work)
+    if wide.solver.method is krylov and not wide.solver.by_rows:
         # A library's sparse products add too many terms in a row for float32.
-        return [in_float32] if not work.is_sparse or work.has_compiled_pass("float32") else []
+        return [route] if not work.is_sparse or work.has_compiled_pass("float32") else []
+    return [route] if work.backend.tuning.has_slow_float64 and route.repays_risk(wide) else []
 
-    found = []
-    has_slow_float64 = work.backend.tuning.has_slow_float64
-    if has_slow_float64 and wide.cost.seconds - in_float32.cost.seconds > least_saved:
-        found.append(in_float32)
-    if may_round and solver.method is formed and suits_int16(work, solver.by_rows):
-        in_int16 = Route(solver, Int16(work.problem, work.source), work)
-        is_cheapest = in_int16.cost.seconds < min(route.cost.seconds for route in [wide, *found])
-        if is_cheapest and wide.cost.seconds - in_int16.cost.seconds > least_saved:
-            found.append(in_int16)
-    return found
+
+def _int16_routes(in_floats: list[Route]) -> list[Route]:
+    """The route in 16-bit integers, if that is worth a try before these, of the same solver."""
+    wide = in_floats[0]
+    work = wide.work
+    arithmetic = Int16(work.problem, work.source)
+    if not suits_int16(work, arithmetic.problem.contract, wide.solver.by_rows):
+        return []
+    route = Route(wide.solver, arithmetic, work)
+    is_cheapest = route.cost.seconds < min(other.cost.seconds for other in in_floats)
+    return [route] if is_cheapest and route.repays_risk(wide) else []
 
 
 def _mixed_routes(best: Route, is_asked_for: bool, allows_float32: bool) -> list[Route]:
@@ -307,17 +331,19 @@ def _time_limit(work: Workload, route: Route, later: list[Route]) -> float:
 
 
 def _is_small(problem: Problem, source: Source, backend: Backend, options: FitOptions) -> bool:
-    """Whether this is a small, tall, dense array, to be centered where it is and not weighted."""
+    """Whether this is a small, tall, dense array, to be centered where it is."""
     values = source.resident
     p = source.n_features
     home = source.backend
-    return (
+    is_uncopied = source.element == FLOAT64 and home.is_host and not isinstance(values, Edited)
+    most_entries = MOST_UNCOPIED_ENTRIES if is_uncopied else MOST_SMALL_ENTRIES
+    return bool(
         p <= MOST_SMALL_COLUMNS
         and values is not None
-        and p * p < values.shape[0] * p <= MOST_SMALL_ENTRIES
+        and p * p < values.shape[0] * p <= most_entries
         and (options.solver, options.precision, options.memory) == ("auto", "auto", None)
         and problem.center
-        and source.weights is None
+        and (source.weights is None or (source.weights.dtype != bool and source.weights.all()))
         and source.density is None
         and source.element.size <= 8
         and (backend.name, backend.device_name) == (home.name, home.device_name)

@@ -34,6 +34,8 @@ def solve(problem: Problem, source: Source, log: PassLog) -> Outcome | None:
     backend = source.backend.float64_backend
     X = backend.put(source.resident, "float64")
     n, p = X.shape
+    weights = None if source.weights is None else backend.put(source.weights, "float64")
+    weight = float(n if source.weights is None else source.weights.sum())
     if source.element.exceeds_float64 and backend.xp.max(backend.xp.abs(X)) >= EXACT_INTEGERS:
         return None
 
@@ -53,7 +55,7 @@ def solve(problem: Problem, source: Source, log: PassLog) -> Outcome | None:
     given = problem.scale if isinstance(problem.scale, bool) else backend.put(problem.scale)
     try:
         mean, divisors, eigenvalues, components = pca.fit(
-            X, given, covariance_about=kernels.small_covariance, eigh=checked_eigh
+            X, given, weights, covariance_about=kernels.small_covariance, eigh=checked_eigh
         )
     except RouteFailed:
         return None
@@ -69,7 +71,7 @@ def solve(problem: Problem, source: Source, log: PassLog) -> Outcome | None:
     scaled_mean = mean / scale
     if (np.sqrt(variances) <= max(drift, 2 * problem.rounding) * np.abs(scaled_mean)).any():
         return None  # a column may be constant, with only the rounding of its mean for a variance
-    mean_error = drift * math.sqrt(float(scaled_mean @ scaled_mean) / total * n / (n - 1))
+    mean_error = drift * math.sqrt(float(scaled_mean @ scaled_mean) / total * weight / (weight - 1))
     error = drift + mean_error**2
     errors = np.full(k, error)
     eigen = whole_spectrum(backend, shares, components, Errors(errors, errors), column_shares)
@@ -86,13 +88,15 @@ def solve(problem: Problem, source: Source, log: PassLog) -> Outcome | None:
         scale=scale,
         constant=no_columns,
         null=no_columns,
-        weight=float(n),
-        divisor=n - 1,
+        weight=weight,
+        divisor=weight - 1,
         spread=math.sqrt(total),
         rank=p,
         shares=column_shares,
     )
     log.rows_used = n
+    squares = n if source.weights is None else float(source.weights @ source.weights)
+    log.note_weights(weight, squares)
     return Outcome(
         solution=Solution(backend, columns, eigen),
         solver="covariance",

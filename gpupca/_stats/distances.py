@@ -41,7 +41,7 @@ def distances(projector: Projector, batch: Batch) -> Array:
 def _distances(projection: Projection, values: Array) -> Array:
     xp = projection.backend.xp
     scores = projection.scores(values)
-    t_squared = xp.sum(scores**2, axis=1)
+    t_squared = projection.backend.kernels.squared_lengths(scores)
     q = projection.residuals(values, scaled=True)
     no_gaps = xp.zeros_like(q)
     return xp.stack([t_squared, q, scores[:, 0], no_gaps, no_gaps, no_gaps], axis=1)

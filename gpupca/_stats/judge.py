@@ -53,7 +53,7 @@ def judge(
         table = to_host(distances.compute())
     n = None if table is None else _count_if_fitted(fitted, table)
 
-    new = limits.for_new_rows(fitted, alpha)
+    new = _limits_for_new_rows(projector, alpha)
     used = new
     if table is not None and n is not None:
         used = limits.for_fitted_rows(fitted, n, alpha)
@@ -72,6 +72,14 @@ def judge(
     rows = JudgedRows(projector, X, distances)
     limits_for: Literal["new rows", "fitted rows"] = "new rows" if n is None else "fitted rows"
     return Outliers(t_squared, q, *used, alpha, limits_for, _check_names(names, q), rows)
+
+
+def _limits_for_new_rows(projector: Projector, alpha: float) -> limits.Limits:
+    """Kept, as they take longer than a few rows do, and a monitor asks for them again and again."""
+    key = ("limits", alpha)
+    if key not in projector.kept:
+        projector.kept[key] = limits.for_new_rows(projector.fitted, alpha)
+    return projector.kept[key]
 
 
 def _check_names(names: Any, q: Array) -> tuple[str, ...] | None:
@@ -103,10 +111,12 @@ def _count_if_fitted(fitted: Fitted, distances: HostArray) -> float | None:
     k = int(fitted.resolved.sum())
     if fitted.n_samples is None or k == 0 or count - fitted.center - k < 1:
         return None
-    distances = np.nan_to_num(distances.astype(np.float64))
     with np.errstate(all="ignore"):  # wild rows overflow, and then match nothing
-        means = distances.mean(axis=0)
-        first_square = float(np.mean(distances[:, FIRST_SCORE] ** 2))
+        means = np.einsum("ij->j", distances, dtype=np.float64) / count
+        if not np.isfinite(means).all():  # a row with no values has no distances
+            distances = np.nan_to_num(distances.astype(np.float64))
+            means = distances.mean(axis=0)
+        first_square = float(np.mean(np.square(distances[:, FIRST_SCORE], dtype=np.float64)))
     mean_square = 1 - fitted.center / fitted.n_samples
     residual = mean_square * noise.residual_variance(fitted)
     squares = np.full(k, mean_square)

@@ -9,12 +9,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import gpupca
-from gpupca import Files, InputError, Model, Rotation
+from gpupca import Files, InputError, Model, Rotation, _options
 from gpupca._errors import require
-from gpupca._io import check_destination, check_output, holds_labels
+from gpupca._io import (
+    TableDefaults,
+    check_destination,
+    check_output,
+    holds_labels,
+    open_with_defaults,
+)
 from gpupca._io.anndata_source import is_annotated
 from gpupca._io.scores import WRITABLE
 from gpupca._io.urls import Location, PathName
+from gpupca._rows.budget import Room
 from gpupca.cli import _text
 from gpupca.cli._arguments import reading_options
 from gpupca.cli._figures import RowSample, save_overview
@@ -70,7 +77,9 @@ def fit(args: Namespace, outputs: Outputs) -> None:
 def _open(args: Namespace) -> Files:
     _check_flags(args)
     _check_outputs(args, args.files)  # already, because opening a table reads all of it
-    files = gpupca.open_files(args.files, **reading_options(args))
+    defaults = TableDefaults(room=Room(_options.memory(args.memory)))  # it is read several times
+    files = open_with_defaults(args.files, defaults, **reading_options(args))
+    files._confirm_columns()
     _check_outputs(args, files.paths, files.n_rows)
     if files.n_rows < 2:
         names = _text.input_names(args.files)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from gpupca import InputError, Model, Moments, NonFiniteError
 from gpupca._errors import require
 from gpupca._model.traced import refuse_recorded
+from gpupca._rows.labels import is_instance
 from gpupca.sklearn._deferred import DeferredFit
 from gpupca.sklearn._edits import fits_float32
 from gpupca.sklearn._ppca import Normal
@@ -32,6 +33,7 @@ __all__ = ["PCA"]
 # The core finds NaN and infinity in its totals, which saves a pass over the data.
 # Sparse formats are left as they are: SciPy's conversions trust the indices, and the core checks.
 _CHECKS = {"accept_sparse": True, "ensure_all_finite": False}
+_ONE_FLOAT_TYPE = ({np.dtype(np.float32)}, {np.dtype(np.float64)})
 
 
 def _fitted_array(name: str, doc: str) -> Any:
@@ -278,10 +280,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             return self._solved.arrays.edited_model().transform(X)[:, : self.n_components_]
 
     def _rows(self, X: Any, *, reset: bool, fewest: int = 1) -> Any:
-        skip = _is_foreign(X)
-        return validate_data(
+        floats = _as_plain_floats(X, fewest)
+        skip = floats is not None or _is_foreign(X)
+        checked = validate_data(
             self, X, reset=reset, skip_check_array=skip, ensure_min_samples=fewest, **_CHECKS
         )
+        return checked if floats is None else floats
 
     def _narrowed(self, values: Any) -> Any:
         """In the type of the components, as in scikit-learn, unless that is out of range."""
@@ -303,6 +307,14 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         except BaseException:
             self.__dict__ = before
             raise
+
+
+def _as_plain_floats(X: Any, fewest: int) -> Any:
+    """The matrix, if scikit-learn's slow checks would have nothing to refuse or convert."""
+    if is_instance(X, "pandas", "DataFrame") and set(X.dtypes.tolist()) in _ONE_FLOAT_TYPE:
+        X = X.to_numpy()
+    is_floats = type(X) is np.ndarray and {X.dtype} in _ONE_FLOAT_TYPE
+    return X if is_floats and X.ndim == 2 and len(X) >= fewest and X.size else None
 
 
 def _is_foreign(X: Any) -> bool:

@@ -5,6 +5,7 @@ import gc
 import math
 import os
 import signal
+import subprocess
 import sys
 import threading
 import tracemalloc
@@ -30,6 +31,7 @@ X = np.tile(decaying(6000, 160, np.float32), (10, 1))
 
 
 def state():
+    threads.stop_workers()
     ours = [thread for thread in threading.enumerate() if thread.name.startswith("gpupca")]
     return [library["num_threads"] for library in threadpool_info()], ours
 
@@ -82,6 +84,22 @@ def test_concurrent_fits_agree():
         assert_same_model(model, models[0], 1e-4)
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_process_can_fit_after_its_parent_has():
+    code = (
+        "import os, signal, threading, numpy as np, gpupca\n"
+        "X = np.random.default_rng(0).random((40_000, 100))\n"
+        "gpupca.fit(X, 4)\n"
+        "if os.fork() == 0:\n"
+        "    signal.alarm(30)\n"
+        "    os._exit(gpupca.fit(X, 4).n_components)\n"
+        "assert os.waitstatus_to_exitcode(os.wait()[1]) == 4\n"
+        "assert threading.active_count() == 1\n"
+    )
+    threaded = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    subprocess.run([sys.executable, "-c", code], check=True, env=threaded)
+
+
 def test_an_error_in_a_worker_or_in_the_stream_surfaces(kernel_calls):
     def failing():
         yield from np.split(X, 3)
@@ -95,6 +113,7 @@ def test_an_error_in_a_worker_or_in_the_stream_surfaces(kernel_calls):
 
 
 def join_workers():
+    threads.stop_workers()
     for thread in threading.enumerate():
         if thread.name.startswith("gpupca"):
             thread.join()

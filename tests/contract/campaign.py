@@ -6,6 +6,8 @@ Run it as ``python -m tests.contract.campaign [COUNT [FIRST]] [FLAGS]``.
             Without it, one in four is of this kind.
 --krylov    Every trial is a dense array for Krylov, which works between the rows of wide ones.
             Half run with the CPU tuned to the narrow blocks that it takes on large data.
+--polished  Every trial has float64's contract, and the planner is told that int16 is cheap. Half
+            have their matrix solved by filters from a random block.
 --narrow    Every trial is long and float32, for tensor cores or for an iterator's float32 products.
 --cuda      The work is done on a card, or on ci/cupy-emulator.
 
@@ -43,6 +45,11 @@ SPECTRA = {
 DTYPES = ["float32"] * 6 + ["float64"] * 4 + ["float16", "int64", "int32", "uint8", "bool"]
 KINDS = ["array"] * 6 + ["iterator", "list", "callable", "moments", "sparse", "files", "dask"]
 SOLVERS = ["auto"] * 5 + ["covariance", "gram", "svd", "krylov", "krylov"]
+# For these traits, the price that is lowered, so that data of a testable size takes the method.
+CHEAP = {
+    "cheap int16": "gpupca._solve.polish.seconds",
+    "cheap filters": "gpupca._eigen.filtered.seconds",
+}
 INT16_PRODUCTS = 3e8  # measured: from about so many multiplications, int16 is the cheapest route
 
 
@@ -207,6 +214,21 @@ def draw_krylov(seed):
     options = {"n_components": count, "solver": "krylov", "seed": seed}
     options |= _analysis(rng, len(X))
     return Trial(np.asarray(X, order=rng.choice(["C", "F"])), "array", options, traits)
+
+
+def draw_polished(seed):
+    rng = np.random.default_rng([seed, 6])
+    traits = ["cheap int16", "cheap filters"] if seed % 2 else ["cheap int16"]
+    shape = [int(rng.integers(2000, 9000)), int(rng.integers(40, 220))]
+    if rng.random() < 0.3:
+        shape.reverse()
+    X = _table(rng, *shape) if rng.random() < 0.15 else _values(rng, traits, shape)
+    X = _typed(rng, X, rng.choice(["float64"] * 5 + ["int32", "int64"]))
+    count = int(rng.integers(1, 20)) if rng.random() < 0.85 else rng.uniform(0.1, 0.7)
+    solver = "covariance" if shape[0] > shape[1] else "gram"
+    options = {"n_components": count, "solver": solver, "seed": seed} | _analysis(rng, len(X))
+    kind = "list" if solver == "covariance" and rng.random() < 0.2 else "array"
+    return Trial(np.asarray(X, order=rng.choice(["C", "F"])), kind, options, traits)
 
 
 def draw_narrow(seed):
@@ -377,7 +399,10 @@ def _fit(trial, device):
         tempfile.TemporaryDirectory() as folder,
         warnings.catch_warnings(action="ignore", category=gpupca.GpupcaWarning),
         mock.patch.object(HOST, "tuning", tuning),
+        contextlib.ExitStack() as prices,
     ):
+        for trait in CHEAP.keys() & set(trial.traits):
+            prices.enter_context(mock.patch(CHEAP[trait], return_value=-1.0))
         data, options = _as_kind(trial, folder, device)
         return gpupca.fit(data, **options).to("cpu")
 
@@ -457,6 +482,7 @@ EXPECTED_ROUTES = {
         "8-bit gram in float64",
         "sparse krylov in float32",
     },
+    draw_polished: {"dense covariance in int16", "dense gram in int16"},
     draw_krylov: {
         f"dense {solver} in {precision}"
         for solver in ("krylov", "krylov between rows")
@@ -488,7 +514,12 @@ def main(count=2000, first=0, drawing=draw_any, device="auto"):
 
 
 if __name__ == "__main__":
-    flags = {"--compiled": draw_compiled, "--krylov": draw_krylov, "--narrow": draw_narrow}
+    flags = {
+        "--compiled": draw_compiled,
+        "--krylov": draw_krylov,
+        "--narrow": draw_narrow,
+        "--polished": draw_polished,
+    }
     numbers = [int(word) for word in sys.argv[1:] if word not in (*flags, "--cuda")]
     drawing = next((flags[word] for word in sys.argv[1:] if word in flags), draw_any)
     sys.exit(main(*numbers, drawing=drawing, device="cuda" if "--cuda" in sys.argv else "auto"))

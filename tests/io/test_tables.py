@@ -251,7 +251,7 @@ def test_memory_does_not_grow_with_the_rows(table, tmp_path):
         return peak
 
     table(CLEAN)  # for the imports
-    bytes_per_further_cell = (peak(1600) - peak(800)) / (800 * 100)
+    bytes_per_further_cell = (peak(16_000) - peak(8000)) / (8000 * 100)
     assert bytes_per_further_cell < 4
 
 

@@ -9,6 +9,7 @@ import gpupca
 from gpupca._backends import overrides
 from gpupca._backends.cpu import native
 from tests.contract import campaign
+from tests.support import assert_same_model, peak_bytes
 
 pytestmark = pytest.mark.skipif(
     native.faster_at("gram") is None, reason="needs the compiled kernels, with vector instructions"
@@ -90,6 +91,60 @@ def test_a_steep_spectrum_is_spared_the_pass_in_integers(X, monkeypatch):
 def test_integers_are_not_tried_where_they_are_unwanted(options):
     report = gpupca.fit(TALL, 8, device="cpu", **options).report
     assert "int16" not in report.precision + report.why
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_polished_product_meets_the_float64_contract(seed):
+    outcome, detail = campaign.run(campaign.draw_polished(seed))
+    assert outcome in campaign.FINE, detail
+
+
+def test_genotypes_are_fitted_with_no_copy_in_floats():
+    rng = np.random.default_rng(0)
+    frequencies = rng.uniform(0.2, 0.8, 40_000) + 0.04 * rng.standard_normal((4, 40_000))
+    G = rng.binomial(2, frequencies[rng.integers(4, size=600)]).astype(np.int8)
+    G[rng.random(G.shape) < 0.02] = -1
+    model, peak = peak_bytes(gpupca.fit, G, 5, na=-1, missing="mean", scale=True, device="cpu")
+    assert (model.report.solver, model.report.precision) == ("gram", "int16")
+    assert peak < 3 * G.nbytes  # a copy in float32 would take 4 times
+
+    X = np.where(G == -1, np.nan, G)
+    X = np.where(G == -1, np.nanmean(X, axis=0), X)
+    X = (X - X.mean(axis=0)) / X.std(axis=0, ddof=1)
+    assert error_of(model, X) <= model.report.error_estimate + 1e-14 <= 1e-9
+    np.testing.assert_allclose(model.transform(G), X @ model.components.T, atol=1e-9)
+
+
+@pytest.mark.parametrize("solver", ["auto", "svd", "krylov"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"missing": "mean"},
+        {"missing": "drop", "na": 9},
+        {"missing": "impute", "na": [9, 10]},
+        {"missing": "mean", "na": 9, "scale": True, "clip": 2},
+        {"missing": "drop", "scale": True, "clip": 2, "center": False},
+        {"missing": "mean", "weights": np.arange(3000) % 3, "columns": range(5, 96)},
+    ],
+)
+def test_values_that_are_edited_as_they_are_read_give_the_same_model(options, solver, monkeypatch):
+    X = TALL[:3000].copy()
+    X[::7, 3] = np.nan
+    X[::11, 8] = 9
+    model = gpupca.fit(X, 4, solver=solver, device="cpu", **options)
+    scores = model.transform(X)
+    monkeypatch.setenv(native.SWITCH, "numpy")
+    expected = gpupca.fit(X, 4, solver=solver, device="cpu", **options)
+    assert_same_model(model, expected, 1e-4)
+    np.testing.assert_allclose(scores, model.transform(X), atol=1e-4)
+
+
+def test_an_infinity_is_named_although_values_are_clipped():
+    model = gpupca.fit(TALL, 2, scale=True, clip=2, device="cpu")
+    X = TALL.copy()
+    X[20_000, 7] = np.inf
+    with pytest.raises(gpupca.InputError, match="row 20000, column 7"):
+        model.transform(X)
 
 
 @pytest.mark.parametrize("X", [TALL, WIDE])

@@ -18,7 +18,7 @@ def save(folder, rows):
 
 @pytest.mark.parametrize(("memory", "fewest", "most"), [(None, 1, 1), ("3MB", 2, 8)])
 def test_small_files_share_a_batch(tmp_path, memory, fewest, most):
-    rows = np.random.default_rng(0).normal(size=(15_000, 5))
+    rows = np.random.default_rng(0).normal(size=(15_000, 9))
     with calls_to(type(HOST.kernels), "scatter") as calls:
         model = gpupca.fit(save(tmp_path, rows), memory=memory)
     lengths = [len(batch.values) for _, batch in calls]

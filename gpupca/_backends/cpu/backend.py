@@ -20,9 +20,10 @@ from gpupca._backends.cpu import native, resources, threads
 from gpupca._backends.cpu.kernels import SUBTOTAL_ROWS, NumpyKernels
 from gpupca._backends.cpu.tuning import (
     HOST_TUNING,
+    LEAST_SHARED_PRODUCT,
     MEMORY_SHARE,
 )
-from gpupca._backends.sparse_kernels import split_rows, stays_sparse
+from gpupca._backends.sparse_kernels import part_of, split_rows, stays_sparse
 from gpupca._core.arrays import Array, Element, HostArray, Precision
 from gpupca._core.device import Abilities
 from gpupca._core.kernels import (
@@ -32,17 +33,24 @@ from gpupca._core.kernels import (
     Sums,
     added_up,
 )
+from gpupca._core.observed import Observed
 
-# Measured, as multiples of the rates in `Speeds`, which are those of 512-bit vectors.
-FLOAT_RATES = {"avx512": 1.0, "avx2": 0.53, "plain": 1.0}
-INTEGER_RATES = {"avx512": 1.9, "avx2": 0.84, "plain": 0.0}
+# Measured, as multiples of the rates in `Speeds`.
+FLOAT_RATES = {"avx512": 0.7, "avx2": 0.53, "plain": 1.0}
+INTEGER_RATES = {"avx512": 1.7, "avx2": 0.84, "plain": 0.0}
 MOST_SCATTER_COLUMNS = 640  # measured: BLAS multiplies wider rows about as fast
 # Measured: a block of wider rows leaves the cache, and BLAS is as fast.
 MOST_PASS_COLUMNS = {"float32": 40_000, "float64": 20_000}
 FLOAT64_PASS_ROWS = 36 * (CHAIN - 100)  # derived: the dense pass adds up blocks of 36 rows or more
 # Measured: outside these sizes, the formulas of `pca.py` are about as fast as the kernels.
-SMALL_EIGH_SIZES = range(13, 73)
+SMALL_EIGH_SIZES = range(13, 101)
 LEAST_SMALL_ENTRIES = 4096
+LEAST_PROJECTED_ROWS = 24
+SPARSE_KERNELS: dict[native.Kernel, native.Kernel] = {
+    "apply": "csr_apply",
+    "project": "csr_project",
+    "squares": "csr_squares",
+}
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -63,23 +71,23 @@ class CompiledKernels(NumpyKernels):
 
     def scatter(self, rows: ShiftedRows, precision: Precision) -> Sums:
         if rows.factors is None and native.has_exact_gram(rows.values, rows.shift):
-            variant = _variant_for("exact_gram", rows)
+            variant = self._variant_for("exact_gram", rows)
             if variant is not None:
                 totals = variant.exact_gram(rows.values, rows.shift)
                 return Sums(totals.first, totals.second)
         is_narrow = rows.values.shape[1] <= MOST_SCATTER_COLUMNS
-        if precision == "float64" and is_narrow and native.has_scatter(rows.values):
-            variant = native.faster_at("scatter")
+        if precision == "float64" and is_narrow:
+            variant = self._variant_for("scatter", rows)
             if variant is not None:
                 return added_up(starmap(variant.scatter, split_rows(rows, SUBTOTAL_ROWS)))
         return super().scatter(rows, precision)
 
     def int16_scatter(self, rows: ShiftedRows, seed: int) -> Int16Sums:
-        variant = None if is_sparse(rows.values) else _variant_for("gram", rows)
+        variant = self._variant_for("gram", rows)
         return super().int16_scatter(rows, seed) if variant is None else variant.gram(*rows, seed)
 
     def squares(self, rows: ShiftedRows, precision: Precision) -> Sums:
-        variant = _variant_for("csr_squares" if is_sparse(rows.values) else "squares", rows)
+        variant = self._variant_for("squares", rows)
         if variant is None:
             return super().squares(rows, precision)
         # The dense kernel adds every block to one running total.
@@ -90,13 +98,30 @@ class CompiledKernels(NumpyKernels):
         return totals
 
     def apply(self, rows: ShiftedRows, vectors: Array, centre: Array, precision: Precision) -> Sums:
-        variant = _variant_for_pass(rows, precision)
-        if variant is None:
+        variant = self._variant_for("apply", rows)
+        if variant is None or _is_too_wide(rows, precision):
             return super().apply(rows, vectors, centre, precision)
         is_one_total = precision == "float64" and not is_sparse(rows.values)
         batches = split_rows(rows, FLOAT64_PASS_ROWS) if is_one_total else [rows]
         operands = (to_host(vectors), to_host(centre), precision)
         return added_up(Sums(*variant.apply(*batch, *operands)) for batch in batches)
+
+    def project(
+        self, rows: ShiftedRows, matrix: Array, minus: Array, precision: Precision
+    ) -> Array:
+        is_long = rows.values.shape[0] >= LEAST_PROJECTED_ROWS
+        variant = self._variant_for("project", rows) if is_long else None
+        if variant is None or _is_too_wide(rows, precision):
+            return super().project(rows, matrix, minus, precision)
+        return variant.project(*rows, matrix, minus, precision)
+
+    def observe(self, values: Array, weights: HostArray | None) -> Observed:
+        variant = self._variant_for("observe", ShiftedRows(values))
+        if variant is None:
+            return super().observe(values, weights)
+        batches = split_rows(ShiftedRows(values, factors=weights), SUBTOTAL_ROWS)
+        each = (variant.observe(batch.values, batch.factors) for batch in batches)
+        return functools.reduce(Observed.merge, each)
 
     def rough_eigh(
         self, matrix: HostArray, count: int, total: float | None, spare: int
@@ -106,53 +131,57 @@ class CompiledKernels(NumpyKernels):
             return super().rough_eigh(matrix, count, total, spare)
         return variant.eigenpairs(matrix, count, total, spare)
 
-    def small_covariance(self, X: Array, mean: Array) -> Array:
+    def small_covariance(self, X: Array, mean: Array, weights: Array | None) -> Array:
         variant = native.faster_at("scatter") if X.size >= LEAST_SMALL_ENTRIES else None
         if variant is None:
-            return super().small_covariance(X, mean)
-        return variant.scatter(X, mean, None).second / (len(X) - 1)
+            return super().small_covariance(X, mean, weights)
+        rows = ShiftedRows(X, mean, None if weights is None else np.sqrt(weights))
+        is_shared = X.size * X.shape[1] >= LEAST_SHARED_PRODUCT
+        parts = threads.in_parts(
+            lambda span: variant.scatter(*part_of(rows, span)).second,
+            len(X),
+            threads.usable_cores() if is_shared else 1,
+        )
+        return sum(parts[1:], parts[0]) / ((len(X) if weights is None else weights.sum()) - 1)
 
     def small_eigh(self, matrix: Array) -> tuple[HostArray, Array]:
         variant = native.faster_at("eigen") if len(matrix) in SMALL_EIGH_SIZES else None
         return super().small_eigh(matrix) if variant is None else variant.small_eigh(matrix)
 
-
-def _variant_for(kernel: native.Kernel, rows: ShiftedRows) -> native.Variant | None:
-    if not native.reads(rows.values):
+    def _variant_for(self, kernel: native.Kernel, rows: ShiftedRows) -> native.Variant | None:
+        """One that has this kernel for these rows, and is faster at it than NumPy."""
+        if not native.reads(rows.values):
+            return None
+        if not is_sparse(rows.values):
+            return None if self.loses_digits(rows) else native.faster_at(kernel)
+        if kernel in SPARSE_KERNELS and stays_sparse(rows):
+            return native.faster_at(SPARSE_KERNELS[kernel])
         return None
-    if is_sparse(rows.values) and not stays_sparse(rows):
-        return None
-    return native.faster_at(kernel)
 
 
-def _variant_for_pass(rows: ShiftedRows, precision: Precision) -> native.Variant | None:
-    if is_sparse(rows.values):
-        return _variant_for("csr_apply", rows)
-    if rows.values.shape[1] > MOST_PASS_COLUMNS[precision]:
-        return None
-    if precision == "float32":
-        return _variant_for("apply", rows)
-    return native.faster_at("apply") if native.has_scatter(rows.values) else None
+def _is_too_wide(rows: ShiftedRows, precision: Precision) -> bool:
+    return not is_sparse(rows.values) and rows.values.shape[1] > MOST_PASS_COLUMNS[precision]
 
 
 @functools.cache
 def _abilities(variant: native.Variant, element: str) -> Abilities:
     def has(kernel: native.Kernel) -> bool:
-        return native.takes(kernel, element) and native.is_faster(variant, kernel)
+        return element in native.ELEMENTS and native.is_faster(variant, kernel)
 
     return Abilities(
         float_rate=FLOAT_RATES[variant.name],
         integer_rate=INTEGER_RATES[variant.name],
         has_int16=has("gram"),
-        has_exact_scatter=has("exact_gram"),
+        has_exact_scatter=has("exact_gram") and element in native.EXACT_RANGES,
+        has_edits=has("apply"),
         has_rough_eigh=native.is_faster(variant, "eigen"),
         has_sparse_pass=has("csr_apply"),
         widest_pass=(
             MOST_PASS_COLUMNS["float32"] if has("apply") else 0,
-            MOST_PASS_COLUMNS["float64"] if has("scatter") else 0,
+            MOST_PASS_COLUMNS["float64"] if has("apply") else 0,
         ),
         pass_bytes=native.pass_bytes,
-        scatter_bytes=_scatter_bytes if has("gram") or has("scatter") else None,
+        scatter_bytes=_scatter_bytes if has("scatter") else None,
     )
 
 

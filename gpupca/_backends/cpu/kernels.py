@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -160,15 +161,39 @@ class NumpyKernels(SparseKernels):
             scores[span] -= minus
         return scores
 
+    def squared_lengths(self, rows: Array) -> Array:
+        return np.einsum("ij,ij->i", rows, rows)
+
+    def product(self, left: Array, right: Array) -> Array:
+        workers = _workers_for(left.size * right.shape[1])
+        if workers == 1:
+            return left @ right
+        n, terms = left.shape
+        width = right.shape[1]
+        if terms > max(n, width):
+            parts = threads.in_parts(lambda span: left[:, span] @ right[span], terms, workers)
+            return functools.reduce(operator.iadd, parts)
+        out = np.empty((n, width), np.result_type(left, right))
+        if n >= width:
+            threads.in_parts(lambda span: np.matmul(left[span], right, out[span]), n, workers)
+        else:
+            threads.in_parts(lambda at: np.matmul(left, right[:, at], out[:, at]), width, workers)
+        return out
+
     def times_symmetric(self, rows: Array, matrix: Array) -> Array:
         # Small products run on one thread, so they win only while BLAS is held to one.
         tiled = (
             len(rows) * len(matrix) <= tiles.SMALL // tiles.WIDEST_FACTOR
             and threads.blas_threads() == 1
         )
-        if tiled and tiles.suit(matrix, len(rows)):
-            return np.ascontiguousarray(tiles.thin_product(matrix, rows.T.copy()).T)
-        return rows @ matrix
+        if not (tiled and tiles.suit(matrix, len(rows))):
+            return self.product(rows, matrix)
+        columns = rows.T.copy()
+        workers = _workers_for(matrix.size * len(rows))
+        parts = threads.in_parts(
+            lambda span: tiles.thin_product(matrix[span], columns), len(matrix), workers
+        )
+        return np.hstack([part.T for part in parts])
 
     def svd(self, matrix: Array) -> tuple[HostArray, Array]:
         try:
@@ -179,6 +204,10 @@ class NumpyKernels(SparseKernels):
 
     def qr_r(self, matrix: Array) -> Array:
         return self.backend.interruptible(functools.partial(np.linalg.qr, mode="r"), matrix)(matrix)
+
+
+def _workers_for(multiplications: int) -> int:
+    return threads.idle_workers() if multiplications >= tuning.LEAST_SHARED_PRODUCT else 1
 
 
 def _needs_subtotals(rows: ShiftedRows, precision: Precision) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import math
 import os
 import threading
 from collections import deque
@@ -13,7 +14,10 @@ from itertools import chain, islice
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
+
 from gpupca._backends.cpu import resources
+from gpupca._core.arrays import spans
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
@@ -25,7 +29,7 @@ THREAD_VARIABLES = ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS")
 
 _owner = threading.RLock()
 _claimed: list[int] = []  # the owner's worker count, while there is an owner
-_pools: dict[int, ThreadPoolExecutor] = {}  # the owner's, by size: its passes share their threads
+_pools: dict[int, ThreadPoolExecutor] = {}  # by size; starting one takes as long as a small fit
 _changing_limit = threading.RLock()
 
 
@@ -114,11 +118,21 @@ def own_cores(*, share: bool = True) -> Iterator[int]:
                 _claimed.append(cores if share and limited else 1)
                 yield _claimed[0]
             finally:
-                while _pools:
-                    _pools.popitem()[1].shutdown()
                 _claimed.clear()
     finally:
         _owner.release()
+
+
+def stop_workers() -> None:
+    """End the threads that wait between fits, unless a fit is using them."""
+    if _owner.acquire(blocking=False):
+        while _pools and not _claimed:
+            _pools.popitem()[1].shutdown()
+        _owner.release()
+
+
+if hasattr(os, "register_at_fork"):  # a child would have the pools, but not their threads
+    os.register_at_fork(before=stop_workers, after_in_child=_pools.clear)
 
 
 @contextmanager
@@ -136,6 +150,12 @@ def _limit_this_thread() -> None:
     for library in _blas().lib_controllers:
         if library.num_threads > 1:
             library.set_num_threads(1)
+
+
+def _as_worker(function: Callable[[T], R], item: T, errors: Any) -> R:
+    _limit_this_thread()
+    with np.errstate(**errors):
+        return function(item)
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
@@ -158,11 +178,11 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int) ->
         workers = min(workers, cores)
         pending: deque[Future[R]] = deque()
         if workers not in _pools:
-            _pools[workers] = ThreadPoolExecutor(workers, "gpupca", _limit_this_thread)
+            _pools[workers] = ThreadPoolExecutor(workers, "gpupca")
         pool = _pools[workers]
         try:
             for item in items:
-                pending.append(pool.submit(function, item))
+                pending.append(pool.submit(_as_worker, function, item, np.geterr()))
                 if len(pending) > workers + 1:
                     yield pending.popleft().result()
             while pending:
@@ -174,6 +194,21 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int) ->
             raise
         finally:
             wait([future for future in pending if not future.cancel()])
+
+
+def idle_workers() -> int:
+    """How many there are, if this thread owns the cores. Otherwise BLAS has its own threads."""
+    if not (_claimed and _owner.acquire(blocking=False)):
+        return 1
+    _owner.release()
+    return max(_claimed, default=1)
+
+
+def in_parts(function: Callable[[slice], R], length: int, workers: int) -> list[R]:
+    """The results for equal parts of a range, one for each worker."""
+    if workers == 1:
+        return [function(slice(0, length))]
+    return list(ordered_map(function, spans(length, math.ceil(length / workers)), workers))
 
 
 def interruptible(function: Callable[[], R]) -> R:

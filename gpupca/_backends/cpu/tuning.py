@@ -17,6 +17,7 @@ LEAST_TILE_ROWS = 64
 LEAST_APPLY_ROWS = 256
 LEAST_PROJECT_ROWS = 1024
 
+LEAST_SHARED_PRODUCT = 1 << 23  # measured: fewer multiplications do not repay waking the workers
 TILED_BLOCKS = 64  # chosen: blocks whose products are added up before going to float64
 # Measured: broadcasting over rows shorter than this is slow, so that many are taken as one.
 SHORT_ROW = 128

@@ -22,7 +22,11 @@ Row = tuple[int, list[str]]  # the number of the line or sheet row, from 1, and 
 # Read to find the separator and the header. More slow the opening of every table; fewer may show
 # only its title.
 SAMPLE_CELLS = 20_000
+SAMPLE_LINES = 400
 CHARACTERS_PER_CELL = 50  # derived: they take about as much memory as a short cell
+LONGEST_USUAL_GAP = (
+    2  # chosen: in characters. More would leave numbers such as 1.5 to the patterns.
+)
 
 Cells = NDArray[np.object_]
 Values = NDArray[np.float64]
@@ -71,11 +75,10 @@ class Block(NamedTuple):
     def columns(self, positions: Sequence[int]) -> Block:
         if list(positions) == list(range(self.width)):
             return self
+        if not len(positions):
+            return self._replace(text=self.text[:0], width=0)
         places = np.arange(self.n_rows)[:, None] * self.width + np.array(positions, np.int64)
         return self._replace(text=self.text.take(places.ravel()), width=len(positions))
-
-    def cell(self, row: int, column: int) -> str:
-        return str(self.text[row * self.width + column].as_py())
 
     def cells(self) -> Cells:
         """As Python strings, which are slow to make."""
@@ -140,13 +143,12 @@ _UNIT = r"[^-/:\d\s][^\d\s]{0,5}[23]?"
 # The first pattern that matches decides, so the common ones come early.
 _PATTERNS = (
     (Kind.POINT, r"-?\d+\.(\d\d?|\d{4,})"),  # a short cut for most cells
-    (Kind.WHOLE, r"0|-?[1-9]\d*"),  # and another
+    (Kind.WHOLE, r"-[1-9]\d*"),  # and another
     (Kind.EITHER, f"{_signed(EITHER)}|{EITHER}-"),
     (Kind.PADDED, r"0\d+"),
     (Kind.EXPONENT, r"\d+e\d\d?"),
     (Kind.WHOLE, _signed(rf"\d+(e[-+]?\d+)?|\d{{1,3}}({_SPACER}\d{{3}})+|inf|infinity")),
     (Kind.POINT, _number(r"\.", ",")),
-    (Kind.BLANK, ""),
     (Kind.COMMA, _number(",", r"\.")),
     (Kind.WHOLE, f"true|false|{_ACCOUNTING_ZERO}"),
     (Kind.MISSING, r"n/?a|n\.a\.|<na>|-?nan|null|none|\\n|[-\x{2013}\x{2014}?.]|--"),
@@ -208,15 +210,22 @@ def parse_text(written: Any, na: Sequence[str], decimal: str) -> tuple[NDArray[A
 
 
 def _kinds(text: Any) -> NDArray[np.int8]:
+    """Blanks and plain whole numbers are told without a pattern, which is far slower."""
+    lengths = np.asarray(pc.binary_length(text))
+    is_padded = np.asarray(pc.starts_with(text, "0")) & (lengths > 1)
+    is_whole = np.asarray(pc.ascii_is_decimal(text)) & ~is_padded
     kinds = np.full(len(text), Kind.TEXT, np.int8)
+    kinds[is_whole] = Kind.WHOLE
+    kinds[lengths == 0] = Kind.BLANK
+    found = kinds != Kind.TEXT
     places = np.arange(len(text))
     for kind, pattern in _PATTERNS:
-        found = matches(text, pattern)
-        kinds[places[found]] = kind
         places = places[~found]
         if not places.size:
             break
         text = _where(~found, text)
+        found = matches(text, pattern)
+        kinds[places[found]] = kind
     return kinds
 
 
@@ -224,11 +233,31 @@ def _where(is_kept: NDArray[np.bool_], text: Any) -> Any:
     return text if is_kept.all() else text.filter(is_kept)
 
 
-def read_numbers(block: Block, na: Sequence[str], decimal: str) -> Values:
-    if decimal == "." and not na:
-        with suppress(ValueError):  # Most blocks are plain numbers and need no sorting out.
-            return block.text.cast("float64").to_numpy().reshape(-1, block.width)
-    return parse_text(block.text, na, decimal)[1].reshape(-1, block.width)
+def parse_block(
+    block: Block, na: Sequence[str], decimal: str, has_points: NDArray[np.bool_]
+) -> tuple[NDArray[Any], Values]:
+    """`parse`, for a block. Columns that have shown a decimal point are spared the patterns.
+
+    Any plain number in such a column counts as having one.
+    """
+    shape = (block.n_rows, block.width)
+    text = block.text
+    is_plain = np.zeros(len(text), bool)
+    kinds = np.full(len(text), Kind.POINT, np.int8)
+    values = np.empty(len(text))
+    if decimal == "." and has_points.any():
+        # Short cells are left to the patterns, as gaps such as NA would stop the cast.
+        is_long = np.asarray(pc.binary_length(text)).reshape(shape) > LONGEST_USUAL_GAP
+        is_tried = (is_long & has_points).ravel()
+        with suppress(ValueError):
+            numbers = _where(is_tried, text).cast("float64").to_numpy()
+            values[slice(None) if is_tried.all() else is_tried] = numbers
+            is_plain = is_tried & np.isfinite(values)
+        if na:
+            is_plain &= ~np.isin(values, parse(np.array(na, object))[1])
+    if not is_plain.all():
+        kinds[~is_plain], values[~is_plain] = parse_text(_where(~is_plain, text), na, decimal)
+    return kinds.reshape(shape), values.reshape(shape)
 
 
 def lost_digits(cells: Cells, values: Values, decimal: str) -> Values:

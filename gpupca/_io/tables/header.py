@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import statistics
 import unicodedata
-from itertools import dropwhile
+from itertools import dropwhile, islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from gpupca._io.common import option, refusal
 from gpupca._io.options import FileOptions
 from gpupca._io.tables.cells import (
     SAMPLE_CELLS,
+    SAMPLE_LINES,
     Row,
     TableSource,
     Values,
@@ -37,7 +38,7 @@ class Header:
     def __init__(self, source: TableSource, options: FileOptions, decimal: str) -> None:
         line = options.header if isinstance(options.header, int) else 0
         rows = dropwhile(lambda row: row[0] < line, source.rows(decimal))
-        head = take(rows, SAMPLE_CELLS, _HEAD_ROWS)
+        head = take(islice(rows, SAMPLE_LINES), SAMPLE_CELLS, _HEAD_ROWS)
         if line and (not head or head[0][0] != line):
             raise InputError(option("header", line), " is a line that is blank or past the end.")
         if not head:

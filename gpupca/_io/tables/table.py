@@ -7,15 +7,17 @@ from functools import partial
 from itertools import pairwise, starmap
 
 import numpy as np
+from numpy.typing import NDArray
 
+from gpupca._backends import spans
 from gpupca._errors import quoted
 from gpupca._io.changes import changed
 from gpupca._io.common import option, refusal, unknown_columns
 from gpupca._io.options import FileOptions
 from gpupca._io.reader import FileBatch
-from gpupca._io.tables.cells import Block, TableSource, lost_digits, read_numbers
+from gpupca._io.tables.cells import Block, TableSource, lost_digits, parse_block
 from gpupca._io.tables.header import Header, clean_name
-from gpupca._io.tables.survey import BLOCK_CELLS, ColumnStatistics
+from gpupca._io.tables.survey import BLOCK_CELLS, ColumnStatistics, Numbers
 from gpupca._rows import roles, summaries
 from gpupca._rows.origin import Origin, integer_origin, is_blurred
 from gpupca._rows.roles import Kind, Role
@@ -25,6 +27,7 @@ TABLE_OPTIONS = (
     "na", "keep_totals",
 )  # fmt: skip
 
+_PARSING_SECONDS_PER_BYTE = 5e-9  # measured: for each byte of the numbers
 _NUMBERS_PER_CELL = 16  # measured: a cell being parsed takes the room of this many float64
 # Parsed at once, however small the batch. More would break a small memory limit; with fewer, the
 # time goes to setting up the patterns.
@@ -33,7 +36,6 @@ _FEWEST_BLOCK_CELLS = 2000
 
 class TableReader:
     dtype = np.dtype(np.float64)
-    buffer_bytes = 0
 
     @np.errstate(all="ignore")  # Any number may be in a table, and its square may overflow.
     def __init__(self, source: TableSource, options: FileOptions) -> None:
@@ -42,24 +44,34 @@ class TableReader:
         self._mark = options.decimal or options.usual_decimal or "."
         self._header = Header(source, options, self._mark)
         self._names = list(self._header.positions)
-        stats = ColumnStatistics(self._blocks(), len(self._names), options.na, self._mark)
+        stats = self._survey()
         self._choose_columns(stats)
         self._check_shape(stats)
         self.decimal = self._find_decimal(stats, options.usual_decimal)
         if self.decimal not in ("", self._mark):  # Sums, and number cells, had the wrong mark.
             self._mark = self.decimal
-            stats = ColumnStatistics(self._blocks(), len(self._names), options.na, self._mark)
+            stats = self._survey()
         self._check_cells(stats)
         self.n_rows = stats.n_rows
+        self._kept = stats.kept
+        self.buffer_bytes = sum(numbers.n_bytes for numbers in stats.kept or ())
+        self._has_points = stats.has_points[self._features]
+        self.seconds_per_byte = _PARSING_SECONDS_PER_BYTE if self._kept is None else 0.0
         self.origin = integer_origin(stats.lowest[self._features])
         self.notes = (*source.notes, *self._header.notes, *self._describe(stats))
         if source.unit == "row" and self.decimal == "." and not options.decimal:
             self.decimal = ""  # A workbook's number cells have no mark.
 
+    def _survey(self) -> ColumnStatistics:
+        options = self._options
+        width = len(self._names)
+        return ColumnStatistics(self._blocks(), width, options.na, self._mark, options.room)
+
     def _blocks(self, n_cells: int = BLOCK_CELLS) -> Iterator[Block]:
         return self._source.blocks(self._mark, self._header.first_line, len(self._names), n_cells)
 
     def _positions(self, names: Sequence[str], keyword: str) -> list[int]:
+        """Of the columns that a user named."""
         if unknown := [name for name in names if clean_name(name) not in self._header.positions]:
             raise unknown_columns(self._source.name, unknown, self._names, keyword)
         return [self._header.positions[clean_name(name)] for name in names]
@@ -87,8 +99,8 @@ class TableReader:
         order = [self._names[j] for j in chosen] or self.roles
         self.feature_names = tuple(name for name in order if roles.is_variable(self.roles[name]))
         self.label_names = tuple(n for n, role in self.roles.items() if not roles.is_variable(role))
-        self._features = self._positions(self.feature_names, "columns")
-        self._labels = self._positions(self.label_names, "exclude")
+        self._features = [self._header.positions[name] for name in self.feature_names]
+        self._labels = [self._header.positions[name] for name in self.label_names]
         self.n_features = len(self._features)
 
     def _check_shape(self, stats: ColumnStatistics) -> None:
@@ -184,12 +196,25 @@ class TableReader:
     def batches(
         self, max_rows: int, *, labels: bool = False, origin: Origin | None = None
     ) -> Iterator[FileBatch]:
+        if self._kept is not None and not labels and origin is None:
+            yield from self._kept_batches(self._kept, max_rows)
+            return
         # Text takes far more room than numbers, so even a large batch is parsed in blocks.
         n_cells = max(_FEWEST_BLOCK_CELLS, max_rows * self.n_features // _NUMBERS_PER_CELL)
         blocks = _cut_at(max_rows, self._blocks(min(BLOCK_CELLS, n_cells)))
         for start in range(0, self.n_rows, max_rows):
             size = min(max_rows, self.n_rows - start)
             yield self._batch(blocks, size, self._labels if labels else [], origin)
+
+    def _kept_batches(self, kept: list[Numbers], max_rows: int) -> Iterator[FileBatch]:
+        for lines, values in kept:
+            if self._features != list(range(values.shape[1])):
+                values = values.take(self._features, axis=1)
+            for span in spans(len(lines), max_rows):
+                yield FileBatch(values=values[span], locate=partial(self._locate, lines[span]))
+
+    def _locate(self, lines: NDArray[np.int64], row: int) -> str:
+        return self._source.locate(int(lines[row]))
 
     def _batch(
         self, blocks: Iterator[Block], size: int, labels: list[int], origin: Origin | None
@@ -207,14 +232,13 @@ class TableReader:
             if labels:
                 texts[span] = block.columns(labels).cells()
             features = block.columns(self._features)
-            values[span] = numbers = read_numbers(features, self._options.na, self._mark)
+            _, numbers = parse_block(features, self._options.na, self._mark, self._has_points)
+            values[span] = numbers
             if origin is not None:
                 lost = lost_digits(features.cells(), numbers, self._mark)
                 values[span] = (numbers - origin) + lost
         named = {self._names[j]: column for j, column in zip(labels, texts.T, strict=True)}
-        return FileBatch(
-            values=values, locate=lambda row: self._source.locate(int(lines[row])), labels=named
-        )
+        return FileBatch(values=values, locate=partial(self._locate, lines), labels=named)
 
 
 def _cut_at(length: int, blocks: Iterator[Block]) -> Iterator[Block]:

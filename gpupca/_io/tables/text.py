@@ -11,10 +11,11 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 
 import chardet
 import fsspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -23,8 +24,8 @@ from gpupca._io.common import reading, refusal
 from gpupca._io.formats import TEXT_SUFFIXES, format_of
 from gpupca._io.options import FileOptions
 from gpupca._io.tables.cells import (
-    CHARACTERS_PER_CELL,
     SAMPLE_CELLS,
+    SAMPLE_LINES,
     Block,
     Cells,
     Row,
@@ -44,12 +45,13 @@ OPTIONS = TABLE_OPTIONS
 # refuse real wide tables.
 MOST_CHARACTERS = 32_000_000
 MOST_COLUMNS = 2_000_000
-# Read to find the encoding and the separator. More slow the opening of every file; fewer may miss
-# the first accented letter, or see only a title.
+# Read to find the encoding. More slow the opening of every file; fewer may miss the first accented
+# letter.
 _SAMPLE_BYTES = 200_000
-_SAMPLE_LINES = 400
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _SPACED = r"[-+]?\.?\d[\d.,]*(e[-+]?\d+)?"
+_SPACES = " \t\v\f\x1c\x1d\x1e\x1f"  # those of ASCII that may be within a line
+_CHARACTERS_PER_NUMBER = 10  # chosen: for reading about one block of cells at a time
 _QUOTED = r' *"[^"]*"[\r\n]*'
 _NUMBER = re.compile(r'[^\w"]*\d[-+\d.,eE]*[^\w"]*')
 
@@ -67,12 +69,13 @@ class _TextFile(TableSource):
         self._skip = frozenset(options.skip_lines)
         self._member = _only_table(path) if path.suffix.lower() == ".zip" else ""
         with reading(path, "text"), self._open() as file:
-            found = chardet.detect(file.read(_SAMPLE_BYTES), include_encodings=_ENCODINGS)
+            head = file.read(_SAMPLE_BYTES)
+        found = chardet.detect(head, include_encodings=_ENCODINGS)
         is_plain = found["encoding"] in ("ascii", None)
         encoding = options.encoding or ("utf-8" if is_plain else str(found["encoding"]))
         self._encoding = encoding
         self.notes = [] if encoding.lower().startswith("utf") else [f"Read as {encoding} text."]
-        self._separator = options.delimiter or self._find_separator()
+        self._separator = options.delimiter or self._find_separator(head)
         self.implies_point = self._separator in ", "
 
     def rows(self, decimal: str) -> Iterator[Row]:
@@ -80,31 +83,35 @@ class _TextFile(TableSource):
 
     def blocks(self, decimal: str, first_line: int, width: int, n_cells: int) -> Iterator[Block]:
         """By pyarrow, until it meets a line that it cannot split."""
+        most_lines = max(1, n_cells // width)
         with reading(self._path, "text"), suppress(UnicodeError, _NeedsQuoting):
-            for lines in self._runs_of_lines(first_line, width, n_cells):
-                block = _split_lines(lines, first_line, self._separator, width)
-                if block.n_rows:
-                    yield block
-                first_line += len(lines)
+            for start, text in self._stretches(n_cells * _CHARACTERS_PER_NUMBER):
+                lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()
+                for skipped in range(first_line - start, len(lines), most_lines):
+                    run = lines[skipped : skipped + most_lines]
+                    block = _split_lines(run, first_line, self._separator, width, text)
+                    if block.n_rows:
+                        yield block
+                    first_line += len(run)
             return
         yield from super().blocks(decimal, first_line, width, n_cells)
 
-    def _runs_of_lines(self, first_line: int, width: int, n_cells: int) -> Iterator[list[str]]:
-        run: list[str] = []
-        room = n_cells
-        record: list[str] = []
-        for number, line in enumerate(self._lines(self._separator, record), 1):
-            record.clear()
-            if number < first_line:
-                continue
-            run.append(line)
-            room -= width + len(line) // CHARACTERS_PER_CELL
-            if room <= 0:
-                yield run
-                run = []
-                room = n_cells
-        if run:
-            yield run
+    def _stretches(self, length: int) -> Iterator[tuple[int, str]]:
+        """Whole lines, about so many characters at a time, with the number of the first."""
+        start = 1
+        with self._open() as file, io.TextIOWrapper(file, self._encoding) as stream:
+            while text := stream.read(min(length, MOST_COLUMNS)):
+                text += stream.readline(MOST_CHARACTERS + 1)
+                text = text.removesuffix("\n")
+                end = start + text.count("\n")
+                last_line = text[text.rfind("\n") + 1 :]
+                self._require_within_limits(last_line, len(last_line), end)
+                is_skipping = any(start <= number <= end for number in self._skip)
+                if is_skipping or self._separator == " " or "\ufeff" in text or "`" in text:
+                    numbered = enumerate(text.split("\n"), start)
+                    text = "\n".join(self._cleaned(*each, self._separator) for each in numbered)
+                yield start, text
+                start = end + 1
 
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:
@@ -124,20 +131,29 @@ class _TextFile(TableSource):
         with self._open() as file, io.TextIOWrapper(file, self._encoding, newline="") as text:
             for number, line in enumerate(iter(partial(text.readline, MOST_CHARACTERS + 1), ""), 1):
                 length = length + len(line) if record else len(line)
-                if length > MOST_CHARACTERS or (length > MOST_COLUMNS and _is_too_wide(line)):
-                    raise InputError(
-                        f"The row on {self.locate(number - len(record))} is past the limit of "
-                        f"{MOST_CHARACTERS:,} characters or {MOST_COLUMNS:,} cells. Check its "
-                        "line ends and quotes, or use Parquet."
-                    )
-                line = line.lstrip("\ufeff")
-                # Skipped before splitting, as its quotes need not be balanced.
-                if number in self._skip or line.strip() == "```":
-                    line = "\n"
-                elif separator == " ":  # numpy.savetxt puts "# " before the names.
-                    line = " ".join(line.removeprefix("# ").split()) + "\n"
+                if length > MOST_COLUMNS:
+                    self._require_within_limits(line, length, number - len(record))
+                line = self._cleaned(number, line, separator) or "\n"
                 record.append(line)
                 yield line
+
+    def _require_within_limits(self, line: str, row_length: int, number: int) -> None:
+        if row_length > MOST_CHARACTERS or (row_length > MOST_COLUMNS and _is_too_wide(line)):
+            raise InputError(
+                f"The row on {self.locate(number)} is past the limit of {MOST_CHARACTERS:,} "
+                f"characters or {MOST_COLUMNS:,} cells. Check its line ends and quotes, or use "
+                "Parquet."
+            )
+
+    def _cleaned(self, number: int, line: str, separator: str) -> str:
+        """Empty if it is skipped, which comes before splitting, as its quotes may be unbalanced."""
+        line = line.lstrip("\ufeff")
+        if number in self._skip or line.strip() == "```":
+            return ""
+        if separator != " ":
+            return line
+        cells = line.removeprefix("# ").split()  # numpy.savetxt puts "# " before the names.
+        return " ".join(cells) + ("\n" if line.endswith(("\r", "\n")) else "")
 
     def _split(self, separator: str, strict: bool) -> Iterator[Row]:
         """Unless ``strict``, faults are passed over, as a wrong separator causes them too."""
@@ -168,8 +184,11 @@ class _TextFile(TableSource):
                 if strict:
                     raise refusal(problem, remedy, skip_lines=[line]) from error
 
-    def _find_separator(self) -> str:
-        samples = {separator: self._sample(separator) for separator in "\t;|,"}
+    def _find_separator(self, head: bytes) -> str:
+        samples = {
+            separator: self._sample(separator) if separator.encode() in head else as_cells([], 1)
+            for separator in "\t;|,"
+        }
         scores = {separator: _score(cells) for separator, cells in samples.items()}
         best = max(scores, key=scores.__getitem__)
         # Spaces also occur inside cells, as in "Plot 233", so they are the last resort.
@@ -184,7 +203,7 @@ class _TextFile(TableSource):
 
     def _sample(self, separator: str) -> Cells:
         """Rows from below any title. None of them if this separator splits few lines."""
-        sample = take(islice(self._split(separator, strict=False), _SAMPLE_LINES), SAMPLE_CELLS, 5)
+        sample = take(islice(self._split(separator, strict=False), SAMPLE_LINES), SAMPLE_CELLS, 5)
         rows = sample[len(sample) // 2 :]
         if not rows or 2 * sum(len(row) > 1 for _, row in rows) < len(rows):
             return as_cells([], 1)
@@ -195,17 +214,22 @@ class _NeedsQuoting(Exception):
     """A quote may hide a separator or a line break."""
 
 
-def _split_lines(lines: list[str], first_line: int, separator: str, width: int) -> Block:
-    """Each is one row, if every quote that it has belongs to a pair around a whole cell."""
-    rows = pc.split_pattern(pa.array(lines, pa.large_string()), separator)
+def _split_lines(lines: Any, first_line: int, separator: str, width: int, source: str) -> Block:
+    """Each is one row, if every quote that it has belongs to a pair around a whole cell.
+
+    They are part of `source`, in which it is quick to see that there is nothing to remove.
+    """
+    rows = pc.split_pattern(lines, separator)
     text = rows.flatten()
-    if any('"' in line for line in lines):
+    if '"' in source:
         has_quote = pc.match_substring(text, '"')
         if not matches(text.filter(has_quote), _QUOTED).all():
             raise _NeedsQuoting
         text = pc.replace_substring(text, '"', "")
-    numbers = range(first_line, first_line + len(lines))
-    return Block.of(numbers, pc.utf8_trim_whitespace(text), rows.value_lengths(), width)
+    if not source.isascii() or any(space in source for space in _SPACES if space != separator):
+        text = pc.utf8_trim_whitespace(text)
+    numbers = np.arange(first_line, first_line + len(lines))
+    return Block.of(numbers, text, rows.value_lengths(), width)
 
 
 def _score(cells: Cells) -> int:

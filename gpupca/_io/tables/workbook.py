@@ -5,19 +5,23 @@ from __future__ import annotations
 import datetime
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path, PurePosixPath
 from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import python_calamine as calamine
 
+from gpupca._backends import spans
 from gpupca._errors import InputError, quoted
 from gpupca._io.common import option, reading, refusal
 from gpupca._io.options import FileOptions
-from gpupca._io.tables.cells import EITHER, Row, TableSource
+from gpupca._io.tables.cells import EITHER, Block, Row, TableSource
 from gpupca._io.tables.table import TABLE_OPTIONS, TableReader
 from gpupca._rows.origin import EXACT_INTEGERS
 
@@ -33,6 +37,9 @@ MOST_CELLS_PER_VALUE = 20
 # could cost much memory; if smaller, a small sheet with a stray cell is refused.
 _FEW_BYTES = 10 << 20
 _FEW_CELLS = 1_000_000
+# Derived: between these, pyarrow writes a number with no exponent.
+_LEAST_PLAIN = 1e-6
+_MOST_PLAIN = 1e10
 # Patterns measure a sheet several times faster than an XML parser. Addresses are optional.
 _ROW = re.compile(rb"<row\b(?:[^<>]*\sr=.(\d+))?")
 _FILLED_CELL = re.compile(rb"<c\b(?:[^<>]*?\sr=.([A-Za-z]+)(\d+))?[^<>]*(?<!/)>\s*<[^/]")
@@ -57,19 +64,46 @@ class _Sheet(TableSource):
         self.notes = [f"Read {self.name}, one of {len(grids)}."] if len(grids) > 1 else []
         rows = {n: row for n, row in enumerate(grids[tables[0]], 1) if n not in options.skip_lines}
         self._rows = rows
-        self._texts: dict[str, list[Row]] = {}  # by decimal mark
-        words = {cell for cell in chain(*rows.values()) if type(cell) is str}
+        worded = (row for row in rows.values() if str in map(type, row))
+        words = {cell for cell in chain.from_iterable(worded) if type(cell) is str}
         self.implies_point = not any(map(re.compile(rf"\D*{EITHER}\D*").fullmatch, words))
-        cells = chain.from_iterable(map(enumerate, rows.values()))
-        self.rounded = {j for j, x in cells if type(x) is float and abs(x) > EXACT_INTEGERS}
+        columns = enumerate(zip(*rows.values(), strict=True))
+        self.rounded = {j for j, cells in columns if _largest_float(cells) > EXACT_INTEGERS}
         number_lines = (line for line, row in rows.items() if {float, int} & set(map(type, row)))
         self.last_text_line = next(number_lines, 1) - 1
 
     def rows(self, decimal: str) -> Iterator[Row]:
-        if decimal not in self._texts:
-            rows = ((n, [_shown(cell, decimal) for cell in row]) for n, row in self._rows.items())
-            self._texts[decimal] = [(line, row) for line, row in rows if any(row)]
-        return iter(self._texts[decimal])
+        for line, row in self._rows.items():
+            if any(cells := [_shown(cell, decimal) for cell in row]):
+                yield line, cells
+
+    def blocks(self, decimal: str, first_line: int, width: int, n_cells: int) -> Iterator[Block]:
+        """By columns, since pyarrow writes one of nothing but numbers many times faster."""
+        lines = [line for line in self._rows if line >= first_line]
+        for span in spans(len(lines), max(1, n_cells // width)):
+            columns = [*zip(*(self._rows[line] for line in lines[span]), strict=True)]
+            by_columns = pa.concat_arrays([_column_text(cells, decimal) for cells in columns])
+            n_rows = span.stop - span.start
+            places = np.arange(len(by_columns)).reshape(-1, n_rows).T.ravel()
+            lengths = np.full(n_rows, len(columns))
+            block = Block.of(lines[span], by_columns.take(places), lengths, width)
+            if block.n_rows:
+                yield block
+
+
+def _largest_float(cells: Sequence[Any]) -> float:
+    floats = cells if set(map(type, cells)) == {float} else [x for x in cells if type(x) is float]
+    return max(map(abs, floats), default=0.0)
+
+
+def _column_text(cells: Sequence[Any], decimal: str) -> Any:
+    """The `_shown` cells, as an Arrow array."""
+    if set(map(type, cells)) == {float}:
+        numbers = np.array(cells)
+        sizes = np.abs(numbers[numbers != 0])
+        if ((sizes >= _LEAST_PLAIN) & (sizes < _MOST_PLAIN)).all():
+            return pc.replace_substring(pa.array(numbers).cast(pa.large_string()), ".", decimal)
+    return pa.array([_shown(cell, decimal) for cell in cells], pa.large_string())
 
 
 def _shown(cell: object, decimal: str) -> str:

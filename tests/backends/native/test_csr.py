@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.backends.native.test_dense import assert_within, formed
+from tests.backends.native.test_dense import assert_within, check_project, formed
 
 sparse = pytest.importorskip("scipy.sparse")
 
@@ -36,6 +36,8 @@ def check_apply(variant, X, shift=None, factors=None):
 
 def check_all(variant, X, shift=None, factors=None):
     check_apply(variant, X, shift, factors)
+    if 0 not in X.shape:
+        check_project(variant, X, shift, factors, count=37)
     B, weights = formed(X.toarray(), shift, factors)
     sums, squares = variant.squares(X, shift, factors)
     assert_within(sums, weights @ B, 1e-12 * (weights @ np.abs(B)))

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from gpupca._backends import HOST, Edited
 from gpupca._backends.cpu import native
-from gpupca._backends.cpu.native.kernels import DENSE_ELEMENTS
+from gpupca._core.kernels import Kernels
 
 SHAPES = [(1, 1), (2, 3), (7, 8), (49, 17), (255, 32), (257, 33), (530, 71), (19, 250), (97, 481)]
 
@@ -39,11 +40,12 @@ def draw(rng, shape, element):
     if element == "bool":
         return rng.random(shape) < 0.4
     limits = np.iinfo(element)
-    return rng.integers(limits.min, limits.max, shape, element, endpoint=True)
+    lowest, highest = max(limits.min, -(2**40)), min(limits.max, 2**40)  # squares stay in float32
+    return rng.integers(lowest, highest, shape, element, endpoint=True)
 
 
 def formed(X, shift, factors):
-    B = X.astype(np.float64) - (0 if shift is None else shift)
+    B = np.asarray(X).astype(np.float64) - (0 if shift is None else shift)
     weights = np.ones(len(B)) if factors is None else factors
     return B * weights[:, None], weights
 
@@ -86,14 +88,40 @@ def check_apply(variant, X, shift, factors, count=16):
     assert_within(product, scores.T @ B, 2e-6 * (sizes.T @ np.abs(B)))
 
 
+def check_project(variant, X, shift, factors, count=5):
+    B, _ = formed(X.toarray() if hasattr(X, "toarray") else X, shift, factors)
+    rng = np.random.default_rng(3)
+    matrix = rng.normal(size=(B.shape[1], count))
+    minus = rng.normal(size=count)
+    for precision, tolerance in [("float32", 2e-6), ("float64", 1e-14)]:
+        scores = variant.project(X, shift, factors, matrix, minus, precision)
+        assert scores.dtype == precision
+        sizes = np.abs(B) @ np.abs(matrix) + np.abs(minus)
+        assert_within(scores, B @ matrix - minus, tolerance * sizes)
+
+
+def check_observe(variant, X, weights):
+    found = variant.observe(X, weights)
+    expected = Kernels(HOST).observe(np.asarray(X).astype(np.float64), weights)
+    for name in ("lowest", "highest", "has_gaps"):
+        assert_array_equal(getattr(found, name), getattr(expected, name))
+    assert_allclose(found.weight, expected.weight, rtol=1e-13)
+    sizes = np.nan_to_num(np.abs(expected.highest) + np.abs(expected.lowest), posinf=0)
+    assert_within(found.mean, expected.mean, 1e-13 * sizes)
+
+
 def check_all(variant, X, shift, factors):
     check_gram(variant, X, shift, factors)
     check_squares(variant, X, shift, factors)
     check_apply(variant, X, shift, factors)
+    check_scatter(variant, X, shift, factors)
+    if 0 not in X.shape:
+        check_project(variant, X, shift, factors)
+        check_observe(variant, X, factors)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("element", DENSE_ELEMENTS)
+@pytest.mark.parametrize("element", native.ELEMENTS)
 def test_every_type_and_layout(variant, element, layout):
     rng = np.random.default_rng(0)
     for shape in [(3, 2), (275, 37)]:
@@ -154,11 +182,6 @@ def test_the_float64_pass(variant, layout, element):
             sums, product = variant.apply(X, shift, factors, vectors, center, "float64")
             assert_within(sums, weights @ scores, 1e-14 * weights @ sizes)
             assert_within(product, scores.T @ B, 1e-14 * sizes.T @ np.abs(B))
-
-
-def test_the_float64_product_refuses_other_types(variant):
-    with pytest.raises(TypeError, match="does not read"):
-        variant.scatter(np.zeros((4, 3), np.int64), None, None)
 
 
 @pytest.mark.parametrize("count", [0, 1, 15, 17, 40])
@@ -276,7 +299,7 @@ def test_an_inexact_shift_is_refused(variant, shift):
         variant.exact_gram(np.zeros((4, 1), np.uint8), np.array([shift]))
 
 
-@pytest.mark.parametrize("dtype", ["float64", "int32", ">f4"])
+@pytest.mark.parametrize("dtype", ["longdouble", "complex64", ">f4"])
 def test_other_types_are_refused(variant, dtype):
     X = np.zeros((4, 3), dtype)
     assert not native.reads(X)
@@ -323,9 +346,51 @@ def test_any_shape_type_and_layout(variant, seed):
     """`ci/native` runs this under AddressSanitizer, which sees any read outside the array."""
     rng = np.random.default_rng(seed)
     n, p = np.exp(rng.uniform(0, np.log([600, 200]))).astype(int)
-    X = LAYOUTS[rng.choice([*LAYOUTS])](draw(rng, (n, p), rng.choice([*DENSE_ELEMENTS])))
+    X = LAYOUTS[rng.choice([*LAYOUTS])](draw(rng, (n, p), rng.choice([*native.ELEMENTS])))
     shift = rng.normal(size=(n, 1) if rng.random() < 0.3 else p)
     factors = rng.random(n) if rng.random() < 0.5 else None
     check_gram(variant, X, shift, factors)
     check_squares(variant, X, shift, factors)
     check_apply(variant, X, shift, factors, count=rng.integers(1, 40))
+    check_project(variant, X, shift, factors, count=rng.integers(1, 70))
+    check_observe(variant, X, factors)
+
+
+def edited(rng, stored, dtype, has_bounds):
+    """With two codes, and for floats some NaN, which take the fill."""
+    codes = np.array([1, 7], stored.dtype)
+    if stored.dtype.kind == "f" and stored.flags.writeable:
+        stored[rng.random(stored.shape) < 0.1] = np.nan
+    p = stored.shape[1]
+    figures = [rng.normal(3, 1, p), rng.normal(2, 0.1, p), rng.normal(5, 0.1, p)]
+    return Edited(stored, np.dtype(dtype), codes, np.array(figures[: 1 + 2 * has_bounds], dtype))
+
+
+@pytest.mark.parametrize("has_bounds", [False, True])
+@pytest.mark.parametrize("layout", ["C", "F", "strided"])
+@pytest.mark.parametrize("element", ["int8", "uint32", "float16", "float32", "float64"])
+def test_values_are_edited_as_they_are_read(variant, element, layout, has_bounds):
+    rng = np.random.default_rng(0)
+    stored = LAYOUTS[layout](rng.integers(9, size=(275, 101)).astype(element))
+    X = edited(
+        rng, stored, "float32" if element in ("float16", "float32") else "float64", has_bounds
+    )
+    check_all(variant, X, rng.normal(size=101), rng.random(275))
+    check_all(variant, X[5:, 3:].T, rng.normal(size=(98, 1)), None)
+
+
+def test_clipping_does_not_hide_an_infinity(variant):
+    stored = np.ones((40, 3), np.float32)
+    X = edited(np.random.default_rng(0), stored, "float32", has_bounds=True)
+    stored[20, 1] = np.inf
+    assert_array_equal(np.isfinite(variant.squares(X, None, None)[0]), [True, False, True])
+
+
+def test_gaps_and_rows_of_no_weight_are_not_observed(variant):
+    rng = np.random.default_rng(0)
+    X = rng.normal(1e9, 1, (300, 21))
+    X[rng.random(X.shape) < 0.3] = np.nan
+    X[:, 4] = np.nan
+    weights = rng.integers(3, size=300).astype(float)
+    X[weights == 0, 7] = -1e30
+    check_observe(variant, X, weights)

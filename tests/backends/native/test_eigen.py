@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from gpupca._accuracy.contract import Contract, Problem, Wanted
+from gpupca._backends import HOST
 from gpupca._backends.cpu import native
 from gpupca._eigen import refined
+from gpupca._eigen.filtered import MatrixTask
 from gpupca._errors import RouteFailed
 
 SIZE = 131
@@ -84,7 +86,7 @@ def solve(variant, monkeypatch):
 
     def run(matrix, k, precision="float32"):
         problem = Problem(Wanted(k), True, False, Contract.of(precision, None), seed=0)
-        return refined.solve(matrix, matrix.diagonal(), len(matrix), problem)
+        return refined.solve(MatrixTask(HOST, matrix, matrix.diagonal(), len(matrix), problem), 1.0)
 
     return run
 
@@ -104,7 +106,7 @@ def test_the_refined_errors_are_bounds(solve, name):
     np.testing.assert_allclose(eigen.dropped_squares, truth[10:] @ truth[10:], rtol=1e-6)
 
 
-def test_power_steps_reach_the_float64_contract(solve, monkeypatch):
+def test_filters_reach_the_float64_contract(solve):
     matrix = rotated(RANKS**-2)
     matrix /= matrix.trace()
     truth = np.linalg.eigvalsh(matrix)[::-1][:10]
@@ -114,9 +116,6 @@ def test_power_steps_reach_the_float64_contract(solve, monkeypatch):
     assert (np.abs(eigen.leading - truth) <= eigen.errors.eigenvalue).all()
     assert (eigen.errors.eigenvalue <= 1e-9 * truth).all()
     assert (residuals <= 1e-6 * truth).all()
-    monkeypatch.setattr(refined, "MOST_POWER_STEPS", 0)
-    with pytest.raises(RouteFailed):
-        solve(matrix, 10, "float64")
 
 
 def test_a_spectrum_too_steep_for_float32_is_given_up(solve):
@@ -125,7 +124,7 @@ def test_a_spectrum_too_steep_for_float32_is_given_up(solve):
         solve(matrix / matrix.trace(), 10)
 
 
-def test_a_missed_eigenvector_is_noticed(solve, monkeypatch):
+def test_a_missed_eigenvector_is_found(solve, monkeypatch):
     honest = native.Variant.eigenpairs
 
     def without_the_third(variant, matrix, count, *stop):
@@ -134,5 +133,5 @@ def test_a_missed_eigenvector_is_noticed(solve, monkeypatch):
 
     monkeypatch.setattr(native.Variant, "eigenpairs", without_the_third)
     matrix = rotated(1 / RANKS)
-    with pytest.raises(RouteFailed):
-        solve(matrix / matrix.trace(), 10)
+    eigen = solve(matrix / matrix.trace(), 10)
+    np.testing.assert_allclose(eigen.leading * matrix.trace(), 1 / RANKS[:10], rtol=1e-4)

@@ -9,16 +9,15 @@ from gpupca._backends.cpu.native.kernels import (
     chosen,
     faster_at,
     gram_bytes,
-    has_exact_gram,
-    has_scatter,
     is_faster,
     pass_bytes,
-    reads,
     scatter_bytes,
-    takes,
 )
+from gpupca._backends.cpu.native.operands import ELEMENTS, EXACT_RANGES, has_exact_gram, reads
 
 __all__ = [
+    "ELEMENTS",
+    "EXACT_RANGES",
     "SWITCH",
     "VARIANTS",
     "Kernel",
@@ -28,10 +27,8 @@ __all__ = [
     "faster_at",
     "gram_bytes",
     "has_exact_gram",
-    "has_scatter",
     "is_faster",
     "pass_bytes",
     "reads",
     "scatter_bytes",
-    "takes",
 ]

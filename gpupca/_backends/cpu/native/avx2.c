@@ -15,7 +15,8 @@
 #define GRAM_TILE_ROWS 4 /* derived: 8 totals and their operands fit in 16 registers */
 #define PASS_TILE 3      /* derived: the same for 12 totals */
 #define KEEP_IN_REGISTER(vector) __asm__("" : "+x"(vector)) /* or GCC loads it for each use */
-#define TRADES_MULTIPLIES 1 /* measured: it has more adders than multipliers */
+#define HAS_SPARE_ADDERS 1
+#define CROSSED_ROWS GRAM_TILE_ROWS /* derived: a direct product needs an add of its own too */
 #include "vectors.h"
 
 INLINE __m128i load_bytes(const char *from) { return _mm_loadl_epi64((const void *)from); }
@@ -45,7 +46,6 @@ INLINE Words add_pair_products(Words total, Words a, Words b) {
     return total;
 }
 
-/* add_pair_products of a0 + b1 and a1 + b0, which are added as pairs of int16. */
 INLINE Words add_crossed_products(Words total, Words a0, Words a1, Words b0, Words b1) {
     Words first, second;
     /* All 16 registers are in use, and given intrinsics GCC would move a total to memory. */

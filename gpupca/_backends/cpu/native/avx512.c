@@ -18,10 +18,12 @@
 #define LANES 16
 #define GRAM_TILE_ROWS 8 /* derived: 16 totals and their operands fit in 32 registers */
 #define PASS_TILE 6      /* derived: the same for 24 totals */
-#define TRADES_MULTIPLIES 0 /* derived: its multiply-add is one instruction */
+#define CROSSED_ROWS 6   /* measured: with more the adders hold it up, with fewer the multipliers */
 #ifdef EMULATE_AVX512
+#define HAS_SPARE_ADDERS 1
 #define KEEP_IN_REGISTER(vector) (void)(vector)
 #else
+#define HAS_SPARE_ADDERS __builtin_cpu_is("amd") /* Intel's adds take a multiplier's turn */
 #define KEEP_IN_REGISTER(vector) __asm__("" : "+v"(vector)) /* or GCC copies it at every use */
 #endif
 #include "vectors.h"
@@ -62,6 +64,12 @@ INLINE Words add_pair_products(Words total, Words a, Words b) {
     total = (Words)_mm512_dpwssd_epi32((__m512i)total, (__m512i)a, (__m512i)b);
     KEEP_IN_REGISTER(total);
     return total;
+}
+
+INLINE Words add_crossed_products(Words total, Words a0, Words a1, Words b0, Words b1) {
+    const __m512i first = _mm512_add_epi16((__m512i)a0, (__m512i)b1);
+    const __m512i second = _mm512_add_epi16((__m512i)a1, (__m512i)b0);
+    return add_pair_products(total, (Words)first, (Words)second);
 }
 
 /* Four perfect shuffles of 16 rows transpose them. */

@@ -125,19 +125,6 @@ INLINE const void *in_place(const Blocks *blocks, Window window, ptrdiff_t tile_
     return lines->values + window.row * lines->row_stride + window.column * lines->column_stride;
 }
 
-INLINE void form_window_float(const Reader *reader, Window window, float *out, ptrdiff_t pitch) {
-    read_window(reader, window, out, pitch);
-}
-
-static void form_window_double(const Reader *reader, Window window, double *out, ptrdiff_t pitch) {
-    Doubles unused[SCATTER_VECTORS] = {{0}};
-    for (ptrdiff_t j = 0; j < window.columns; j += SCATTER_PANEL) {
-        const Window panel = {window.row, window.rows, window.column + j,
-                              smaller(SCATTER_PANEL, window.columns - j)};
-        pack_doubles(reader->matrix, panel, doubles_at(out + j), pitch / HALF_LANES, unused);
-    }
-}
-
 INLINE void total_each_double(const Doubles sums[BUNDLE], double totals[BUNDLE]) {
     UNROLLED for (int k = 0; k < BUNDLE; k++) totals[k] = total_of_doubles(sums[k]);
 }

@@ -1,5 +1,8 @@
 /* Forming the rows of a CSR matrix, with every index checked; and its column totals. */
 
+/* Derived: the top bit of a count of a column's terms. Counts are looked at once in so many rows. */
+enum { FULL_TERMS = 128 };
+
 /* One row of B at a time. A shifted column has an entry in every row, and those come last. */
 typedef struct {
     const Csr *matrix;
@@ -8,7 +11,7 @@ typedef struct {
     ptrdiff_t *shifted_columns;
     ptrdiff_t *slots; /* for each column: 1 + its place in shifted_columns, or 0 */
     double *shifted_values;
-    ptrdiff_t *columns;
+    uint32_t *columns;
     double *values;
 } CsrReader;
 
@@ -41,7 +44,7 @@ static Status open_csr_reader(CsrReader *reader, const Csr *matrix, Workspace *s
     }
     ptrdiff_t capacity = reader->longest_row + reader->shifted_count;
     reader->shifted_values = allocate(space, reader->shifted_count, sizeof(double));
-    reader->columns = allocate(space, capacity, sizeof(ptrdiff_t));
+    reader->columns = allocate(space, capacity, sizeof(uint32_t));
     reader->values = allocate(space, capacity, sizeof(double));
     return space->has_failed ? NO_MEMORY : DONE;
 }
@@ -82,7 +85,7 @@ static void shift_csr_row(CsrReader *reader) {
     }
     for (ptrdiff_t i = 0; i < reader->shifted_count; i++) {
         ptrdiff_t column = reader->shifted_columns[i];
-        reader->columns[kept] = column;
+        reader->columns[kept] = (uint32_t)column;
         reader->values[kept++] = reader->shifted_values[i] - reader->matrix->column_shift[column];
         reader->shifted_values[i] = 0;
     }
@@ -96,19 +99,22 @@ static Status read_csr_columns(CsrReader *reader, ptrdiff_t row) {
     const int64_t stop = row_start(matrix, row + 1);
     if (!is_valid_row(matrix, start, stop) || stop - start > reader->longest_row) return BAD_INDPTR;
     const ptrdiff_t count = stop - start;
-    const uint64_t last = (uint64_t)matrix->width - 1;
-    ptrdiff_t *restrict columns = reader->columns;
-    uint64_t signs = 0; /* its top bit is set by any index below 0 or above the last */
-#define COPY(Stored)                                                  \
-    for (ptrdiff_t i = 0; i < count; i++) {                           \
-        int64_t index = ((const Stored *)matrix->indices)[start + i]; \
-        signs |= (uint64_t)index | (last - (uint64_t)index);          \
-        columns[i] = (ptrdiff_t)index;                                \
+    uint32_t *restrict columns = reader->columns;
+    /* Taken as unsigned, a negative index is above every column. */
+#define COPY(Unsigned)                                                     \
+    Unsigned largest = 0;                                                  \
+    for (ptrdiff_t i = 0; i < count; i++) {                                \
+        const Unsigned index = ((const Unsigned *)matrix->indices)[start + i]; \
+        largest = index > largest ? index : largest;                       \
+        columns[i] = (uint32_t)index;                                      \
+    }                                                                      \
+    if (count && largest >= (uint64_t)matrix->width) return BAD_INDEX
+    if (matrix->index_bytes == 4) {
+        COPY(uint32_t);
+    } else {
+        COPY(uint64_t);
     }
-    if (matrix->index_bytes == 4) COPY(int32_t)
-    else COPY(int64_t)
 #undef COPY
-    if (signs >> 63) return BAD_INDEX;
     reader->start = start;
     reader->count = count;
     return DONE;

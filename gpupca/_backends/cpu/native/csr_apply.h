@@ -1,6 +1,36 @@
 /* The Krylov pass over a CSR matrix, with arithmetic in REAL. TYPED gives its name a suffix.
    Each row is used twice while it is in L1: for its scores, and to add them back. */
 
+/* The values of a row of B: where they lie if they can be used so, and otherwise in `formed`. */
+INLINE const REAL *TYPED(read_csr_row)(CsrReader *reader, ptrdiff_t row, REAL *formed,
+                                       Status *status) {
+    const Csr *matrix = reader->matrix;
+    const Element real = sizeof(REAL) == sizeof(float) ? FLOAT32 : FLOAT64;
+    *status = read_csr_columns(reader, row);
+    if (*status != DONE) return NULL;
+    if (matrix->element == real && !reader->shifted_count && !matrix->factors)
+        return (const REAL *)matrix->values + reader->start;
+    form_csr_values(reader, row);
+    for (ptrdiff_t i = 0; i < reader->count; i++) formed[i] = (REAL)reader->values[i];
+    return formed;
+}
+
+/* Move to the product each subtotal that has FULL_TERMS terms or more. */
+static void TYPED(flush_full)(REAL *subtotals, uint8_t *terms, ptrdiff_t width, double *product) {
+    for (ptrdiff_t start = 0; start < width; start += sizeof(uint64_t)) {
+        uint64_t eight;
+        memcpy(&eight, terms + start, sizeof eight);
+        for (eight &= 0x0101010101010101u * FULL_TERMS; eight; eight &= eight - 1) {
+            const ptrdiff_t column = start + __builtin_ctzll(eight) / 8;
+            for (int k = 0; k < GROUP; k++) {
+                product[column * GROUP + k] += subtotals[column * GROUP + k];
+                subtotals[column * GROUP + k] = 0;
+            }
+            terms[column] = 0;
+        }
+    }
+}
+
 static Status TYPED(csr_apply)(const Csr *matrix, const Pass *pass) {
     typedef REAL Reals __attribute__((vector_size(sizeof(Floats))));
     enum {
@@ -19,7 +49,6 @@ static Status TYPED(csr_apply)(const Csr *matrix, const Pass *pass) {
     if (status != DONE) return release(&space, status);
     REAL *formed = allocate(&space, reader.longest_row + reader.shifted_count, sizeof(REAL));
     Reals *restrict subtotals = allocate(&space, matrix->width, sizeof(Group));
-    /* A column is flushed when its count of terms wraps around, at 256. */
     uint8_t *restrict terms = allocate(&space, matrix->width, sizeof(uint8_t));
     Reals *restrict vectors = allocate(&space, matrix->width, sizeof(Group));
     double *product = allocate(&space, matrix->width * GROUP, sizeof(double));
@@ -30,22 +59,12 @@ static Status TYPED(csr_apply)(const Csr *matrix, const Pass *pass) {
         for (ptrdiff_t k = 0; k < pass->count; k++)
             ((REAL *)vectors)[j * GROUP + k] = (REAL)pass->vectors[k * matrix->width + j];
     }
-    const ptrdiff_t *columns = reader.columns;
-    const Element real = sizeof(REAL) == sizeof(float) ? FLOAT32 : FLOAT64;
-    const int is_stored_as_needed =
-        matrix->element == real && !reader.shifted_count && !matrix->factors;
+    const uint32_t *columns = reader.columns;
     double sums[GROUP] = {0};
 
     for (ptrdiff_t row = 0; row < matrix->rows; row++) {
-        status = read_csr_columns(&reader, row);
+        const REAL *values = TYPED(read_csr_row)(&reader, row, formed, &status);
         if (status != DONE) return release(&space, status);
-        const REAL *values = formed;
-        if (is_stored_as_needed) {
-            values = (const REAL *)matrix->values + reader.start;
-        } else {
-            form_csr_values(&reader, row);
-            for (ptrdiff_t i = 0; i < reader.count; i++) formed[i] = (REAL)reader.values[i];
-        }
         const ptrdiff_t count = reader.count;
         const double factor = matrix->factors ? matrix->factors[row] : 1;
 
@@ -57,15 +76,16 @@ static Status TYPED(csr_apply)(const Csr *matrix, const Pass *pass) {
             ptrdiff_t i = start;
             for (; i + CHAINS <= stop; i += CHAINS) {
                 UNROLLED for (int c = 0; c < CHAINS; c++) {
-                    /* The second loop over this row will need it. */
-                    __builtin_prefetch(subtotals + columns[i + c] * VECTORS, 1);
+                    const size_t column = columns[i + c];
+                    terms[column]++;
                     UNROLLED for (int k = 0; k < VECTORS; k++)
-                        chains[c][k] += vectors[columns[i + c] * VECTORS + k] * values[i + c];
+                        chains[c][k] += vectors[column * VECTORS + k] * values[i + c];
                 }
             }
             for (; i < stop; i++) {
+                terms[columns[i]]++;
                 UNROLLED for (int k = 0; k < VECTORS; k++)
-                    chains[0][k] += vectors[columns[i] * VECTORS + k] * values[i];
+                    chains[0][k] += vectors[(size_t)columns[i] * VECTORS + k] * values[i];
             }
             Group run;
             UNROLLED for (int k = 0; k < VECTORS; k++) {
@@ -87,17 +107,14 @@ static Status TYPED(csr_apply)(const Csr *matrix, const Pass *pass) {
 
         Reals scores[VECTORS];
         UNROLLED for (int k = 0; k < VECTORS; k++) scores[k] = rounded.vectors[k];
-        for (ptrdiff_t i = 0; i < count; i++) {
-            const ptrdiff_t column = columns[i];
-            const REAL value = values[i];
-            Reals *subtotal = subtotals + column * VECTORS;
-            UNROLLED for (int k = 0; k < VECTORS; k++) subtotal[k] += scores[k] * value;
-            if (__builtin_expect(++terms[column] == 0, 0)) {
-                for (int k = 0; k < GROUP; k++)
-                    product[column * GROUP + k] += ((REAL *)subtotal)[k];
-                memset(subtotal, 0, sizeof(Group));
-            }
+        _Pragma("GCC unroll 4") for (ptrdiff_t i = 0; i < count; i++) {
+            const size_t column = columns[i];
+            UNROLLED for (int k = 0; k < VECTORS; k++)
+                subtotals[column * VECTORS + k] += scores[k] * values[i];
+            
         }
+        if ((row + 1) % FULL_TERMS == 0)
+            TYPED(flush_full)((REAL *)subtotals, terms, matrix->width, product);
     }
     for (int k = 0; k < pass->count; k++) pass->sums[k] += sums[k];
     for (ptrdiff_t j = 0; j < matrix->width; j++) {

@@ -13,8 +13,6 @@ enum {
 /* Chosen: beside entries near 1, smaller squares count as zero, and smaller pivots as this. */
 #define NEGLIGIBLE 1e-30
 
-typedef int64_t Longs __attribute__((vector_size(sizeof(Doubles))));
-
 typedef struct {
     ptrdiff_t size, pitch;
     /* The lower triangle, with each LANES x LANES square on the diagonal in full. */
@@ -99,7 +97,7 @@ INLINE Doubles next_pivot(const Reduction *work, ptrdiff_t i, Doubles shift, Dou
     const Doubles pivot = work->diagonal[i] - shift - work->beside[i] * work->beside[i] / last;
     const Longs is_tiny = (Longs)(pivot * pivot < NEGLIGIBLE * NEGLIGIBLE);
     const Doubles least = (Doubles){0} + NEGLIGIBLE;
-    return (Doubles)(((Longs)pivot & ~is_tiny) | ((Longs)least & is_tiny));
+    return choose(is_tiny, least, pivot);
 }
 
 /* SHIFTS eigenvalues, from the `first` largest on. T - shift has a negative pivot for each

@@ -11,31 +11,26 @@ typedef Words TileSums[GRAM_TILE_ROWS][2];
 
 INLINE Words repeated(uint32_t word) { return (Words){0} + word; }
 
-/* Add the products of two pairs of rows. */
-INLINE void add_direct(TileSums sums, const uint32_t *left, const Words *right, int vectors) {
-    UNROLLED for (int pair = 0; pair < 2; pair++) {
-        UNROLLED for (int i = 0; i < GRAM_TILE_ROWS; i++) {
-            const Words a = repeated(left[pair * PANEL + i]);
-            UNROLLED for (int k = 0; k < vectors; k++)
-                sums[i][k] = add_pair_products(sums[i][k], a, right[2 * pair + k]);
-        }
-    }
-}
+/* The crossed rows are spread over the tile, so that the adders and multipliers are both busy. */
+INLINE int is_crossed_row(int row) { return row * CROSSED_ROWS % GRAM_TILE_ROWS < CROSSED_ROWS; }
 
-#if TRADES_MULTIPLIES
-/* The same with half the multiplies, by Winograd's identity
+/* Add the products of two pairs of rows. Winograd's identity does that with half the multiplies:
    a0 b0 + a1 b1 = (a0 + b1)(a1 + b0) - a0 a1 - b0 b1. The caller subtracts the last two terms. */
-INLINE void add_crossed(TileSums sums, const uint32_t *left, const Words *right, int vectors) {
+INLINE void add_two_pairs(TileSums sums, const uint32_t *left, const Words *right, int vectors,
+                          int is_crossed) {
     UNROLLED for (int i = 0; i < GRAM_TILE_ROWS; i++) {
         const Words a0 = repeated(left[i]);
         const Words a1 = repeated(left[PANEL + i]);
-        UNROLLED for (int k = 0; k < vectors; k++)
-            sums[i][k] = add_crossed_products(sums[i][k], a0, a1, right[k], right[2 + k]);
+        UNROLLED for (int k = 0; k < vectors; k++) {
+            if (is_crossed && is_crossed_row(i)) {
+                sums[i][k] = add_crossed_products(sums[i][k], a0, a1, right[k], right[2 + k]);
+            } else {
+                sums[i][k] = add_pair_products(sums[i][k], a0, right[k]);
+                sums[i][k] = add_pair_products(sums[i][k], a1, right[2 + k]);
+            }
+        }
     }
 }
-#else
-#define add_crossed add_direct /* never reached */
-#endif
 
 INLINE Words *tiles_of_panel(const Gram *work, ptrdiff_t panel) {
     return work->tiles + panel * (panel + 1) / 2 * PANEL * 2;
@@ -52,17 +47,16 @@ INLINE void add_to_tile(const Gram *work, size_t row, size_t column, Prefetcher 
     TileSums sums = {0};
     UNROLLED for (int i = 0; i < GRAM_TILE_ROWS; i++) {
         UNROLLED for (int k = 0; k < vectors; k++) {
-            if (is_crossed) sums[i][k] = -(own_products[k] + work->own_products[row + i]);
+            if (is_crossed && is_crossed_row(i))
+                sums[i][k] = -(own_products[k] + work->own_products[row + i]);
             __builtin_prefetch(tile + 2 * i + k, 1);
         }
     }
     for (ptrdiff_t start = 0; start < work->pairs; start += PAIRS_PER_PREFETCH) {
         prefetch_some(ahead);
         const Words *end = right + 2 * smaller(PAIRS_PER_PREFETCH, work->pairs - start);
-        for (; right != end; right += 4, left += 2 * PANEL) {
-            if (is_crossed) add_crossed(sums, left, right, vectors);
-            else add_direct(sums, left, right, vectors);
-        }
+        for (; right != end; right += 4, left += 2 * PANEL)
+            add_two_pairs(sums, left, right, vectors, is_crossed);
     }
     const int is_exact = work->is_exact;
     const float *steps = work->steps;
@@ -80,7 +74,7 @@ INLINE void add_to_tile(const Gram *work, size_t row, size_t column, Prefetcher 
 SEPARATE void multiply_tile(const Gram *work, size_t row, size_t column, int vectors,
                             Prefetcher *ahead) {
     const char *has_outlier = work->has_outlier;
-    const int is_crossed = TRADES_MULTIPLIES && !has_outlier[row / LANES] &&
+    const int is_crossed = HAS_SPARE_ADDERS && !has_outlier[row / LANES] &&
                            !has_outlier[column / LANES] &&
                            !has_outlier[column / LANES + vectors - 1];
     if (is_crossed && vectors == 2) add_to_tile(work, row, column, ahead, 2, 1);

@@ -143,7 +143,7 @@ INLINE void pack_integers(Gram *work, const Panel *panel, int is_exact) {
                     is_exact ? exact_pair(even, odd) : round_pair(even, odd, scales[k], random[k]);
                 packed[row + 2 * i + k] = pairs[i];
             }
-            if (TRADES_MULTIPLIES) own[k] = add_pair_products(own[k], pairs[0], pairs[1]);
+            if (CROSSED_ROWS) own[k] = add_pair_products(own[k], pairs[0], pairs[1]);
         }
     }
     UNROLLED for (int k = 0; k < 2; k++) {
@@ -168,7 +168,7 @@ SEPARATE void pack_in_place(Gram *work, Window window, const GramTotals *totals)
 SEPARATE void pack_copied(Gram *work, Window window, const GramTotals *totals) {
     const double *factors = work->reader.matrix->factors;
     const ptrdiff_t rows = round_up(window.rows, QUAD);
-    read_window(&work->reader, window, work->strip, PANEL);
+    read_floats(&work->reader, window, work->strip, PANEL);
     memset(work->strip + window.rows * PANEL, 0, (rows - window.rows) * PANEL * sizeof(float));
     Panel panel = {
         (const char *)work->strip, PANEL * sizeof(float), rows, window.column, NULL, NULL};

@@ -27,8 +27,7 @@
 /* Chosen: the most vectors in one Krylov pass. As float32 they fill a cache line. */
 enum { GROUP = 16 };
 
-/* In the order of ELEMENTS in kernels.py. Dense kernels read those up to UINT16, except that
-   `scatter` and `apply_double` read FLOAT32 and FLOAT64. */
+/* In the order of ELEMENTS in operands.py. Float32 holds those up to UINT16 exactly. */
 typedef enum {
     FLOAT32, FLOAT16, BFLOAT16, BOOL, INT8, UINT8, INT16, UINT16,
     FLOAT64, INT32, UINT32, INT64, UINT64
@@ -36,12 +35,23 @@ typedef enum {
 
 typedef enum { DONE, NO_MEMORY, BAD_INDPTR, BAD_INDEX, REPEATED_INDEX, NOT_CONVERGED } Status;
 
-/* The matrix B = (values - shift) * factors[:, None]. Strides are in bytes. */
+/* What is done to each value as it is read: a code or a NaN takes the fill, and then any finite
+   value is kept within the bounds. The others stay not finite. See `_core/edits.py`. */
+typedef struct {
+    const double *codes;
+    ptrdiff_t code_count;
+    const double *fill;          /* for each column, or each row; NULL if there are no edits */
+    const double *lower, *upper; /* both may be NULL */
+    int by_rows;
+} Edits;
+
+/* The matrix B = (edited values - shift) * factors[:, None]. Strides are in bytes. */
 typedef struct {
     const char *values;
     Element element;
     ptrdiff_t rows, width, row_stride, column_stride;
     const double *column_shift, *row_shift, *factors; /* each may be NULL */
+    Edits edits;
 } Dense;
 
 /* The same for a CSR matrix, whose indices and indptr are not trusted. */
@@ -68,6 +78,19 @@ typedef struct {
     double *product;       /* count x width */
 } Pass;
 
+/* scores = B matrix - minus. All three are of floats, or all of doubles. */
+typedef struct {
+    ptrdiff_t count;
+    const void *matrix; /* width x count */
+    const void *minus;  /* count */
+    void *scores;       /* rows x count */
+} Projection;
+
+/* Of each column's values that are not NaN, with the factors for weights. They start at zero. */
+typedef struct {
+    double *weight, *mean, *lowest, *highest, *gaps;
+} Observed;
+
 /* `count` eigenpairs. Or, if `total` is finite, those whose values add up to more and `spare`
    others, but none if that is more than `count`. */
 typedef struct {
@@ -80,9 +103,14 @@ typedef struct {
     Status (*scatter)(const Dense *, double *sums, double *product);
     Status (*apply_float)(const Dense *, const Pass *);
     Status (*apply_double)(const Dense *, const Pass *);
+    Status (*project_float)(const Dense *, const Projection *);
+    Status (*project_double)(const Dense *, const Projection *);
+    Status (*observe)(const Dense *, const Observed *);
     Status (*squares)(const Dense *, double *sums, double *squares);
     Status (*csr_apply_float)(const Csr *, const Pass *);
     Status (*csr_apply_double)(const Csr *, const Pass *);
+    Status (*csr_project_float)(const Csr *, const Projection *);
+    Status (*csr_project_double)(const Csr *, const Projection *);
     Status (*csr_squares)(const Csr *, double *sums, double *squares);
     /* The largest of a size x size matrix with entries of at most 1. Vectors are rows. */
     Status (*eigenpairs)(const double *, ptrdiff_t size, Wanted, double *values, double *vectors);

@@ -11,8 +11,10 @@ from typing import Any, Literal
 import numpy as np
 
 from gpupca._backends.cpu.native import self_check
+from gpupca._backends.cpu.native.operands import fields_of, has_exact_gram, is_csr, packed
 from gpupca._core.arrays import Array, HostArray, Precision, spans
 from gpupca._core.kernels import Int16Sums, Sums
+from gpupca._core.observed import Observed
 from gpupca._errors import DeviceError
 
 try:
@@ -33,19 +35,14 @@ LONG_BLOCK_ROWS = 384
 LONG_BLOCK_BYTES = 2 << 20
 
 Kernel = Literal[
-    "gram", "exact_gram", "scatter", "apply", "squares", "csr_apply", "csr_squares", "eigen"
-]
+    "gram", "exact_gram", "scatter", "apply", "project", "squares", "observe",
+    "csr_apply", "csr_project", "csr_squares", "eigen",
+]  # fmt: skip
 
 SWITCH = "GPUPCA_KERNELS"
 VARIANTS = ("avx512", "avx2", "plain")  # the best first
 # Measured by bench/native.py. Plain C is no match for BLAS.
-FASTER_IN_PLAIN_C = frozenset({"squares", "csr_apply", "csr_squares"})
-
-# In the order of Element in kernels.h.
-DENSE_ELEMENTS = ("float32", "float16", "bfloat16", "bool", "int8", "uint8", "int16", "uint16")
-ELEMENTS = (*DENSE_ELEMENTS, "float64", "int32", "uint32", "int64", "uint64")
-SCATTER_ELEMENTS = ("float32", "float64")
-EXACT_RANGES = {"bool": (0, 1), "int8": (-128, 127), "uint8": (0, 255)}
+FASTER_IN_PLAIN_C = frozenset({"squares", "observe", "csr_apply", "csr_project", "csr_squares"})
 
 
 def gram_bytes(width: int) -> int:
@@ -92,7 +89,7 @@ class Variant:
             Sets the random rounding. Batches whose results are added need different seeds, or
             their errors would not be independent.
         """
-        fields = _dense_fields(values, shift, factors)
+        fields = fields_of(values, shift, factors)
         totals = _no_totals(values.shape[1])
         compiled.gram(self.name, fields, False, int(seed), *totals)
         return totals
@@ -101,7 +98,7 @@ class Variant:
         """Column sums and ``B.T @ B`` with no rounding at all, where `has_exact_gram` holds."""
         if not has_exact_gram(values, shift):
             raise ValueError("The exact product needs 8-bit values, and a whole shift in range.")
-        fields = _dense_fields(values, shift, None)
+        fields = fields_of(values, shift, None)
         totals = _no_totals(values.shape[1])
         compiled.gram(self.name, fields, True, 0, *totals)
         return totals
@@ -109,14 +106,14 @@ class Variant:
     def scatter(
         self, values: HostArray, shift: HostArray | None, factors: HostArray | None
     ) -> Sums:
-        """``factors @ B`` and ``B.T @ B`` in float64, where `has_scatter` holds.
+        """``factors @ B`` and ``B.T @ B`` of a dense matrix, in float64.
 
         Each block of 128 rows is added to one running total.
         """
         width = values.shape[1]
         sums = np.zeros(width)
         product = np.zeros((width, width))
-        compiled.scatter(self.name, _scatter_fields(values, shift, factors), sums, product)
+        compiled.scatter(self.name, fields_of(values, shift, factors), sums, product)
         return Sums(sums, product)
 
     def squares(
@@ -128,12 +125,8 @@ class Variant:
         """
         sums = np.zeros(values.shape[1])
         squares = np.zeros(values.shape[1])
-        if _is_csr(values):
-            fields = _csr_fields(values, shift, factors)
-            compiled.csr_squares(self.name, fields, sums, squares)
-        else:
-            fields = _dense_fields(values, shift, factors)
-            compiled.squares(self.name, fields, sums, squares)
+        kernel = compiled.csr_squares if is_csr(values) else compiled.squares
+        kernel(self.name, fields_of(values, shift, factors), sums, squares)
         return sums, squares
 
     def apply(
@@ -153,30 +146,48 @@ class Variant:
             The matrix is read once for each 16 of them.
         center : ndarray of shape (count,)
         precision : {"float32", "float64"}
-            Of the products. For a dense matrix, float64 needs `has_scatter`, and each block of 36
-            rows is then added to one running total. The results are float64.
+            Of the products. For a dense matrix in float64, each block of 36 rows is added to one
+            running total. The results are float64.
         """
-        is_sparse = _is_csr(values)
-        if is_sparse:
-            fields = _csr_fields(values, shift, factors)
-        elif precision == "float32":
-            fields = _dense_fields(values, shift, factors)
-        else:
-            fields = _scatter_fields(values, shift, factors)
+        fields = fields_of(values, shift, factors)
         count = len(vectors)
         width = values.shape[1]
         if vectors.shape != (count, width) or center.shape != (count,):
             raise ValueError("The vectors and their center do not match the matrix.")
 
-        vectors = _packed(vectors, np.float64)
-        center = _packed(center, np.float64)
+        vectors = packed(vectors, np.float64)
+        center = packed(center, np.float64)
         sums = np.zeros(count)
         product = np.zeros((count, width))
-        kernel = compiled.csr_apply if is_sparse else compiled.apply
+        kernel = compiled.csr_apply if is_csr(values) else compiled.apply
         for span in spans(count, GROUP):
             group = (len(sums[span]), vectors[span], center[span], sums[span], product[span])
             kernel(self.name, fields, group, precision == "float64")
         return sums, product
+
+    def project(
+        self,
+        values: Array,
+        shift: HostArray | None,
+        factors: HostArray | None,
+        matrix: HostArray,
+        minus: HostArray,
+        precision: Precision,
+    ) -> HostArray:
+        """``B @ matrix - minus``, in this precision."""
+        count = matrix.shape[1]
+        scores = np.empty((values.shape[0], count), precision)
+        operands = (count, packed(matrix, precision), packed(minus, precision), scores)
+        kernel = compiled.csr_project if is_csr(values) else compiled.project
+        kernel(self.name, fields_of(values, shift, factors), operands, precision == "float64")
+        return scores
+
+    def observe(self, values: Array, weights: HostArray | None) -> Observed:
+        """What the columns of a dense matrix hold outside their gaps."""
+        figures = np.zeros((len(Observed._fields), values.shape[1]))
+        compiled.observe(self.name, fields_of(values, None, weights), figures)
+        weight, mean, lowest, highest, gaps = figures
+        return Observed(weight, mean, lowest, highest, has_gaps=gaps > 0)
 
     def eigenpairs(
         self, matrix: HostArray, count: int, total: float | None = None, spare: int = 0
@@ -287,111 +298,3 @@ def faster_at(kernel: Kernel) -> Variant | None:
     """The chosen variant, if it `is_faster` at this kernel."""
     variant = chosen()
     return variant if variant is not None and is_faster(variant, kernel) else None
-
-
-@functools.lru_cache(64)
-def _element_name(dtype: np.dtype[Any]) -> str | None:
-    return dtype.name if dtype.isnative else None
-
-
-def _is_csr(values: Array) -> bool:
-    return getattr(values, "format", None) == "csr" and isinstance(values.data, np.ndarray)
-
-
-def reads(values: Array) -> bool:
-    """Whether the kernels read this matrix.
-
-    Parameters
-    ----------
-    values : array
-        They read a NumPy matrix of float32, float16, bfloat16, booleans or integers of up to 16
-        bits, at any strides; and a SciPy CSR matrix of float32, float64, booleans or any integers.
-    """
-    if isinstance(values, np.ndarray):
-        return values.ndim == 2 and _element_name(values.dtype) in DENSE_ELEMENTS
-    return _is_csr(values) and _element_name(values.data.dtype) in ELEMENTS
-
-
-def takes(kernel: str, element: str) -> bool:
-    """Whether the kernel of this name reads values of that type."""
-    if kernel == "scatter":
-        return element in SCATTER_ELEMENTS
-    if kernel == "exact_gram":
-        return element in EXACT_RANGES
-    return element in (ELEMENTS if kernel.startswith("csr") else DENSE_ELEMENTS)
-
-
-def has_scatter(values: Array) -> bool:
-    """Whether `Variant.scatter` reads this matrix."""
-    return isinstance(values, np.ndarray) and _element_name(values.dtype) in SCATTER_ELEMENTS
-
-
-def has_exact_gram(values: Array, shift: HostArray | None) -> bool:
-    """Whether `Variant.exact_gram` applies.
-
-    Parameters
-    ----------
-    values : array
-        It must be dense, and of booleans or 8-bit integers.
-    shift : ndarray or None
-        It must hold whole numbers within the range of that type.
-    """
-    if not isinstance(values, np.ndarray) or _element_name(values.dtype) not in EXACT_RANGES:
-        return False
-    if shift is None:
-        return True
-    lowest, highest = EXACT_RANGES[values.dtype.name]
-    return bool((np.rint(shift).clip(lowest, highest) == shift).all())
-
-
-def _packed(array: HostArray, dtype: Any = None) -> HostArray:
-    array = np.ascontiguousarray(array, dtype)
-    return array if array.flags.aligned else array.copy()
-
-
-def _float64(array: HostArray | None) -> HostArray | None:
-    return None if array is None else _packed(array, np.float64)
-
-
-def _element_code(values: Array) -> int:
-    if not reads(values):
-        raise TypeError("The compiled kernels do not read this matrix. Ask reads() first.")
-    return ELEMENTS.index(str(_element_name(values.dtype)))
-
-
-def _dense_fields(
-    values: HostArray, shift: HostArray | None, factors: HostArray | None
-) -> tuple[Any, ...]:
-    element = _element_code(values)
-    if ELEMENTS[element] == "bfloat16":  # the buffer protocol has no code for it
-        values = values.view(np.uint16)
-    return _shifted_fields(values, element, shift, factors)
-
-
-def _scatter_fields(
-    values: HostArray, shift: HostArray | None, factors: HostArray | None
-) -> tuple[Any, ...]:
-    if not has_scatter(values):
-        raise TypeError("The compiled kernel does not read this matrix. Ask has_scatter() first.")
-    return _shifted_fields(values, ELEMENTS.index(str(_element_name(values.dtype))), shift, factors)
-
-
-def _shifted_fields(
-    values: HostArray, element: int, shift: HostArray | None, factors: HostArray | None
-) -> tuple[Any, ...]:
-    if shift is not None and shift.ndim == 2:
-        return values, element, None, _float64(shift), _float64(factors)
-    return values, element, _float64(shift), None, _float64(factors)
-
-
-def _csr_fields(
-    matrix: Array, shift: HostArray | None, factors: HostArray | None
-) -> tuple[Any, ...]:
-    element = _element_code(matrix)
-    if shift is not None and shift.ndim == 2:
-        raise ValueError("A sparse matrix cannot be shifted by rows.")
-    for array in (matrix.indices, matrix.indptr):
-        if array.dtype not in (np.int32, np.int64):
-            raise ValueError("The sparse matrix is malformed: its indices are not int32 or int64.")
-    arrays = (_packed(matrix.data), element, _packed(matrix.indices), _packed(matrix.indptr))
-    return *arrays, *matrix.shape, _float64(shift), _float64(factors)

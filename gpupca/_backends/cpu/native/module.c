@@ -4,10 +4,7 @@
 
 #include "kernels.h"
 
-enum { MOST_VIEWS = 12 };
-
-/* Sets of elements, a bit for each. */
-enum { NARROW_ELEMENTS = (2 << UINT16) - 1, SCATTER_ELEMENTS = 1 << FLOAT32 | 1 << FLOAT64 };
+enum { MOST_VIEWS = 16 };
 
 /* The buffers that one call holds. After a failure, a Python exception is set. */
 typedef struct {
@@ -42,15 +39,33 @@ static double *hold_output(Call *call, PyObject *array, ptrdiff_t count) {
     return hold_sized(call, array, count, sizeof(double), PyBUF_WRITABLE);
 }
 
-static Dense hold_dense(Call *call, PyObject *fields, int elements) {
+static Edits hold_edits(Call *call, PyObject *fields, const Dense *matrix) {
+    Edits edits = {0};
+    PyObject *codes, *fill, *lower, *upper;
+    Py_ssize_t code_count;
+    if (fields == Py_None || PyErr_Occurred() ||
+        !PyArg_ParseTuple(fields, "nOOOOp", &code_count, &codes, &fill, &lower, &upper,
+                          &edits.by_rows))
+        return edits;
+    const ptrdiff_t length = edits.by_rows ? matrix->rows : matrix->width;
+    edits.code_count = code_count;
+    edits.codes = hold_sized(call, codes, code_count, sizeof(double), 0);
+    edits.fill = hold_sized(call, fill, length, sizeof(double), 0);
+    edits.lower = hold_optional(call, lower, length);
+    if (edits.lower) edits.upper = hold_sized(call, upper, length, sizeof(double), 0);
+    return edits;
+}
+
+static Dense hold_dense(Call *call, PyObject *fields) {
     Dense matrix = {0};
-    PyObject *values, *column_shift, *row_shift, *factors;
+    PyObject *values, *column_shift, *row_shift, *factors, *edits;
     int element;
-    if (!PyArg_ParseTuple(fields, "OiOOO", &values, &element, &column_shift, &row_shift, &factors))
+    if (!PyArg_ParseTuple(fields, "OiOOOO", &values, &element, &column_shift, &row_shift, &factors,
+                          &edits))
         return matrix;
     Py_buffer *view = hold(call, values, PyBUF_STRIDES);
     if (!view) return matrix;
-    if (view->ndim != 2 || element < 0 || element > UINT64 || !(elements >> element & 1) ||
+    if (view->ndim != 2 || element < 0 || element > UINT64 ||
         view->itemsize != element_bytes(element)) {
         refuse("The values are not a matrix of a type that the kernels read.");
         return matrix;
@@ -64,6 +79,7 @@ static Dense hold_dense(Call *call, PyObject *fields, int elements) {
     matrix.column_shift = hold_optional(call, column_shift, matrix.width);
     matrix.row_shift = hold_optional(call, row_shift, matrix.rows);
     matrix.factors = hold_optional(call, factors, matrix.rows);
+    matrix.edits = hold_edits(call, edits, &matrix);
     return matrix;
 }
 
@@ -87,6 +103,7 @@ static Csr hold_csr(Call *call, PyObject *fields) {
         return matrix;
     }
     matrix.entries = values->len / values->itemsize;
+    if (width > INT32_MAX) refuse("The sparse matrix has more columns than the kernels read.");
     if (rows < 0 || width < 0 || indptr->len / indptr->itemsize - 1 != rows ||
         indices->len / indices->itemsize != matrix.entries)
         refuse("The sparse matrix is malformed: the lengths of its arrays do not match.");
@@ -117,6 +134,22 @@ static Pass hold_pass(Call *call, PyObject *fields, ptrdiff_t width) {
     pass.sums = hold_output(call, sums, count);
     pass.product = hold_output(call, product, count * width);
     return pass;
+}
+
+static Projection hold_projection(Call *call, PyObject *fields, ptrdiff_t rows, ptrdiff_t width,
+                                  int is_double) {
+    Projection task = {0};
+    PyObject *matrix, *minus, *scores;
+    int count;
+    if (PyErr_Occurred() || !PyArg_ParseTuple(fields, "iOOO", &count, &matrix, &minus, &scores))
+        return task;
+    if (count < 1 || width < 1) refuse("There must be at least one column, and one score.");
+    const ptrdiff_t bytes = is_double ? sizeof(double) : sizeof(float);
+    task.count = count;
+    task.matrix = hold_sized(call, matrix, width * count, bytes, 0);
+    task.minus = hold_sized(call, minus, count, bytes, 0);
+    task.scores = hold_sized(call, scores, rows * count, bytes, PyBUF_WRITABLE);
+    return task;
 }
 
 static PyObject *finish(Call *call, Status status) {
@@ -167,7 +200,7 @@ static PyObject *gram(PyObject *Py_UNUSED(module), PyObject *args) {
                           &product, &squares, &steps))
         return NULL;
     Call call = {0};
-    Dense matrix = hold_dense(&call, fields, NARROW_ELEMENTS);
+    Dense matrix = hold_dense(&call, fields);
     GramTotals totals;
     totals.sums = hold_output(&call, sums, matrix.width);
     totals.product = hold_output(&call, product, matrix.width * matrix.width);
@@ -182,7 +215,7 @@ static PyObject *scatter(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "O&OOO", to_kernels, &kernels, &fields, &first, &second))
         return NULL;
     Call call = {0};
-    Dense matrix = hold_dense(&call, fields, SCATTER_ELEMENTS);
+    Dense matrix = hold_dense(&call, fields);
     double *sums = hold_output(&call, first, matrix.width);
     double *product = hold_output(&call, second, matrix.width * matrix.width);
     RUN_AND_RETURN(&call, kernels->scatter(&matrix, sums, product));
@@ -195,7 +228,7 @@ static PyObject *apply(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "O&OOp", to_kernels, &kernels, &fields, &operands, &is_double))
         return NULL;
     Call call = {0};
-    Dense matrix = hold_dense(&call, fields, is_double ? SCATTER_ELEMENTS : NARROW_ELEMENTS);
+    Dense matrix = hold_dense(&call, fields);
     Pass pass = hold_pass(&call, operands, matrix.width);
     RUN_AND_RETURN(&call, is_double ? kernels->apply_double(&matrix, &pass)
                                     : kernels->apply_float(&matrix, &pass));
@@ -214,13 +247,51 @@ static PyObject *csr_apply(PyObject *Py_UNUSED(module), PyObject *args) {
                                     : kernels->csr_apply_float(&matrix, &pass));
 }
 
+static PyObject *project(PyObject *Py_UNUSED(module), PyObject *args) {
+    const Kernels *kernels;
+    PyObject *fields, *operands;
+    int is_double;
+    if (!PyArg_ParseTuple(args, "O&OOp", to_kernels, &kernels, &fields, &operands, &is_double))
+        return NULL;
+    Call call = {0};
+    Dense matrix = hold_dense(&call, fields);
+    Projection task = hold_projection(&call, operands, matrix.rows, matrix.width, is_double);
+    RUN_AND_RETURN(&call, is_double ? kernels->project_double(&matrix, &task)
+                                    : kernels->project_float(&matrix, &task));
+}
+
+static PyObject *csr_project(PyObject *Py_UNUSED(module), PyObject *args) {
+    const Kernels *kernels;
+    PyObject *fields, *operands;
+    int is_double;
+    if (!PyArg_ParseTuple(args, "O&OOp", to_kernels, &kernels, &fields, &operands, &is_double))
+        return NULL;
+    Call call = {0};
+    Csr matrix = hold_csr(&call, fields);
+    Projection task = hold_projection(&call, operands, matrix.rows, matrix.width, is_double);
+    RUN_AND_RETURN(&call, is_double ? kernels->csr_project_double(&matrix, &task)
+                                    : kernels->csr_project_float(&matrix, &task));
+}
+
+static PyObject *observe(PyObject *Py_UNUSED(module), PyObject *args) {
+    const Kernels *kernels;
+    PyObject *fields, *figures;
+    if (!PyArg_ParseTuple(args, "O&OO", to_kernels, &kernels, &fields, &figures)) return NULL;
+    Call call = {0};
+    Dense matrix = hold_dense(&call, fields);
+    const ptrdiff_t width = matrix.width;
+    double *rows = hold_output(&call, figures, 5 * width);
+    RUN_AND_RETURN(&call, kernels->observe(&matrix, &(Observed){rows, rows + width, rows + 2 * width,
+                                                                rows + 3 * width, rows + 4 * width}));
+}
+
 static PyObject *squares(PyObject *Py_UNUSED(module), PyObject *args) {
     const Kernels *kernels;
     PyObject *fields, *first, *second;
     if (!PyArg_ParseTuple(args, "O&OOO", to_kernels, &kernels, &fields, &first, &second))
         return NULL;
     Call call = {0};
-    Dense matrix = hold_dense(&call, fields, NARROW_ELEMENTS);
+    Dense matrix = hold_dense(&call, fields);
     double *sums = hold_output(&call, first, matrix.width);
     double *diagonal = hold_output(&call, second, matrix.width);
     RUN_AND_RETURN(&call, kernels->squares(&matrix, sums, diagonal));
@@ -283,6 +354,9 @@ static PyMethodDef methods[] = {
     {"scatter", scatter, METH_VARARGS, NULL},
     {"apply", apply, METH_VARARGS, NULL},
     {"csr_apply", csr_apply, METH_VARARGS, NULL},
+    {"project", project, METH_VARARGS, NULL},
+    {"csr_project", csr_project, METH_VARARGS, NULL},
+    {"observe", observe, METH_VARARGS, NULL},
     {"squares", squares, METH_VARARGS, NULL},
     {"csr_squares", csr_squares, METH_VARARGS, NULL},
     {"eigenpairs", eigenpairs, METH_VARARGS, NULL},

@@ -5,8 +5,9 @@
 #define LANES 4
 #define GRAM_TILE_ROWS 4
 #define PASS_TILE 3
-/* Whether the Gram product should trade half its multiplies for adds, by add_crossed_products. */
-#define TRADES_MULTIPLIES 0
+/* With spare adders, so many rows of a tile of the Gram product use add_crossed_products. */
+#define HAS_SPARE_ADDERS 0
+#define CROSSED_ROWS 0
 #define KEEP_IN_REGISTER(vector) (void)(vector)
 #include "vectors.h"
 
@@ -50,6 +51,13 @@ INLINE Words add_pair_products(Words total, Words a, Words b) {
     Words first = (Words)((Ints)(a << 16) >> 16) * (Words)((Ints)(b << 16) >> 16);
     Words second = (Words)((Ints)a >> 16) * (Words)((Ints)b >> 16);
     return total + first + second;
+}
+
+/* add_pair_products of a0 + b1 and a1 + b0, which are added as pairs of int16. */
+INLINE Words add_crossed_products(Words total, Words a0, Words a1, Words b0, Words b1) {
+    const Words first = join_halves(a0 + b1, (a0 & 0xffff0000) + b1);
+    const Words second = join_halves(a1 + b0, (a1 & 0xffff0000) + b0);
+    return add_pair_products(total, first, second);
 }
 
 INLINE void transpose(Floats square[LANES]) {

@@ -1,5 +1,5 @@
-/* Column sums and B'B in float64, of float64 or float32 values. It beats BLAS by shifting, summing
-   and packing each block in one sweep, and by fetching the next block while it multiplies. */
+/* Column sums and B'B in float64. It beats BLAS by shifting and packing each block in one sweep,
+   and by fetching the next block while it multiplies. */
 
 enum {
     SCATTER_ROWS = 128,  /* chosen: in a block, so that a panel stays in L1 */
@@ -8,59 +8,16 @@ enum {
     SCATTER_ROWS_PER_PREFETCH = 32, /* chosen */
 };
 
-/* Up to HALF_LANES values at any stride, followed by zeros. */
-INLINE Doubles load_doubles(const char *from, ptrdiff_t stride, ptrdiff_t count, Element element) {
-    Doubles values = {0};
-    if (count >= HALF_LANES && stride == element_bytes(element)) {
-        float singles[HALF_LANES];
-        if (element == FLOAT32) return load_widened(memcpy(singles, from, sizeof singles));
-        memcpy(&values, from, sizeof values);
-        return values;
-    }
-    UNROLLED for (int lane = 0; lane < HALF_LANES; lane++) {
-        union { double wide; float single; } value = {0};
-        if (lane < count) memcpy(&value, from + lane * stride, element_bytes(element));
-        values[lane] = element == FLOAT32 ? value.single : value.wide;
-    }
-    return values;
-}
-
-/* Form a window of B, one panel wide, in rows `pitch` vectors apart. Add to its column sums. */
-INLINE void pack_panel(const Dense *matrix, Window window, Doubles *packed, ptrdiff_t pitch,
-                       Doubles *sums, Element element, ptrdiff_t across, int by_rows) {
-    Doubles shifts[SCATTER_VECTORS] = {{0}}, totals[SCATTER_VECTORS] = {{0}};
-    for (ptrdiff_t j = 0; matrix->column_shift && j < window.columns; j++)
-        shifts[j / HALF_LANES][j % HALF_LANES] = matrix->column_shift[window.column + j];
+/* Form a window of B, one panel wide, and add to its column sums. */
+static void pack_panel(const Dense *matrix, Window window, Doubles *packed, Doubles *sums) {
+    Doubles totals[SCATTER_VECTORS] = {{0}};
+    read_doubles(matrix, window, (double *)packed, SCATTER_PANEL);
     for (ptrdiff_t i = 0; i < window.rows; i++) {
-        const ptrdiff_t row = window.row + i;
-        const char *from = matrix->values + row * matrix->row_stride + window.column * across;
-        const double row_shift = by_rows && matrix->row_shift ? matrix->row_shift[row] : 0;
-        const double factor = by_rows && matrix->factors ? matrix->factors[row] : 1;
-        UNROLLED for (int k = 0; k < SCATTER_VECTORS; k++) {
-            const ptrdiff_t count = window.columns - k * HALF_LANES;
-            if (count <= 0) break;
-            Doubles values = load_doubles(from + k * HALF_LANES * across, across, count, element);
-            values = (values - shifts[k] - row_shift) * factor;
-            totals[k] += values * factor;
-            packed[i * pitch + k] = values;
-        }
+        const double factor = matrix->factors ? matrix->factors[window.row + i] : 1;
+        UNROLLED for (int k = 0; k < SCATTER_VECTORS; k++)
+            totals[k] += packed[i * SCATTER_VECTORS + k] * factor;
     }
     UNROLLED for (int k = 0; k < SCATTER_VECTORS; k++) sums[k] += totals[k];
-}
-
-/* A copy of the loops for each type, and for the usual case of each. */
-static void pack_doubles(const Dense *matrix, Window window, Doubles *packed, ptrdiff_t pitch,
-                         Doubles *sums) {
-    const ptrdiff_t across = matrix->column_stride;
-    const int is_usual =
-        !matrix->row_shift && !matrix->factors && across == element_bytes(matrix->element);
-    if (matrix->element == FLOAT32) {
-        if (is_usual) pack_panel(matrix, window, packed, pitch, sums, FLOAT32, sizeof(float), 0);
-        else pack_panel(matrix, window, packed, pitch, sums, FLOAT32, across, 1);
-    } else {
-        if (is_usual) pack_panel(matrix, window, packed, pitch, sums, FLOAT64, sizeof(double), 0);
-        else pack_panel(matrix, window, packed, pitch, sums, FLOAT64, across, 1);
-    }
 }
 
 /* Add HALF_LANES rows of the product to a tile, which is `count` vectors wide. */
@@ -130,7 +87,7 @@ static Status scatter(const Dense *matrix, double *sums, double *product) {
         for (ptrdiff_t column = 0; column < width; column += SCATTER_PANEL) {
             Window window = window_at(matrix, row, SCATTER_ROWS, column, SCATTER_PANEL);
             Doubles *to = packed + column / HALF_LANES * SCATTER_ROWS;
-            pack_doubles(matrix, window, to, SCATTER_VECTORS, doubles_at(totals + column));
+            pack_panel(matrix, window, to, doubles_at(totals + column));
         }
         const ptrdiff_t rows = smaller(SCATTER_ROWS, matrix->rows - row);
         Window next = window_at(matrix, row + rows, SCATTER_ROWS, 0, width);

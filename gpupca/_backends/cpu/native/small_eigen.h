@@ -15,8 +15,6 @@ typedef struct {
     double *diagonal, *beside;
 } SmallReduction;
 
-INLINE Doubles *doubles_at(const double *values) { return (Doubles *)values; }
-
 static double small_dot(const double *a, const double *b, ptrdiff_t count) {
     Doubles totals = {0};
     for (ptrdiff_t j = 0; j < count; j += HALF_LANES)

@@ -1,6 +1,11 @@
 /* Every kernel, compiled with the operations of the file that includes this one. */
 
-#include "read.h"
+#include "windows.h"
+
+#include "read_narrow.h"
+
+#include "read_doubles.h"
+#include "read_floats.h"
 
 #include "csr.h"
 #include "squares.h"
@@ -20,6 +25,7 @@
 #define TYPED(name) name##_float
 #include "csr_apply.h"
 #include "dense_apply.h"
+#include "project.h"
 #undef REAL
 #undef TYPED
 
@@ -27,29 +33,25 @@
 #define TYPED(name) name##_double
 #include "csr_apply.h"
 #include "dense_apply.h"
+#include "project.h"
 #undef REAL
 #undef TYPED
 
 /* The operands are volatile, so that the compiler can neither foresee nor drop the arithmetic. */
 static double integer_peak(ptrdiff_t rounds) {
+    const int is_crossed = HAS_SPARE_ADDERS;
     volatile Words opaque = {0};
-    Words left[GRAM_TILE_ROWS], totals[GRAM_TILE_ROWS][2] = {{{0}}};
-    UNROLLED for (int i = 0; i < GRAM_TILE_ROWS; i++) left[i] = opaque;
+    uint32_t left[2 * PANEL];
+    TileSums totals = {{{0}}};
+    UNROLLED for (int i = 0; i < 2 * PANEL; i++) left[i] = opaque[0];
     for (ptrdiff_t round = 0; round < rounds; round++) {
-        UNROLLED for (int k = 0; k < 2; k++) {
-            Words right = opaque;
-            UNROLLED for (int i = 0; i < GRAM_TILE_ROWS; i++) {
-#if TRADES_MULTIPLIES
-                totals[i][k] = add_crossed_products(totals[i][k], left[i], left[i], right, right);
-#else
-                totals[i][k] = add_pair_products(totals[i][k], left[i], right);
-#endif
-            }
-        }
+        const Words right[4] = {opaque, opaque, opaque, opaque};
+        if (is_crossed) add_two_pairs(totals, left, right, 2, 1);
+        else add_two_pairs(totals, left, right, 2, 0);
     }
     UNROLLED for (int i = 0; i < GRAM_TILE_ROWS; i++) opaque = totals[i][0] + totals[i][1];
-    const int per_lane = TRADES_MULTIPLIES ? 8 : 4; /* the multiplies and adds that it stands for */
-    return (double)rounds * GRAM_TILE_ROWS * 2 * LANES * per_lane;
+    enum { PER_LANE = 8 }; /* derived: the multiplies and adds of two pairs */
+    return (double)rounds * GRAM_TILE_ROWS * 2 * LANES * PER_LANE;
 }
 
 static double float_peak(ptrdiff_t rounds) {
@@ -74,9 +76,14 @@ const Kernels KERNELS = {
     .scatter = scatter,
     .apply_float = dense_apply_float,
     .apply_double = dense_apply_double,
+    .project_float = dense_project_float,
+    .project_double = dense_project_double,
+    .observe = observe,
     .squares = dense_squares,
     .csr_apply_float = csr_apply_float,
     .csr_apply_double = csr_apply_double,
+    .csr_project_float = csr_project_float,
+    .csr_project_double = csr_project_double,
     .csr_squares = csr_squares,
     .eigenpairs = eigenpairs,
     .small_eigh = small_eigh,

@@ -4,6 +4,8 @@ typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 typedef double Doubles __attribute__((vector_size(4 * LANES)));
+typedef int64_t Longs __attribute__((vector_size(4 * LANES)));
+typedef float HalfFloats __attribute__((vector_size(2 * LANES)));
 typedef float Four __attribute__((vector_size(16)));
 
 enum { CACHE_LINE = 64, HALF_LANES = LANES / 2 };
@@ -18,6 +20,12 @@ INLINE Floats load_floats(const void *from) {
     Floats values;
     memcpy(&values, from, sizeof values);
     return values;
+}
+
+INLINE Doubles *doubles_at(const double *values) { return (Doubles *)values; }
+
+INLINE Doubles choose(Longs is_first, Doubles first, Doubles second) {
+    return (Doubles)(((Longs)first & is_first) | ((Longs)second & ~is_first));
 }
 
 INLINE Four folded_to_four(Floats values) {
