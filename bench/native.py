@@ -44,11 +44,15 @@ CASES = [
     ("apply", 50_000, 1_000, "float32", "F"),
     ("apply", 8_000, 8_000, "float16", "C"),
     ("apply", 4_000, 8_000, "float64", "C"),
+    ("project", 500_000, 256, "float32", "C"),
+    ("project", 1_000_000, 20, "float64", "C"),
+    ("observe", 2_500, 100_000, "int8", "C"),
     ("squares", 8_000, 8_000, "float32", "C"),
     ("squares", 4_000_000, 32, "float32", "C"),
     ("csr_apply", 100_000, 2_000, "float32", 0.07),
     ("csr_apply", 100_000, 2_000, "float64", 0.07),
     ("csr_apply", 50_000, 20_000, "float32", 0.02),
+    ("csr_project", 100_000, 2_000, "float32", 0.07),
     ("csr_squares", 100_000, 2_000, "float32", 0.07),
 ]
 
@@ -80,13 +84,16 @@ def run_by_blocks(X, dtype, function, least_rows):
 def describe_work(kernel, X):
     rows, width = X.shape
     precision = "float64" if X.dtype == np.float64 else "float32"
-    shift = None if kernel in ("apply", "csr_apply", "csr_squares") else np.full(width, 128.0)
+    shift = None if kernel == "apply" or kernel.startswith("csr") else np.full(width, 128.0)
     count = SPARSE_VECTORS if kernel.startswith("csr") else DENSE_VECTORS
     vectors = np.random.default_rng(1).standard_normal((count, width), precision)
     columns = np.ascontiguousarray(vectors.T)
 
     def apply(variant):
         variant.apply(X, shift, None, vectors, np.zeros(count), precision)
+
+    def project(variant):
+        variant.project(X, shift, None, columns, np.zeros(count), precision)
 
     def squares(variant):
         variant.squares(X, shift, None)
@@ -96,6 +103,13 @@ def describe_work(kernel, X):
 
     def library_apply():
         run_by_blocks(X, precision, lambda block: (block @ columns).T @ block, 64)
+
+    def library_project():
+        mean = np.full(width, 128, precision)
+        run_by_blocks(X, precision, lambda block: (block - mean) @ columns, 64)
+
+    def library_observe():
+        run_by_blocks(X, "float32", lambda B: (np.nansum(B, axis=0), B.min(0), B.max(0)), 16)
 
     def library_squares():
         run_by_blocks(X, "float64", lambda B: (B.sum(axis=0), np.einsum("ij,ij->j", B, B)), 16)
@@ -110,6 +124,12 @@ def describe_work(kernel, X):
         return Work(lambda v: v.scatter(X, shift, None), library, triangle)
     if kernel == "apply":
         return Work(apply, library_apply, 4 * count * X.size)
+    if kernel == "project":
+        return Work(project, library_project, 2 * count * X.size)
+    if kernel == "observe":
+        return Work(lambda v: v.observe(X, None), library_observe, 3 * X.size)
+    if kernel == "csr_project":
+        return Work(project, lambda: X @ columns, 2 * count * X.nnz)
     if kernel == "squares":
         return Work(squares, library_squares, 3 * X.size)
     if kernel == "csr_apply":

@@ -96,6 +96,23 @@ static void check_apply(const Dense *dense, const Csr *csr) {
     }
 }
 
+static void check_project(const Dense *dense, const Csr *csr) {
+    enum { COUNT = 5 };
+    double matrix[WIDTH * COUNT], minus[COUNT], scores[3][ROWS * COUNT];
+    for (int i = 0; i < WIDTH * COUNT; i++) matrix[i] = sin(i);
+    for (int k = 0; k < COUNT; k++) {
+        minus[k] = k;
+        for (int i = 0; i < ROWS; i++) {
+            scores[0][i * COUNT + k] = -minus[k];
+            for (int j = 0; j < WIDTH; j++)
+                scores[0][i * COUNT + k] += B[i][j] * matrix[j * COUNT + k];
+        }
+    }
+    plain_kernels.project_double(dense, &(Projection){COUNT, matrix, minus, scores[1]});
+    plain_kernels.csr_project_double(csr, &(Projection){COUNT, matrix, minus, scores[2]});
+    for (int i = 1; i < 3; i++) expect("project", scores[i], scores[0], ROWS * COUNT, 1e-12);
+}
+
 /* The matrix min(i, j), for i and j from 1, has known eigenvalues. */
 static void check_eigenpairs(void) {
     enum { COUNT = 5 };
@@ -136,6 +153,7 @@ int main(void) {
             check_gram(&dense, 0);
             check_squares(&dense, &csr);
             check_apply(&dense, &csr);
+            check_project(&dense, &csr);
             dense.column_shift = dense.factors = NULL;
             if (bytes == 1) check_gram(&dense, 1);
         }

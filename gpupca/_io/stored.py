@@ -101,7 +101,7 @@ def open_stored(matrix: Any, name: str, watch: Watch, layout: Layout) -> Source:
         whole = reader.read_slice(slice(0, p if is_csc else n))
     if is_sparse:
         whole = sparse.canonical(whole)
-    return ArrayTable(whole).whole(held_bytes=bytes_of(whole))
+    return ArrayTable(whole, is_canonical=is_sparse).whole(held_bytes=bytes_of(whole))
 
 
 @dataclass
