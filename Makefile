@@ -68,6 +68,7 @@ campaign-cupy: .venv-cupy-$(CUPY)/built .venv/native
 	for card in h100 ada; do \
 	  RIG_CARD=$$card $(ON_EMULATOR) -m tests.contract.campaign --cuda || exit; \
 	  RIG_CARD=$$card $(ON_EMULATOR) -m tests.contract.campaign 1000 --cuda --narrow || exit; \
+	  RIG_CARD=$$card $(ON_EMULATOR) -m tests.contract.campaign 1000 --cuda --float16 || exit; \
 	done
 
 # ONLY selects cases, as in: make bench ONLY=distilgpt2

@@ -6,6 +6,7 @@ It prints `results/cuda-counts.md`, in some CPU minutes and 8 GB.
 """
 
 import json
+import math
 import subprocess
 import sys
 from collections import Counter
@@ -15,12 +16,15 @@ from unittest import mock
 import numpy as np
 
 import gpupca
+from bench import inputs
 from gpupca._backends.cuda import fused
 
 RANK = 512  # of the part of the data whose variances fall as 1 / i; the rest is noise
 ROWS_DRAWN = 1 << 24  # entries at a time
 FAR = 30  # means, in deviations, that need a shift
 NEAR = 0.5  # and those of the benchmarks' data, which mostly need none
+DENSITY = 0.07  # of the sparse counts
+SCORED_ROWS = 1000
 
 
 class Case(NamedTuple):
@@ -29,21 +33,26 @@ class Case(NamedTuple):
     k: int
     options: dict
     means: float = NEAR
+    data: str = "1 / i"
 
 
 FULL = {"precision": "full"}
 KRYLOV = {"solver": "krylov"}
 CASES = [
     Case(1000, 50, 2, {}),
+    Case(100_000, 64, 8, {}),
+    Case(50_257, 768, 64, {}, data="DistilGPT2"),
     Case(10_000_000, 128, 16, {}, FAR),
+    Case(1_000_000, 1024, 64, {}),
+    Case(1_000_000, 1024, 128, {}),
+    Case(200_000, 4096, 64, {}),
+    Case(100_000, 2000, 50, {}, data="sparse log counts"),
+    Case(500_000, 2000, 50, {}, data="sparse log counts"),
     Case(100_000, 512, 512, FULL),
     Case(1_000_000, 1024, 64, FULL),
-    Case(1_000_000, 1024, 64, {}),
     Case(200_000, 4096, 64, KRYLOV),
-    Case(200_000, 4096, 64, {}),
     Case(20_000, 20_000, 32, {}),
     Case(20_000, 20_000, 32, {}, FAR),
-    Case(200_000, 4096, 64, KRYLOV, FAR),
 ]
 
 HEAD = """\
@@ -56,18 +65,20 @@ card with fast float64. **This is not a GPU run, and no time follows from it.**
 RIG_MEMORY_MB=81920 ci/cupy-emulator/run VENV -m bench.cuda_counts
 ```
 
-The data is float32, already on the card. Each row is the first fit of a new process. Figures in
-brackets are the part of it that a process does only once: the self-checks and the TF32 probe.
+The data is float32, already on the card. Each row counts the second fit of a process. The first
+also has the self-checks and the TF32 probe, and compiles the kernels.
 
 - **Launches** are kernels plus calls of cuBLAS and cuSOLVER. Memsets and copies are **transfers**.
 - **Waits** are the times that the host waits for the card.
-- **Compiled** counts every kernel, CuPy's own included.
+- **Widest** is the largest dense eigensolve, on the card or the host.
+- **Compiled** counts every kernel of the first fit, CuPy's own included.
 - **Bytes** are read and written on the card, for each entry of the data, over the whole fit. Each
   operand of a call counts once, and a total that is added to counts twice. cuSOLVER's are unknown.
+- **Transform** is the launches and waits of scoring 1,000 of the rows.
 
-| Rows x columns | k | Means / deviations | Options | Route | Passes \
-| Launches | Transfers | Waits | Compiled | Bytes |
-|---|---|---|---|---|---|---|---|---|---|---|"""
+| Data | Rows x columns | k | Options | Route | Passes \
+| Launches | Transfers | Waits | Widest | Compiled | Bytes | Transform |
+|---|---|---|---|---|---|---|---|---|---|---|---|---|"""
 
 
 def rows_on_card(cupy, n, p, means):
@@ -103,24 +114,13 @@ def _tally(calls):
     }
 
 
-def counted_fit(X, k, **options):
-    """The model, the counts of its whole fit, and those of what is done only at first use."""
+def counted(work):
+    """Its result, and its counts."""
     import cupy
     import cupy_rig
 
-    from gpupca._backends.cuda import backend, self_check
-
-    once = []
     raw_bytes = []  # the emulator cannot see how much lies behind a hand-written kernel's pointers
-
-    def noting_calls(function):
-        def call(*arguments):
-            before = len(calls)
-            result = function(*arguments)
-            once.extend(calls[before:])
-            return result
-
-        return call
+    widths = [0]
 
     def launch(kernel, grid, threads, *arguments, launch=fused.launch):
         arrays = [each for each in arguments if isinstance(each, cupy.ndarray)]
@@ -129,40 +129,64 @@ def counted_fit(X, k, **options):
         raw_bytes.append(sum(each.nbytes for each in arrays) + total)
         launch(kernel, grid, threads, *arguments)
 
-    probe = noting_calls(backend.CudaBackend.multiplies_in_float32)
+    def eigh(matrix, *arguments, eigh=np.linalg.eigh):  # the emulated cuSOLVER calls it too
+        widths.append(len(matrix))
+        return eigh(matrix, *arguments)
+
     with (
         mock.patch.object(fused, "launch", launch),
-        mock.patch.object(self_check, "_judge", noting_calls(self_check._judge)),
-        mock.patch.object(backend.CudaBackend, "multiplies_in_float32", probe),
+        mock.patch.object(np.linalg, "eigh", eigh),
         cupy_rig.watch() as calls,
     ):
-        model = gpupca.fit(X, k, **options)
-    moved = sum(raw_bytes)
+        result = work()
+    return result, calls, _tally(calls) | {"bytes": sum(raw_bytes), "widest": max(widths)}
+
+
+def counted_fit(X, k, **options):
+    """The model, and the counts of its whole fit."""
+    model, calls, counts = counted(lambda: gpupca.fit(X, k, **options))
+    moved = counts["bytes"]
     for call in calls:
         if call.name == "cupy_take":  # the emulator charges a sample of rows for the whole array
             moved += call.amount - X.nbytes
         elif call.kind in ("kernel", "traffic", "memset", "copy", "upload", "download"):
             moved += call.amount
-    return model, _tally(calls) | {"bytes": moved / X.size}, _tally(once)
+    return model, counts | {"bytes": moved / math.prod(X.shape)}
+
+
+def _data_of(case):
+    import cupy
+    import cupyx.scipy.sparse
+
+    if case.data == "DistilGPT2":
+        return cupy.asarray(inputs.token_embeddings())
+    if case.data == "sparse log counts":
+        counts = inputs.counts(case.n, case.p, DENSITY)
+        return cupyx.scipy.sparse.csr_matrix(counts.log1p())
+    return rows_on_card(cupy, case.n, case.p, case.means)
 
 
 def _row(case):
-    import cupy
-
-    X = rows_on_card(cupy, case.n, case.p, case.means)
-    model, whole, once = counted_fit(X, case.k, **case.options)
+    X = _data_of(case)
+    _, first = counted_fit(X, case.k, **case.options)
+    model, counts = counted_fit(X, case.k, **case.options)
+    few = X[:SCORED_ROWS]
+    model.transform(few)
+    _, _, scoring = counted(lambda: model.transform(few))
     report = model.report
     route = f"{report.solver} in {report.precision}"
     cells = [
+        f"{case.data}, far from 0" if case.means == FAR else case.data,
         f"{case.n:,} x {case.p:,}",
         case.k,
-        case.means,
         ", ".join(f"`{name}={json.dumps(value)}`" for name, value in case.options.items()),
         f"{route}, after another was given up" if "given up" in report.why else route,
         report.passes,
-        *(f"{whole[name]} ({once[name]})" for name in ("launches", "transfers", "waits")),
-        whole["compiled"],
-        f"{whole['bytes']:.1f}",
+        *(counts[name] for name in ("launches", "transfers", "waits")),
+        counts["widest"] or "",
+        first["compiled"],
+        f"{counts['bytes']:.1f}",
+        f"{scoring['launches']} and {scoring['waits']}",
     ]
     return f"| {' | '.join(map(str, cells))} |"
 

@@ -32,6 +32,7 @@ SWEEPS = {  # tunable: the case, the precision, the values
     "float32_rows": [(0, "float32", [512, 2048])],
     "product_entries": [(0, "float64", [2**16, 2**22]), (1, "float64", [2**16, 2**18, 2**22])],
     "float16_rows": [(0, "mixed", [1024, 2048, 8192])],
+    "float16_panel": [(0, "mixed", [256, 512]), (2, "mixed", [512, 2048, 4096])],
     "sum_threads": [(0, "mixed", [2**16, 2**20])],
     "host_eigh_size": [(1, "full", [0, 256]), (2, "full", [0, 512])],
     "krylov_width": [(2, "full", [16, 64]), (4, "full", [16, 32, 64])],
@@ -178,7 +179,7 @@ def stages(machine):
 
             fit()
             with ExitStack() as patches:
-                for name in ("scatter", "squares", "rounded_scatter", "apply", "eigh"):
+                for name in ("scatter", "squares", "float16_scatter", "apply", "eigh"):
                     patches.enter_context(
                         mock.patch.object(kind, name, clocked(name, getattr(kind, name)))
                     )

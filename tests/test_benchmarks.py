@@ -80,6 +80,7 @@ def test_every_swept_tunable_is_read_by_its_fit(card, monkeypatch):
     monkeypatch.setattr(machine, "size", lambda full: min(full, 300))
     monkeypatch.setattr(machine, "row", time)
     monkeypatch.setattr(cuda_tuning, "TUNABLES", Watched(cuda_tuning.TUNABLES))
+    monkeypatch.setattr("gpupca._solve.plan.FAILURE_CHANCE", 0)  # so few rows would repay no risk
     rows = list(gpu_parts.sweeps(machine))
     assert {row["tunable"] for row in rows} == set(gpu_parts.SWEEPS)
     for row in rows:

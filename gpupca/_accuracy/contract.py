@@ -230,15 +230,24 @@ def outside_weights(backend: Backend, vectors: Array) -> HostArray:
 
 
 def whole_spectrum(
-    backend: Backend, values: HostArray, vectors: Array, errors: Errors, shares: HostArray
+    backend: Backend,
+    values: HostArray,
+    vectors: Array,
+    errors: Errors,
+    shares: HostArray,
+    on_host: HostArray | None = None,
 ) -> Eigen:
-    """From every eigenvalue. As many components are kept as have errors."""
+    """From every eigenvalue. As many components are kept as have errors.
+
+    Giving the known vectors `on_host` too saves a wait for the device.
+    """
     kept = len(errors.eigenvalue)
     rest = values[kept:]
     known = vectors[: min(kept + SPARE_VECTORS, vectors.shape[0]), :]
-    host_copy = None
-    if suits_host(backend, known):  # `diagonal_variance` waits for it
-        host_copy = known, backend.kernels.start_download(known)
+    if on_host is None and suits_host(backend, known):
+        on_host = to_host(known)
+    if on_host is not None:
+        backend, vectors = HOST, on_host
     return Eigen(
         values=values,
         vectors=known,
@@ -247,7 +256,7 @@ def whole_spectrum(
         diagonal_variance=diagonal_variance(backend, vectors[:kept, :], shares),
         dropped=float(rest.sum()),
         dropped_squares=float(rest @ rest),
-        host_copy=host_copy,
+        host_copy=None if on_host is None else (known, on_host),
     )
 
 

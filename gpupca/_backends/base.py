@@ -189,8 +189,11 @@ class Backend:
     def give_back_memory(self, beyond: int = 0) -> None:
         """Let other libraries have the memory that this one caches, if it is over so many bytes."""
 
-    def active(self) -> AbstractContextManager[Any]:
-        """The context for any work here. Overflow is found from the totals, so it is quiet."""
+    def active(self, *, waits: bool = True) -> AbstractContextManager[Any]:
+        """The context for any work here. Overflow is found from the totals, so it is quiet.
+
+        If it `waits`, the work is over when it ends, and any stream may use the results.
+        """
         return self._in_full_precision()
 
     @contextmanager

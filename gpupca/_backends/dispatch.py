@@ -162,6 +162,8 @@ def deliver(result: Array, result_backend: Backend) -> Any:
     """A result in the result backend's library, shared if it is on the right card already."""
     if result_backend.is_host:
         return to_host(result)
+    if result_backend.is_gpu and result_backend.holds(result):  # whoever made it has waited for it
+        return result
     if is_cupy(result) and not result_backend.is_gpu and result_backend.name in ("torch", "jax"):
         probe = result_backend.zeros((1,), "float32")
         if _memory_kind(probe) == _DLPACK_CUDA and probe.__dlpack_device__()[1] == result.device.id:

@@ -23,7 +23,7 @@ class Abilities(NamedTuple):
     has_int16: bool = False
     """Whether `Kernels.int16_scatter` takes dense rows of this type."""
     has_float16: bool = False
-    """Whether `Kernels.rounded_scatter` really multiplies in float16, and so saves time."""
+    """Whether `Kernels.float16_scatter` really multiplies in float16, and so saves time."""
     has_exact_scatter: bool = False
     """Whether `Kernels.scatter` multiplies dense, unweighted rows as integers."""
     has_edits: bool = False

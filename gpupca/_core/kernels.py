@@ -19,12 +19,14 @@ from gpupca._errors import RouteFailed
 
 CHAIN = 512  # derived: a running sum of this many float32 terms is good to 1e-5 at worst
 SUBTOTAL_TERMS = 64  # chosen: float64 totals drift too, so they are added in groups of this many
-INT16_CHAINS = (64, 66)  # the most float32 terms that `int16_scatter` adds: products, and a column
+# The most float32 terms that a product of rounded values adds up: of products, and of a column.
+ROUNDED_CHAINS = (64, 66)
 
 LOW_BITS = (1 << 11) - 1  # derived: without these, a 64-bit integer fits float64's 53 bits
 EXACT_SHIFT = 2**52  # derived: integers that are near a smaller shift are exact in float64
 PORTABLE = Abilities()
-FLOAT16_SPLITTER = 2.0**13 + 1  # derived: Veltkamp's constant that keeps 11 of float32's 24 bits
+FLOAT16_STEP = 2.0**-10  # derived: float16's spacing, over the power of two below a value
+FLOAT16_SMALLEST = 2.0**-14  # derived: below this its spacing shrinks no more
 
 
 class ShiftedRows(NamedTuple):
@@ -69,6 +71,20 @@ class Int16Sums(NamedTuple):
         first, second = Sums(self.first, self.second).plus(Sums(other.first, other.second))
         steps = namespace(second).maximum(self.steps, other.steps)
         return Int16Sums(first, second, squares=self.squares + other.squares, steps=steps)
+
+
+class Float16Figures(NamedTuple):
+    """The rows of `float16_scatter`'s first result. Each is a sum down every column."""
+
+    sums: HostArray
+    """``factors @ B``, as good as in float64."""
+    squares: HostArray
+    """Of B, likewise."""
+    added_squares: HostArray
+    """What rounding added to the squares of Z."""
+    fourth_powers: HostArray
+    """Of Z. With the sixth, they say how large the values that matter are."""
+    sixth_powers: HostArray
 
 
 def added_up(terms: Iterable[Sums]) -> Sums:
@@ -132,26 +148,34 @@ class Kernels:
         each = (Observed.of(backend, block, placed[span]) for span, block in blocks)
         return functools.reduce(Observed.merge, each)
 
-    def rounded_scatter(self, rows: ShiftedRows, units: HostArray) -> tuple[Sums, Array]:
-        """The `squares` in float64, and from the same read roughly Z'Z for ``Z = B / units``.
+    def float16_scatter(self, rows: ShiftedRows, units: HostArray, seed: int) -> Sums:
+        """`Float16Figures`, and R'R for the float16 values R near ``Z = B / units``.
 
-        Z is rounded to float16, as for tensor cores. The device must have float64.
+        Each is rounded up or down at random, with the odds that make it right on average. The
+        device must have float64.
         """
-        backend = self.backend
-        p = rows.values.shape[1]
-        product = backend.zeros((p, p))
-        scaling = backend.put(1 / units)
+        xp = self.backend.xp
+        put = self.backend.put
+        scaling = put(1 / units)
+        generator = namespace(units).random.default_rng(seed)
 
-        def add_block(factors: Array, block: Array) -> Sums:
-            nonlocal product
-            scaled = backend.put(block * scaling, "float32")
-            magnified = scaled * FLOAT16_SPLITTER
-            rounded = magnified - (magnified - scaled)
-            product += backend.put(pca.scatter(rounded), "float64")
-            return Sums(factors @ block, backend.xp.sum(block * block, axis=0))
+        def products(factors: Array, block: Array) -> Sums:
+            scaled = block * scaling
+            exponents = xp.floor(xp.log2(xp.clip(xp.abs(scaled), min=FLOAT16_SMALLEST)))
+            steps = FLOAT16_STEP * 2.0**exponents
+            rounded = steps * xp.floor(scaled / steps + put(generator.random(block.shape)))
+            squares = scaled * scaled
+            fourth_powers = squares * squares
+            terms = (
+                factors[:, None] * block,
+                block * block,
+                rounded * rounded - squares,
+                fourth_powers,
+                fourth_powers * squares,
+            )
+            return Sums(xp.stack([xp.sum(each, axis=0) for each in terms]), pca.scatter(rounded))
 
-        sums = self._total(starmap(add_block, self._weighted_blocks(rows, "float64")))
-        return sums, product
+        return self._total(starmap(products, self._weighted_blocks(rows, "float64")))
 
     def int16_scatter(self, rows: ShiftedRows, seed: int) -> Int16Sums:
         """B'B from values that are rounded at random. Only a compiled kernel gains by that."""

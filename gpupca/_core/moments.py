@@ -87,7 +87,7 @@ class Summary(NamedTuple):
     def diagonal(self) -> HostArray:
         """The diagonal of the scatter matrix, unless this is a factor."""
         return self.backend.to_host(
-            self.matrix if self.form == "diagonal" else _diagonal(self.backend, self.matrix)
+            self.matrix if self.form == "diagonal" else diagonal_of(self.backend, self.matrix)
         )
 
     def norms(self) -> HostArray:
@@ -104,7 +104,7 @@ class Summary(NamedTuple):
         if self.form != "factor":
             return self
         matrix = pca.scatter(self.matrix)
-        squares = self.backend.to_host(_diagonal(self.backend, matrix))
+        squares = self.backend.to_host(diagonal_of(self.backend, matrix))
         magnitudes = namespace(squares).maximum(self.magnitudes, squares)
         return self._replace(form="scatter", matrix=matrix, magnitudes=magnitudes)
 
@@ -151,10 +151,12 @@ class Grid(NamedTuple):
     """The means and variances, from the values before rounding."""
     steps: HostArray
     """The coarsest unit in which each column was rounded."""
+    drift: float = 0.0
+    """Of the products, if tensor cores cut their sums short."""
 
     def merge(self, other: Grid) -> Grid:
         steps = namespace(self.steps).maximum(self.steps, other.steps)
-        return Grid(merge(self.unrounded, other.unrounded), steps)
+        return Grid(merge(self.unrounded, other.unrounded), steps, max(self.drift, other.drift))
 
 
 def _semidefinite_cholesky(correlations: HostArray) -> HostArray:
@@ -170,18 +172,21 @@ def _semidefinite_cholesky(correlations: HostArray) -> HostArray:
     raise FloatingPointError("the scatter matrix is not finite")
 
 
-def _diagonal(backend: Backend, matrix: Array) -> Array:
+def diagonal_of(backend: Backend, matrix: Array) -> Array:
     return backend.copied(backend.xp.linalg.diagonal(matrix))
 
 
-def add_outer(matrix: Array, left: Array, weight: float, right: Array | None = None) -> None:
+def add_outer(
+    backend: Backend, matrix: Array, left: Array, weight: float, right: Array | None = None
+) -> None:
     """``matrix += weight * left right'``, in strips so that no second matrix is made."""
     size = left.shape[0]
     if right is None:
         right = left
     if weight != -1:  # a subtraction is the usual case, and then needs no product
         left = -weight * left
-    for span in spans(size, max(STRIP_ENTRIES // size, size // MOST_STRIPS, 1)):
+    entries = backend.tuning.block_bytes // 8 if backend.is_gpu else STRIP_ENTRIES
+    for span in spans(size, max(entries // size, size // MOST_STRIPS, 1)):
         matrix[span, :] -= left[span][:, None] * right
 
 
@@ -194,14 +199,27 @@ def from_sums(
         unrounded = from_sums(backend, Sums(sums.first, sums.squares), n_rows, weight, shift)
         return rounded._replace(grid=Grid(unrounded, sums.steps))
     first, matrix = sums
+    squares = matrix if matrix.ndim == 1 else diagonal_of(backend, matrix)
+    fetched = Sums(*backend.kernels.fetch(first, squares))
+    return centered(backend, matrix, fetched, n_rows, weight, shift)
+
+
+def centered(
+    backend: Backend,
+    matrix: Array,
+    fetched: Sums,
+    n_rows: int,
+    weight: float,
+    shift: HostArray | None,
+) -> Summary:
+    """The rest of `from_sums`, once the column sums and the diagonal are on the host."""
+    totals, magnitudes = fetched
     form: Form = "diagonal" if matrix.ndim == 1 else "scatter"
-    squares = matrix if form == "diagonal" else _diagonal(backend, matrix)
-    totals, magnitudes = backend.kernels.fetch(first, squares)
     offset = totals / weight
     if form == "diagonal":
         matrix = backend.put(magnitudes - totals * offset)
     else:
-        add_outer(matrix, backend.put(weight * offset), -1.0, backend.put(offset))
+        add_outer(backend, matrix, backend.put(weight * offset), -1.0, backend.put(offset))
     return Summary(
         backend=backend,
         form=form,
@@ -241,7 +259,7 @@ def merge(a: Summary, b: Summary) -> Summary:
         matrix = matrix + b.matrix + between**2
     else:
         matrix += b.matrix
-        add_outer(matrix, between, 1.0)
+        add_outer(backend, matrix, between, 1.0)
     # The heavier side's shift is the nearer to the mean.
     if share <= 0.5:
         shift = a.shift

@@ -102,9 +102,9 @@ def fit(
 
     `scale` is True to standardize the columns, or else what to divide them by.
     """
-    xp = namespace(X)
     mean = column_means(X, weights)
     S = covariance_about(X, mean, weights)
+    xp = namespace(S)
     if scale is False:
         return Decomposition(mean, None, *eigh(S))
     if scale is True:

@@ -113,11 +113,11 @@ def _refining_seconds(backend: Backend, size: int, problem: Problem) -> float:
 def _filtering_seconds(backend: Backend, size: int, problem: Problem) -> float:
     """About how long `filtered.solve` takes; infinite if it does not apply."""
     k = planned_count(problem.wanted, size)
-    width = filtered.block_width(k)
+    width = filtered.block_width(backend, size, k, problem.contract)
     needed = size * (2 * filtered.MATRIX_BYTES * size + filtered.VECTOR_BYTES * width)
     if 2 * width > size or needed > problem.memory:
         return math.inf
-    return filtered.seconds(backend, size, k, problem.contract)
+    return filtered.seconds(backend, size, k, width, problem.contract)
 
 
 def _by_filtering(task: MatrixTask, time_limit: float) -> Eigen:

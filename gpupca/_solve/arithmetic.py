@@ -30,7 +30,7 @@ from gpupca._backends import (
 )
 from gpupca._core import moments
 from gpupca._core.arrays import TINY
-from gpupca._core.kernels import INT16_CHAINS, Int16Sums
+from gpupca._core.kernels import ROUNDED_CHAINS, Int16Sums
 from gpupca._core.moments import GOLDEN_STEP, Form, Summary, median
 from gpupca._eigen.dense import planned_count
 from gpupca._errors import RouteFailed
@@ -52,16 +52,18 @@ SAMPLE_OPERATIONS = 50  # measured: of the product's, for each cubed row of a sa
 MOST_SAMPLE_SHARE = 0.1  # chosen: of the product's time
 # Derived: half the step of a block of 256 rows, over the column's deviation; and a quarter more,
 # since the widest step of any block counts.
-TYPICAL_NOISE = 1.25 * 8 / 32_700
+INT16_NOISE = 1.25 * 8 / 32_700
 
 
-class _Totals(NamedTuple):
+class Totals(NamedTuple):
+    """What a kernel made of some rows."""
+
     sums: Any
     n_rows: int
     weight: float
 
-    def plus(self, other: _Totals) -> _Totals:
-        return _Totals(
+    def plus(self, other: Totals) -> Totals:
+        return Totals(
             self.sums.plus(other.sums), self.n_rows + other.n_rows, self.weight + other.weight
         )
 
@@ -75,13 +77,17 @@ class Arithmetic:
     is_rounded = False
     is_rough = False
     """Whether the product cannot meet the contract by itself, and is always polished."""
-    has_one_shift = True
-    """Whether all the batches of a matrix in memory are multiplied about the same shift."""
+    has_exact_sums = False
+    """Whether its means and variances are as good as in float64, which polishing needs."""
 
     def __init__(self, precision: Precision) -> None:
         self.precision = precision
         self.name: str = precision
         """What the report calls it."""
+
+    def suited_to(self, batch: Batch) -> Arithmetic:
+        """With whatever else it must first learn from a sample of these rows."""
+        return self
 
     def shift_of_all(self, whole: Batch) -> HostArray | None:
         """What to subtract from a matrix in memory."""
@@ -102,11 +108,16 @@ class Arithmetic:
         chains = backend.at(self.precision).kernels.chains(width, self.precision)
         return Drift.worst(chains, terms, self.precision)
 
+    def summary_of(self, backend: Backend, totals: Totals, shift: HostArray | None) -> Summary:
+        """From what its kernel gave, which is used up."""
+        return moments.from_sums(backend, *totals, shift)
+
     def summarise_batch(self, form: Form, batch: Batch) -> Summary:
         """The summary of one batch, about a shift of its own."""
-        shift = self.shift_of(batch)
-        totals = _totals_of(form, self, shift, batch)
-        summary = moments.from_sums(batch.backend.float64_backend, *totals, shift)
+        suited = self.suited_to(batch)
+        shift = suited.shift_of(batch)
+        totals = _totals_of(form, suited, shift, batch)
+        summary = suited.summary_of(batch.backend.float64_backend, totals, shift)
         if batch.backend.is_gpu and not np.isfinite(summary.offset).all():
             refuse_nonfinite(batch)
         return summary
@@ -116,16 +127,14 @@ IN_FLOAT64 = Arithmetic("float64")
 IN_FLOAT32 = Arithmetic("float32")
 
 
-def _totals_of(
-    form: Form, arithmetic: Arithmetic, shift: HostArray | None, batch: Batch
-) -> _Totals:
+def _totals_of(form: Form, arithmetic: Arithmetic, shift: HostArray | None, batch: Batch) -> Totals:
     multiply = arithmetic.kernel(form, batch)
     sums = multiply(batch.shifted(shift))
     backend = batch.backend.at(arithmetic.precision)
     # A GPU's totals are looked at once they are fetched, which saves a wait.
     if not backend.is_gpu and not backend.all_finite(sums.first):
         refuse_nonfinite(batch)
-    return _Totals(sums, batch.n_rows, batch.weight)
+    return Totals(sums, batch.n_rows, batch.weight)
 
 
 def summarise(scan: Scan, form: Form, arithmetic: Arithmetic) -> Summary:
@@ -133,22 +142,29 @@ def summarise(scan: Scan, form: Form, arithmetic: Arithmetic) -> Summary:
 
     A scatter matrix that the host would solve anyway may be left there.
     """
-    whole = scan.whole() if arithmetic.has_one_shift else None
+    whole = scan.whole()
     if whole is None:
         return scan.fold(functools.partial(arithmetic.summarise_batch, form), moments.merge)
+    arithmetic = arithmetic.suited_to(whole)
     shift = arithmetic.shift_of_all(whole)
-    totals = scan.fold(functools.partial(_totals_of, form, arithmetic, shift), _Totals.plus)
+    totals = scan.fold(functools.partial(_totals_of, form, arithmetic, shift), Totals.plus)
 
     backend = scan.backend.float64_backend
     is_small = scan.source.n_features <= backend.tuning.host_eigh_size
     if backend.is_gpu and form == "scatter" and is_small:
         totals = totals._replace(sums=Sums(*backend.kernels.fetch(*totals.sums)))
         backend = HOST
-    summary = moments.from_sums(backend, *totals, shift)
+    summary = arithmetic.summary_of(backend, totals, shift)
     if scan.backend.is_gpu and not np.isfinite(summary.offset).all():
         for batch in scan.batches():
             refuse_nonfinite(batch)
     return summary
+
+
+def rounding_seed(seed: int, batch: Batch, is_local: bool) -> int:
+    """Each batch has a rounding of its own, so that their errors cancel."""
+    place = batch.start if is_local else batch.locate(0)  # each Dask chunk starts again at zero
+    return zlib.crc32(f"{seed} {place}".encode())
 
 
 class Int16(Arithmetic):
@@ -177,10 +193,7 @@ class Int16(Arithmetic):
         return IN_FLOAT64.summarise_batch("diagonal", batch).mean
 
     def kernel(self, form: Form, batch: Batch) -> Callable[[ShiftedRows], Int16Sums]:
-        """Each batch has a rounding of its own, so that their errors cancel."""
-        # The batches of each Dask chunk start again at zero.
-        place = batch.start if self._is_local else batch.locate(0)
-        seed = zlib.crc32(f"{self.problem.seed} {place}".encode())
+        seed = rounding_seed(self.problem.seed, batch, self._is_local)
         return functools.partial(batch.backend.kernels.int16_scatter, seed=seed)
 
     def drift(self, backend: Backend, width: int, terms: int) -> Drift:
@@ -215,9 +228,12 @@ class Guess(NamedTuple):
         last = values[k - 1] * rows / (rows - k)
         return cls(float(values[0]), max(float(last), TINY), float(smaller_columns.mean()))
 
-    def excess(self, count: int, drift: float, contract: Contract) -> float:
-        """The last component's likely error over its allowance, for that many rows."""
-        noise = TYPICAL_NOISE / math.sqrt(count)
+    def excess(self, count: int, noise: float, drift: float, contract: Contract) -> float:
+        """The last component's likely error over its allowance, for that many rows.
+
+        `noise` is half the step to which a value is rounded, over its column's deviation.
+        """
+        noise /= math.sqrt(count)
         eigenvalue = 2 * DEVIATIONS * noise * math.sqrt(self.diagonal_variance / self.last)
         eigenvalue += drift * self.diagonal_variance / self.last
         length = math.sqrt(self.diagonal_variance + self.last)
@@ -232,7 +248,7 @@ def suits_int16(work: Workload, contract: Contract, by_rows: bool) -> bool:
         return False
     width, terms = (work.n, work.p) if by_rows else (work.p, work.n)
     guess = Guess.from_shape(width, terms, work.k)
-    return guess.excess(terms, drift_over(terms).products, contract) <= MOST_FROM_SHAPE
+    return guess.excess(terms, INT16_NOISE, drift_over(terms).products, contract) <= MOST_FROM_SHAPE
 
 
 def judge_rows(problem: Problem, values: Array, terms: int) -> None:
@@ -288,11 +304,14 @@ def _refuse_steep_spectrum(problem: Problem, rows: HostArray, terms: int) -> Non
     if not 0 < length < np.inf:
         return
     guess = Guess.from_sample(rows / length, problem.wanted)
-    if guess.excess(terms, drift_over(terms).products, problem.contract) > MOST_FROM_SAMPLE:
+    if (
+        guess.excess(terms, INT16_NOISE, drift_over(terms).products, problem.contract)
+        > MOST_FROM_SAMPLE
+    ):
         raise RouteFailed("a sample shows that the last components are too small for it")
 
 
 def drift_over(terms: int) -> Drift:
     """The worst drift of the float32 totals, over that many rows."""
-    drift = Drift.worst(INT16_CHAINS, terms, "float32")
+    drift = Drift.worst(ROUNDED_CHAINS, terms, "float32")
     return drift._replace(products=drift.products + SCALING_EPS * EPS["float32"])

@@ -136,7 +136,7 @@ class ByRows(Gram):
         squares = diagonal * factors**2
         powers = backend.kernels.start_download(correlation_powers(backend, matrix, squares))
         if self.problem.center:
-            _project_out(matrix, self._constant)
+            _project_out(self.backend, matrix, self._constant)
         centered = np.abs(to_host(backend.xp.linalg.diagonal(matrix)))
         measure_drift = functools.partial(self._measure_drift, diagonal)
         return Formed(
@@ -222,9 +222,9 @@ def _right_vectors(backend: Backend, images: Array, seed: int) -> Array:
     return turns @ basis
 
 
-def _project_out(matrix: Array, unit_vector: Array) -> None:
+def _project_out(backend: Backend, matrix: Array, unit_vector: Array) -> None:
     """P M P for P = I - u u', which finishes the centering in float64."""
     image = matrix @ unit_vector
     image = image - (float(image @ unit_vector) / 2) * unit_vector
-    add_outer(matrix, image, -1.0, unit_vector)
-    add_outer(matrix, unit_vector, -1.0, image)
+    add_outer(backend, matrix, image, -1.0, unit_vector)
+    add_outer(backend, matrix, unit_vector, -1.0, image)

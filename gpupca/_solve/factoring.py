@@ -18,7 +18,7 @@ from gpupca._rows.scan import Scan
 from gpupca._rows.source import Batch
 from gpupca._solve.arithmetic import IN_FLOAT64
 from gpupca._solve.gram import SMALLEST_SAFE
-from gpupca._solve.one_pass_float32 import Float32Products
+from gpupca._solve.one_pass_narrow import NarrowProducts
 
 CHOLESKY_ERROR = 1e-10  # chosen: a tenth of the float64 contract
 LEAST_ROWS_PER_COLUMN = 4  # measured: on shorter batches, QR is as fast as trying products first
@@ -40,12 +40,12 @@ def by_qr(scan: Scan) -> Summary:
 
 
 def by_products_or_qr(
-    scan: Scan, problem: Problem, in_float32: Float32Products | None = None
+    scan: Scan, problem: Problem, narrow: NarrowProducts | None = None
 ) -> Summary:
     """As good as `by_qr` for this contract, and much faster on most data."""
     contract = problem.contract
     if contract.eps == EPS["float32"]:
-        summarise = functools.partial(_scatter_or_qr_of, problem, scan.workers, in_float32)
+        summarise = functools.partial(_scatter_or_qr_of, problem, scan.workers, narrow)
         return scan.fold(summarise, functools.partial(merge, contract))
     if contract.eigenvalue >= 2 * CHOLESKY_ERROR:
         return _merge_all(scan.fold(_cholesky_or_qr_of, _merge_pairwise))
@@ -103,12 +103,12 @@ def _has_few_rows(n_rows: int, p: int) -> bool:
 
 
 def _scatter_or_qr_of(
-    problem: Problem, workers: int, in_float32: Float32Products | None, batch: Batch
+    problem: Problem, workers: int, narrow: NarrowProducts | None, batch: Batch
 ) -> Summary:
     """For float32 rows: the cheapest summary whose rounding cannot show in the result."""
     p = batch.values.shape[1]
     if not _has_few_rows(batch.n_rows, p):
-        if in_float32 is not None and (rounded := in_float32.summarise(batch)) is not None:
+        if narrow is not None and (rounded := narrow.summarise(batch)) is not None:
             return rounded
         summary = IN_FLOAT64.summarise_batch("scatter", batch)
         if _is_safe_as_scatter(summary, problem.contract):

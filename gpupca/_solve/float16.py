@@ -1,226 +1,184 @@
-"""Products in float16, for tensor cores. They find the subspace, but do not decide the result.
+"""Products in float16, for tensor cores.
 
-One pass in full precision polishes that subspace, and verifies it.
+Each value is rounded at random, as in int16, so the same estimate says whether one pass is enough.
+docs/cuda.md has the method.
 """
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from gpupca._accuracy.contract import (
-    Eigen,
-    Errors,
-    Problem,
-    Wanted,
-    diagonal_variance,
-    moved_to_host,
-    require_finite,
-)
-from gpupca._accuracy.rounding import PROBE_FACTOR, PROBES, eigh_error, product_noise, worst_drift
-from gpupca._backends import CHAIN, Array, HostArray, Precision, to_host
+from gpupca._accuracy.contract import Problem, require_finite
+from gpupca._accuracy.rounding import Drift, worst_drift
+from gpupca._backends import CHAIN, HOST, Backend, HostArray, Precision, ShiftedRows, Sums
 from gpupca._core import moments
-from gpupca._core.moments import Columns, Form, Grid, Summary, add_outer, median
-from gpupca._core.pca import perpendicular
-from gpupca._eigen import dense
-from gpupca._eigen.orthogonal import Draws, row_lengths
-from gpupca._errors import RouteFailed
-from gpupca._rows.nonfinite import refuse_nonfinite
+from gpupca._core.arrays import TINY
+from gpupca._core.kernels import FLOAT16_SMALLEST, FLOAT16_STEP, Float16Figures
+from gpupca._core.moments import Columns, Form, Grid, Summary, median
 from gpupca._rows.scan import Scan
-from gpupca._rows.source import Batch
-from gpupca._solve.arithmetic import Arithmetic
-from gpupca._solve.costs import DENSIFYING_BYTES, Workload
-from gpupca._solve.gram import (
-    SMALLEST_SAFE,
-    ByColumns,
-    Solution,
-    refuse_dominant_columns,
-    rounded_mean,
-)
-from gpupca._solve.pass_costs import pass_seconds
+from gpupca._rows.source import Batch, Source
+from gpupca._solve.arithmetic import Arithmetic, Guess, Totals, drift_over, rounding_seed, summarise
+from gpupca._solve.costs import Workload
+from gpupca._solve.gram import SMALLEST_SAFE, Gram, rounded_mean
 
-ALIGNMENT = 8  # chosen: tensor cores like multiples of this
 ROUNDED_BYTES = 4  # derived: each entry is written in float16, and read again
-# Derived: float16 keeps its 11 bits down to this many times less than 1.
-FLOAT16_HEADROOM = 2.0**14
+# Derived: the root mean square of a value's step, over FLOAT16_STEP times the value, if values are
+# spread evenly in their logarithm.
+MEAN_STEP = 0.74
+# Measured, on the emulator's cards: how far an entry may drift, over the diagonal's drift, once
+# half of that has been given back; and how many columns show the worst of it.
+DRIFT_FACTOR = 0.75
+TELLING_COLUMNS = 4
+TYPICAL_DRIFT = 2e-5  # measured, on the emulator's cards
+FLOAT16_NOISE = MEAN_STEP * FLOAT16_STEP * math.sqrt(5) / 2  # derived: for normal values
 # Chosen: beside the largest eigenvalue, float32's rounding takes all of a smaller one's allowance.
 FLOAT32_LEAST_RATIO = 1e-6
 
 
+class Frame(NamedTuple):
+    """What brings each column into float16's range."""
+
+    shift: HostArray
+    units: HostArray
+    """Powers of two, which add no rounding."""
+
+    @classmethod
+    def of_sample(cls, batch: Batch) -> Frame:
+        """Float16 spans nine orders of magnitude, so a few of the rows are usually enough."""
+        sample = batch.sample()
+        shift = median(sample)
+        reach = np.abs(sample - shift).max(axis=0)
+        varies = reach > 0
+        reach[~varies] = np.median(reach[varies]) if varies.any() else 1.0
+        if batch.weights is not None:
+            reach *= math.sqrt(batch.weight / batch.n_rows)
+        return cls(shift, _powers_of_two_above(reach))
+
+    @classmethod
+    def of_summary(cls, exact: Summary, precision: Precision) -> Frame:
+        """At a mean square under 1, no value can exceed the root of the number of rows."""
+        deviations = exact.norms() / math.sqrt(exact.n_rows)
+        return cls(rounded_mean(exact, precision), _powers_of_two_above(deviations))
+
+
+def _powers_of_two_above(sizes: HostArray) -> HostArray:
+    _, exponents = np.frexp(sizes)
+    return np.ldexp(1.0, exponents)
+
+
 class Float16(Arithmetic):
-    """Its precision is that of the pass which verifies."""
+    """For one fit of these rows. Its precision is that of any pass that polishes."""
 
     is_rounded = True
-    has_one_shift = False
+    has_exact_sums = True
 
-    def __init__(self, precision: Precision) -> None:
+    def __init__(self, problem: Problem, source: Source, precision: Precision) -> None:
         super().__init__(precision)
         self.name = "mixed"
+        self.is_rough = source.element.precision == "float64"
+        self._seed = problem.seed
+        self._is_local = source.is_local
+        self._frame: Frame | None = None
 
-    def summarise_batch(self, form: Form, batch: Batch) -> Summary:
-        return _round_by_sample(batch)
+    @property
+    def frame(self) -> Frame:
+        assert self._frame is not None, "it has not been suited to any rows"
+        return self._frame
+
+    def in_frame(self, frame: Frame) -> Float16:
+        framed = copy.copy(self)
+        framed._frame = frame
+        return framed
+
+    def suited_to(self, batch: Batch) -> Float16:
+        return self.in_frame(self._frame or Frame.of_sample(batch))
+
+    def shift_of_all(self, whole: Batch) -> HostArray:
+        return self.frame.shift
+
+    def shift_of(self, batch: Batch) -> HostArray:
+        return self.frame.shift
+
+    def kernel(self, form: Form, batch: Batch) -> Callable[[ShiftedRows], Sums]:
+        seed = rounding_seed(self._seed, batch, self._is_local)
+        kernels = batch.backend.float64_backend.kernels
+        return functools.partial(kernels.float16_scatter, units=self.frame.units, seed=seed)
+
+    def drift(self, backend: Backend, width: int, terms: int) -> Drift:
+        return drift_over(terms)
+
+    def summary_of(self, backend: Backend, totals: Totals, shift: HostArray | None) -> Summary:
+        units = self.frame.units
+        rows, matrix = totals.sums
+        rows, diagonal = backend.kernels.fetch(rows, moments.diagonal_of(backend, matrix))
+        figures = Float16Figures(*rows)
+        counts = (totals.n_rows, totals.weight, shift)
+        exact = moments.from_sums(HOST, Sums(figures.sums, figures.squares), *counts)
+
+        # Tensor cores cut their sums short. The diagonal shows by how much, and other entries lose
+        # between that and nothing, so half of it is given back.
+        true_diagonal = figures.squares / units / units + figures.added_squares
+        lost = np.where(figures.squares > 0, 1 - diagonal / true_diagonal, 0.0)
+        gains = units * np.sqrt(1 + lost / 2)
+        placed = backend.put(1 / gains)
+        matrix /= placed
+        matrix /= placed[:, None]
+        fetched = Sums(figures.sums, diagonal * gains * gains)
+        summary = moments.centered(backend, matrix, fetched, *counts)
+        drift = DRIFT_FACTOR * (1 + TELLING_COLUMNS / len(units)) * float(np.abs(lost).max())
+        return summary._replace(grid=Grid(exact, units * _steps(figures), drift))
+
+    def was_misled(self, summary: Summary, columns: Columns) -> bool:
+        """Whether a value overflowed float16, or a column that matters underflowed."""
+        assert summary.grid is not None
+        exact, steps, _ = summary.grid
+        typical = columns.scale * columns.spread / math.sqrt(len(steps))
+        underflowed = steps > FLOAT16_STEP * np.maximum(np.sqrt(exact.magnitudes), typical)
+        return bool(~np.isfinite(summary.magnitudes).all() or underflowed[~columns.constant].any())
+
+    def summarise_again(self, scan: Scan, exact: Summary) -> Summary:
+        """Another pass, now that the true means and deviations are known."""
+        frame = Frame.of_summary(exact, scan.source.element.precision)
+        summary = summarise(scan, "scatter", self.in_frame(frame))
+        require_finite(summary.magnitudes)
+        return summary
 
 
-def can_verify(work: Workload) -> bool:
-    """A tighter tolerance leaves no room for the float32 sums that verify the result."""
-    is_narrow = work.source.element.precision == "float32"
-    return is_narrow and work.problem.contract.eigenvalue > 2 * worst_drift(CHAIN, "float32")
+def _steps(figures: Float16Figures) -> HostArray:
+    """A large value has a wide step, and also counts the more in every product."""
+    sizes = np.sqrt(figures.sixth_powers / (figures.fourth_powers + TINY))
+    steps = FLOAT16_STEP * np.maximum(MEAN_STEP * sizes, FLOAT16_SMALLEST)
+    return np.where(figures.squares > 0, steps, 0.0)
 
 
-def seconds(work: Workload, precision: Precision) -> float:
-    """Of the product, the eigensolve and the second pass."""
-    p = work.p
-    traffic = ROUNDED_BYTES + DENSIFYING_BYTES if work.is_sparse else ROUNDED_BYTES
-    multiplying = work.n * p * (p / work.speeds.float16 + traffic / work.speeds.memory)
-    verifying = pass_seconds(work, _subspace_size(work.k, p) + PROBES, precision)
-    return multiplying + work.square_seconds(p, 0, precision) + verifying
+def polishing_precision(work: Workload) -> Precision:
+    """A tight tolerance leaves no room for float32 sums, and a library's sparse ones are long."""
+    if work.source.element.precision == "float64" or work.is_sparse:
+        return "float64"
+    has_room = work.problem.contract.eigenvalue > 2 * worst_drift(CHAIN, "float32")
+    return "float32" if has_room and work.backend.kernels.multiplies_in_float32() else "float64"
 
 
-def solve_rounded(gram: ByColumns) -> Solution:
-    """From the operator whose summary has a scatter matrix in float16."""
-    problem = gram.problem
-    backend = gram.backend
-    columns = gram.columns
-    p = gram.size
-    precision = gram.arithmetic.precision
-    assert gram.summary.grid is not None
-    exact = gram.summary.grid.unrounded
-    refuse_dominant_columns(problem, columns, precision, p)
-    if not _kept_its_range(gram.summary, gram.summary.grid.steps, columns):
-        gram.summary = _round_by_deviations(gram.scan, exact)
-    rounded = gram.scaled_scatter()
-    gram.restore_mean(rounded)
-
-    k = problem.wanted.number
-    if k is None:
-        k = dense.leading(backend, rounded, columns.shares, p, problem).kept
-    wider = problem._replace(wanted=Wanted(_subspace_size(k, p)))
-    rough = dense.leading(backend, rounded, columns.shares, p, wider)
-
-    if not _suits_float32(exact, columns, rough.values[: min(k, columns.rank)]):
-        precision = "float64"
-    covariance = ByColumns(problem, exact, columns, gram.scan, Arithmetic(precision))
-    covariance.keep(np.ones(p, bool))
-    eigen = _polish(problem, covariance, rounded, rough)
-    eigen = eigen.with_errors(covariance.unseen_errors(eigen))
-    problem.contract.enforce(eigen)
-    backend, eigen = moved_to_host(backend, eigen)
-    return covariance.completed(Solution(backend, columns, eigen))
-
-
-def _subspace_size(k: int, p: int) -> int:
-    """A quarter more than k, and at least 8 more, to open a gap below the kth eigenvalue."""
-    spare = max(ALIGNMENT, k // 4)
-    return min(p, ALIGNMENT * math.ceil((k + spare) / ALIGNMENT))
-
-
-def _suits_float32(summary: Summary, columns: Columns, values: HostArray) -> bool:
-    """Whether float32 can verify these eigenvalues, and keep far from the ends of its range."""
+def suits_float32(gram: Gram, values: HostArray) -> bool:
+    """Whether float32 can polish these eigenvalues, and keep far from the ends of its range."""
     if not values[-1] > FLOAT32_LEAST_RATIO * values[0]:
         return False
-    mean_squares = summary.magnitudes[~columns.constant] / summary.weight
+    mean_squares = gram.summary.magnitudes[~gram.columns.constant] / gram.summary.weight
     smallest = SMALLEST_SAFE["float32"]
     return bool(((smallest < mean_squares) & (mean_squares < 1 / smallest)).all())
 
 
-def _kept_its_range(rough: Summary, units: HostArray, columns: Columns) -> bool:
-    """Whether no value overflowed float16, and none that matters underflowed."""
-    typical = columns.scale * columns.spread / math.sqrt(len(units))
-    is_fine_enough = (units <= FLOAT16_HEADROOM * typical) | columns.constant
-    return bool(is_fine_enough.all() and np.isfinite(rough.diagonal()).all())
+def product_seconds(work: Workload) -> float:
+    return work.n * work.p * (work.p / work.speeds.float16 + ROUNDED_BYTES / work.speeds.memory)
 
 
-def _round(shift: HostArray, units: HostArray, batch: Batch) -> Summary:
-    backend = batch.backend.float64_backend
-    sums, matrix = backend.kernels.rounded_scatter(batch.shifted(shift), units)
-    exact = moments.from_sums(backend, sums, batch.n_rows, batch.weight, shift)
-    if not np.isfinite(exact.offset).all():
-        refuse_nonfinite(batch)
-    scaling = backend.put(1 / units)
-    matrix /= scaling
-    matrix /= scaling[:, None]
-    add_outer(matrix, backend.put(exact.weight * exact.offset), -1.0, backend.put(exact.offset))
-    return exact._replace(form="scatter", matrix=matrix, grid=Grid(exact, units))
-
-
-def _round_by_sample(batch: Batch) -> Summary:
-    """Float16 spans nine orders of magnitude, so a few of the batch's rows can set its units."""
-    sample = batch.sample()
-    shift = median(sample)
-    reach = np.abs(sample - shift).max(axis=0)
-    varies = reach > 0
-    reach[~varies] = np.median(reach[varies]) if varies.any() else 1.0
-    if batch.weights is not None:
-        reach *= math.sqrt(batch.weight / batch.n_rows)
-    _, exponents = np.frexp(reach)
-    return _round(shift, np.ldexp(1.0, exponents), batch)  # powers of two add no rounding
-
-
-def _round_by_deviations(scan: Scan, exact: Summary) -> Summary:
-    """Another pass, for data whose samples were misleading."""
-    norms = exact.norms()
-    # At a mean square of 1, no value can exceed sqrt(N), so float16 cannot overflow.
-    units = np.where(norms > 0, norms / math.sqrt(exact.n_rows), 1.0)
-    shift = rounded_mean(exact, scan.source.element.precision)
-    rough = scan.fold(functools.partial(_round, shift, units), moments.merge)
-    require_finite(rough.diagonal())
-    return rough
-
-
-def _polish(problem: Problem, covariance: ByColumns, rounded: Array, rough: Eigen) -> Eigen:
-    """Rayleigh-Ritz on the rough subspace with the true covariance, and a bound on the rest."""
-    backend = covariance.backend
-    columns = covariance.columns
-    m = rough.kept
-    p = rounded.shape[0]
-    basis = rough.vectors[:m, :]
-    probes = perpendicular(Draws(backend, problem.seed + 1)((PROBES, p)), basis)
-    both = backend.zeros((m + PROBES, p))  # joining them would compile one more kernel on a GPU
-    both[:m, :] = basis
-    both[m:, :] = probes
-    images = covariance.apply(both)
-
-    projected = to_host(images[:m, :] @ basis.T)
-    require_finite(projected)
-    ascending, axes = np.linalg.eigh((projected + projected.T) / 2)
-    values = np.maximum(ascending[::-1], 0)
-    coordinates = np.ascontiguousarray(axes.T[::-1])
-    kept = problem.wanted.among(values, columns.rank)
-    if kept > m:
-        raise RouteFailed("its subspace holds too little of the variance")
-    residuals = backend.put(coordinates) @ perpendicular(images[:m, :], basis)
-
-    # Outside the basis the truth is within the probed error of the rounded matrix, whose
-    # eigenvalues there are known to be lower: so nothing above this ceiling was missed.
-    ceiling = -math.inf
-    if m < p:
-        probed = row_lengths(backend, perpendicular(images[m:, :] - probes @ rounded, basis)).max()
-        ceiling = rough.values[m - 1] + rough.errors.eigenvalue[-1] + PROBE_FACTOR * probed
-    errors = Errors(
-        eigenvalue=_coupling_errors(residuals, values[:kept] - ceiling),
-        residual=row_lengths(backend, residuals[:kept, :]),
-    )
-    errors = errors.plus(
-        product_noise(projected, coordinates[:kept], covariance.arithmetic.precision)
-    )
-    resolution = np.full(kept, eigh_error(m) * values[0])
-
-    vectors = backend.put(coordinates) @ basis
-    return Eigen(
-        values=values,
-        vectors=vectors,
-        kept=kept,
-        errors=errors.plus(Errors(resolution, resolution)),
-        diagonal_variance=diagonal_variance(backend, vectors[:kept, :], columns.shares),
-        dropped=max(0.0, 1 - float(values[:kept].sum())) if kept < columns.rank else 0.0,
-        dropped_squares=rough.dropped_squares + float(values[kept:] @ values[kept:]),
-    )
-
-
-def _coupling_errors(residuals: Array, gaps: HostArray) -> HostArray:
-    """The bound of Li and Li (2005) on what the coupling of two blocks does to eigenvalues."""
-    coupling = max(0.0, float(np.linalg.eigvalsh(to_host(residuals @ residuals.T))[-1]))
-    across_gap = 2 * coupling / (gaps + np.sqrt(gaps**2 + 4 * coupling))
-    return np.where(gaps > 0, across_gap, math.sqrt(coupling) - gaps)
+def may_need_polishing(work: Workload) -> bool:
+    """Whether one pass over ordinary data of this shape would miss."""
+    guess = Guess.from_shape(work.p, work.n, work.k)
+    return guess.excess(work.n, FLOAT16_NOISE, TYPICAL_DRIFT, work.problem.contract) > 1

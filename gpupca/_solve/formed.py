@@ -5,6 +5,8 @@ Squaring loses the smallest eigenvalues of hard data, which the estimate of its 
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from gpupca._accuracy.contract import Eigen, Problem, Wanted, moved_to_host
@@ -14,7 +16,7 @@ from gpupca._accuracy.rounding import (
     certify,
     quantization_errors,
 )
-from gpupca._backends import HOST, Backend
+from gpupca._backends import HOST, Backend, to_host
 from gpupca._core.moments import Summary, diagonal_from_sums
 from gpupca._eigen import dense
 from gpupca._errors import RouteFailed
@@ -30,7 +32,16 @@ from gpupca._solve.arithmetic import (
 )
 from gpupca._solve.by_rows import ByRows
 from gpupca._solve.costs import Cost, Workload
-from gpupca._solve.gram import ByColumns, Formed, Gram, Solution, describe_columns, survey
+from gpupca._solve.float16 import Float16, suits_float32
+from gpupca._solve.gram import (
+    ByColumns,
+    Formed,
+    Gram,
+    Solution,
+    describe_columns,
+    refuse_dominant_columns,
+    survey,
+)
 from gpupca._solve.solver import Attempt
 
 BATCH_ROWS_PER_COLUMN = 16  # measured: shorter batches spend too much on adding up their totals
@@ -43,7 +54,7 @@ def solve(problem: Problem, scan: Scan, attempt: Attempt) -> Solution:
     arithmetic = attempt.arithmetic
     if not attempt.by_rows:
         summary = summarise(scan, "scatter", arithmetic)
-        if summary.grid is not None and arithmetic.is_rough:  # its own sums are in float32
+        if summary.grid is not None and arithmetic.is_rough and not arithmetic.has_exact_sums:
             exact = summarise(scan, "diagonal", IN_FLOAT64)
             summary = summary._replace(grid=summary.grid._replace(unrounded=exact))
         return solve_scatter(problem, summary, scan, arithmetic)
@@ -62,33 +73,44 @@ def solve_scatter(
     arithmetic: Arithmetic = IN_FLOAT64,
 ) -> Solution:
     """From a scatter matrix that was multiplied in this arithmetic. The matrix is used up."""
-    diagonal = None
+    is_one_sum = scan is not None and scan.source.resident is not None
+    saves_a_wait = summary.backend.is_gpu and is_one_sum
+    diagonal = diagonal_from_sums(summary) if saves_a_wait else summary.diagonal()
     if summary.grid is None:
-        is_one_sum = scan is not None and scan.source.resident is not None
-        saves_a_wait = summary.backend.is_gpu and is_one_sum
-        diagonal = diagonal_from_sums(summary) if saves_a_wait else summary.diagonal()
         unrounded = summary._replace(backend=HOST, form="diagonal", matrix=diagonal)
     else:
         unrounded = summary.grid.unrounded
     if isinstance(arithmetic, Int16) and not np.isfinite(summary.magnitudes).all():
         raise RouteFailed("the squares of the values are outside float32's range")
-    is_mixed = isinstance(arithmetic, float16.Float16)
-    precision = "float64" if is_mixed else arithmetic.precision
+    precision = "float64" if arithmetic.has_exact_sums else arithmetic.precision
     columns = describe_columns(problem, unrounded, precision, scan)
     if not columns.spread:
         return Solution(summary.backend, columns, None)
-    gram = ByColumns(problem, summary, columns, scan, arithmetic, diagonal)
-    return float16.solve_rounded(gram) if is_mixed else solve_formed(gram)
+    if isinstance(arithmetic, Float16) and scan is not None:
+        refuse_dominant_columns(problem, columns, arithmetic.precision, len(diagonal))
+        if arithmetic.was_misled(summary, columns):
+            summary = arithmetic.summarise_again(scan, unrounded)
+            diagonal = summary.diagonal()
+    return solve_formed(ByColumns(problem, summary, columns, scan, arithmetic, diagonal))
 
 
 def solve_formed(gram: Gram) -> Solution:
     """The eigenpairs of the whole matrix, with the errors of forming it."""
-    contract = gram.problem.contract
+    problem = gram.problem
+    contract = problem.contract
     formed = gram.form()
     if gram.arithmetic.is_rough:
         return _solve_by_polishing(gram, formed)
-    backend, eigen, rounding = _eigenpairs(gram, formed, gram.problem)
+    if formed.steps is not None:
+        problem = problem._replace(contract=contract.part(polish.SOLVING_SHARE))
+    eigen = dense.leading(gram.backend, formed.matrix, gram.shares, gram.rank, problem)
+    backend, eigen, rounding = _with_rounding(gram, formed, eigen)
 
+    if gram.arithmetic.has_exact_sums:
+        eigen = rounding.add_to(eigen, formed.drift, contract)
+        if not contract.excess(eigen) <= 1:
+            return _solve_by_polishing(gram, formed, eigen.kept)
+        return gram.completed(Solution(backend, gram.columns, eigen))
     if isinstance(gram, ByRows):  # before its next pass, see that the highest floor would do
         at_best = eigen._replace(diagonal_variance=np.full(eigen.kept, gram.columns.shares.max()))
         least_drift = min(formed.drift, Drift.measured(0.0))
@@ -100,13 +122,12 @@ def solve_formed(gram: Gram) -> Solution:
     return gram.completed(found._replace(eigen=eigen))
 
 
-def _eigenpairs(gram: Gram, formed: Formed, problem: Problem) -> tuple[Backend, Eigen, Rounding]:
-    """With the errors of any grid, and apart from them those of the sums."""
-    if formed.steps is not None:
-        problem = problem._replace(contract=problem.contract.part(polish.SOLVING_SHARE))
-    eigen = dense.leading(gram.backend, formed.matrix, gram.shares, gram.rank, problem)
+def _with_rounding(gram: Gram, formed: Formed, eigen: Eigen) -> tuple[Backend, Eigen, Rounding]:
+    """The eigenpairs with the errors of any grid, and apart from them those of the sums."""
     backend, eigen = moved_to_host(gram.backend, eigen)
     if formed.steps is not None:
+        backend = HOST
+        eigen = eigen._replace(vectors=to_host(eigen.vectors))
         of_grid = quantization_errors(eigen, formed.steps, formed.terms, formed.shifted_mean)
         eigen = eigen.with_errors(of_grid)
     near_duplicates = formed.count_near_duplicates()
@@ -114,16 +135,21 @@ def _eigenpairs(gram: Gram, formed: Formed, problem: Problem) -> tuple[Backend, 
     return backend, eigen, rounding
 
 
-def _solve_by_polishing(gram: Gram, formed: Formed) -> Solution:
-    problem = gram.problem._replace(contract=ROUGH_CONTRACT)
-    k = problem.wanted.number
-    if k is None:
-        k = dense.leading(gram.backend, formed.matrix, gram.shares, gram.rank, problem).kept
-    wider = problem._replace(wanted=Wanted(polish.subspace_size(k, gram.rank)))
-    _, rough, rounding = _eigenpairs(gram, formed, wider)
+def _solve_by_polishing(gram: Gram, formed: Formed, k: int | None = None) -> Solution:
+    """`k` is the number of components, if a first solve has shown it."""
+
+    def leading(wanted: Wanted) -> Eigen:
+        contract = ROUGH_CONTRACT.part(polish.SOLVING_SHARE)
+        problem = gram.problem._replace(wanted=wanted, contract=contract)
+        return dense.leading(gram.backend, formed.matrix, gram.shares, gram.rank, problem)
+
+    k = k or gram.problem.wanted.number or leading(gram.problem.wanted).kept
+    rough = leading(Wanted(polish.subspace_size(k, gram.rank)))
+    _, rough, rounding = _with_rounding(gram, formed, rough)
     rough = rounding.add_to(rough, formed.drift, ROUGH_CONTRACT)
-    eigen = polish.polished(gram, formed.matrix, rough)
-    return gram.finished(eigen)
+    if gram.arithmetic.precision == "float32" and not suits_float32(gram, rough.leading[:k]):
+        gram.arithmetic = IN_FLOAT64
+    return gram.finished(polish.polished(gram, formed.matrix, rough))
 
 
 def cost(work: Workload, arithmetic: Arithmetic, by_rows: bool) -> Cost:
@@ -131,9 +157,8 @@ def cost(work: Workload, arithmetic: Arithmetic, by_rows: bool) -> Cost:
         return _cost_by_rows(work, arithmetic)
     least_rows = BATCH_ROWS_PER_COLUMN * work.p
     precision = arithmetic.precision
-    if isinstance(arithmetic, float16.Float16):
-        seconds = float16.seconds(work, precision)
-        return work.with_first_pass(work.square_cost(work.p, work.n, seconds, least_rows))
+    if isinstance(arithmetic, Float16):
+        return _cost_in_float16(work, arithmetic)
     seconds = work.first_read_seconds
     in_integers = arithmetic.is_rounded or work.has_exact_product
     seconds += work.square_seconds(work.p, work.n, precision, in_integers=in_integers)
@@ -145,6 +170,18 @@ def cost(work: Workload, arithmetic: Arithmetic, by_rows: bool) -> Cost:
     if not arithmetic.is_rounded and _is_left_to_blas(work, total):
         return total._replace(most_workers=1)
     return total
+
+
+def _cost_in_float16(work: Workload, arithmetic: Float16) -> Cost:
+    precision = arithmetic.precision
+    seconds = float16.product_seconds(work) + ESTIMATING_SECONDS
+    seconds += work.square_seconds(work.p, 0, precision)
+    if arithmetic.is_rough or float16.may_need_polishing(work):
+        seconds += work.eigensolve(work.p).seconds + polish.seconds(work, precision, by_rows=False)
+    total = work.square_cost(work.p, work.n, seconds, BATCH_ROWS_PER_COLUMN * work.p)
+    if work.backend.is_gpu and work.source.resident is not None:
+        total = total._replace(batch_rows=math.inf)  # sparse rows too: their sums are cut anyway
+    return work.with_first_pass(total)
 
 
 def _cost_by_rows(work: Workload, arithmetic: Arithmetic) -> Cost:

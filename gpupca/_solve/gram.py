@@ -180,31 +180,21 @@ class ByColumns(Gram):
         """The vector whose outer product a mean adds to the operator."""
         return mean * math.sqrt(self.summary.weight) / self._units
 
-    def scaled_scatter(self) -> Array:
-        """The summary's scatter matrix, which is used up, in the operator's units."""
-        matrix = self.summary.matrix
-        matrix /= self._placed_units
-        matrix /= self._placed_units[:, None]
-        return matrix
-
-    def restore_mean(self, matrix: Array) -> None:
-        """Without centering, add back in place what the summary took out."""
-        if not self.problem.center:
-            add_outer(matrix, self._restored_mean, 1.0)
-
     def form(self) -> Formed:
-        """From a summary that is a scatter matrix."""
+        """From a summary that is a scatter matrix, which is used up."""
         summary = self.summary
         backend = self.backend
         units = self._units
         precision = self.arithmetic.precision
         diagonal = summary.diagonal() if self._diagonal is None else self._diagonal
         magnitudes = np.maximum(summary.magnitudes, diagonal) / units / units
-        matrix = self.scaled_scatter()
+        matrix = summary.matrix
+        matrix /= self._placed_units
+        matrix /= self._placed_units[:, None]
         powers = correlation_powers(backend, matrix, diagonal / units / units)
         powers = backend.kernels.start_download(powers)
-        self.restore_mean(matrix)
-        if not self.problem.center:
+        if not self.problem.center:  # add back what the summary took out
+            add_outer(backend, matrix, self._restored_mean, 1.0)
             magnitudes += self._scaled(summary.mean) ** 2 * in_float64(precision)
 
         # A column that only seems to be zero must still show that its eigenvalue is.
@@ -216,6 +206,9 @@ class ByColumns(Gram):
         multiplier = backend if self._scan is None else self._scan.backend
         is_worth_measuring = multiplier.at(precision).is_gpu or self.size >= LEAST_MEASURED_COLUMNS
         may_measure = self.arithmetic.name == "float32" and is_worth_measuring
+        drift = self.arithmetic.drift(multiplier, self.size, summary.n_rows)
+        if summary.grid is not None:
+            drift = drift._replace(products=drift.products + summary.grid.drift)
         return Formed(
             matrix=matrix,
             magnitudes=magnitudes[live],
@@ -223,7 +216,7 @@ class ByColumns(Gram):
             count_near_duplicates=lambda: near_duplicates_from(powers)[live],
             terms=summary.n_rows,
             steps=None if summary.grid is None else (summary.grid.steps / units)[live],
-            drift=self.arithmetic.drift(multiplier, self.size, summary.n_rows),
+            drift=drift,
             measure_drift=functools.partial(self._measure_drift, diagonal) if may_measure else None,
         )
 
@@ -259,7 +252,7 @@ class ByColumns(Gram):
         precision = self.arithmetic.precision
         task = functools.partial(_products, self._shift, in_data_units, centre, precision)
         # Centering the scores, then this correction, makes the mean's error second order.
-        totals, products = self.scan.fold(task, Sums.plus)
+        totals, products = map(self.backend.put, self.scan.fold(task, Sums.plus))
         products = (products - totals[:, None] * self._placed_mean) / self._placed_units
         if not self.problem.center:
             products += (vectors @ self._restored_mean)[:, None] * self._restored_mean

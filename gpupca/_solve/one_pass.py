@@ -16,10 +16,11 @@ from gpupca._errors import (
     size_text,
     too_little_memory,
 )
+from gpupca._options import FitOptions
 from gpupca._rows.scan import PassLog
 from gpupca._rows.source import Source
-from gpupca._solve import factoring, formed, one_pass_float32, remainder, svd
-from gpupca._solve.arithmetic import IN_FLOAT32, IN_FLOAT64
+from gpupca._solve import factoring, formed, remainder, svd
+from gpupca._solve.arithmetic import IN_FLOAT64
 from gpupca._solve.costs import (
     MAKE_REPEATABLE,
     Workload,
@@ -30,7 +31,7 @@ from gpupca._solve.costs import (
     result_bytes,
 )
 from gpupca._solve.gram import Solution
-from gpupca._solve.one_pass_float32 import Float32Products
+from gpupca._solve.one_pass_narrow import NarrowProducts, faster_arithmetics
 from gpupca._solve.solver import Job, Outcome
 
 # Measured: the peak for each entry of a p x p summary, as it is solved.
@@ -38,18 +39,19 @@ COVARIANCE_BYTES = 48
 SVD_BYTES = 88
 
 
-def solve_in_one_pass(work: Workload, log: PassLog) -> Outcome:
+def solve_in_one_pass(work: Workload, options: FitOptions, log: PassLog) -> Outcome:
     """For rows that allow no second try."""
-    in_float32 = Float32Products(work.problem, work.p) if _may_try_float32(work) else None
+    arithmetics = faster_arithmetics(work, allows_float16=options.precision != "full")
+    narrow = NarrowProducts(work.problem, work.p, arithmetics) if arithmetics else None
     try:
-        summary = _summarise(work, log, in_float32)
-        if in_float32 is None or not in_float32.error:
+        summary = _summarise(work, log, narrow)
+        if narrow is None or narrow.name is None:
             solution, solver = _solve(work.problem, summary, "auto")
             arithmetic = "float64"
         else:
-            solution, solver = _solve(in_float32.left_for_float64(work.problem), summary, "auto")
-            solution = in_float32.add_errors_to(solution, was_factored=solver == "svd")
-            arithmetic = "float32"
+            solution, solver = _solve(narrow.left_for_float64(work.problem), summary, "auto")
+            solution = narrow.add_errors_to(solution, was_factored=solver == "svd")
+            arithmetic = narrow.name
     except TooLarge as failure:
         raise too_little_memory(
             f"Fitting {work.p:,} columns in one pass",
@@ -64,18 +66,6 @@ def solve_in_one_pass(work: Workload, log: PassLog) -> Outcome:
         ) from None
     why = "an iterator allows one pass, and this route is safe on any data"
     return Outcome(solution, solver, arithmetic, why, backend=work.backend.float64_backend)
-
-
-def _may_try_float32(work: Workload) -> bool:
-    """On a CPU it would save no more than the pass that checks it costs."""
-    if not (work.backend.is_gpu and work.source.element.precision == "float32"):
-        return False
-    if not one_pass_float32.applies(work.problem, work.p):
-        return False
-    saved = formed.cost(work, IN_FLOAT64, by_rows=False).seconds
-    saved -= formed.cost(work, IN_FLOAT32, by_rows=False).seconds
-    of_checking = work.data_bytes / work.speeds.memory
-    return saved > of_checking and work.backend.kernels.multiplies_in_float32()
 
 
 def take_moments(source: Source, log: PassLog) -> Summary:
@@ -129,7 +119,7 @@ def solve_moments(job: Job, summary: Summary) -> Outcome:
     return Outcome(solution, solver, arithmetic="float64", why=why, backend=backend)
 
 
-def _summarise(work: Workload, log: PassLog, in_float32: Float32Products | None = None) -> Summary:
+def _summarise(work: Workload, log: PassLog, narrow: NarrowProducts | None = None) -> Summary:
     if work.source.element.precision == "float32":  # float64 products of most such data are safe
         cost = formed.cost(work, IN_FLOAT64, by_rows=False)
         # The summary is kept while a copy is solved, for the SVD to fall back on.
@@ -140,7 +130,7 @@ def _summarise(work: Workload, log: PassLog, in_float32: Float32Products | None 
     if plan is None:
         raise TooLarge("the summary", least_memory(work, cost))
     with planned_scan(work.source, work.backend.with_short_sums(), cost, plan, log) as scan:
-        return factoring.by_products_or_qr(scan, work.problem, in_float32)
+        return factoring.by_products_or_qr(scan, work.problem, narrow)
 
 
 def _solve(problem: Problem, summary: Summary, named: str) -> tuple[Solution, str]:

@@ -26,7 +26,7 @@ from gpupca._accuracy.contract import (
     Wanted,
 )
 from gpupca._accuracy.rounding import is_dropped_in_doubt
-from gpupca._backends import FLOAT64, Backend, Edited, Precision, backend_named
+from gpupca._backends import FLOAT64, Backend, Edited, backend_named
 from gpupca._backends.arrays import is_cupy_loaded
 from gpupca._backends.dispatch import seconds_to_start_cuda
 from gpupca._core.moments import Columns
@@ -44,7 +44,7 @@ from gpupca._options import FitOptions
 from gpupca._rows.derived import with_columns
 from gpupca._rows.scan import PassLog, Scan
 from gpupca._rows.source import Source
-from gpupca._solve import float16, formed, krylov, remainder, small, svd
+from gpupca._solve import formed, krylov, remainder, small, svd
 from gpupca._solve.arithmetic import IN_FLOAT32, IN_FLOAT64, Arithmetic, Int16, suits_int16
 from gpupca._solve.costs import (
     MAKE_REPEATABLE,
@@ -56,6 +56,7 @@ from gpupca._solve.costs import (
     planned_scan,
     result_bytes,
 )
+from gpupca._solve.float16 import Float16, polishing_precision
 from gpupca._solve.forecast import with_expected_count
 from gpupca._solve.gram import Solution, with_zero_columns
 from gpupca._solve.one_pass import solve_in_one_pass, solve_moments
@@ -134,7 +135,7 @@ def solve(job: Job) -> Outcome:
             problem = problem._replace(memory=options.memory_on(backend))
             work = Workload(problem, source, backend)
             if not source.repeatable and options.solver == "auto" and options.allows_one_pass:
-                return solve_in_one_pass(work, log)
+                return solve_in_one_pass(work, options, log)
             return _try_routes(work, options, log)
     # A failure that is not the card's will happen again on the CPU, and is raised there.
     except (RuntimeError, ImportError, MemoryError) as error:
@@ -269,7 +270,7 @@ def routes(work: Workload, options: FitOptions) -> list[Route]:
     found += [Route(solver, IN_FLOAT64, work) for solver in solvers if solver.is_stable]
 
     if SOLVERS[0] in solvers and options.precision != "full":
-        found[:0] = _mixed_routes(found[0], options.precision == "mixed", allows_float32)
+        found[:0] = _mixed_routes(found[0], options.precision == "mixed")
     return found
 
 
@@ -309,14 +310,13 @@ def _int16_routes(in_floats: list[Route]) -> list[Route]:
     return [route] if is_cheapest and route.repays_risk(wide) else []
 
 
-def _mixed_routes(best: Route, is_asked_for: bool, allows_float32: bool) -> list[Route]:
+def _mixed_routes(best: Route, is_asked_for: bool) -> list[Route]:
     """The covariance in float16, if it should come before the best route in full precision."""
     work = best.work
-    may_gain = work.abilities.has_float16 and work.source.repeatable and float16.can_verify(work)
-    if not (is_asked_for or may_gain):
+    if not (is_asked_for or (work.abilities.has_float16 and work.source.repeatable)):
         return []
-    precision: Precision = "float32" if allows_float32 and not work.is_sparse else "float64"
-    route = Route(SOLVERS[0], float16.Float16(precision), work)
+    arithmetic = Float16(work.problem, work.source, polishing_precision(work))
+    route = Route(SOLVERS[0], arithmetic, work)
     if is_asked_for:
         return [route] if best.solver is route.solver else []
     return [route] if route.cost.seconds < best.cost.seconds else []
@@ -381,7 +381,8 @@ def _faster_device(problem: Problem, source: Source, options: FitOptions) -> Bac
 @contextmanager
 def _working_on(backend: Backend) -> Iterator[Backend]:
     try:
-        with backend.active():
+        # Every result is downloaded as the model is built, which is the only wait that it needs.
+        with backend.active(waits=False):
             yield backend
     except GpupcaError:
         raise

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from gpupca._accuracy.contract import EPS, NOISE_TOLERANCE, Errors, Problem, Wanted, whole_spectrum
-from gpupca._backends import Array, HostArray, to_host
+from gpupca._backends import HOST, Array, HostArray
 from gpupca._core import pca
 from gpupca._core.moments import Columns
 from gpupca._errors import RouteFailed
@@ -39,27 +39,32 @@ def solve(problem: Problem, source: Source, log: PassLog) -> Outcome | None:
     if source.element.exceeds_float64 and backend.xp.max(backend.xp.abs(X)) >= EXACT_INTEGERS:
         return None
 
-    kernels = backend.kernels
     drift = (n + p + OTHER_ROUNDINGS) * EPS["float64"]  # of any sum here, at the very worst
     tolerance = problem.contract.eigenvalue
     variances = np.zeros(p)  # of the scaled columns, once the covariance has been seen
+    mean = np.zeros(p)
 
-    def checked_eigh(covariance: Array) -> tuple[HostArray, Array]:
-        variances[:] = to_host(covariance).diagonal()
+    def fetched_covariance(X: Array, placed_mean: Array, weights: Array | None) -> HostArray:
+        """The host finishes so small a matrix sooner than any device, which is waited for once."""
+        covariance = backend.kernels.small_covariance(X, placed_mean, weights)
+        mean[:], covariance = backend.kernels.fetch(placed_mean, covariance)
+        return covariance
+
+    def checked_eigh(covariance: HostArray) -> tuple[HostArray, HostArray]:
+        variances[:] = covariance.diagonal()
         if not SMALLEST_VARIANCE < variances.sum() < LARGEST_VARIANCE:
             raise RouteFailed("the squares of the values are out of range")
         if problem.wanted == Wanted() and tolerance * variances.min() < drift * variances.sum():
             raise RouteFailed("the last eigenvalue is too small")
-        return kernels.small_eigh(covariance)
+        return HOST.kernels.small_eigh(covariance)
 
-    given = problem.scale if isinstance(problem.scale, bool) else backend.put(problem.scale)
     try:
-        mean, divisors, eigenvalues, components = pca.fit(
-            X, given, weights, covariance_about=kernels.small_covariance, eigh=checked_eigh
+        _, divisors, eigenvalues, components = pca.fit(
+            X, problem.scale, weights, covariance_about=fetched_covariance, eigh=checked_eigh
         )
     except RouteFailed:
         return None
-    scale = np.ones(p) if divisors is None else to_host(divisors)
+    scale = np.ones(p) if divisors is None else divisors
     if divisors is not None and not scale.min() > SMALLEST_SCALE:
         return None
     total = float(variances.sum())
@@ -67,14 +72,13 @@ def solve(problem: Problem, source: Source, log: PassLog) -> Outcome | None:
     shares = np.maximum(eigenvalues / total, 0)
     k = problem.wanted.among(shares, p)
 
-    mean = to_host(mean)
     scaled_mean = mean / scale
     if (np.sqrt(variances) <= max(drift, 2 * problem.rounding) * np.abs(scaled_mean)).any():
         return None  # a column may be constant, with only the rounding of its mean for a variance
     mean_error = drift * math.sqrt(float(scaled_mean @ scaled_mean) / total * weight / (weight - 1))
     error = drift + mean_error**2
     errors = np.full(k, error)
-    eigen = whole_spectrum(backend, shares, components, Errors(errors, errors), column_shares)
+    eigen = whole_spectrum(HOST, shares, components, Errors(errors, errors), column_shares)
     allowed_in_mean = tolerance * math.sqrt(shares[0]) / (p if problem.scale is True else 1)
     kept_are_accurate = SAFETY * error <= min(tolerance, problem.contract.residual) * shares[k - 1]
     mean_is_accurate = SAFETY * mean_error <= allowed_in_mean
@@ -98,7 +102,7 @@ def solve(problem: Problem, source: Source, log: PassLog) -> Outcome | None:
     squares = n if source.weights is None else float(source.weights @ source.weights)
     log.note_weights(weight, squares)
     return Outcome(
-        solution=Solution(backend, columns, eigen),
+        solution=Solution(HOST, columns, eigen),
         solver="covariance",
         arithmetic="float64",
         why="the data is small and well conditioned",

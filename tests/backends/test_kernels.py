@@ -70,11 +70,15 @@ def check_kernels(backend, values, X, extras, width=3):
         assert_close(scatter, B.T @ B, tolerance)
 
         units = 2.0 ** (2 + np.arange(p) % 3)
-        Z = (B / units).astype(np.float16).astype(float)
-        (sums, squares), product = backend.float64_backend.kernels.rounded_scatter(rows, units)
+        Z = B / units
+        figures, product = backend.float64_backend.kernels.float16_scatter(rows, units, 0)
+        sums, squares, added, fourth_powers, sixth_powers = host(figures)
         assert_close(sums, f @ B, TOLERANCE["float64"])
         assert_close(squares, (B**2).sum(axis=0), TOLERANCE["float64"])
-        assert_close(product, Z.T @ Z, 5e-5)
+        assert_close(fourth_powers, (Z**4).sum(axis=0), TOLERANCE["float32"])
+        assert_close(sixth_powers, (Z**6).sum(axis=0), TOLERANCE["float32"])
+        assert_close(product, Z.T @ Z, 1e-3)
+        assert_close(host(product).diagonal(), (Z**2).sum(axis=0) + added, 5e-5)
 
 
 def uniform(shape, dtype, order="C"):
@@ -124,11 +128,18 @@ def test_strided_rows(tile_switch):
     check_kernels(HOST, X, X, "plain")
 
 
-def test_the_rounded_product_is_not_the_exact_one():
-    X = uniform((400, 5), "float32")
-    rounded = X.astype(np.float16).astype(float)
-    _, product = HOST.kernels.rounded_scatter(ShiftedRows(X), np.ones(5))
-    assert np.abs(product - rounded.T @ rounded).max() < np.abs(product - X.T @ X).max() / 10
+@pytest.mark.parametrize("value", [1.0003, -777.7, 3.3e-6, -2e-8], ids=str)
+def test_float16_rounding_is_right_on_average(place, value):
+    n = 20_000
+    X = np.tile(np.float32([value, 1]), (n, 1))
+    values, backend = adopt(place(X))
+    kernels = backend.float64_backend.kernels
+    figures, product = map(host, kernels.float16_scatter(ShiftedRows(values), np.ones(2), 0))
+    exact = float(X[0, 0])
+    step = float(np.spacing(np.float16(abs(value))))
+    # Rounding to nearest would be off by a fifth of a step, or more.
+    assert abs(product[0, 1] / n - exact) < 0.04 * step
+    assert figures[2, 0] != 0
 
 
 @pytest.fixture

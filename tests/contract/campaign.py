@@ -9,6 +9,8 @@ Run it as ``python -m tests.contract.campaign [COUNT [FIRST]] [FLAGS]``.
 --polished  Every trial has float64's contract, and the planner is told that int16 is cheap. Half
             have their matrix solved by filters from a random block.
 --narrow    Every trial is long and float32, for tensor cores or for an iterator's float32 products.
+--float16   Every trial asks for float16, or is an iterator long enough for it. Many have repeated
+            rows or two-valued columns. Half have their matrix solved by filters.
 --cuda      The work is done on a card, or on ci/cupy-emulator.
 
 It counts the routes that gave the results, and fails if one of `EXPECTED_ROUTES` never did.
@@ -49,6 +51,7 @@ SOLVERS = ["auto"] * 5 + ["covariance", "gram", "svd", "krylov", "krylov"]
 CHEAP = {
     "cheap int16": "gpupca._solve.polish.seconds",
     "cheap filters": "gpupca._eigen.filtered.seconds",
+    "cheap float16": "gpupca._solve.float16.product_seconds",
 }
 INT16_PRODUCTS = 3e8  # measured: from about so many multiplications, int16 is the cheapest route
 
@@ -246,6 +249,31 @@ def draw_narrow(seed):
     return Trial(_typed(rng, X, rng.choice(["float32"] * 5 + ["float16"])), kind, options, traits)
 
 
+def draw_float16(seed):
+    rng = np.random.default_rng([seed, 7])
+    traits = ["cheap float16", "cheap filters"] if seed % 2 else ["cheap float16"]
+    kind = str(rng.choice(["array", "list", "sparse", "iterator"], p=[0.55, 0.15, 0.2, 0.1]))
+    p = round(2 ** rng.uniform(1, 8))
+    n = max(2 * p, round(2 ** rng.uniform(14, 21) / p))
+    count = round(2 ** rng.uniform(0, np.log2(1 + p / 4)))
+    if kind == "iterator":
+        n, p, count = int(rng.integers(400_000, 600_000)), int(rng.integers(10, 14)), 2
+    X = _table(rng, n, p) if rng.random() < 0.1 else _values(rng, traits, (n, p))
+    if rng.random() < 0.2:
+        traits.append("two-valued")
+        X = np.sign(X - np.median(X, axis=0)) * rng.uniform(1, 2, rng.choice([1, p]))
+    if rng.random() < 0.25:
+        traits.append("repeated rows")
+        X = np.resize(X[: rng.choice([8, 64, 512, 2048])], (n, p))
+    if kind == "sparse":
+        X = X * (rng.random(X.shape) < rng.choice([0.02, 0.1, 0.5]))
+    options = {"n_components": count, "solver": "auto", "seed": seed}
+    if kind != "iterator":
+        options |= {"precision": "mixed"} | _analysis(rng, n)
+    dtype = rng.choice(["float32"] * 8 + ["float16", "float64"])
+    return Trial(_typed(rng, X, dtype), kind, options, traits)
+
+
 @contextlib.contextmanager
 def block_shapes():
     """Yields a set of the shapes of the blocks of vectors that the compiled pass multiplies."""
@@ -416,7 +444,8 @@ def _route(trial, report, blocks):
     n, p = trial.X.shape
     if solver == "krylov" and n < p and {length for _, length in blocks} == {n}:
         solver += " between rows"
-    return f"{rows} {solver} in {report.precision}"
+    passes = ", one pass" if report.precision == "mixed" and report.passes == 1 else ""
+    return f"{rows} {solver} in {report.precision}{passes}"
 
 
 def run(trial, routes=None, device="auto"):
@@ -483,6 +512,7 @@ EXPECTED_ROUTES = {
         "sparse krylov in float32",
     },
     draw_polished: {"dense covariance in int16", "dense gram in int16"},
+    draw_float16: {"dense covariance in mixed", "dense covariance in mixed, one pass"},
     draw_krylov: {
         f"dense {solver} in {precision}"
         for solver in ("krylov", "krylov between rows")
@@ -516,6 +546,7 @@ def main(count=2000, first=0, drawing=draw_any, device="auto"):
 if __name__ == "__main__":
     flags = {
         "--compiled": draw_compiled,
+        "--float16": draw_float16,
         "--krylov": draw_krylov,
         "--narrow": draw_narrow,
         "--polished": draw_polished,

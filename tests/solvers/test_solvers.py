@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpupca
-from gpupca._backends import HOST, ShiftedRows
+from gpupca._backends import HOST
 from gpupca._backends.cpu import tiles as host_tiles
 from gpupca._backends.cpu.backend import HostBackend
 from gpupca._backends.cpu.kernels import NumpyKernels
@@ -108,7 +108,7 @@ def test_mixed_precision_is_polished_to_the_contract(place, options):
 
 
 def lose_direction(matrix, rank):
-    """Its residuals stay zero, so only a probe of the rest of the space can tell."""
+    """Its residuals stay zero, so only the diagonal can tell."""
     vector = np.linalg.eigh(matrix)[1][:, -rank]
     return matrix - (vector @ matrix @ vector) * np.outer(vector, vector)
 
@@ -132,24 +132,17 @@ def add_noise(matrix):
 def test_a_damaged_low_precision_product_is_caught(monkeypatch, damage):
     X = decaying(6000, 100, np.float32)
     X /= X.std(axis=0)  # so that the rounded matrix has the covariance's own eigenvectors
-    honest = NumpyKernels.rounded_scatter
+    honest = NumpyKernels.float16_scatter
     monkeypatch.setattr(HostBackend, "workers", lambda self: 1)
 
-    def damaged(*args):
-        sums, product = honest(*args)
-        return sums, damage(product)
+    def damaged(*args, **options):
+        sums = honest(*args, **options)
+        return sums._replace(second=damage(sums.second))
 
-    monkeypatch.setattr(NumpyKernels, "rounded_scatter", damaged)
+    monkeypatch.setattr(NumpyKernels, "float16_scatter", damaged)
     model = gpupca.fit(X, 8, **MIXED)
     assert "mixed precision was given up" in model.report.why
     assert_within_contract(model, X)
-
-
-def test_the_portable_product_rounds_as_float16_does():
-    X = decaying(400, 5, np.float32)
-    rounded = X.astype(np.float16).astype(float)
-    _, product = HOST.kernels.rounded_scatter(ShiftedRows(X), np.ones(5))
-    assert np.abs(product - rounded.T @ rounded).max() < np.abs(product - X.T @ X).max() / 10
 
 
 def test_one_pass_over_float64_uses_qr_only_on_the_blocks_that_need_it():

@@ -218,7 +218,7 @@ class HostBackend(Backend):
     def available_memory(self) -> float:
         return MEMORY_SHARE * resources.memory()
 
-    def active(self) -> AbstractContextManager[Any]:
+    def active(self, *, waits: bool = True) -> AbstractContextManager[Any]:
         return np.errstate(all="ignore")
 
     def busy(self) -> AbstractContextManager[Any]:

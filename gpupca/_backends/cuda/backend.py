@@ -94,8 +94,8 @@ class CudaBackend(Backend):
             if pool.free_bytes() > beyond:
                 pool.free_all_blocks()
 
-    def active(self) -> AbstractContextManager[Any]:
-        return runtime.working_on(self._index, self._stream)
+    def active(self, *, waits: bool = True) -> AbstractContextManager[Any]:
+        return runtime.working_on(self._index, self._stream, waits=waits)
 
     def holds(self, values: Array) -> bool:
         stored = values.data if is_sparse(values) else values

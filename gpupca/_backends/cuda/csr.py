@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from gpupca._backends.arrays import element_of, to_host
 from gpupca._backends.cuda import casts, runtime
@@ -31,6 +32,28 @@ def cast(matrix: Array, precision: Precision) -> Array:
     """A canonical matrix as cuSPARSE can take it, with its values in this precision."""
     data = casts.cast(matrix.data, precision)
     return _assemble(data, matrix.indices, matrix.indptr, matrix.shape[1])
+
+
+class SparseBlock(NamedTuple):
+    """Some rows of a canonical matrix. Unlike a slice, it is made with no wait for the card."""
+
+    data: Array
+    indices: Array
+    """With `data`, those of the whole matrix."""
+    starts: Array
+    """The rows' part of ``indptr``."""
+    shape: tuple[int, int]
+
+
+def blocks(matrix: Array, length: int) -> Iterator[tuple[slice, SparseBlock]]:
+    """The rows as `fused.shift_rows` reads them."""
+    n, p = matrix.shape
+    data = casts.cast(matrix.data, element_of(matrix.dtype).precision)
+    arrays = (data, matrix.indices, matrix.indptr.astype(matrix.indices.dtype, copy=False))
+    data, indices, indptr = map(runtime.load().ascontiguousarray, arrays)
+    for span in spans(n, length):
+        starts = indptr[span.start : span.stop + 1]
+        yield span, SparseBlock(data, indices, starts, (span.stop - span.start, p))
 
 
 def dense_blocks(matrix: Array, length: int) -> Iterator[tuple[slice, Array]]:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import zlib
 from importlib import resources
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpupca._backends.cuda import casts, runtime
+from gpupca._backends.cuda.csr import SparseBlock
 from gpupca._backends.cuda.tuning import count
 from gpupca._core.arrays import Array
 from gpupca._core.kernels import CHAIN
@@ -73,8 +75,13 @@ extern "C" __global__ void gpupca_add_slots(
 """
 
 
-def shift_source(in_type: str, out_type: str, in_pairs: bool = False) -> str:
-    """The CUDA source that reads rows of one type and writes them in another."""
+def shift_source(
+    in_type: str, out_type: str, in_pairs: bool = False, index_type: str | None = None
+) -> str:
+    """The CUDA source that reads rows of one type and writes them in another.
+
+    With an `index_type`, the rows are sparse.
+    """
     is_narrow = in_type in NARROW_FLOATS and out_type != "float64"
     work = "float" if is_narrow else "double"
     # Sums beside a float16 product must be exact; beside another, they are of the same values.
@@ -90,14 +97,17 @@ def shift_source(in_type: str, out_type: str, in_pairs: bool = False) -> str:
         f"typedef {C_TYPES[out_type]} Out;",
         f"typedef {work} Work;",
         f"typedef {summed} Sum;",
+        f"typedef {C_TYPES[index_type or 'int32']} Index;",
+        f"constexpr bool IS_SPARSE = {int(index_type is not None)};",
+        f"constexpr bool ROUNDS = {int(out_type == 'float16')};",
         resources.files(__package__).joinpath("shift_rows.cu").read_text(),
     ]
     return "\n".join(lines)
 
 
 @functools.cache
-def _shift_kernel(in_type: str, out_type: str, in_pairs: bool) -> Any:
-    source = shift_source(in_type, out_type, in_pairs)
+def _shift_kernel(in_type: str, out_type: str, in_pairs: bool, index_type: str | None) -> Any:
+    source = shift_source(in_type, out_type, in_pairs, index_type)
     return runtime.load().RawKernel(source, "gpupca_shift_rows")
 
 
@@ -124,12 +134,15 @@ class Shift(NamedTuple):
     """Whether the rows hold their factors already, so that only the shift is multiplied."""
     scaling: Array | None = None
     """Each column is multiplied by its own as it is written, but not in the sums."""
+    seed: int = 0
+    """Of the rounding to float16."""
 
     def at(self, span: slice) -> Shift:
         """The part of this shift that applies to a span of the rows."""
         return self._replace(
             of_rows=None if self.of_rows is None else self.of_rows[span],
             factors=None if self.factors is None else self.factors[span],
+            seed=zlib.crc32(f"{self.seed} {span.start}".encode()),
         )
 
 
@@ -148,7 +161,8 @@ def _lanes(n_rows: int, n_columns: int) -> int:
 class ColumnSums:
     """Sums of each column, and with two `powers` of its squares, over blocks of so many rows.
 
-    `in_pairs` has the exact sums beside a float16 product taken in pairs of float32.
+    Beside a float16 product they are the five `Float16Figures`, and `in_pairs` has the exact ones
+    taken in pairs of float32.
     """
 
     def __init__(
@@ -165,22 +179,35 @@ class ColumnSums:
 
 
 def shift_rows(
-    block: Array, shift: Shift, out_type: str, out: Array | None, sums: ColumnSums | None
+    block: Array | SparseBlock,
+    shift: Shift,
+    out_type: str,
+    out: Array | None,
+    sums: ColumnSums | None,
 ) -> None:
-    """Read a block of any strides once, to write it shifted, to add up its columns, or both.
+    """Read a block once, to write it shifted, to add up its columns, or both.
 
-    `out` is C-contiguous and may be wider than the block.
+    The block is sparse, or has any strides. `out` is C-contiguous and may be wider.
     """
     n, p = block.shape
     across, down = _thread_block(p)
     lanes, powers = (_lanes(n, p), 0) if sums is None else sums.slots.shape[:2]
-    row_step, column_step = (stride // block.dtype.itemsize for stride in block.strides)
-    kernel = _shift_kernel(block.dtype.name, out_type, sums is not None and sums.in_pairs)
+    index_type = None
+    layout: tuple[Any, ...]
+    if isinstance(block, SparseBlock):
+        values = block.data
+        layout = (0, 0, block.starts, block.indices)
+        index_type = block.indices.dtype.name
+    else:
+        values = block
+        layout = (*(stride // block.dtype.itemsize for stride in block.strides), None, None)
+    in_pairs = sums is not None and sums.in_pairs
+    kernel = _shift_kernel(values.dtype.name, out_type, in_pairs, index_type)
     launch(
         kernel, (-(-p // across), lanes // down), (across, down),
-        block, row_step, column_step, n, p,
+        values, *layout, n, p,
         shift.of_columns, shift.of_rows, shift.factors, shift.is_weighted,
-        shift.scaling, out, 0 if out is None else out.shape[1],
+        shift.scaling, shift.seed, out, 0 if out is None else out.shape[1],
         None if sums is None else sums.slots, np.int32(powers),
     )  # fmt: skip
 

@@ -15,9 +15,18 @@ from gpupca._backends.cuda.products import Products, Runs
 from gpupca._backends.cuda.tuning import RESIDENT_BLOCKS, count
 from gpupca._backends.sparse_kernels import SparseKernels, split_rows, stays_sparse
 from gpupca._core.arrays import Array, Precision
-from gpupca._core.kernels import CHAIN, SUBTOTAL_TERMS, Kernels, ShiftedRows, Sums, added_up
+from gpupca._core.kernels import (
+    CHAIN,
+    SUBTOTAL_TERMS,
+    Float16Figures,
+    Kernels,
+    ShiftedRows,
+    Sums,
+    added_up,
+)
 
 RUN_ROWS_PER_COLUMN = 4  # derived: float32 slots then add two bytes of traffic to each entry
+MOST_GEMM_ROWS = 1 << 30  # derived: cuBLAS counts rows in an int
 
 _keeps_float32_digits: dict[str, bool] = {}  # by card
 
@@ -29,9 +38,8 @@ def _whole_runs(length: int, run: int = CHAIN) -> int:
 class TunedKernels(SparseKernels):
     """`Kernels` documents each method."""
 
-    @property
-    def _panel_width(self) -> int:
-        return count("panel_width")
+    def _panels(self, width: int, tunable: str) -> list[slice]:
+        return products.panels(width, count(tunable))
 
     def multiplies_in_float32(self) -> bool:
         card = self.backend.device_name
@@ -58,7 +66,8 @@ class TunedKernels(SparseKernels):
         """The cuts for a kernel that buffers so many bytes for each row of a block."""
         n, p = rows.values.shape
         block_bytes = self.backend.tuning.block_bytes
-        if self._is_read_in_place(rows):  # the upload buffers' memory is free for a longer block
+        if self._is_read_in_place(rows) or sparse.suits(rows.values):
+            # The upload buffers' memory is free for a longer block.
             length = RESIDENT_BLOCKS * block_bytes // row_bytes
         else:
             length = block_bytes // max(row_bytes, 8 * p)
@@ -84,19 +93,22 @@ class TunedKernels(SparseKernels):
     def _vector(self, values: Array | None) -> Array | None:
         return None if values is None else self.backend.put(values, "float64").ravel()
 
-    def _raw_blocks(self, rows: ShiftedRows, length: int) -> Iterator[tuple[slice, Array, Shift]]:
-        """Blocks on the card, each with what remains to be done to it."""
+    def _shift_of(self, rows: ShiftedRows) -> Shift:
+        """What remains to be done to the `_raw_blocks`."""
         shift = Shift(factors=self._vector(rows.factors))
         if self.loses_digits(rows):
-            blocks = Kernels.blocks(self, rows._replace(factors=None), "float64", length)
-        else:
-            blocks = self.backend.raw_blocks(rows.values, length)
-            if rows.shift is not None and rows.shift.ndim == 2:
-                shift = shift._replace(of_rows=self._vector(rows.shift))
-            else:
-                shift = shift._replace(of_columns=self._vector(rows.shift))
-        for span, raw in blocks:
-            yield span, raw, shift.at(span)
+            return shift
+        if rows.shift is not None and rows.shift.ndim == 2:
+            return shift._replace(of_rows=self._vector(rows.shift))
+        return shift._replace(of_columns=self._vector(rows.shift))
+
+    def _raw_blocks(self, rows: ShiftedRows, length: int) -> Iterator[tuple[slice, Array]]:
+        """Blocks on the card, as `fused.shift_rows` reads them."""
+        if self.loses_digits(rows):
+            return Kernels.blocks(self, rows._replace(factors=None), "float64", length)
+        if sparse.suits(rows.values):
+            return csr.blocks(transfer.uploaded_sparse(rows.values), length)
+        return self.backend.raw_blocks(rows.values, length)
 
     def _shifted_blocks(
         self,
@@ -104,19 +116,20 @@ class TunedKernels(SparseKernels):
         type_name: str,
         length: int,
         sums: ColumnSums | None = None,
-        scaling: Array | None = None,
+        shift: Shift | None = None,
     ) -> Iterator[tuple[slice, Array]]:
         """C-contiguous blocks of B in one reused buffer. Float16 ones are padded on the right."""
         n, p = rows.values.shape
         width = products.aligned(p) if type_name == "float16" else p
         buffer = None
-        if scaling is not None or not self._is_ready(rows, type_name):
+        if shift is not None or not self._is_ready(rows, type_name):
             allocate = runtime.load().empty if width == p else runtime.load().zeros
             buffer = allocate((min(n, length), width), type_name)
-        for span, raw, shift in self._raw_blocks(rows, length):
-            out = None if buffer is None else buffer[: len(raw)]
+        shift = shift or self._shift_of(rows)
+        for span, raw in self._raw_blocks(rows, length):
+            out = None if buffer is None else buffer[: raw.shape[0]]
             if out is not None or sums is not None:
-                fused.shift_rows(raw, shift._replace(scaling=scaling), type_name, out, sums)
+                fused.shift_rows(raw, shift.at(span), type_name, out, sums)
             yield span, raw if out is None else out
 
     def blocks(
@@ -137,7 +150,7 @@ class TunedKernels(SparseKernels):
     def _scatter(self, rows: ShiftedRows, precision: Precision, runs: Runs) -> Sums:
         p = rows.values.shape[1]
         sums = ColumnSums(runs.block_rows, p)
-        triangle = Products((p, p), precision, runs, products.panels(p, self._panel_width))
+        triangle = Products((p, p), precision, runs, self._panels(p, "panel_width"))
         for _, block in self._shifted_blocks(rows, precision, runs.block_rows, sums):
             triangle.add(block, block)
         return Sums(sums.totals()[0], triangle.total())
@@ -148,19 +161,23 @@ class TunedKernels(SparseKernels):
         p = rows.values.shape[1]
         length = self._runs(rows, p, CHAIN).block_rows  # only the sums are buffered
         sums = ColumnSums(length, p, powers=2)
-        for _, raw, shift in self._raw_blocks(rows, length):
-            fused.shift_rows(raw, shift, precision, None, sums)
+        shift = self._shift_of(rows)
+        for span, raw in self._raw_blocks(rows, length):
+            fused.shift_rows(raw, shift.at(span), precision, None, sums)
         return Sums(*sums.totals())
 
-    def rounded_scatter(self, rows: ShiftedRows, units: HostArray) -> tuple[Sums, Array]:
+    def float16_scatter(self, rows: ShiftedRows, units: HostArray, seed: int) -> Sums:
         p = rows.values.shape[1]
-        runs = self._runs(rows, 2 * products.aligned(p), count("float16_rows"))
-        sums = ColumnSums(runs.block_rows, p, 2, in_pairs=self.backend.tuning.has_slow_float64)
-        triangle = Products((p, p), "float16", runs, products.panels(p, self._panel_width))
-        scaling = self._vector(1 / units)
-        for _, block in self._shifted_blocks(rows, "float16", runs.block_rows, sums, scaling):
+        tuning = self.backend.tuning
+        most_rows = CHAIN if tuning.has_short_sums else count("float16_rows")
+        runs = self._runs(rows, 2 * products.aligned(p), most_rows)
+        n_figures = len(Float16Figures._fields)
+        sums = ColumnSums(runs.block_rows, p, n_figures, in_pairs=tuning.has_slow_float64)
+        triangle = Products((p, p), "float16", runs, self._panels(p, "float16_panel"))
+        shift = self._shift_of(rows)._replace(scaling=self._vector(1 / units), seed=seed)
+        for _, block in self._shifted_blocks(rows, "float16", runs.block_rows, sums, shift):
             triangle.add(block, block)
-        return Sums(*sums.totals()), triangle.total()
+        return Sums(sums.totals(), triangle.total())
 
     def apply(self, rows: ShiftedRows, vectors: Array, centre: Array, precision: Precision) -> Sums:
         if stays_sparse(rows):
@@ -191,7 +208,10 @@ class TunedKernels(SparseKernels):
             return self._sparse_project(rows, matrix, minus, precision)
         n, p = rows.values.shape
         scores = runtime.load().empty((n, matrix.shape[1]), precision)
-        for span, block in self._shifted_blocks(rows, precision, self.block_rows(p, precision)):
+        length = (
+            MOST_GEMM_ROWS if self._is_ready(rows, precision) else self.block_rows(p, precision)
+        )
+        for span, block in self._shifted_blocks(rows, precision, length):
             gemm.multiply_by_short_sums(block, matrix, scores[span])
         scores -= minus
         return scores

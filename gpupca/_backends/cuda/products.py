@@ -6,6 +6,7 @@ strided-batched call multiplies them all, and each run's product goes to a slot 
 
 from __future__ import annotations
 
+import math
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ import numpy as np
 from gpupca._backends.cuda import fused, gemm, runtime
 from gpupca._backends.cuda.tuning import count
 from gpupca._core.arrays import Array, spans
+from gpupca._core.kernels import ROUNDED_CHAINS
 
 ALIGNMENT = 8  # derived: tensor cores want leading dimensions in multiples of this
 LEAST_RUN = 256  # chosen: a shorter run spends too much on writing its result
@@ -45,8 +47,8 @@ def panels(width: int, least_width: int) -> list[slice]:
 class Products:
     """The float64 total of A'B, or given `panels` of B'B by its upper triangle.
 
-    Float32 slots are written once and then added in float64, which keeps their sums short.
-    Float64 slots, and those of the rough float16 product, are shared by all the blocks.
+    Float32 slots are written once and then added in float64, which keeps their sums short. Those
+    of the float16 product first take a few dozen runs each, and float64 ones take them all.
     """
 
     def __init__(
@@ -58,6 +60,8 @@ class Products:
         self._panels = panels
         self._shares_slots = type_name != "float32"
         self._filled = 0
+        self._additions = 0
+        self._most_additions = ROUNDED_CHAINS[0] if type_name == "float16" else math.inf
         self._by_syrk = bool(panels) and type_name != "float16" and shape[0] >= count("syrk_width")
 
         rows, columns = map(aligned, shape) if type_name == "float16" else shape
@@ -66,6 +70,7 @@ class Products:
         if self._shares_slots:
             smallest = (panels[0].stop ** 2) if panels else rows * columns
             wanted = min(count("product_entries") // smallest, runs.block_rows // LEAST_RUN)
+            wanted = max(wanted, runs.block_rows // runs.most_rows)  # so that one call takes them
             n_slots = max(1, min(wanted, room, MOST_SHARED_SLOTS, runs.most_rows))
             n_slots = 1 << (n_slots.bit_length() - 1)
             self._slots = cupy.zeros((n_slots, rows, columns), slot_type)
@@ -81,16 +86,24 @@ class Products:
             run = min(run, max(LEAST_RUN, -(-n // len(self._slots))))
         start = 0
         while start < n:
-            if self._filled == len(self._slots):
-                fused.add_slots(self._total, self._slots, is_upper=bool(self._panels))
-                self._filled = 0
+            if self._filled == len(self._slots) or self._additions == self._most_additions:
+                self._empty_slots()
             length = min(run, n - start)
             slots = self._slots[self._filled : self._filled + (n - start) // length]
             stop = start + len(slots) * length
             self._multiply(a[start:stop], b[start:stop], slots)
-            if not self._shares_slots:
+            if self._shares_slots:
+                self._additions += 1
+            else:
                 self._filled += len(slots)
             start = stop
+
+    def _empty_slots(self) -> None:
+        fused.add_slots(self._total, self._slots, is_upper=bool(self._panels))
+        if self._shares_slots:
+            self._slots.fill(0)
+        self._filled = 0
+        self._additions = 0
 
     def total(self) -> Array:
         """The sum, once every block has been added."""

@@ -13,11 +13,11 @@ import numpy as np
 
 from gpupca._backends.arrays import HostArray, element_of, is_sparse
 from gpupca._backends.cpu.backend import HOST
-from gpupca._backends.cuda import fused, runtime
+from gpupca._backends.cuda import fused, products, runtime
 from gpupca._backends.cuda.kernels import TunedKernels
 from gpupca._core.arrays import Array, Element, Precision
 from gpupca._core.device import Abilities
-from gpupca._core.kernels import CHAIN, Kernels, ShiftedRows, Sums
+from gpupca._core.kernels import CHAIN, Float16Figures, Kernels, ShiftedRows, Sums
 from gpupca._errors import USE_CPU, DeviceError
 
 # Chosen: so ragged a matrix has several blocks, runs and panels, each with a short last one.
@@ -27,7 +27,7 @@ VECTORS = 3
 BLOCK_BYTES = 8 * COLUMNS * 160
 PANEL_WIDTH = 4
 # Chosen: of the largest entry; above honest rounding, and below that of the next narrower type.
-TOLERANCES = {"float16": 1e-3, "float32": 3e-5, "float64": 1e-12}
+TOLERANCES = {"float16": 3e-4, "float32": 3e-5, "float64": 1e-12}
 
 
 class Case(NamedTuple):
@@ -65,9 +65,17 @@ def _try_squares(kernels: Kernels, rows: ShiftedRows, precision: Precision) -> _
     return [(each, precision) for each in kernels.squares(rows, precision)]
 
 
-def _try_rounded_scatter(kernels: Kernels, rows: ShiftedRows, precision: Precision) -> _Results:
-    sums, product = kernels.rounded_scatter(rows, 1 + _operand(rows.values.shape[1]))
-    return [(sums.first, precision), (sums.second, precision), (product, "float16")]
+def _try_float16_scatter(kernels: Kernels, rows: ShiftedRows, precision: Precision) -> _Results:
+    """What rounding adds to the squares is random. Were it wrong, every estimate would fail."""
+    each_row, product = kernels.float16_scatter(rows, 1 + _operand(rows.values.shape[1]), seed=0)
+    figures = Float16Figures(*each_row)
+    return [
+        (figures.sums, precision),
+        (figures.squares, precision),
+        (figures.fourth_powers, "float32"),
+        (figures.sixth_powers, "float32"),
+        (product, "float16"),
+    ]
 
 
 def _try_apply(kernels: Kernels, rows: ShiftedRows, precision: Precision) -> _Results:
@@ -85,7 +93,8 @@ def _try_project(kernels: Kernels, rows: ShiftedRows, precision: Precision) -> _
 class _SmallKernels(TunedKernels):
     """The tuned kernels, with panels narrow enough for the small input."""
 
-    _panel_width = PANEL_WIDTH
+    def _panels(self, width: int, tunable: str) -> list[slice]:
+        return products.panels(width, PANEL_WIDTH)
 
 
 class _PortableKernels(Kernels):
@@ -210,7 +219,7 @@ class CudaKernels(TunedKernels):
         )
 
     def abilities(self, element: Element) -> Abilities:
-        return Abilities(has_float16="rounded_scatter" not in self._faults())
+        return Abilities(has_float16="float16_scatter" not in self._faults())
 
     def chains(self, width: int, precision: Precision) -> tuple[int, int]:
         of_products, of_sums = super().chains(width, precision)
@@ -235,10 +244,10 @@ class CudaKernels(TunedKernels):
             return super().squares(rows, precision)
         return _PortableKernels(self.backend).squares(rows, precision)
 
-    def rounded_scatter(self, rows: ShiftedRows, units: HostArray) -> tuple[Sums, Array]:
-        if self._passes("rounded_scatter", _try_rounded_scatter, rows, "float64"):
-            return super().rounded_scatter(rows, units)
-        return _PortableKernels(self.backend).rounded_scatter(rows, units)
+    def float16_scatter(self, rows: ShiftedRows, units: HostArray, seed: int) -> Sums:
+        if self._passes("float16_scatter", _try_float16_scatter, rows, "float64"):
+            return super().float16_scatter(rows, units, seed)
+        return _PortableKernels(self.backend).float16_scatter(rows, units, seed)
 
     def apply(self, rows: ShiftedRows, vectors: Array, centre: Array, precision: Precision) -> Sums:
         if self._passes("apply", _try_apply, rows, precision):

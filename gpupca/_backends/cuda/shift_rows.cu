@@ -2,7 +2,8 @@
 //
 // fused.py defines the types. `In` is read and `Out` is written, by way of `Work`. The sums are
 // taken in `Sum`. Unless one of these is double, ordinary values never reach the float64 unit,
-// which on most cards is 64 times slower.
+// which on most cards is 64 times slower. With IS_SPARSE the rows are CSR, with indices of type
+// `Index`. With ROUNDS they are written in float16, and rounded at random.
 
 #define AHEAD 4  // loads in flight for each thread
 
@@ -57,11 +58,57 @@ __device__ inline void narrow(double x, float& y) {
 }
 __device__ inline void narrow(double x, double& y) { y = x; }
 
-// What one thread does: `count` evenly spaced entries of one column.
+// Evenly spaced entries of one column.
+struct Reader {
+    const In* values;
+    long long step;       // between two entries, or between their rows' `starts`
+    const Index* starts;  // this and the rest are for sparse rows
+    const Index* indices;
+    Index column;
+
+    __device__ In next() {
+        if (IS_SPARSE) return next_stored();
+        const In value = *values;
+        values += step;
+        return value;
+    }
+
+    // By bisection. The threads of a warp seek neighbouring columns, so they read the same indices.
+    __device__ In next_stored() {
+        const Index stop = starts[1];
+        Index low = starts[0], high = stop;
+        starts += step;
+        while (low < high) {
+            const Index middle = low + (high - low) / 2;
+            if (indices[middle] < column) low = middle + 1;
+            else high = middle;
+        }
+        return low < stop && indices[low] == column ? values[low] : In();
+    }
+};
+
+// Random bits for each entry, from its place. This is the finalizer of MurmurHash3.
+__device__ inline unsigned random_bits(unsigned place, unsigned seed) {
+    unsigned bits = (place * 0x9e3779b9u) ^ seed;
+    bits = (bits ^ bits >> 16) * 0x85ebca6bu;
+    return (bits ^ bits >> 13) * 0xc2b2ae35u;  // only the high bits are used
+}
+
+// One of the two nearest float16 values, with the odds that make it right on average.
+__device__ inline float rounded_at_random(float x, unsigned random) {
+    const int spare_bits = 13;       // of a float, beyond float16's
+    const float smallest = 0x1p-14f;  // below this, the spacing is that just above it
+    const float lift = fabsf(x) < smallest ? copysignf(smallest, x) : 0.0f;
+    const unsigned bits = __float_as_uint(x + lift) + (random >> (32 - spare_bits));
+    return __uint_as_float(bits >> spare_bits << spare_bits) - lift;
+}
+
+// What one thread does: `count` entries of one column.
 struct Share {
-    const In* x;
+    Reader reader;
     Out* out;  // or null
-    long long x_step, out_step;
+    long long out_step;
+    unsigned place, seed;  // of the next entry in `out`, and of the random rounding
     const double* row_shifts;  // or null
     const double* factors;     // or null
     int row_step, count, is_weighted, powers;
@@ -90,6 +137,9 @@ template <class Real> struct Totals {
     bool varies;  // for pairs: whether any entry has other bits than the shift
 };
 
+// The last three of `Float16Figures`.
+struct RoundingTotals { float added_squares, fourth_powers, sixth_powers; };
+
 __device__ inline bool differs(In x, Pair shift) {
     float value;
     convert(x, value);
@@ -102,26 +152,43 @@ template <bool BY_ROW, class Real> struct Walk {
     Work shift, scale;
     Real summed_shift;
     Totals<Real> totals;
+    RoundingTotals of_rounding;
 
     __device__ Walk(const Share& given)
         : share(given), shift(narrowed<Work>(given.shift)), scale(narrowed<Work>(given.scale)),
-          summed_shift(narrowed<Real>(given.shift)), totals() {}
+          summed_shift(narrowed<Real>(given.shift)), totals(), of_rounding() {}
 
     // Entries `start` to `start + COUNT`.
     template <int COUNT> __device__ void take(int start) {
         In loaded[COUNT];
         #pragma unroll
-        for (int a = 0; a < COUNT; a++, share.x += share.x_step) loaded[a] = *share.x;
+        for (int a = 0; a < COUNT; a++) loaded[a] = share.reader.next();
         if (share.out) {
             #pragma unroll
-            for (int a = 0; a < COUNT; a++, share.out += share.out_step)
-                convert(shifted<BY_ROW>(loaded[a], shift, share, start + a) * scale, *share.out);
+            for (int a = 0; a < COUNT; a++)
+                write(shifted<BY_ROW>(loaded[a], shift, share, start + a) * scale);
         }
         if (!share.powers) return;
         #pragma unroll
         for (int a = 0; a < COUNT; a++) add(loaded[a], start + a);
         tidy(totals.first);
         tidy(totals.second);
+    }
+
+    __device__ void write(Work value) {
+        if (ROUNDS) convert(round_and_tally((float)value), *share.out);
+        else convert(value, *share.out);
+        share.out += share.out_step;
+    }
+
+    __device__ float round_and_tally(float value) {
+        const float rounded = rounded_at_random(value, random_bits(share.place, share.seed));
+        const float square = value * value;
+        share.place += share.out_step;
+        of_rounding.added_squares += (rounded - value) * (rounded + value);
+        of_rounding.fourth_powers += square * square;
+        of_rounding.sixth_powers += square * square * square;
+        return rounded;
     }
 
     __device__ void add(In x, int i) {
@@ -164,11 +231,27 @@ __device__ inline Totals<double> widened(Totals<Pair> totals, const Share& share
     return added_again_in_float64(share);
 }
 
+// Does one thread's share, and adds its totals to `sums`, whose rows are so far apart.
+template <bool BY_ROW>
+__device__ inline void work_on(const Share& share, double* sums, long long step) {
+    Walk<BY_ROW, Sum> walk(share);
+    const Totals<Sum> totals = walk.run();
+    if (!share.powers) return;
+    const Totals<double> wide = widened(totals, share);
+    sums[0] += wide.first;
+    if (share.powers > 1) sums[step] += wide.second;
+    if (!ROUNDS) return;
+    sums[2 * step] += walk.of_rounding.added_squares;
+    sums[3 * step] += walk.of_rounding.fourth_powers;
+    sums[4 * step] += walk.of_rounding.sixth_powers;
+}
+
 // A thread block takes a run of rows. Each thread owns one column, so a warp reads neighbours.
 extern "C" __global__ void gpupca_shift_rows(
-        const In* x, long long row_step, long long column_step, long long rows, long long columns,
+        const In* x, long long row_step, long long column_step, const Index* starts,
+        const Index* indices, long long rows, long long columns,
         const double* column_shifts, const double* row_shifts, const double* factors,
-        int is_weighted, const double* scaling, Out* out, long long out_step,
+        int is_weighted, const double* scaling, long long seed, Out* out, long long out_step,
         double* sums, int powers) {
     const long long j = blockIdx.x * (long long)blockDim.x + threadIdx.x;
     const long long run = (rows + gridDim.y - 1) / gridDim.y;
@@ -177,10 +260,12 @@ extern "C" __global__ void gpupca_shift_rows(
     if (j >= columns || start >= stop) return;
 
     Share share;
-    share.x = x + start * row_step + j * column_step;
-    share.x_step = blockDim.y * row_step;
+    if (IS_SPARSE) share.reader = {x, blockDim.y, starts + start, indices, (Index)j};
+    else share.reader = {x + start * row_step + j * column_step, blockDim.y * row_step, 0, 0, 0};
     share.out = out ? out + start * out_step + j : nullptr;
     share.out_step = blockDim.y * out_step;
+    share.place = start * out_step + j;
+    share.seed = seed;
     share.row_shifts = row_shifts ? row_shifts + start : nullptr;
     share.factors = factors ? factors + start : nullptr;
     share.row_step = blockDim.y;
@@ -190,11 +275,8 @@ extern "C" __global__ void gpupca_shift_rows(
     share.shift = column_shifts ? column_shifts[j] : 0;
     share.scale = scaling ? scaling[j] : 1;
 
-    const bool by_row = row_shifts || factors;
-    const Totals<Sum> totals = by_row ? Walk<true, Sum>(share).run() : Walk<false, Sum>(share).run();
-    if (!powers) return;
-    const Totals<double> wide = widened(totals, share);
     const long long lane = blockIdx.y * (long long)blockDim.y + threadIdx.y;
-    sums[lane * powers * columns + j] += wide.first;
-    if (powers > 1) sums[(lane * powers + 1) * columns + j] += wide.second;
+    double* own_sums = powers ? sums + lane * powers * columns + j : nullptr;
+    if (row_shifts || factors) work_on<true>(share, own_sums, columns);
+    else work_on<false>(share, own_sums, columns);
 }

@@ -33,6 +33,7 @@ TUNABLES = {
     "float32_rows":    Tunable(16384,     "estimated", "most rows in one float32 sum"),
     "float16_rows":    Tunable(2048,      "estimated", "most rows in a truncating tensor-core sum"),
     "panel_width":     Tunable(256,       "estimated", "narrowest column panel of a Gram triangle"),
+    "float16_panel":   Tunable(1024,      "estimated", "the same in float16, where traffic rules"),
     "most_panels":     Tunable(4,         "estimated", "panels; 4 do 10/16 of a full product"),
     "product_entries": Tunable(1 << 20,   "estimated", "results of a product that fills a card"),
     "syrk_width":      Tunable(2**31,     "estimated", "columns from which syrk replaces panels"),

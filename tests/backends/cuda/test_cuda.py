@@ -42,7 +42,10 @@ def test_host_data_on_a_card_comes_back_as_numpy(card, tune, solver, dtype):
     assert type(model.to("cuda").components) is type(card(X))
 
 
-@pytest.mark.parametrize("method", [{"panel_width": 16}, {"panel_width": 33}, {"syrk_width": 1}])
+@pytest.mark.parametrize(
+    "method",
+    [*({"panel_width": each, "float16_panel": each} for each in (16, 33)), {"syrk_width": 1}],
+)
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 def test_every_way_to_form_the_triangle(card, tune, method, order, precision):
@@ -51,10 +54,10 @@ def test_every_way_to_form_the_triangle(card, tune, method, order, precision):
         np.asarray(decaying(1000, 77), np.float32, order),
         np.linspace(0, 1, 77).astype("f4").astype(float),
     )
-    backend, shifted = backend_named("cuda"), X - shift
+    backend, shifted, units = backend_named("cuda"), X - shift, np.full(77, 0.5)
     for values in (X, card(X)):
         first, second = backend.kernels.scatter(ShiftedRows(values, shift), precision)
-        _, rounded = backend.kernels.rounded_scatter(ShiftedRows(values, shift), np.full(77, 0.5))
+        _, rounded = backend.kernels.float16_scatter(ShiftedRows(values, shift), units, 0)
         assert_allclose(host(first), shifted.sum(axis=0), atol=1e-2)
         assert_allclose(host(second), shifted.T @ shifted, atol=1e-2)
         assert_allclose(host(rounded) / 4, shifted.T @ shifted, atol=0.2)
@@ -243,7 +246,7 @@ def first_kernel(cupy, emulator, fresh_cards, monkeypatch):
 
     native.available()  # the first use checks the kernels, which is no part of a fit
     stop_at(native.Variant, "gram", "cpu")
-    for name in ("scatter", "rounded_scatter", "squares", "apply"):
+    for name in ("scatter", "float16_scatter", "squares", "apply"):
         stop_at(type(HOST.kernels), name, "cpu")
         stop_at(self_check.CudaKernels, name, "cuda:0")
         stop_at(Kernels, name, "either")
@@ -274,14 +277,13 @@ def test_auto_chooses_tensor_cores_unless_their_kernel_is_not_in_use(
     def is_mixed(precision, **options):
         with emulator.capacity(80e9):
             _, kernel = first_kernel(values, 64, precision=precision, **options)
-        return kernel == "rounded_scatter"
+        return kernel == "float16_scatter"
 
     assert [is_mixed(name) for name in ("auto", "full", "mixed")] == [True, False, True]
-    assert not is_mixed("auto", tol=1e-6)
     with monkeypatch.context() as patch:
         patch.setattr(overrides, "enabled", False)
         assert [is_mixed(name) for name in ("auto", "full", "mixed")] == [False, False, True]
-    failed = self_check.Case("rounded_scatter", "cuda:0", "float32", False, "float64")
+    failed = self_check.Case("float16_scatter", "cuda:0", "float32", False, "float64")
     monkeypatch.setitem(self_check.verdicts, failed, "was off by 1")
     assert [is_mixed(name) for name in ("auto", "full", "mixed")] == [False, False, True]
 

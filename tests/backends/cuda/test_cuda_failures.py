@@ -10,7 +10,7 @@ import gpupca
 from gpupca._backends.cuda import runtime
 from tests.support import assert_within_contract, decaying
 
-X = decaying(6000, 200, np.float32)
+X = decaying(11_000, 200, np.float32)
 K = 100
 
 

@@ -130,6 +130,21 @@ def test_tensor_cores_need_no_second_start_on_a_steep_spectrum(card, each_model)
     assert score.relative_error <= model.report.error_estimate
 
 
+def test_tensor_cores_need_one_pass_on_an_ordinary_spectrum(card, each_model):
+    X = decaying(70_000, 128, np.float32)
+    model = gpupca.fit(card(X), 16, solver="covariance", precision="mixed")
+    assert (model.report.precision, model.report.passes) == ("mixed", 1)
+    score = assert_within_contract(model, X, reference=covariance_reference)
+    assert score.relative_error <= model.report.error_estimate
+
+
+def test_float32_slots_are_emptied_before_they_drift(card, tune):
+    tune(float16_rows=16, product_entries=1, block_bytes=1)
+    X = np.full((3000, 8), 1.1, np.float16)
+    _, product = backend_named("cuda").kernels.float16_scatter(ShiftedRows(card(X)), np.ones(8), 0)
+    assert_allclose(host(product), 3000 * float(X[0, 0]) ** 2, 2e-6)
+
+
 def test_sums_along_a_long_row_are_cut(card, kernels):
     X = np.outer(np.repeat([1.1, -1.1], 20), np.ones(30_000)).astype(np.float32)
     model = gpupca.fit(X, 1)
@@ -147,7 +162,7 @@ def test_sums_in_pairs_of_float32_are_as_good_as_float64(consumer_card, unit, we
     shift[4] *= 1 + 2.0**-30
     factors = np.random.default_rng(0).lognormal(0, 3, 5000) if weighted else None
     rows = ShiftedRows(consumer_card(X), shift, factors)
-    (sums, squares), _ = backend_named("cuda").kernels.rounded_scatter(rows, np.ones(9))
+    (sums, squares, *_), _ = backend_named("cuda").kernels.float16_scatter(rows, np.ones(9), 0)
     weights = factors**2 if weighted else np.ones(5000)
     assert_allclose(host(squares), weights @ (X - shift) ** 2, 1e-13)
     assert (np.abs(host(sums) - weights @ (X - shift)) <= 1e-13 * weights @ abs(X - shift)).all()
@@ -175,7 +190,8 @@ def tf32(cupy):
 
 
 @pytest.mark.parametrize("solver", ["covariance", "gram", "krylov"])
-def test_tf32_costs_neither_digits_nor_float64(consumer_card, kernels, tf32, solver):
+def test_tf32_costs_neither_digits_nor_float64(consumer_card, kernels, tf32, tune, solver):
+    tune(flops_share=0.01)  # so that the products are most of the work
     X = decaying(900, 300, np.float32)
     model = gpupca.fit(consumer_card(X), 4, solver=solver, precision="full")
     if not backend_named("cuda").multiplies_in_float32():  # older cards have no TF32
@@ -211,6 +227,23 @@ def batches():
 def test_an_iterator_is_multiplied_in_float32_where_that_is_safe(consumer_card, batches):
     report = once_through(consumer_card, [*batches, batches[0][:5]], 8)
     assert (report.precision, report.passes) == ("float32", 1)
+
+
+@pytest.mark.parametrize("later", ["alike", "outlier", "twin columns", "flat"])
+def test_a_long_iterator_is_multiplied_in_float16_where_that_is_safe(card, each_model, tune, later):
+    tune(flops_share=1e-3, stream_bytes=12e6)  # so that it gains on narrow rows, in two batches
+    rng = np.random.default_rng(0)
+    first, last = (rng.random((n, 10), np.float32) + 30 for n in (300_000, 20_000))
+    if later == "outlier":
+        last[7] *= 1e9
+    elif later == "twin columns":
+        last[:, 1:3] = 1e6 * last[:, :1]
+    elif later == "flat":  # so that every eigenvalue is in one cluster
+        last = first[:, ::-1].copy()
+    assert once_through(card, [first, last], 2, tol=3e-4).precision == "mixed"
+    if later == "alike":
+        assert once_through(card, [first], 2, tol=3e-4, precision="full").precision != "mixed"
+        assert once_through(card, [first[:5000]], 2, tol=3e-4).precision != "mixed"
 
 
 def test_an_iterator_with_a_steep_spectrum_is_not(consumer_card):

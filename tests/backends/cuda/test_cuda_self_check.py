@@ -17,7 +17,7 @@ ROUTES = {
     "scatter": {"solver": "covariance", "precision": "full"},
     "squares": {"solver": "krylov"},
     "apply": {"solver": "krylov"},
-    "rounded_scatter": MIXED,
+    "float16_scatter": MIXED,
 }
 
 
@@ -27,8 +27,8 @@ def _first_use(monkeypatch):
 
 
 def slightly_wrong(honest):
-    def kernel(*arguments):
-        result = honest(*arguments)
+    def kernel(*arguments, **options):
+        result = honest(*arguments, **options)
         last = result[-1]
         last *= 1.01
         return result
@@ -37,7 +37,7 @@ def slightly_wrong(honest):
 
 
 def raising(honest):
-    def kernel(*_):
+    def kernel(*_, **__):
         raise TypeError("the binding has changed")
 
     return kernel
@@ -89,7 +89,7 @@ def test_a_fault_in_the_cuda_source_for_one_type_is_found(card, monkeypatch):
 def test_a_product_that_skips_a_panel_is_found(card, monkeypatch):
     honest = products.panels
     monkeypatch.setattr(products, "panels", lambda *sizes: honest(*sizes)[1:] or honest(*sizes))
-    assert "`rounded_scatter`" in gpupca.fit(card(X), 4, **MIXED).report.notes[0]
+    assert "`float16_scatter`" in gpupca.fit(card(X), 4, **MIXED).report.notes[0]
 
 
 def test_a_card_on_which_the_twin_is_wrong_too_is_refused(card, monkeypatch):

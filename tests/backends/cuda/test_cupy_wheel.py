@@ -54,6 +54,10 @@ SOURCES = {
     for written in ("float16", "float32", "float64")
 }
 SOURCES |= {f"{given}-pairs": fused.shift_source(given, "float16", True) for given in NARROW}
+SOURCES |= {
+    f"sparse-{index}": fused.shift_source("float32", "float16", index_type=index)
+    for index in ("int32", "int64")
+}
 SOURCES["add"] = fused.ADD_SOURCE
 
 
