@@ -2,7 +2,7 @@
 
     RIG_MEMORY_MB=81920 ci/cupy-emulator/run VENV -m bench.cuda_counts
 
-It prints `results/cuda-counts.md`, in some CPU minutes and 8 GB.
+It prints `results/cuda-counts.md`, in half an hour and 8 GB.
 """
 
 import json
@@ -24,6 +24,7 @@ ROWS_DRAWN = 1 << 24  # entries at a time
 FAR = 30  # means, in deviations, that need a shift
 NEAR = 0.5  # and those of the benchmarks' data, which mostly need none
 DENSITY = 0.07  # of the sparse counts
+FIRST_ROWS = 100_000  # of the first fit, which only warms up
 SCORED_ROWS = 1000
 
 
@@ -44,10 +45,10 @@ CASES = [
     Case(50_257, 768, 64, {}, data="DistilGPT2"),
     Case(10_000_000, 128, 16, {}, FAR),
     Case(1_000_000, 1024, 64, {}),
-    Case(1_000_000, 1024, 128, {}),
+    Case(100_000, 1024, 128, {}),
     Case(200_000, 4096, 64, {}),
     Case(100_000, 2000, 50, {}, data="sparse log counts"),
-    Case(500_000, 2000, 50, {}, data="sparse log counts"),
+    Case(250_000, 2000, 50, {}, data="sparse log counts"),
     Case(100_000, 512, 512, FULL),
     Case(1_000_000, 1024, 64, FULL),
     Case(200_000, 4096, 64, KRYLOV),
@@ -65,13 +66,13 @@ card with fast float64. **This is not a GPU run, and no time follows from it.**
 RIG_MEMORY_MB=81920 ci/cupy-emulator/run VENV -m bench.cuda_counts
 ```
 
-The data is float32, already on the card. Each row counts the second fit of a process. The first
-also has the self-checks and the TF32 probe, and compiles the kernels.
+The data is float32, already on the card. Each row counts the second fit of a process. The first,
+of up to 100,000 of the rows, also has the self-checks and the TF32 probe.
 
 - **Launches** are kernels plus calls of cuBLAS and cuSOLVER. Memsets and copies are **transfers**.
 - **Waits** are the times that the host waits for the card.
 - **Widest** is the largest dense eigensolve, on the card or the host.
-- **Compiled** counts every kernel of the first fit, CuPy's own included.
+- **Compiled** counts every kernel of the two fits, CuPy's own included.
 - **Bytes** are read and written on the card, for each entry of the data, over the whole fit. Each
   operand of a call counts once, and a total that is added to counts twice. cuSOLVER's are unknown.
 - **Transform** is the launches and waits of scoring 1,000 of the rows.
@@ -168,7 +169,7 @@ def _data_of(case):
 
 def _row(case):
     X = _data_of(case)
-    _, first = counted_fit(X, case.k, **case.options)
+    _, first = counted_fit(X[:FIRST_ROWS], case.k, **case.options)
     model, counts = counted_fit(X, case.k, **case.options)
     few = X[:SCORED_ROWS]
     model.transform(few)
@@ -184,7 +185,7 @@ def _row(case):
         report.passes,
         *(counts[name] for name in ("launches", "transfers", "waits")),
         counts["widest"] or "",
-        first["compiled"],
+        first["compiled"] + counts["compiled"],
         f"{counts['bytes']:.1f}",
         f"{scoring['launches']} and {scoring['waits']}",
     ]
