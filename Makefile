@@ -62,6 +62,7 @@ campaign: native
 	$(BIN)/python -m tests.contract.campaign 1000 --compiled
 	$(BIN)/python -m tests.contract.campaign 1000 --krylov
 	$(BIN)/python -m tests.contract.campaign 1000 --polished
+	$(BIN)/python -m tests.contract.campaign_each
 	$(BIN)/python -m tests.contract.campaign_models
 
 campaign-cupy: .venv-cupy-$(CUPY)/built .venv/native
@@ -83,6 +84,7 @@ bench-all: .venv/bench .venv/native
 	$(BENCH) -m bench.escalation > bench/results/escalation.md
 	$(BENCH) -m bench.scaling docs/scaling.png > bench/results/scaling.md
 	$(BENCH) -m bench.planner 2 > bench/results/planner.txt
+	$(BENCH) -m bench.refits > bench/results/refits.md
 	$(BENCH) -m bench.accuracy > bench/results/accuracy.md
 
 .venv/pip:

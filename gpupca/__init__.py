@@ -19,6 +19,7 @@ __version__ = "0.3.0"
 
 __all__ = [
     "AccuracyError",
+    "Alignment",
     "Device",
     "DeviceError",
     "Files",
@@ -28,6 +29,7 @@ __all__ = [
     "MemoryLimitError",
     "MissingExtraError",
     "Model",
+    "Models",
     "Moments",
     "NonFiniteError",
     "Outliers",
@@ -37,6 +39,7 @@ __all__ = [
     "compress",
     "devices",
     "fit",
+    "fit_each",
     "fit_transform",
     "from_covariance",
     "load",
@@ -54,14 +57,18 @@ if TYPE_CHECKING:  # which sees no `__getattr__`, and so catches a misspelt name
     from gpupca import sklearn as sklearn
     from gpupca._api.compress import compress
     from gpupca._api.fit import fit
+    from gpupca._api.fit_each import fit_each
     from gpupca._api.fit_transform import fit_transform
     from gpupca._api.from_covariance import from_covariance
-    from gpupca._api.model import Model, load
+    from gpupca._api.load import load
+    from gpupca._api.model import Model
+    from gpupca._api.models import Models
     from gpupca._api.moments import Moments
     from gpupca._backends import Device, devices
     from gpupca._io import Files, open_files
     from gpupca._model.report import Report
     from gpupca._model.table import Table
+    from gpupca._stats.alignment import Alignment
     from gpupca._stats.outliers import Outliers
     from gpupca._stats.rotation import Rotation
 else:
@@ -72,7 +79,9 @@ else:
         "fit_transform": "_api.fit_transform",
         "from_covariance": "_api.from_covariance",
         "Model": "_api.model",
-        "load": "_api.model",
+        "load": "_api.load",
+        "fit_each": "_api.fit_each",
+        "Models": "_api.models",
         "Moments": "_api.moments",
         "Device": "_backends",
         "devices": "_backends",
@@ -80,6 +89,7 @@ else:
         "open_files": "_io",
         "Report": "_model.report",
         "Table": "_model.table",
+        "Alignment": "_stats.alignment",
         "Outliers": "_stats.outliers",
         "Rotation": "_stats.rotation",
     }

@@ -30,10 +30,12 @@ from gpupca._rows.source import Source
 from gpupca._rows.weights import come_with_batches, weighted
 
 FILES = "gpupca._io.source"
+FIELDS = ("gpupca._rows.fields", "gpupca._io.netcdf")
 # The first that matches is taken. Those of `_io` are imported only if the data may be on disk.
 KINDS = (
     "gpupca._rows.dask",
     "gpupca._rows.lazy_frames",
+    *FIELDS,
     "gpupca._io.stored_axes",
     "gpupca._io.downloads",
     "gpupca._io.anndata_source",
@@ -55,6 +57,13 @@ def open_source(data: Any, layout: Layout) -> Source:
         key = int(key) if isinstance(key, Integral) else key
         layout = layout._replace(weights=None, batch_weights=key)
 
+    if layout.sample_dims and _kind_of(data, layout).__name__ not in FIELDS:
+        raise InputError(
+            Option("sample_dims"),
+            " is for one DataArray, or one netCDF file. For an array, pass ",
+            Option("feature_axes"),
+            ".",
+        )
     if _is_plain_matrix(data) and layout.feature_axes is None:
         source = Source.of(data)
     else:

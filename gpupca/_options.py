@@ -23,9 +23,10 @@ from gpupca._backends import (
 )
 from gpupca._core.moments import LEAST_WEIGHT
 from gpupca._errors import InputError, Option
+from gpupca._rows import fields
 from gpupca._rows.labels import in_order
 from gpupca._rows.layout import Layout
-from gpupca._rows.matrix import as_array
+from gpupca._rows.matrix import as_array, shape_of
 from gpupca._rows.selection import ColumnChoice
 from gpupca._rows.source import Source
 
@@ -61,6 +62,8 @@ class FitOptions(NamedTuple):
     columns: Any = None
     """A `ColumnChoice`, or None."""
     feature_axes: int | None = None
+    sample_dims: Any = None
+    """A tuple of names."""
     center: bool = True
     clip: float | None = None
     whiten: bool = False
@@ -95,6 +98,7 @@ class FitOptions(NamedTuple):
         return self._replace(
             columns=None if self.columns is None else ColumnChoice.of(self.columns),
             feature_axes=feature_axes(self.feature_axes),
+            sample_dims=sample_dims(self.sample_dims, self.feature_axes),
             center=flag("center", self.center),
             clip=clip(self.clip, self.standardizes, self.missing),
             whiten=flag("whiten", self.whiten),
@@ -113,7 +117,7 @@ class FitOptions(NamedTuple):
     def changes_rows(self) -> bool:
         """Whether any step of preparation is asked for."""
         has_steps = self.columns is not None or bool(self.na) or self.clip is not None
-        return has_steps or self.missing != "error"
+        return has_steps or self.missing != "error" or bool(self.sample_dims)
 
     @property
     def allows_one_pass(self) -> bool:
@@ -131,20 +135,32 @@ class FitOptions(NamedTuple):
             columns=self.columns,
             missing_codes=self.missing_codes,
             feature_axes=self.feature_axes,
+            sample_dims=self.sample_dims or (),
             weights=self.weights,
         )
 
     def problem(self, source: Source, preparation: Selects | None = None) -> Problem:
         """What a solver is asked of these rows, which have had that preparation."""
         p = source.n_features
+        given = self.scale
+        if source.provenance.sample_dims and not isinstance(given, FLAG_TYPES):
+            given = _scale_of_cells(given, source, preparation)
         return Problem(
             wanted=wanted_of_fit(self.n_components, p),
             center=self.center,
-            scale=scale(self.scale, p, source.names, preparation),
+            scale=scale(given, p, source.names, preparation),
             contract=Contract.of(source.element.precision, self.tol),
             seed=self.seed,
             rounding=rounding_of(source.element),
         )
+
+
+def _scale_of_cells(given: Any, source: Source, preparation: Selects | None) -> Any:
+    """Without the masked cells, for which it may hold anything."""
+    values = fields.for_each_cell(given, source.provenance, "scale")
+    positions = None if preparation is None else preparation.positions(preparation.input_width)
+    is_of_grid = shape_of(values) == (math.prod(source.provenance.feature_shape),)
+    return to_host(as_array(values))[positions] if is_of_grid and positions is not None else values
 
 
 def is_count(value: object, least: int) -> bool:
@@ -251,6 +267,24 @@ def feature_axes(given: Any) -> int | None:
             Option("feature_axes", given), " is not valid. Give a number of axes, from 1."
         )
     return None if given is None else int(given)
+
+
+def sample_dims(given: Any, feature_axes: Any) -> tuple[str, ...]:
+    if given is None:
+        return ()
+    names = tuple(given) if isinstance(given, list | tuple) else (given,)
+    if not (names and all(isinstance(name, str) for name in names) and len({*names}) == len(names)):
+        raise InputError(
+            Option("sample_dims", given), " is not valid. Name a dimension, or list several."
+        )
+    if feature_axes is not None:
+        raise InputError(
+            Option("sample_dims"),
+            " says which axes are features. Leave out ",
+            Option("feature_axes"),
+            ".",
+        )
+    return names
 
 
 def float_type(given: Any) -> Precision | None:

@@ -6,12 +6,12 @@ import time
 from pathlib import Path
 
 from bench import breadth, report
-from bench.breadth import files, fitting, interfaces, using
+from bench.breadth import files, fitting, groups, interfaces, using
 from bench.breadth.race import Inputs
 from bench.timing import best_seconds
 from gpupca._check import page
 
-RACES = [*fitting.RACES, *using.RACES, *interfaces.RACES, *files.RACES]
+RACES = [*fitting.RACES, *using.RACES, *interfaces.RACES, *files.RACES, *groups.RACES]
 # These are beside no rival, and are left out of the mean.
 YARDSTICKS = [*fitting.YARDSTICKS, *using.YARDSTICKS]
 

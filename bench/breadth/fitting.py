@@ -208,6 +208,7 @@ RACES = [
     (mean_filled, 100_000, 100, "float32", 10),
     (gaps_dropped, 100_000, 100, "float32", 10),
     (genotypes, 1000, 30_000, 10),
+    (genotypes, 2500, 100_000, 10),
 ]
 YARDSTICKS = [
     (share_beside_count, 20_000, 1024, "float32", 0.95),

@@ -56,7 +56,7 @@ static void check_scatter(void) {
     for (int i = 0; i < ROWS; i++)
         for (int j = 0; j < WIDTH; j++)
             for (int k = 0; k < WIDTH; k++) expected[j * WIDTH + k] += B[i][j] * B[i][k];
-    plain_kernels.scatter(&matrix, sums, product);
+    plain_kernels.scatter(&matrix, 1, sums, product);
     expect("scatter", product, expected, WIDTH * WIDTH, 1e-13);
 }
 
@@ -130,7 +130,7 @@ static void check_eigenpairs(void) {
     expect("eigenvalues", values, expected, COUNT, 1e-5);
     expect("eigenvectors", vectors, images, COUNT * WIDTH, 1e-3);
     double all_values[WIDTH], all_vectors[WIDTH * WIDTH];
-    plain_kernels.small_eigh(matrix, WIDTH, all_values, all_vectors);
+    plain_kernels.small_eigh(matrix, 1, WIDTH, all_values, all_vectors);
     expect("small eigenvalues", all_values, expected, COUNT, 1e-13);
 }
 

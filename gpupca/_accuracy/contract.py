@@ -6,11 +6,12 @@ Variances here are shares of the total, which keeps every quantity in range.
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from gpupca._backends import HOST, Array, Backend, Element, HostArray, Precision, to_host
+from gpupca._core.arrays import TINY
 from gpupca._core.moments import Columns, Summary, describe
 from gpupca._errors import RouteFailed
 
@@ -29,6 +30,9 @@ NOISE_TOLERANCE = 0.01  # the contract's relative error in the variance that is 
 # Measured: a constant that is computed, as the sum of 100 shares is, deviates by up to 2 eps.
 ROUNDED_CONSTANT_EPS = 4
 RESCALE = "Divide the data by a power of ten that brings it nearer to 1."
+
+Largest: TypeAlias = float | HostArray
+"""A matrix's largest eigenvalue, or a column of those of a stack."""
 
 
 class TooSlow(RouteFailed):
@@ -163,20 +167,20 @@ class Contract(NamedTuple):
         """For a step that may take only this share of the errors."""
         return self._replace(eigenvalue=share * self.eigenvalue, residual=share * self.residual)
 
-    def floors(self, diagonal_variance: HostArray, largest: float) -> HostArray:
+    def floors(self, diagonal_variance: HostArray, largest: Largest) -> HostArray:
         """The standard deviation that rounding alone could give each direction."""
         of_input = self.eps * np.sqrt(diagonal_variance)
-        of_stable_svd = EPS["float64"] * math.sqrt(largest)
+        of_stable_svd = EPS["float64"] * np.sqrt(largest)
         return FLOOR_EPS * np.maximum(of_input, of_stable_svd)
 
-    def allowed(self, values: HostArray, diagonal_variance: HostArray, largest: float) -> Errors:
+    def allowed(self, values: HostArray, diagonal_variance: HostArray, largest: Largest) -> Errors:
         """The errors allowed in these eigenpairs, of a matrix with that largest eigenvalue."""
         deviations = np.sqrt(values)
         floors = self.floors(diagonal_variance, largest)
         slack = MARGIN * (self.eigenvalue / 2 * deviations + floors)
         return Errors(
             eigenvalue=slack * np.maximum(2 * deviations - slack, slack),
-            residual=MARGIN * (self.residual * values + floors * math.sqrt(largest)),
+            residual=MARGIN * (self.residual * values + floors * np.sqrt(largest)),
         )
 
     def excess(self, eigen: Eigen) -> float:
@@ -192,14 +196,20 @@ class Contract(NamedTuple):
 
     def estimate(self, eigen: Eigen) -> Estimate:
         """The worst relative error among the eigenvalues that may be above their floors."""
-        values = eigen.leading
-        errors = eigen.errors.eigenvalue
-        floors = self.floors(eigen.diagonal_variance, values[0]) ** 2
-        covered = np.flatnonzero(values > COVERED_SHARE * floors)
-        relative = errors / np.maximum(values - errors, floors)
+        floors = self.floors(eigen.diagonal_variance, eigen.values[0])
+        error, is_covered = self.relative_error(eigen.leading, eigen.errors.eigenvalue, floors)
+        return Estimate(float(error), tuple(np.flatnonzero(is_covered).tolist()))
+
+    def relative_error(
+        self, values: HostArray, errors: HostArray, floors: HostArray
+    ) -> tuple[HostArray, HostArray]:
+        """The parts of an `Estimate`, for one matrix or a stack: the error, and a mask."""
+        is_covered = values > COVERED_SHARE * floors**2
+        relative = np.where(is_covered, errors, 0.0)
+        relative /= np.maximum(values - errors, floors**2 + TINY)
         # A device may also hold the variances in the narrow type.
         output_rounding = RESCALING_EPS * EPS["float64"] + self.eps / 2
-        return Estimate(float(relative[covered].max()) + output_rounding, tuple(covered.tolist()))
+        return relative.max(axis=-1) + output_rounding, is_covered
 
 
 def suits_host(backend: Backend, vectors: Array) -> bool:

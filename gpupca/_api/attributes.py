@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpupca._backends import Array, Backend
+from gpupca._backends import Array, Backend, HostArray
 from gpupca._model.fitted import Fitted
+from gpupca._model.operations import rows_output
 from gpupca._model.report import Report
 from gpupca._model.results import copy_for_user
 from gpupca._prepare.clip import Clip
 from gpupca._prepare.mark import Mark
+from gpupca._rows import fields
 from gpupca._stats import interpret
 
 
@@ -17,10 +19,21 @@ class ModelAttributes:
     _fitted: Fitted
     _result_backend: Backend
 
+    def _of_features(self, values: HostArray, *, features_first: bool = False) -> Array:
+        """Figures of each feature, or of each component and feature. A field's are on its grid."""
+        fitted = self._fitted
+        if not fitted.sample_dims:
+            return copy_for_user(values.T if features_first else values, self._result_backend)
+        maps = rows_output(fitted).shaped(np.atleast_2d(values))
+        if values.ndim == 1:
+            return fields.on_grid(copy_for_user(maps[0], self._result_backend), fitted.dimensions)
+        maps = copy_for_user(maps, self._result_backend)
+        return fields.on_grid(maps, fitted.dimensions, fitted.score_names)
+
     @property
     def components(self) -> Array:
-        """(k, p): one unit direction per row, with its largest entry positive."""
-        return copy_for_user(self._fitted.components, self._result_backend)
+        """(k, p): one unit direction per row, with its largest entry positive unless aligned."""
+        return self._of_features(self._fitted.components)
 
     @property
     def explained_variance(self) -> Array:
@@ -51,35 +64,35 @@ class ModelAttributes:
     @property
     def mean(self) -> Array:
         """(p,): what is subtracted from each row; zeros without centering."""
-        return copy_for_user(self._fitted.mean, self._result_backend)
+        return self._of_features(self._fitted.mean)
 
     @property
     def scale(self) -> Array:
         """(p,): what each centered row is divided by; ones without scaling."""
-        return copy_for_user(self._fitted.scale, self._result_backend)
+        return self._of_features(self._fitted.scale)
 
     @property
     def loadings(self) -> Array:
         """(p, k): directions times their deviations. Correlations, for standardized data."""
-        return copy_for_user(self._fitted.loadings, self._result_backend)
+        return self._of_features(self._fitted.loadings.T, features_first=True)
 
     @property
     def correlations(self) -> Array:
         """(p, k): of each column with each score, scaled or not. Zero where either is constant."""
         correlations = interpret.correlations(self._fitted, "correlations")
-        return copy_for_user(correlations, self._result_backend)
+        return self._of_features(correlations.T, features_first=True)
 
     @property
     def contributions(self) -> Array:
         """(p, k): each column's part in each component, in percent. A component's add to 100."""
-        squares = self._fitted.components.T.astype(np.float64) ** 2
-        return copy_for_user(100 * squares, self._result_backend)
+        squares = self._fitted.components.astype(np.float64) ** 2
+        return self._of_features(100 * squares, features_first=True)
 
     @property
     def cos2(self) -> Array:
         """(p, k): the share of each column's variance that each component explains."""
         correlations = interpret.correlations(self._fitted, "cos2")
-        return copy_for_user(correlations**2, self._result_backend)
+        return self._of_features(correlations.T**2, features_first=True)
 
     @property
     def parallel_thresholds(self) -> Array | None:
@@ -95,6 +108,12 @@ class ModelAttributes:
         """The eigenvalues that were compared with `parallel_thresholds`, the dropped ones too."""
         values = self._fitted.parallel_eigenvalues
         return None if values is None else copy_for_user(values, self._result_backend)
+
+    @property
+    def principal_angles(self) -> Array | None:
+        """From the reference's subspace, ascending and in radians. None unless made by `align`."""
+        angles = self._fitted.report.principal_angles
+        return copy_for_user(np.array(angles), self._result_backend) if angles else None
 
     @property
     def resolved(self) -> Array:
@@ -125,6 +144,11 @@ class ModelAttributes:
     def feature_shape(self) -> tuple[int, ...] | None:
         """The last axes of the fitted arrays. None unless the fit had `feature_axes`."""
         return self._fitted.feature_shape or None
+
+    @property
+    def sample_dims(self) -> tuple[str, ...] | None:
+        """Those of a fitted field, whose figures for each feature are DataArrays on its grid."""
+        return self._fitted.sample_dims or None
 
     @property
     def columns(self) -> tuple[int, ...] | None:

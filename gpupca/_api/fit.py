@@ -46,6 +46,7 @@ def fit(
     *,
     columns: ColumnsGiven = None,
     feature_axes: int | None = None,
+    sample_dims: str | Sequence[str] | None = None,
     center: bool = True,
     scale: bool | ArrayLike = False,
     clip: float | None = None,
@@ -82,6 +83,10 @@ def fit(
     feature_axes : int, optional
         How many of an array's last axes are features: 1 for (batch, tokens, width), and 2 for
         images. The axes before them count rows.
+    sample_dims : str or list of str, optional
+        For a DataArray or a netCDF file: the dimensions that count rows, such as "time". The others
+        are a grid, whose cells are left out if they are always missing. The model then gives
+        DataArrays, and `scale` may be one.
     center : bool
         Subtract the mean. Without it, ``X'X / N`` takes the place of the covariance.
     scale : bool or array of shape (p,)
@@ -111,7 +116,7 @@ def fit(
         The most that the fit may allocate, in bytes or as text such as "2GB" or "512MiB". By
         default 75% of the machine's memory, or 80% of what is free on a card.
     seed : int
-        Seeds the iterative solvers, the rounding to integers, and parallel analysis. Equal
+        Seeds the iterative solvers, the rounding to 16 bits, and parallel analysis. Equal
         input, seed and number of threads give equal results.
     missing : {"error", "drop", "mean", "impute"}
         What to do about NaN, nulls and masked entries: raise, leave out their rows, fill them
@@ -143,6 +148,7 @@ def fit(
         n_components=n_components,
         columns=columns,
         feature_axes=feature_axes,
+        sample_dims=sample_dims,
         center=center,
         scale=scale,
         clip=clip,
@@ -213,7 +219,7 @@ def _warn_of_surprises(fitted: Fitted, rows: Prepared, is_constant: HostArray) -
             f"{dropped:,} of {dropped + used:,} rows have a gap and are left out, so the fit rests "
             f'on the other {used:,}. To use every known value, pass missing="impute".'
         )
-    if rows.left_out:
+    if rows.left_out and not options.sample_dims:
         _warn_of_columns("A column that is always missing is left out", rows.left_out)
     if options.standardizes and is_constant.any():
         _warn_of_columns(

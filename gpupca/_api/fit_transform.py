@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, TypedDict, Unpack
 
@@ -29,6 +29,7 @@ class FitKeywords(TypedDict, total=False):
 
     columns: ColumnsGiven
     feature_axes: int | None
+    sample_dims: str | Sequence[str] | None
     center: bool
     scale: bool | ArrayLike
     clip: float | None

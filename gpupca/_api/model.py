@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
@@ -22,10 +22,11 @@ from gpupca._errors import InputError
 from gpupca._model import deploy, operations, traced
 from gpupca._model.fitted import Fitted
 from gpupca._model.projector import BatchFunction, Projector
-from gpupca._model.results import copy_for_user, describe_backend, restore_backend
+from gpupca._model.results import copy_for_user, pickled, restore_backend
 from gpupca._model.table import Table
 from gpupca._rows.mapping import Output
-from gpupca._stats import completion, interpret
+from gpupca._stats import alignment, completion, interpret
+from gpupca._stats.alignment import Alignment
 from gpupca._stats.complete_data import for_complete_rows
 from gpupca._stats.judge import judge
 from gpupca._stats.outliers import Outliers
@@ -87,7 +88,7 @@ class Model(ModelAttributes):
         """A pickle holds the saved form and names only `gpupca.load`, so it outlives this code."""
         from gpupca._model import storage
 
-        return load, (storage.entries_of(self._fitted),), describe_backend(self._result_backend)
+        return pickled(storage.entries_of(self._fitted), self._result_backend)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         object.__setattr__(self, "_result_backend", restore_backend(state))
@@ -255,6 +256,43 @@ class Model(ModelAttributes):
         """
         return Rotation(self, self._projector, self._result_backend, method)
 
+    @overload
+    def align(self, reference: Model, method: Literal["signs"] = "signs") -> Model: ...
+
+    @overload
+    def align(self, reference: Model, method: Literal["procrustes"]) -> Alignment: ...
+
+    def align(self, reference: Model, method: str = "signs") -> Model | Alignment:
+        """Line this model up with an earlier one. A refit may flip components, and mix them.
+
+        Parameters
+        ----------
+        reference : Model
+            Of the same features. Named ones are matched by name.
+        method : {"signs", "procrustes"}
+            "signs" flips each component whose scores run against those of the reference's
+            component of the same rank. "procrustes" also undoes the mixing, and the change of
+            mean. It needs as many components as the reference, and the same `center` and `whiten`.
+
+        Returns
+        -------
+        Model or Alignment
+            For "signs", this model with those signs. For "procrustes", the rotation of its scores
+            that is nearest to the reference's, in the mean square over this model's rows. Either
+            has the `principal_angles` between the two subspaces.
+        """
+        _options.choice("method", method, alignment.METHODS)
+        if not isinstance(reference, Model):
+            raise InputError(
+                f"The reference is a {type(reference).__name__}. Give a Model, as from fit or "
+                "load, or an estimator's model_."
+            )
+        with HOST.active():
+            if method == "procrustes":
+                return Alignment(self, reference)
+            fitted = alignment.with_matched_signs(self._fitted, reference._fitted)
+        return Model(fitted, self._result_backend, self._engine)
+
     def complete(self, X: object) -> Any:
         """A copy of `X` with each gap filled by its expected value, given the rest of its row.
 
@@ -327,6 +365,10 @@ class Model(ModelAttributes):
         backend = backend_named(device, self._result_backend)
         return Model(self._fitted, backend, backend)
 
+    def _flat(self) -> Model:
+        """With plain arrays for a field too, for the front ends."""
+        return Model(self._fitted._replace(sample_dims=()), self._result_backend, self._engine)
+
     def save(self, path: PathOrFile) -> None:
         """Write the model as an .npz file, whole or not at all. `load` opens it.
 
@@ -377,29 +419,5 @@ class Model(ModelAttributes):
         )
 
 
-def load(path: PathOrFile | Mapping[str, Any]) -> Model:
-    """Open a model written by `Model.save`, in this or any earlier release.
-
-    Parameters
-    ----------
-    path : path, URL, binary file object or mapping
-        A file object is left open. A mapping holds the file's entries, as from ``numpy.load``.
-
-    Returns
-    -------
-    Model
-        On the CPU, wherever it was fitted. `Model.to` moves it.
-
-    Raises
-    ------
-    InputError
-        If the file is damaged, is not a model, or is of a newer format.
-    """
-    from gpupca._model import storage
-
-    return Model(storage.load(path))
-
-
-# The pickles of a model and of a rotation name these two, by public names that do not move.
+# The pickle of a rotation names this, by a public name that does not move.
 Model.rotate.__module__ = "gpupca"
-load.__module__ = "gpupca"

@@ -153,7 +153,11 @@ class Moments:
         return Moments()._start_from(self._totals().merge(other._totals()))
 
     def __copy__(self) -> Moments:
-        return Moments()._start_from(self._totals())
+        """Neither totals nor waiting batches ever change, so the two share them."""
+        with self._lock:
+            copy = Moments()._start_from(self._merged)
+            copy._waiting = self._waiting.copied()
+        return copy
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Moments:
         return self.__copy__()
@@ -167,7 +171,7 @@ class Moments:
             "feature_names": totals.names,
             "feature_shape": totals.feature_shape,
             "batch_item": totals.batch_item,
-            "dimensions": [tuple(each) for each in totals.dimensions],
+            "dimensions": [(each.name, each.coordinates) for each in totals.dimensions],
             "element": (totals.element.name, totals.element.size),
             "origin": totals.origin,
             "results": describe_backend(totals.result_backend),
@@ -202,7 +206,8 @@ class Moments:
     @property
     def n_samples(self) -> float:
         """The number of rows, or the sum of their weights."""
-        weight = self._totals().weight
+        with self._lock:
+            weight = self._merged.weight + self._waiting.weight
         return int(weight) if weight.is_integer() else weight
 
     @property

@@ -85,7 +85,7 @@ class Totals(NamedTuple):
             raise no_texts_here(options.missing_codes)
         if options.weights is not None:
             raise InputError("Moments are already weighted. Pass weights to Moments.of instead.")
-        if options.feature_axes not in (None, len(self.feature_shape) or 1):
+        if options.sample_dims or options.feature_axes not in (None, len(self.feature_shape) or 1):
             raise InputError("Moments are already flat. Pass feature_axes as they are taken.")
         if not self.n_features:
             raise InputError("These moments are of no rows. Add some first.")

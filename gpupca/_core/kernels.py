@@ -130,6 +130,17 @@ class Kernels:
         blocks = self._weighted_blocks(rows, precision)
         return self._total(Sums(factors @ block, pca.scatter(block)) for factors, block in blocks)
 
+    def scatter_each(self, stack: Array, shifts: Array, factors: HostArray | None) -> Sums:
+        """`scatter` in float64 for each matrix of a stack, with its own shift and factors."""
+        put = self.backend.put
+        rows = pca.center(put(stack, "float64"), shifts[:, None, :])
+        if factors is None:
+            roots = self.backend.zeros((1, 1, stack.shape[1])) + 1
+        else:
+            roots = put(factors)[:, None, :]
+            rows = rows * roots.mT
+        return Sums((roots @ rows)[:, 0, :], pca.scatter(rows))
+
     def squares(self, rows: ShiftedRows, precision: Precision) -> Sums:
         """Column sums and the diagonal of B'B."""
         xp = self.backend.xp
@@ -237,7 +248,10 @@ class Kernels:
         return pca.covariance_about(X, mean, weights)
 
     def small_eigh(self, matrix: Array) -> tuple[HostArray, Array]:
-        """`eigh` of a small covariance. An error may reach its size in eps of the trace."""
+        """`eigh` of a small covariance, or of each in a stack.
+
+        An error may reach its size in eps of the trace.
+        """
         return self.eigh(matrix)
 
     def svd(self, matrix: Array) -> tuple[HostArray, Array]:

@@ -6,7 +6,8 @@ X has n rows (samples) and p columns (features). The whole algorithm is `fit`, a
     X_approximate = reconstruct(T, V[:k, :], mean)
 
 A small, well-conditioned array is fitted, transformed and reconstructed by just these calls. For
-other data, `kernels.py` applies the same formulas to one block of rows at a time.
+other data, `kernels.py` applies the same formulas to one block of rows at a time. The products and
+factorizations also take a stack of matrices, and work on each.
 """
 
 from __future__ import annotations
@@ -35,7 +36,7 @@ def center(X: Array, mean: Array) -> Array:
 
 def scatter(C: Array) -> Array:
     """C'C, the p x p sums of products of the centered columns."""
-    return C.T @ C
+    return C.mT @ C
 
 
 def covariance(C: Array) -> Array:
@@ -58,7 +59,7 @@ def rescale(S: Array, scale: Array) -> Array:
 
     With the standard deviations as the scale, this is the correlation matrix.
     """
-    return S / scale / scale[:, None]
+    return S / scale[..., None, :] / scale[..., None]
 
 
 def eigh(S: Array) -> tuple[Array, Array]:
@@ -68,7 +69,7 @@ def eigh(S: Array) -> tuple[Array, Array]:
     """
     xp = namespace(S)
     variances, columns = xp.linalg.eigh(S)
-    return xp.flip(variances), xp.flip(columns.T, axis=0)
+    return xp.flip(variances, axis=-1), xp.flip(columns.mT, axis=-2)
 
 
 def svd(C: Array) -> tuple[Array, Array]:
@@ -114,7 +115,7 @@ def fit(
 
 def scores(C: Array, V: Array) -> Array:
     """T = C V', each row's coordinates along the components."""
-    return C @ V.T
+    return C @ V.mT
 
 
 def reconstruct(T: Array, V: Array, mean: Array) -> Array:
@@ -126,10 +127,9 @@ def peak_signs(vectors: Array, tolerance: float) -> Array:
     """The sign of each row's largest entry, or of the first of those that tie."""
     xp = namespace(vectors)
     sizes = xp.abs(vectors)
-    least_tied = xp.max(sizes, axis=1, keepdims=True) * (1 - tolerance)
-    first = xp.argmax(xp.minimum(sizes, least_tied), axis=1)
-    rows = xp.arange(first.shape[0], dtype=first.dtype, device=vectors.device)
-    return xp.sign(vectors[rows, first])
+    least_tied = xp.max(sizes, axis=-1, keepdims=True) * (1 - tolerance)
+    first = xp.argmax(xp.minimum(sizes, least_tied), axis=-1, keepdims=True)
+    return xp.sign(xp.take_along_axis(vectors, first, axis=-1)[..., 0])
 
 
 def perpendicular(C: Array, V: Array) -> Array:

@@ -17,7 +17,7 @@ MOST_ROUNDING = 1e-5
 FLOAT32_LARGEST = 3e38  # derived
 
 
-def _suits_float32(fitted: Fitted) -> bool:
+def suits_float32(fitted: Fitted) -> bool:
     return (
         fitted.precision == "float32"
         and fitted.subspace(fitted.whiten).fits_float32()
@@ -35,7 +35,7 @@ def affine(fitted: Fitted, result_backend: Backend) -> tuple[Array, Array]:
     # The products with the mean cancel against the bias, and leave their rounding.
     cancelled = np.linalg.norm(weight * fitted.mean, axis=1) + np.abs(bias)
     loss = float((cancelled[fitted.resolved] / deviations[fitted.resolved]).max(initial=0))
-    is_narrow = _suits_float32(fitted) and loss * EPS["float32"] <= MOST_ROUNDING
+    is_narrow = suits_float32(fitted) and loss * EPS["float32"] <= MOST_ROUNDING
     if loss * EPS["float64"] > MOST_ROUNDING:
         _warn("The mean is so large that X @ weight.T + bias loses digits even in float64.")
 
@@ -69,7 +69,7 @@ def _warn(cause: str) -> None:
     warn(f"{cause} See transform and to_torch().")
 
 
-def _terms(fitted: Fitted) -> dict[str, HostArray]:
+def terms_of(fitted: Fitted) -> dict[str, HostArray]:
     """What `torch_module.scores` takes, in float64. torch.compile follows this code."""
     preparation = fitted.preparation
     weight = fitted.subspace(fitted.whiten).weights()
@@ -96,8 +96,8 @@ def to_torch(fitted: Fitted) -> Any:
 
     if fitted.missing == "impute":
         _warn("The module does not impute: a row with a gap gets scores that are NaN.")
-    terms = _terms(fitted)
-    if _suits_float32(fitted):
+    terms = terms_of(fitted)
+    if suits_float32(fitted):
         for name in terms.keys() - {"positions", "na"}:
             with np.errstate(over="ignore"):  # a bound past the type's range is no bound
                 terms[name] = terms[name].astype(np.float32)
@@ -118,4 +118,4 @@ def trace_scores(fitted: Fitted, X: Array, dtype: Precision | None) -> Array:
     """The scores of a tensor under torch.compile, with no break in the graph."""
     from gpupca._backends import torch_module
 
-    return torch_module.trace_scores(X, _terms(fitted), _input_shape(fitted), dtype)
+    return torch_module.trace_scores(X, terms_of(fitted), _input_shape(fitted), dtype)

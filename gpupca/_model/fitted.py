@@ -86,6 +86,8 @@ class Fitted(NamedTuple):
     """What is done to each row first. The other figures describe the prepared rows."""
     dimensions: tuple[Dimension, ...] = ()
     """The axes of the features, if the fitted arrays were DataArrays that labelled them."""
+    sample_dims: tuple[str, ...] = ()
+    """Of a fitted field. Its `dimensions` are then a grid, on which results are given."""
     score_prefix: str = "PC"
     """Of the names of the scores. Only a rotation, which is not saved, has another."""
 
@@ -152,6 +154,8 @@ class Fitted(NamedTuple):
         if report.covered is not None:
             covered = tuple(index for index in report.covered if index < k)
             report = dataclasses.replace(report, covered=covered)
+        if k < len(self.components):  # they were those of the larger subspace
+            report = dataclasses.replace(report, principal_angles=())
         return self._replace(
             report=report,
             components=self.components[:k].copy(),
@@ -206,6 +210,7 @@ def build(outcome: Outcome, job: Job, preparation: Preparation | None = None) ->
         batch_item=provenance.batch_item,
         feature_shape=feature_shape,
         dimensions=provenance.dimensions,
+        sample_dims=provenance.sample_dims,
         preparation=preparation,
         **job.figures,
     )

@@ -23,11 +23,17 @@ def scores_output(fitted: Fitted, dtype: Precision | None = None) -> Output:
 
 def rows_output(fitted: Fitted) -> Output:
     """For a figure of each feature, in the units of the data."""
-    return Output(shape=fitted.mean.shape, names=lambda: fitted.column_names, is_rows=True)
+    output = Output(shape=fitted.mean.shape, names=lambda: fitted.column_names, is_rows=True)
+    if not fitted.sample_dims:
+        return output
+    positions = fitted.preparation.positions(fitted.preparation.input_width)
+    return output._replace(feature_shape=fitted.feature_shape, positions=positions)
 
 
 def inverse_output(fitted: Fitted) -> Output:
     """For rows that are made from scores, and so have no axes but those of the fitted rows."""
+    if fitted.sample_dims:
+        return rows_output(fitted)
     shape = fitted.feature_shape
     has_all_features = len(shape) > 1 and math.prod(shape) == len(fitted.mean)
     is_in_order = fitted.preparation.input_width is None
@@ -97,10 +103,18 @@ def row_cos2(projector: Projector, batch: Batch) -> Array:
     return projector.evaluate(formula, batch, needs=Needs.FLOAT64)  # squares may leave float32
 
 
-def rotated_scores(projector: Projector, batch: Batch, weights: HostArray) -> Array:
-    """`weights`, of shape (k, k), takes whitened scores to the rotated ones."""
+def rotated_scores(
+    projector: Projector,
+    batch: Batch,
+    matrix: HostArray,
+    whiten: bool,
+    offset: HostArray | None = None,
+) -> Array:
+    """The scores, whitened or not, times a k x k matrix and plus any offset."""
 
     def formula(projection: Projection, values: Array) -> Array:
-        return projection.scores(values) @ projection.backend.put(weights, projection.precision)
+        put = functools.partial(projection.backend.put, precision=projection.precision)
+        rotated = projection.scores(values) @ put(matrix)
+        return rotated if offset is None else rotated + put(offset)
 
-    return projector.evaluate(formula, batch, whiten=True, needs=Needs.MATMUL)
+    return projector.evaluate(formula, batch, whiten=whiten, needs=Needs.MATMUL)

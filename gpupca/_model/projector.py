@@ -96,6 +96,10 @@ class Projector:
         """How new data is matched to the model."""
         fitted = self.fitted
         provenance = Provenance(missing_codes=fitted.missing_codes, decimal=fitted.decimal)
+        if fitted.sample_dims:
+            provenance = provenance._replace(
+                dimensions=fitted.dimensions, sample_dims=fitted.sample_dims
+            )
         if self.takes_scores:
             return Expected(fitted.score_names, provenance, are_scores=True)
         preparation = fitted.preparation

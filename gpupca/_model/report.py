@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
+import json
+import math
 from dataclasses import asdict, dataclass
 from typing import Any
+
+import numpy as np
 
 from gpupca._model.results import refuse_newer_pickle
 
@@ -46,6 +51,8 @@ class Report:
         Rounds of imputation.
     converged : bool
         False if imputation stopped before its model had settled.
+    principal_angles : tuple of float
+        From the reference, in radians, if the model was made by `Model.align`.
     notes : tuple of str
         How files were read, and any GPU or GPU kernel that could not be used.
     """
@@ -65,6 +72,7 @@ class Report:
     covered: tuple[int, ...] | None = None
     kernels: str = ""
     factors: int = 0
+    principal_angles: tuple[float, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         return {"format_version": PICKLE_VERSION, **asdict(self)}
@@ -88,6 +96,9 @@ class Report:
         if self.iterations:
             outcome = "converged" if self.converged else "did not converge"
             lines.append(f"imputation {outcome} in {self.iterations} rounds")
+        if self.principal_angles:
+            largest = math.degrees(self.principal_angles[-1])
+            lines.append(f"largest principal angle from the reference: {largest:.1f} degrees")
         return "\n".join([*lines, *self.notes])
 
     def _estimate_line(self) -> str:
@@ -98,6 +109,22 @@ class Report:
             f"estimated error of the variances of {whose}: at most {self.error_estimate:.1e}, "
             "relative"
         )
+
+
+def report_text(report: Report) -> str:
+    """As a saved model holds it."""
+    return json.dumps(vars(report), default=np.generic.item)
+
+
+def report_from(text: str) -> Report:
+    """A field that the file lacks takes its default, and one that is unknown here is skipped."""
+    stored = json.loads(text)
+    fields: dict[str, Any] = {}
+    for field in dataclasses.fields(Report):
+        if field.name in stored:
+            value = stored[field.name]
+            fields[field.name] = tuple(value) if isinstance(value, list) else value
+    return Report(**fields)
 
 
 def _ranges(indices: tuple[int, ...]) -> str:

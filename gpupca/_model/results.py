@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,11 @@ def describe_backend(backend: Backend) -> dict[str, Any]:
     if backend.is_gpu:
         return {"device": "cuda"}  # the other process's own card
     return {"like": backend.put(np.zeros(0, np.float32))}
+
+
+def pickled(entries: dict[str, Any], result_backend: Backend) -> tuple[Any, ...]:
+    """For ``__reduce__``. `gpupca.load` lies above the classes that it makes."""
+    return sys.modules["gpupca"].load, (entries,), describe_backend(result_backend)
 
 
 def restore_backend(description: dict[str, Any]) -> Backend:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
 import io
-import json
 import os
 from collections.abc import Mapping, Sequence
 from itertools import islice
@@ -16,15 +14,18 @@ from gpupca._backends import HostArray
 from gpupca._errors import GpupcaError, InputError, MemoryLimitError
 from gpupca._io import atomic_output, open_binary
 from gpupca._model import archive as archives
+from gpupca._model import stack
 from gpupca._model.archive import Archive, TooLarge, read_npz
 from gpupca._model.fitted import CompleteData, Fitted
-from gpupca._model.report import Report
+from gpupca._model.report import report_from, report_text
+from gpupca._model.stack import FittedStack
 from gpupca._prepare.prepare import STEPS
 from gpupca._prepare.step import Preparation
 from gpupca._rows.dimensions import Dimension
 
 FORMAT = "gpupca"
 VERSION = 3
+NEWEST_VERSIONS = {FORMAT: VERSION, stack.FORMAT: stack.VERSION}
 ZIP_SIGNATURE = b"PK"
 MOST_TEXT_BYTES = 16 * 10**6  # chosen, for an entry that is parsed into Python objects
 
@@ -32,7 +33,10 @@ PathOrFile = str | os.PathLike[str] | IO[bytes]
 
 
 def save(fitted: Fitted, target: PathOrFile) -> None:
-    entries = entries_of(fitted) | _derived_entries(fitted)
+    write(entries_of(fitted) | _derived_entries(fitted), target)
+
+
+def write(entries: dict[str, Any], target: PathOrFile) -> None:
     if sum(np.asarray(entry).nbytes for entry in entries.values()) > archives.MOST_BYTES:
         raise InputError(
             f"The model is larger than the {archives.MOST_BYTES // 10**9} GB that a model file "
@@ -72,8 +76,9 @@ def entries_of(fitted: Fitted) -> dict[str, Any]:
         "parallel_eigenvalues": _or_empty(fitted.parallel_eigenvalues),
         "complete_data": _nested(fitted),
         "feature_shape": np.array(fitted.feature_shape, np.int64),
+        "sample_dims": np.array(fitted.sample_dims, str),
         "missing_codes": np.array(fitted.missing_codes, str),
-        "report": json.dumps(vars(fitted.report), default=np.generic.item),
+        "report": report_text(fitted.report),
     }
 
 
@@ -88,6 +93,7 @@ def _preparation_entries(preparation: Preparation) -> dict[str, Any]:
 def _dimension_entries(dimensions: Sequence[Dimension]) -> dict[str, Any]:
     return {
         "dimensions": np.array([each.name for each in dimensions], str),
+        "coordinate_types": np.array([each.dtype for each in dimensions], str),
         "coordinate_counts": np.array([len(each.coordinates) for each in dimensions], np.int64),
         "coordinates": np.array([label for each in dimensions for label in each.coordinates], str),
     }
@@ -124,7 +130,7 @@ def _require_binary(file: object, method: str) -> None:
         )
 
 
-def load(source: PathOrFile | Mapping[str, Any]) -> Fitted:
+def load(source: PathOrFile | Mapping[str, Any]) -> Fitted | FittedStack:
     if isinstance(source, Mapping):
         return _read(source, "The mapping")
     if not isinstance(source, str | os.PathLike):
@@ -137,12 +143,15 @@ def load(source: PathOrFile | Mapping[str, Any]) -> Fitted:
         raise InputError(f"Cannot read {source}: {error.strerror}. Check the path.") from error
 
 
-def _read(saved: IO[bytes] | Mapping[str, Any], name: str) -> Fitted:
+def _read(saved: IO[bytes] | Mapping[str, Any], name: str) -> Fitted | FittedStack:
     try:
         archive = Archive(
             saved if isinstance(saved, Mapping) else read_npz(_at_archive(saved, name))
         )
-        return _parse(archive, _version(archive, name))
+        version = _version(archive, name)
+        if str(archive.read("format")) == stack.FORMAT:
+            return stack.parse(archive)
+        return _parse(archive, version)
     except GpupcaError:
         raise
     except TooLarge as error:
@@ -176,12 +185,13 @@ def _foreign(name: str) -> InputError:
 
 
 def _version(archive: Archive, name: str) -> int:
-    if "format" not in archive or str(archive.read("format")) != FORMAT:
+    newest = NEWEST_VERSIONS.get(str(archive.read("format"))) if "format" in archive else None
+    if newest is None:
         raise _foreign(name)
     version = int(archive.read("format_version"))
-    if version > VERSION:
+    if version > newest:
         raise InputError(
-            f"{name} has format version {version}, and this gpupca reads up to {VERSION}. "
+            f"{name} has format version {version}, and this gpupca reads up to {newest}. "
             "Upgrade gpupca."
         )
     return version
@@ -203,7 +213,7 @@ def _parse(archive: Archive, version: int) -> Fitted:
         residual_moments=archive.array("residual_moments", "f", (3,)),
         n_samples=archive.scalar("n_samples", "if") or None,
         center=archive.scalar("center", "b"),
-        report=_report(archive.scalar("report", "U")),
+        report=report_from(archive.scalar("report", "U")),
         whiten=archive.scalar("whiten", "b"),
         missing=archive.scalar("missing", "U"),
         feature_names=tuple(archive.array("feature_names", "U", (p,), (0,)).tolist()) or None,
@@ -230,7 +240,12 @@ def _parse(archive: Archive, version: int) -> Fitted:
     if version >= 3:
         nested = archive.vector("complete_data", "u")
         fitted = _with_complete_data(fitted, nested)
-        fitted = fitted._replace(dimensions=_load_dimensions(archive))
+        fitted = fitted._replace(
+            dimensions=_load_dimensions(archive),
+            sample_dims=tuple(archive.vector("sample_dims", "U").tolist()),
+        )
+        if fitted.sample_dims and len(fitted.dimensions) != len(fitted.feature_shape):
+            raise ValueError("its dimensions are not those of its grid")
     if not (1 <= k <= p and fitted.scale.min() > 0 and fitted.explained_variance.min() >= 0):
         raise ValueError("its figures are not those of a PCA")
     return fitted
@@ -246,8 +261,11 @@ def _load_dimensions(archive: Archive) -> tuple[Dimension, ...]:
     names = archive.vector("dimensions", "U")
     counts = archive.array("coordinate_counts", "i", names.shape).tolist()
     coordinates = iter(archive.array("coordinates", "U", (sum(counts),)).tolist())
-    pairs = zip(names.tolist(), counts, strict=True)
-    return tuple(Dimension(name, tuple(islice(coordinates, count))) for name, count in pairs)
+    types = archive.array("coordinate_types", "U", names.shape).tolist()
+    return tuple(
+        Dimension(name, tuple(islice(coordinates, count)), dtype)
+        for name, count, dtype in zip(names.tolist(), counts, types, strict=True)
+    )
 
 
 def _with_complete_data(fitted: Fitted, saved: HostArray) -> Fitted:
@@ -258,14 +276,3 @@ def _with_complete_data(fitted: Fitted, saved: HostArray) -> Fitted:
         raise ValueError("complete_data is not a model of the same features")
     estimate = _parse(archive, _version(archive, "complete_data"))
     return fitted._replace(complete_data=CompleteData(lambda: estimate))
-
-
-def _report(text: str) -> Report:
-    """A field that the file lacks takes its default, and one that is unknown here is skipped."""
-    stored = json.loads(text)
-    fields: dict[str, Any] = {}
-    for field in dataclasses.fields(Report):
-        if field.name in stored:
-            value = stored[field.name]
-            fields[field.name] = tuple(value) if isinstance(value, list) else value
-    return Report(**fields)

@@ -64,10 +64,12 @@ class LeaveOutEmpty(Selecting):
     def learn(cls, learner: Learner) -> None:
         missing = learner.options.missing
         source = learner.source
+        # With "mean", the pass for the means finds them.
+        may_be_masked = missing == "error" and bool(source.provenance.sample_dims)
+        may_be_empty = missing in ("drop", "impute") or may_be_masked
         if missing == "drop" and not source.repeatable:
             _look_ahead(learner)
-        # With "mean", the pass for the means finds them.
-        elif missing in ("drop", "impute") and source.repeatable and source.element.is_float:
+        elif may_be_empty and source.repeatable and source.element.is_float:
             cls.keep(learner, columns_with_values(learner.scan(LOOK_BYTES)))
 
     @classmethod

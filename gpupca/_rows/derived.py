@@ -6,6 +6,7 @@ import bisect
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy as shallow_copy
 from itertools import accumulate
 
 import numpy as np
@@ -36,6 +37,12 @@ class BatchJoiner:
         self.batches: list[Batch] = []
         self.n_rows = 0
         self.size = 0
+        self.weight = 0.0
+
+    def copied(self) -> BatchJoiner:
+        copy = shallow_copy(self)
+        copy.batches = self.batches.copy()
+        return copy
 
     def takes(self, batch: Batch) -> bool:
         """Whether its values are like those that wait here."""
@@ -53,6 +60,7 @@ class BatchJoiner:
         self.batches.append(batch)
         self.n_rows += batch.values.shape[0]
         self.size += bytes_of(batch.values)
+        self.weight += batch.weight
 
     def take(self) -> Batch:
         """The joined batch. The short ones are let go."""
@@ -60,6 +68,7 @@ class BatchJoiner:
         self.batches = []
         self.n_rows = 0
         self.size = 0
+        self.weight = 0.0
         return joined
 
 

@@ -19,6 +19,8 @@ class Dimension(NamedTuple):
     """Empty if it has only the name that xarray gives by default."""
     coordinates: tuple[str, ...] = ()
     """Empty if it has none, or if they are the names of the features."""
+    dtype: str = ""
+    """Of the coordinates before they became text, if they are to be given back."""
 
 
 class RowAxis(NamedTuple):
@@ -56,6 +58,19 @@ def of_features(array: Any, feature_axes: int) -> tuple[Dimension, ...]:
         return (Dimension(_name(array.dims[-1])),)
     found = [Dimension(_name(dim), _coordinates(array, dim)) for dim in array.dims[-feature_axes:]]
     return tuple(found) if any(each != Dimension() for each in found) else ()
+
+
+def of_grid(array: Any, feature_axes: int) -> tuple[Dimension, ...]:
+    """The last axes, with all that it takes to label results along them."""
+    return tuple(
+        Dimension(str(dim), _coordinates(array, dim), _type_of_coordinates(array, dim))
+        for dim in array.dims[-feature_axes:]
+    )
+
+
+def _type_of_coordinates(array: Any, dim: Hashable) -> str:
+    is_typed = dim in array.indexes and array[dim].dtype.kind in "iufM"
+    return array[dim].dtype.str if is_typed else ""
 
 
 def of_rows(array: Any, feature_axes: int) -> tuple[RowAxis, ...]:
@@ -142,7 +157,8 @@ def aligned_weights(weights: Any, rows: Sequence[RowAxis], features: Sequence[Di
     if not (all(names) and {*given} <= {*names}):
         raise InputError(
             f"The DataArray of weights has the dimensions {list(weights.dims)}, and the rows lie "
-            f"along {names}. Weights are for rows: give it only those dimensions, {BY_POSITION}"
+            f"along {names}. Weights are for rows: give it only those dimensions, {BY_POSITION} "
+            "To weight the features, as by area, pass scale=1 / numpy.sqrt(area)."
         )
     weights = weights.rename(dict(zip(weights.dims, given, strict=True)))
     sizes = {}

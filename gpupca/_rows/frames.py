@@ -406,3 +406,11 @@ def like(data: Any, values: HostArray, names: Sequence[str]) -> Any:
         columns = [column.combine_chunks() for column in native.columns]
         return type(data).from_arrays(columns, list(names))
     return native
+
+
+def without_column(data: Any, name: str) -> tuple[Any, HostArray]:
+    """The rest of the frame, and that column's values."""
+    _, frame = _wrapped(collected(data) if is_lazy(data) else data)
+    (place,) = labels.positions(frame.columns, [name], "The dataframe")
+    label = frame.columns[place]
+    return frame.drop([label]).to_native(), frame.get_column(label).to_numpy()

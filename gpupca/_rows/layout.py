@@ -32,6 +32,8 @@ class Provenance(NamedTuple):
     """Of one row, if axes were flattened."""
     dimensions: tuple[Dimension, ...] = ()
     """Of one row, if it came from a DataArray."""
+    sample_dims: tuple[str, ...] = ()
+    """If that was a field, whose results are DataArrays too."""
 
 
 class Expected(NamedTuple):
@@ -70,8 +72,9 @@ class Expected(NamedTuple):
 
     def aligned(self, data: Any) -> Any:
         """A DataArray with its features laid out as the model takes them."""
-        names = None if self.are_scores else self.names
-        return dimensions.aligned(data, self.provenance.dimensions, names, self.feature_axes)
+        if self.are_scores:
+            return data
+        return dimensions.aligned(data, self.provenance.dimensions, self.names, self.feature_axes)
 
     def feature_axes_of(self, data: Any) -> int | None:
         """None for rows that are already flat."""
@@ -107,6 +110,8 @@ class Layout(NamedTuple):
     """The texts that mean missing in a table on disk."""
     feature_axes: int | None = None
     """How many of an array's last axes are features."""
+    sample_dims: tuple[str, ...] = ()
+    """In their place, the dimensions of a DataArray that are not."""
     weights: Any = None
     """One for each row, as the user gave them."""
     batch_weights: str | int | Sequence[Any] | None = None

@@ -21,7 +21,7 @@ from gpupca._backends import (
 )
 from gpupca._errors import InputError
 from gpupca._rows.layout import Expected, Layout
-from gpupca._rows.matrix import Shape, reshaped, take_joined
+from gpupca._rows.matrix import Shape, reshaped, take_joined, with_gap_columns
 from gpupca._rows.source import Batch, Locate, Source, even_length
 from gpupca._rows.tables import ArrayTable
 
@@ -50,11 +50,15 @@ class Output(NamedTuple):
     """If not, the leading axes of an array stay flattened."""
     feature_shape: Shape = ()
     """Of one result, if it has several axes whatever its row has."""
+    positions: HostArray | None = None
+    """Where a result's entries are in that shape, if they do not fill it. The rest are NaN."""
 
     def shaped(self, flat: Array, leading: Shape | None = None, features: Shape = ()) -> Array:
         """The results for rows that had these leading axes, and these of their own."""
         if not self.keeps_axes or (leading is None and not self.feature_shape):
             return flat
+        if self.positions is not None:
+            flat = with_gap_columns(flat, self.positions, math.prod(self.feature_shape))
         row = self.feature_shape or tuple(flat.shape[1:])
         if self.is_rows and features and math.prod(features) == math.prod(row):
             row = self.feature_shape or features

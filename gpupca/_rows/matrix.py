@@ -172,3 +172,13 @@ def take_columns(values: Array, positions: HostArray) -> Array:
 def is_plain(data: object) -> bool:
     """Whether this is a NumPy array with no mask, fields or Python objects."""
     return type(data) is np.ndarray and data.dtype.kind != "O" and data.dtype.names is None
+
+
+def with_gap_columns(values: Array, positions: HostArray, width: int) -> Array:
+    """Rows of this width that hold these columns at these positions, and NaN elsewhere."""
+    sources = np.full(width, len(positions))
+    sources[positions] = np.arange(len(positions))
+    with own_device(values):
+        xp = namespace(values)
+        padded = xp.concat([values, xp.full_like(values[:, :1], math.nan)], axis=1)
+        return padded[:, sources] if hasattr(values, "dask") else take(padded, sources, 1)

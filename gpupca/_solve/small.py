@@ -28,6 +28,21 @@ SMALLEST_VARIANCE = 1e-100
 LARGEST_VARIANCE = 1e200
 
 
+def crude_drift(n: int, p: int) -> float:
+    """Of any sum in the fit of an n x p matrix, at the very worst."""
+    return (n + p + OTHER_ROUNDINGS) * EPS["float64"]
+
+
+def may_lose_digits(source: Source) -> bool:
+    """Whether float64 would round some of the values of a matrix in memory."""
+    if not source.element.exceeds_float64:
+        return False
+    backend = source.backend.float64_backend
+    with backend.active():
+        sizes = backend.xp.abs(backend.put(source.resident, "float64"))
+        return source.element.size > 8 or bool(backend.xp.max(sizes) >= EXACT_INTEGERS)
+
+
 def solve(problem: Problem, source: Source, log: PassLog) -> Outcome | None:
     """The fit, or None if the crude bound cannot vouch for it."""
     log.passes += 1
@@ -36,10 +51,10 @@ def solve(problem: Problem, source: Source, log: PassLog) -> Outcome | None:
     n, p = X.shape
     weights = None if source.weights is None else backend.put(source.weights, "float64")
     weight = float(n if source.weights is None else source.weights.sum())
-    if source.element.exceeds_float64 and backend.xp.max(backend.xp.abs(X)) >= EXACT_INTEGERS:
+    if may_lose_digits(source):
         return None
 
-    drift = (n + p + OTHER_ROUNDINGS) * EPS["float64"]  # of any sum here, at the very worst
+    drift = crude_drift(n, p)
     tolerance = problem.contract.eigenvalue
     variances = np.zeros(p)  # of the scaled columns, once the covariance has been seen
     mean = np.zeros(p)

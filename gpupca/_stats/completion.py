@@ -10,13 +10,13 @@ import numpy as np
 from gpupca._backends import Array, ShiftedRows, copied, to_host
 from gpupca._core.projection import Projection
 from gpupca._errors import InputError, require
+from gpupca._model.operations import rows_output
 from gpupca._model.projector import Needs, Projector
 from gpupca._prepare.clip import Clip
 from gpupca._prepare.mark import Mark
 from gpupca._prepare.step import Preparation
 from gpupca._rows import frames
 from gpupca._rows.in_memory import table_of
-from gpupca._rows.mapping import Output
 from gpupca._rows.source import Batch
 
 
@@ -40,7 +40,7 @@ def for_filling(projector: Projector) -> Projector:
 
 
 def _filled_rows(projector: Projector, X: Any) -> Any:
-    return projector.map(_as_they_are, X, Output(shape=projector.fitted.mean.shape, is_rows=True))
+    return projector.map(_as_they_are, X, rows_output(projector.fitted)._replace(names=None))
 
 
 def _as_they_are(projector: Projector, batch: Batch) -> Array:

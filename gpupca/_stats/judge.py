@@ -74,6 +74,14 @@ def judge(
     return Outliers(t_squared, q, *used, alpha, limits_for, _check_names(names, q), rows)
 
 
+def judge_new_rows(projector: Projector, rows: Any, alpha: float) -> Outliers:
+    """For a monitor, whose limits must not depend on which rows come together in a batch."""
+    limits.check(projector.fitted, alpha)
+    distances = projector.map(distances_of, rows, DISTANCES)
+    q = distances[:, Q] + distances[:, UNSEEN_Q]
+    return Outliers(distances[:, T_SQUARED], q, *_limits_for_new_rows(projector, alpha), alpha)
+
+
 def _limits_for_new_rows(projector: Projector, alpha: float) -> limits.Limits:
     """Kept, as they take longer than a few rows do, and a monitor asks for them again and again."""
     key = ("limits", alpha)

@@ -92,8 +92,8 @@ class Rotation:
         scores : array, dataframe or stream
             Shape (N, k) or (k,). ``scores @ loadings.T`` is the centered, scaled reconstruction.
         """
-        weights = np.linalg.inv(self._matrix).T
-        function = functools.partial(operations.rotated_scores, weights=weights)
+        matrix = np.linalg.inv(self._matrix).T
+        function = functools.partial(operations.rotated_scores, matrix=matrix, whiten=True)
         output = operations.scores_output(self._inverse_projector.fitted)
         return traced.apply(self._projector, function, X, output)
 

@@ -177,11 +177,21 @@ def _add_fit(commands: Any) -> None:
 
 
 def _add_transform(commands: Any) -> None:
-    purpose = "write the scores of files under a model"
-    transform = _add_command(commands, "transform", purpose, "MODEL FILE... -o FILE [options]")
+    purpose = "write the scores of files under a model, or how unusual each row is"
+    usage = "MODEL FILE... [-o FILE] [--outliers FILE] [options]"
+    transform = _add_command(commands, "transform", purpose, usage)
     transform.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     scores = "the scores, as .csv, .tsv, .parquet, .xlsx or .npy"
-    transform.add_argument("-o", "--output", metavar="FILE", required=True, help=scores)
+    transform.add_argument("-o", "--output", metavar="FILE", help=scores)
+    outliers = "every row's T-squared, Q and flag, in the same formats"
+    transform.add_argument("--outliers", metavar="FILE", help=outliers)
+    transform.add_argument(
+        "--alpha",
+        metavar="A",
+        type=float,
+        default=0.01,
+        help="how often a normal row exceeds each limit (default: 0.01)",
+    )
     _add_input(transform)
 
 

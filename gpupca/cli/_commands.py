@@ -4,26 +4,43 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
+from collections.abc import Iterable
 
 import gpupca
-from gpupca import AccuracyError, Files, Model
+from gpupca import AccuracyError, Files, InputError, Model
 from gpupca._api.compress import Encoding, open_for, write_compressed
 from gpupca._io import check_destination, check_output, holds_labels
 from gpupca._io.common import NESTED_NOTE
+from gpupca._io.urls import PathName
 from gpupca.cli import _text
 from gpupca.cli._arguments import reading_options
-from gpupca.cli._outputs import Outputs, say
+from gpupca.cli._outliers import save_verdicts
+from gpupca.cli._outputs import Outputs, refuse_same_file, say
 from gpupca.cli._tables import save_scores, score_batches
 
 
 def transform(args: Namespace, outputs: Outputs) -> None:
-    """Write the scores of files under a saved model."""
-    check_output(args.output, [args.model, *args.files])
+    """Write the scores of files under a saved model, or their distances from it, or both."""
+    if not (args.output or args.outliers):
+        raise InputError("There is nothing to write. Give -o FILE, --outliers FILE, or both.")
+    _check_tables(args, args.files)
     model, files = _open(args)
-    check_output(args.output, [args.model, *files.paths], n_rows=files.n_rows)
-    with score_batches(model, files, args.memory, labels=holds_labels(args.output)) as batches:
-        written = save_scores(outputs, args.output, batches, model.summary().rows, files)
+    _check_tables(args, files.paths, files.n_rows)
+    written = []
+    if args.outliers:
+        written += save_verdicts(outputs, args.outliers, model, files, args.memory, args.alpha)
+    if args.output:
+        with score_batches(model, files, args.memory, labels=holds_labels(args.output)) as batches:
+            written += save_scores(outputs, args.output, batches, model.summary().rows, files)
     say("\n".join([*files.notes, *_note_positions(model, files), *written]))
+
+
+def _check_tables(args: Namespace, paths: Iterable[PathName], n_rows: int = 0) -> None:
+    inputs = [args.model, *paths]
+    tables = [table for table in (args.output, args.outliers) if table]
+    for table in tables:
+        check_output(table, inputs, n_rows=n_rows)
+    refuse_same_file(tables, inputs)
 
 
 def compress(args: Namespace, outputs: Outputs) -> None:
@@ -45,10 +62,20 @@ def compress(args: Namespace, outputs: Outputs) -> None:
 
 
 def _open(args: Namespace) -> tuple[Model, Files]:
-    model = gpupca.load(args.model)
+    model = _load(args.model)
     if args.device != "auto":
         model = model.to(args.device)
     return model, open_for(model, args.files, reading_options(args))
+
+
+def _load(path: str) -> Model:
+    model = gpupca.load(path)
+    if not isinstance(model, Model):
+        raise InputError(
+            f"{path} holds a model for each of many groups. Save one of them from Python, as with "
+            "gpupca.load(path)[0].save(other)."
+        )
+    return model._flat()
 
 
 def _note_positions(model: Model, files: Files) -> list[str]:
@@ -60,7 +87,7 @@ def _note_positions(model: Model, files: Files) -> list[str]:
 
 def show(args: Namespace, outputs: Outputs) -> None:
     """Print a saved model."""
-    model = gpupca.load(args.model)
+    model = _load(args.model)
     if args.json:
         say(_text.as_json(model))
     else:

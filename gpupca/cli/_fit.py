@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from argparse import Namespace
 from collections import deque
 from collections.abc import Sequence
@@ -13,7 +12,6 @@ from gpupca import Files, InputError, Model, Rotation, _options
 from gpupca._errors import require
 from gpupca._io import (
     TableDefaults,
-    check_destination,
     check_output,
     holds_labels,
     open_with_defaults,
@@ -26,7 +24,7 @@ from gpupca.cli import _text
 from gpupca.cli._arguments import reading_options
 from gpupca.cli._figures import RowSample, save_overview
 from gpupca.cli._outliers import FileOutliers, has_limits, model_for_outliers, save_outliers
-from gpupca.cli._outputs import Outputs, say, tell
+from gpupca.cli._outputs import Outputs, refuse_same_file, say, tell
 from gpupca.cli._report import save_report
 from gpupca.cli._tables import save_completed, save_loadings, save_scores, score_batches
 
@@ -114,7 +112,9 @@ def _score(
         return []
     names = (rotation or model).labelled_loadings().columns
     labels = holds_labels(args.scores)
-    with score_batches(model, files, args.memory, labels=labels, rotation=rotation) as batches:
+    with score_batches(
+        model, files, args.memory, labels=labels, compute=(rotation or model).transform
+    ) as batches:
         return save_scores(outputs, args.scores, batches, names, files)
 
 
@@ -191,12 +191,7 @@ def _check_outputs(args: Namespace, inputs: Sequence[PathName], n_rows: int = 0)
         require("scipy.special", "stats", "--outliers")
 
     tables = _given(args.scores, args.loadings, args.outliers, args.completed)
-    seen: dict[str, str] = {}
-    for path in tables + _given(args.output, args.plot, args.report):
-        target = os.path.normcase(str(check_destination(path, inputs)))
-        if target in seen:
-            raise InputError(f"Two outputs are the same file ({seen[target]}, {path}). Rename one.")
-        seen[target] = path
+    refuse_same_file(tables + _given(args.output, args.plot, args.report), inputs)
 
 
 def _given(*paths: str | None) -> list[str]:

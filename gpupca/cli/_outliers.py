@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+from collections import Counter
 from collections.abc import Container
 from typing import Any
 
@@ -11,9 +13,12 @@ from numpy.typing import NDArray
 
 from gpupca import Files, Model, Outliers
 from gpupca._io import FileBatch, write_scores
+from gpupca._io.scores import holds_labels
+from gpupca._stats.judge import judge_new_rows
+from gpupca._stats.outliers import DISTANCE_NAMES
 from gpupca.cli import _text
 from gpupca.cli._outputs import Outputs
-from gpupca.cli._tables import read_batches
+from gpupca.cli._tables import read_batches, save_rows, score_batches
 from gpupca.plot._text import as_texts, counted
 
 # Rows in the report's table. More outgrow the picture beside it; fewer hide outliers.
@@ -204,6 +209,34 @@ def save_outliers(outputs: Outputs, name: str, outliers: FileOutliers) -> str:
     with outputs.new(name) as path:
         write_scores(path, [(figures, labels)], columns, list(labels), title="outliers")
     return f"Wrote the outliers to {name}. {outliers.describe()}"
+
+
+def save_verdicts(
+    outputs: Outputs, name: str, model: Model, files: Files, memory: int | None, alpha: float
+) -> list[str]:
+    """Write every row's distances and flag, in order. Returns the lines that report it."""
+    model = model.to("cpu")
+    judge = functools.partial(judge_new_rows, model._for_complete_rows, alpha=alpha)
+    limits = judge(np.zeros((0, model.n_features)))  # which refuses a bad alpha or model at once
+    counts: Counter[str] = Counter()
+
+    def verdicts(batch: FileBatch) -> NDArray[Any]:
+        found = judge(batch)
+        counts.update(flagged=int(found.flagged.sum()), judged=int(found.judged.sum()))
+        flags = np.where(found.judged, found.flagged, np.nan)
+        return np.column_stack([found.t_squared, found.q, flags])
+
+    labels = holds_labels(name)
+    with score_batches(model, files, memory, labels=labels, compute=verdicts) as batches:
+        beside = save_rows(outputs, name, batches, (*DISTANCE_NAMES, "flagged"), files, "outliers")
+    lines = [
+        f"Wrote each row's distances to {name}{beside}.",
+        f"Flagged: {counts['flagged']:,} of {counted(counts['judged'], 'row')}, for T-squared over "
+        f"{limits.t_squared_limit:.4g} or Q over {limits.q_limit:.4g}.",
+    ]
+    if empty := files.n_rows - counts["judged"]:
+        lines.append(f"Not judged, for lack of values: {empty:,}.")
+    return lines
 
 
 def _unused(name: str, taken: Container[str]) -> str:

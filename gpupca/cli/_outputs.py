@@ -5,13 +5,14 @@ from __future__ import annotations
 import errno
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
-from gpupca import GpupcaError
-from gpupca._io import Transaction, UnknownColumnsError, explain_write_errors
+from gpupca import GpupcaError, InputError
+from gpupca._io import Transaction, UnknownColumnsError, check_destination, explain_write_errors
+from gpupca._io.urls import PathName
 from gpupca.cli._arguments import as_flag
 
 
@@ -26,6 +27,16 @@ class Outputs:
         """Yield the temporary file that stands for ``path``."""
         with explain_write_errors(path), self.transaction.new(path) as temporary:
             yield temporary
+
+
+def refuse_same_file(paths: Iterable[str], inputs: Sequence[PathName]) -> None:
+    """Refuse an output that would replace an input or another output."""
+    seen: dict[str, str] = {}
+    for path in paths:
+        target = os.path.normcase(str(check_destination(path, inputs)))
+        if target in seen:
+            raise InputError(f"Two outputs are the same file ({seen[target]}, {path}). Rename one.")
+        seen[target] = path
 
 
 def _send(text: str, stream: TextIO | None) -> None:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpupca import Files, Model, Rotation, Table
+from gpupca import Files, Model, Table
 from gpupca._api.compress import BYTES_PER_VALUE, batch_bytes, origin_for
 from gpupca._io import FileBatch, holds_labels, write_scores
 from gpupca._io.urls import locate
@@ -57,9 +57,12 @@ def score_batches(
     memory: int | None,
     *,
     labels: bool,
-    rotation: Rotation | None = None,
+    compute: Callable[[FileBatch], NDArray[Any]] | None = None,
 ) -> closing[Generator[ScoreBatch, None, None]]:
-    """Each batch's scores and labels, in order. Leaving the context clears the progress bar."""
+    """Each batch's scores, or what else is computed, and its labels, in order.
+
+    Leaving the context clears the progress bar.
+    """
     from tqdm import tqdm  # slow to import, and most runs write no scores
 
     def batches() -> Generator[ScoreBatch, None, None]:
@@ -73,7 +76,7 @@ def score_batches(
             disable=not (sys.stderr and sys.stderr.isatty()),
         ) as bar:
             for batch in read_batches(model, files, memory, labels=labels):
-                yield (rotation or model).transform(batch), batch.labels
+                yield (compute or model.transform)(batch), batch.labels
                 bar.update(len(batch.values))
 
     return closing(batches())
@@ -91,8 +94,24 @@ def save_scores(
         unscored += int(np.isnan(scores[:, 0]).sum())
         return batch
 
+    beside = save_rows(outputs, name, map(count_unscored, batches), columns, files, "scores")
+    lines = [f"Wrote {files.n_rows:,} x {len(columns):,} scores to {name}{beside}."]
+    if unscored:
+        lines.append(f"Rows whose scores are NaN because of missing values: {unscored:,}.")
+    return lines
+
+
+def save_rows(
+    outputs: Outputs,
+    name: str,
+    batches: Iterable[ScoreBatch],
+    columns: Sequence[str],
+    files: Files,
+    title: str,
+) -> str:
+    """Write figures for every row of the files. Returns the words that name any labels."""
     with outputs.new(name) as path:
-        labels = write_scores(path, map(count_unscored, batches), columns, files.label_names)
+        labels = write_scores(path, batches, columns, files.label_names, title=title)
     if files.label_names and not holds_labels(name):
         suffix = locate(name).suffix.lower()
         tell(
@@ -100,11 +119,7 @@ def save_scores(
             f"{suffix} cannot hold labels, so {name} lacks {listed(files.label_names)}. Its "
             "rows are in the order of the input; write .csv or .parquet to keep the labels.",
         )
-    beside = f", labelled by {listed(labels)}" if labels else ""
-    lines = [f"Wrote {files.n_rows:,} x {len(columns):,} scores to {name}{beside}."]
-    if unscored:
-        lines.append(f"Rows whose scores are NaN because of missing values: {unscored:,}.")
-    return lines
+    return f", labelled by {listed(labels)}" if labels else ""
 
 
 def save_loadings(outputs: Outputs, name: str, loadings: Table) -> str:

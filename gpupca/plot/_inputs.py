@@ -39,7 +39,7 @@ def on_cpu(model: Model) -> Model:
     """The model, with NumPy arrays."""
     if not isinstance(model, Model):
         raise InputError(f"Plots take the result of gpupca.fit first, not {type(model).__name__}.")
-    return model.to("cpu")
+    return model.to("cpu")._flat()
 
 
 def to_numpy(values: Any) -> NDArray[Any]:

@@ -14,19 +14,16 @@ import gpupca
 from gpupca import _options
 from gpupca._accuracy.contract import rounding_of
 from gpupca._backends import Array, HostArray, namespace, to_host
-from gpupca._core.moments import Summary, describe
+from gpupca._core.moments import describe
 from gpupca._errors import InputError, NonFiniteError, Option
 from gpupca._inputs import open_source
 from gpupca._io.anndata_source import Annotated, parts_of
 from gpupca._options import is_count
-from gpupca._rows.budget import SMALL_BYTES
 from gpupca._rows.dask import is_dask
 from gpupca._rows.derived import with_columns
 from gpupca._rows.labels import is_instance
 from gpupca._rows.layout import Layout
-from gpupca._rows.scan import Scan
-from gpupca._rows.source import Source
-from gpupca._solve.arithmetic import IN_FLOAT64, summarise
+from gpupca._stats.spread import centered_variances, column_summary
 
 DEFAULT_COMPONENTS = 50  # chosen: as scanpy's settings.N_PCS
 HIGHLY_VARIABLE = "highly_variable"
@@ -278,7 +275,7 @@ def _result_of(model: gpupca.Model, matrix: Any, dtype: np.dtype[Any]) -> _Resul
     variance = to_host(model.explained_variance)
     ratio = to_host(model.explained_variance_ratio)
     if not model.center:
-        variance, ratio = _centered_variances(model, matrix, scores)
+        variance, ratio = centered_variances(model._fitted, matrix, scores)
     if is_dask(scores):
         scores = scores.astype(dtype)
     else:
@@ -286,23 +283,6 @@ def _result_of(model: gpupca.Model, matrix: Any, dtype: np.dtype[Any]) -> _Resul
         scores = xp.astype(scores, getattr(xp, dtype.name), copy=False)
     precision = components.dtype
     return _Result(scores, components, ratio.astype(precision), variance.astype(precision))
-
-
-def _centered_variances(
-    model: gpupca.Model, matrix: Any, scores: Array
-) -> tuple[HostArray, HostArray]:
-    """A truncated SVD reports the variances of its scores, and their shares of the columns'."""
-    on_host = to_host(scores.compute() if is_dask(scores) else scores)
-    variance = on_host.var(axis=0, dtype=np.float64)
-    columns = _summary_of(model._fitted.preparation.of(open_source(matrix, Layout())))
-    total = float(((columns.norms() / to_host(model.scale)) ** 2).sum()) / columns.weight
-    return variance, variance / (total or 1.0)
-
-
-def _summary_of(source: Source) -> Summary:
-    scan = Scan(source, source.backend, max(1, int(SMALL_BYTES / source.row_bytes)))
-    with source.backend.active():
-        return summarise(scan, "diagonal", IN_FLOAT64)
 
 
 def _gene_statistics(
@@ -315,10 +295,10 @@ def _gene_statistics(
     width = source.n_features
     known = np.arange(width)
     try:
-        summary = _summary_of(source)
+        summary = column_summary(source)
     except NonFiniteError:  # the genes that are not in use may hold anything
         known = known[mask]
-        summary = _summary_of(with_columns(source, known))
+        summary = column_summary(with_columns(source, known))
     columns = describe(summary, center=True, scale=True, rounding=rounding_of(source.element))
     statistics = {"mean": np.full(width, np.nan), "std": np.full(width, np.nan)}
     statistics["mean"][known] = columns.mean

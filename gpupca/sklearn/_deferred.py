@@ -26,7 +26,7 @@ class DeferredFit:
 
     def __init__(self, data: Any, wanted: Any, **options: Any) -> None:
         self._data = data
-        self._wanted = wanted
+        self.wanted = wanted
         self._options = options
         n, p = (data.n_samples, data.n_features) if isinstance(data, Moments) else data.shape
         count = int(wanted) if isinstance(wanted, Integral) else 0
@@ -52,7 +52,7 @@ class DeferredFit:
         return {
             "format_version": PICKLE_VERSION,
             "moments": self._data,
-            "n_components": self._wanted,
+            "n_components": self.wanted,
             "options": self._options,
             "shortfall": self.shortfall,
             "model": self.normal.model if is_solved else None,
@@ -64,7 +64,7 @@ class DeferredFit:
         refuse_newer_pickle(saved, PICKLE_VERSION)
         self = cls.__new__(cls)
         self._data = saved["moments"]
-        self._wanted = saved["n_components"]
+        self.wanted = saved["n_components"]
         self._options = saved["options"]
         self.shortfall = saved["shortfall"]
         if saved["model"] is not None:
@@ -82,11 +82,11 @@ class DeferredFit:
     def normal(self) -> Normal:
         if self.shortfall:
             raise InputError(self.shortfall)
-        if self._wanted == "mle":
+        if self.wanted == "mle":
             model = fit(self._data, **self._options)
             model = model.truncate(likeliest_rank(model))
         else:
-            model = fit(self._data, 1 if self._wanted == 0 else self._wanted, **self._options)
+            model = fit(self._data, 1 if self.wanted == 0 else self.wanted, **self._options)
         if not isinstance(self._data, Moments):
             self._data = None  # the user's rows must not be kept alive, or pickled
         return self._normal_of(model)
@@ -96,7 +96,7 @@ class DeferredFit:
         return FittedArrays(self.normal.model, self.normal.k)
 
     def _normal_of(self, model: Model) -> Normal:
-        return Normal(model, 0 if self._wanted == 0 else model.n_components)
+        return Normal(model, 0 if self.wanted == 0 else model.n_components)
 
     def moments(self) -> Moments:
         """Of the rows so far. A model that dropped no component holds as much as they do."""

@@ -86,23 +86,33 @@ class FittedArrays:
             )
         return model
 
+    def like_fitted(self, values: HostArray) -> Any:
+        """Other figures, in the type and library of these."""
+        return self._writable(self._narrowed(values))
+
     def _original(self, name: str) -> HostArray:
-        """In the type of the components, as in scikit-learn, unless that is out of range."""
         if name not in self._originals:
             values = getattr(self._model.to("cpu"), name)
-            if name not in PER_COLUMN:
-                values = values[: self._k]
-            is_float32 = self._model._fitted.precision == "float32"
-            if is_float32 and fits_float32(np.abs(values).max(initial=0)):
-                values = values.astype(np.float32, copy=False)
-            self._originals[name] = values
+            self._originals[name] = self._narrowed(
+                values if name in PER_COLUMN else values[: self._k]
+            )
         return self._originals[name]
 
+    def _narrowed(self, values: HostArray) -> HostArray:
+        """In the type of the components, as in scikit-learn, unless that is out of range."""
+        is_float32 = self._model._fitted.precision == "float32"
+        if is_float32 and fits_float32(np.abs(values).max(initial=0)):
+            return values.astype(np.float32, copy=False)
+        return values
+
     def _hand_out(self, name: str, values: HostArray) -> None:
+        self._handed_out[name] = self._writable(values)
+
+    def _writable(self, values: HostArray) -> Any:
         array = copy_for_user(values, self._model._result_backend)
         if isinstance(array, np.ndarray):
             array.flags.writeable = True
-        self._handed_out[name] = array
+        return array
 
     def _with(self, edits: dict[str, HostArray]) -> Model:
         model = self._model

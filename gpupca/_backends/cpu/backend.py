@@ -44,6 +44,7 @@ MOST_PASS_COLUMNS = {"float32": 40_000, "float64": 20_000}
 FLOAT64_PASS_ROWS = 36 * (CHAIN - 100)  # derived: the dense pass adds up blocks of 36 rows or more
 # Measured: outside these sizes, the formulas of `pca.py` are about as fast as the kernels.
 SMALL_EIGH_SIZES = range(13, 101)
+STACKED_EIGH_SIZES = range(1, SMALL_EIGH_SIZES.stop)
 LEAST_SMALL_ENTRIES = 4096
 LEAST_PROJECTED_ROWS = 24
 SPARSE_KERNELS: dict[native.Kernel, native.Kernel] = {
@@ -81,6 +82,12 @@ class CompiledKernels(NumpyKernels):
             if variant is not None:
                 return added_up(starmap(variant.scatter, split_rows(rows, SUBTOTAL_ROWS)))
         return super().scatter(rows, precision)
+
+    def scatter_each(self, stack: Array, shifts: Array, factors: HostArray | None) -> Sums:
+        variant = self._variant_for("scatter", ShiftedRows(stack[0]))
+        if variant is None:
+            return super().scatter_each(stack, shifts, factors)
+        return variant.scatter_each(stack, shifts, factors)
 
     def int16_scatter(self, rows: ShiftedRows, seed: int) -> Int16Sums:
         variant = self._variant_for("gram", rows)
@@ -145,7 +152,8 @@ class CompiledKernels(NumpyKernels):
         return sum(parts[1:], parts[0]) / ((len(X) if weights is None else weights.sum()) - 1)
 
     def small_eigh(self, matrix: Array) -> tuple[HostArray, Array]:
-        variant = native.faster_at("eigen") if len(matrix) in SMALL_EIGH_SIZES else None
+        sizes = SMALL_EIGH_SIZES if matrix.ndim == 2 else STACKED_EIGH_SIZES
+        variant = native.faster_at("eigen") if matrix.shape[-1] in sizes else None
         return super().small_eigh(matrix) if variant is None else variant.small_eigh(matrix)
 
     def _variant_for(self, kernel: native.Kernel, rows: ShiftedRows) -> native.Variant | None:

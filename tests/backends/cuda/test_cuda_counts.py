@@ -1,5 +1,6 @@
 """What a fit asks of CUDA, on small shapes. `bench/cuda_counts.py` counts the full sizes."""
 
+import functools
 import subprocess
 import sys
 from collections import Counter
@@ -46,6 +47,23 @@ def test_scores_take_a_product_a_subtraction_and_a_check(card):
     model.transform(X)
     _, _, counts = counted(lambda: model.transform(X))
     assert (counts["launches"], counts["waits"]) == (3, 2)
+
+
+@pytest.mark.parametrize("of_table", [False, True])
+def test_many_groups_take_no_more_launches_than_few(card, of_table):
+    counts = []
+    for count in (10, 10, 1000):
+        X = card(np.random.default_rng(0).random((count, 30, 4), np.float32))
+        options = {}
+        if of_table:
+            X, options = X.reshape(-1, 4), {"groups": np.arange(30 * count) % count}
+        work = functools.partial(gpupca.fit_each, X, 2, **options)
+        models, _, of_fit = counted(work)
+        _, _, of_scores = counted(functools.partial(models.transform, X, **options))
+        counts.append(
+            [each[name] for each in (of_fit, of_scores) for name in ("launches", "waits")]
+        )
+    assert counts[1] == counts[2]
 
 
 def test_tensor_cores_move_few_bytes(card, tune):

@@ -100,7 +100,8 @@ typedef struct {
 
 typedef struct {
     Status (*gram)(const Dense *, int is_exact, uint64_t seed, const GramTotals *);
-    Status (*scatter)(const Dense *, double *sums, double *product);
+    /* Of `count` equal matrices, one below another, each with a row of `column_shift`. */
+    Status (*scatter)(const Dense *, ptrdiff_t count, double *sums, double *product);
     Status (*apply_float)(const Dense *, const Pass *);
     Status (*apply_double)(const Dense *, const Pass *);
     Status (*project_float)(const Dense *, const Projection *);
@@ -114,7 +115,8 @@ typedef struct {
     Status (*csr_squares)(const Csr *, double *sums, double *squares);
     /* The largest of a size x size matrix with entries of at most 1. Vectors are rows. */
     Status (*eigenpairs)(const double *, ptrdiff_t size, Wanted, double *values, double *vectors);
-    Status (*small_eigh)(const double *, ptrdiff_t size, double *values, double *vectors);
+    Status (*small_eigh)(const double *, ptrdiff_t count, ptrdiff_t size, double *values,
+                         double *vectors);
     /* Arithmetic on registers alone, for benchmarks. It returns the operations done. */
     double (*peak)(int is_integer, ptrdiff_t rounds);
 } Kernels;

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import math
 import os
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -113,8 +114,17 @@ class Variant:
         width = values.shape[1]
         sums = np.zeros(width)
         product = np.zeros((width, width))
-        compiled.scatter(self.name, fields_of(values, shift, factors), sums, product)
+        compiled.scatter(self.name, fields_of(values, shift, factors), 1, sums, product)
         return Sums(sums, product)
+
+    def scatter_each(self, stack: HostArray, shifts: HostArray, factors: HostArray | None) -> Sums:
+        """`scatter` for each matrix of a stack, which has a row of `shifts` and of `factors`."""
+        count, _, width = stack.shape
+        sums = np.empty((count, width))
+        products = np.empty((count, width, width))
+        fields = fields_of(stack.reshape(-1, width), shifts.ravel(), factors)
+        compiled.scatter(self.name, fields, count, sums, products)
+        return Sums(sums, products)
 
     def squares(
         self, values: Array, shift: HostArray | None, factors: HostArray | None
@@ -219,14 +229,14 @@ class Variant:
 
         Parameters
         ----------
-        matrix : ndarray of shape (size, size)
+        matrix : ndarray of shape (size, size), or a stack of them
             Finite, symmetric and semidefinite.
         """
-        size = len(matrix)
-        values = np.empty(size)
-        vectors = np.empty((size, size))
+        values = np.empty(matrix.shape[:-1])
+        vectors = np.empty(matrix.shape)
         entries = np.ascontiguousarray(matrix, np.float64)
-        compiled.small_eigh(self.name, entries, size, values, vectors)
+        count = math.prod(matrix.shape[:-2])
+        compiled.small_eigh(self.name, entries, count, matrix.shape[-1], values, vectors)
         return values, vectors
 
     def run_peak_loop(self, is_integer: bool, rounds: int) -> float:

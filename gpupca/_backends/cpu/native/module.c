@@ -56,7 +56,8 @@ static Edits hold_edits(Call *call, PyObject *fields, const Dense *matrix) {
     return edits;
 }
 
-static Dense hold_dense(Call *call, PyObject *fields) {
+/* The rows of `count` equal matrices, each of which has column shifts of its own. */
+static Dense hold_stack(Call *call, PyObject *fields, ptrdiff_t count) {
     Dense matrix = {0};
     PyObject *values, *column_shift, *row_shift, *factors, *edits;
     int element;
@@ -76,12 +77,15 @@ static Dense hold_dense(Call *call, PyObject *fields) {
     matrix.width = view->shape[1];
     matrix.row_stride = view->strides[0];
     matrix.column_stride = view->strides[1];
-    matrix.column_shift = hold_optional(call, column_shift, matrix.width);
+    matrix.column_shift = hold_optional(call, column_shift, count * matrix.width);
     matrix.row_shift = hold_optional(call, row_shift, matrix.rows);
     matrix.factors = hold_optional(call, factors, matrix.rows);
     matrix.edits = hold_edits(call, edits, &matrix);
+    if (count < 1 || matrix.rows % count) refuse("The rows are not so many equal matrices.");
     return matrix;
 }
+
+static Dense hold_dense(Call *call, PyObject *fields) { return hold_stack(call, fields, 1); }
 
 static int is_index(const Py_buffer *view) { return view->itemsize == 4 || view->itemsize == 8; }
 
@@ -212,13 +216,14 @@ static PyObject *gram(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *scatter(PyObject *Py_UNUSED(module), PyObject *args) {
     const Kernels *kernels;
     PyObject *fields, *first, *second;
-    if (!PyArg_ParseTuple(args, "O&OOO", to_kernels, &kernels, &fields, &first, &second))
+    int count;
+    if (!PyArg_ParseTuple(args, "O&OiOO", to_kernels, &kernels, &fields, &count, &first, &second))
         return NULL;
     Call call = {0};
-    Dense matrix = hold_dense(&call, fields);
-    double *sums = hold_output(&call, first, matrix.width);
-    double *product = hold_output(&call, second, matrix.width * matrix.width);
-    RUN_AND_RETURN(&call, kernels->scatter(&matrix, sums, product));
+    Dense matrix = hold_stack(&call, fields, count);
+    double *sums = hold_output(&call, first, count * matrix.width);
+    double *product = hold_output(&call, second, count * matrix.width * matrix.width);
+    RUN_AND_RETURN(&call, kernels->scatter(&matrix, count, sums, product));
 }
 
 static PyObject *apply(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -330,14 +335,16 @@ static PyObject *eigenpairs(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *small_eigh(PyObject *Py_UNUSED(module), PyObject *args) {
     const Kernels *kernels;
     PyObject *entries, *first, *second;
-    int size;
-    if (!PyArg_ParseTuple(args, "O&OiOO", to_kernels, &kernels, &entries, &size, &first, &second))
+    int count, size;
+    if (!PyArg_ParseTuple(args, "O&OiiOO", to_kernels, &kernels, &entries, &count, &size, &first,
+                          &second))
         return NULL;
     Call call = {0};
-    const double *matrix = hold_sized(&call, entries, (ptrdiff_t)size * size, sizeof(double), 0);
-    double *values = hold_output(&call, first, size);
-    double *vectors = hold_output(&call, second, (ptrdiff_t)size * size);
-    RUN_AND_RETURN(&call, kernels->small_eigh(matrix, size, values, vectors));
+    const ptrdiff_t rows = (ptrdiff_t)count * size;
+    const double *matrices = hold_sized(&call, entries, rows * size, sizeof(double), 0);
+    double *values = hold_output(&call, first, rows);
+    double *vectors = hold_output(&call, second, rows * size);
+    RUN_AND_RETURN(&call, kernels->small_eigh(matrices, count, size, values, vectors));
 }
 
 static PyObject *peak(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -74,31 +74,58 @@ static void scatter_block(const Dense *matrix, const Doubles *packed, ptrdiff_t 
     }
 }
 
-static Status scatter(const Dense *matrix, double *sums, double *product) {
+typedef struct {
+    Doubles *packed, *tiles;
+    double *totals;
+} ScatterBuffers;
+
+/* The buffers start at zero, and are left so. `after` is the window to fetch at the end. */
+static void scatter_one(const Dense *matrix, Window after, ScatterBuffers buffers, double *sums,
+                        double *product) {
     const ptrdiff_t width = matrix->width;
-    const ptrdiff_t padded = round_up(width, SCATTER_PANEL);
-    Workspace space = {0};
-    Doubles *packed = allocate(&space, padded * SCATTER_ROWS, sizeof(double));
-    Doubles *tiles = allocate(&space, padded * (padded + SCATTER_PANEL) / 2, sizeof(double));
-    double *totals = allocate(&space, padded, sizeof(double));
-    if (space.has_failed) return release(&space, NO_MEMORY);
-    if (width == 0) return release(&space, DONE);
     for (ptrdiff_t row = 0; row < matrix->rows; row += SCATTER_ROWS) {
         for (ptrdiff_t column = 0; column < width; column += SCATTER_PANEL) {
             Window window = window_at(matrix, row, SCATTER_ROWS, column, SCATTER_PANEL);
-            Doubles *to = packed + column / HALF_LANES * SCATTER_ROWS;
-            pack_panel(matrix, window, to, doubles_at(totals + column));
+            Doubles *to = buffers.packed + column / HALF_LANES * SCATTER_ROWS;
+            pack_panel(matrix, window, to, doubles_at(buffers.totals + column));
         }
         const ptrdiff_t rows = smaller(SCATTER_ROWS, matrix->rows - row);
         Window next = window_at(matrix, row + rows, SCATTER_ROWS, 0, width);
-        scatter_block(matrix, packed, rows, next, tiles);
+        scatter_block(matrix, buffers.packed, rows, next.rows ? next : after, buffers.tiles);
     }
     for (ptrdiff_t j = 0; j < width; j++) {
-        const double *column = (const double *)scatter_tiles_of(tiles, j / SCATTER_PANEL);
-        for (ptrdiff_t i = 0; i <= j; i++)
-            product[j * width + i] = column[i * SCATTER_PANEL + j % SCATTER_PANEL];
-        sums[j] = totals[j];
+        double *column = (double *)scatter_tiles_of(buffers.tiles, j / SCATTER_PANEL);
+        for (ptrdiff_t i = 0; i <= j; i++) {
+            double *total = column + i * SCATTER_PANEL + j % SCATTER_PANEL;
+            product[j * width + i] = *total;
+            *total = 0; /* the rest of a tile is never read */
+        }
+        sums[j] = buffers.totals[j];
+        buffers.totals[j] = 0;
     }
     mirror_lower_triangle(product, width);
+}
+
+/* The rows are `count` equal matrices, each with its own row of column shifts and results. */
+static Status scatter(const Dense *rows, ptrdiff_t count, double *sums, double *products) {
+    const ptrdiff_t width = rows->width;
+    const ptrdiff_t padded = round_up(width, SCATTER_PANEL);
+    Workspace space = {0};
+    ScatterBuffers buffers;
+    buffers.packed = allocate(&space, padded * SCATTER_ROWS, sizeof(double));
+    buffers.tiles = allocate(&space, padded * (padded + SCATTER_PANEL) / 2, sizeof(double));
+    buffers.totals = allocate(&space, padded, sizeof(double));
+    if (space.has_failed) return release(&space, NO_MEMORY);
+    if (width == 0) return release(&space, DONE);
+    Dense matrix = *rows;
+    matrix.rows /= count;
+    for (ptrdiff_t k = 0; k < count; k++) {
+        matrix.values = rows->values + k * matrix.rows * rows->row_stride;
+        if (rows->column_shift) matrix.column_shift = rows->column_shift + k * width;
+        if (rows->factors) matrix.factors = rows->factors + k * matrix.rows;
+        const ptrdiff_t coming = k + 1 < count ? smaller(SCATTER_ROWS, matrix.rows) : 0;
+        const Window after = {matrix.rows, coming, 0, width};
+        scatter_one(&matrix, after, buffers, sums + k * width, products + k * width * width);
+    }
     return release(&space, DONE);
 }

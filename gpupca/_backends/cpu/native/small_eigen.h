@@ -125,7 +125,40 @@ static Status diagonalize(const SmallReduction *work) {
     return DONE;
 }
 
-static Status small_eigh(const double *matrix, ptrdiff_t size, double *values, double *vectors) {
+/* `scratch` has room for two rows. */
+static Status solve_small(const SmallReduction *work, double *scratch, const double *matrix,
+                          double *values, double *vectors) {
+    const ptrdiff_t size = work->size, pitch = work->pitch;
+    memset(work->matrix, 0, size * pitch * sizeof(double));
+    memset(work->reflectors, 0, size * pitch * sizeof(double));
+    memset(work->beside, 0, size * sizeof(double));
+    memset(scratch, 0, 2 * pitch * sizeof(double));
+    double unit = 0; /* of a semidefinite matrix, the largest entry is on the diagonal */
+    for (ptrdiff_t i = 0; i < size; i++) {
+        if (matrix[i * size + i] > unit) unit = matrix[i * size + i];
+    }
+    if (unit == 0) unit = 1;
+    for (ptrdiff_t i = 0; i < size; i++) {
+        for (ptrdiff_t j = 0; j < size; j++)
+            work->matrix[i * pitch + j] = matrix[i * size + j] / unit;
+    }
+    reduce_small(work, scratch, scratch + pitch);
+    multiply_reflectors(work);
+    const Status status = diagonalize(work);
+    for (ptrdiff_t k = 0; k < size; k++) {
+        ptrdiff_t largest = 0;
+        for (ptrdiff_t i = 1; i < size; i++) {
+            if (work->diagonal[i] > work->diagonal[largest]) largest = i;
+        }
+        values[k] = work->diagonal[largest] * unit;
+        memcpy(vectors + k * size, work->matrix + largest * pitch, size * sizeof(double));
+        work->diagonal[largest] = -INFINITY;
+    }
+    return status;
+}
+
+static Status small_eigh(const double *matrices, ptrdiff_t count, ptrdiff_t size, double *values,
+                         double *vectors) {
     const ptrdiff_t pitch = round_up(size, 2 * HALF_LANES) + HALF_LANES;
     Workspace space = {0};
     SmallReduction work = {.size = size, .pitch = pitch};
@@ -134,25 +167,10 @@ static Status small_eigh(const double *matrix, ptrdiff_t size, double *values, d
     work.diagonal = allocate(&space, size, sizeof(double));
     work.beside = allocate(&space, size, sizeof(double));
     double *scratch = allocate(&space, 2 * pitch, sizeof(double));
-    if (space.has_failed) return release(&space, NO_MEMORY);
-    double unit = 0; /* of a semidefinite matrix, the largest entry is on the diagonal */
-    for (ptrdiff_t i = 0; i < size; i++) unit = fmax(unit, matrix[i * size + i]);
-    if (unit == 0) unit = 1;
-    for (ptrdiff_t i = 0; i < size; i++) {
-        for (ptrdiff_t j = 0; j < size; j++)
-            work.matrix[i * pitch + j] = matrix[i * size + j] / unit;
-    }
-    reduce_small(&work, scratch, scratch + pitch);
-    multiply_reflectors(&work);
-    const Status status = diagonalize(&work);
-    for (ptrdiff_t k = 0; k < size; k++) {
-        ptrdiff_t largest = 0;
-        for (ptrdiff_t i = 1; i < size; i++) {
-            if (work.diagonal[i] > work.diagonal[largest]) largest = i;
-        }
-        values[k] = work.diagonal[largest] * unit;
-        memcpy(vectors + k * size, work.matrix + largest * pitch, size * sizeof(double));
-        work.diagonal[largest] = -INFINITY;
+    Status status = space.has_failed ? NO_MEMORY : DONE;
+    for (ptrdiff_t k = 0; k < count && status == DONE; k++) {
+        const ptrdiff_t start = k * size * size;
+        status = solve_small(&work, scratch, matrices + start, values + k * size, vectors + start);
     }
     return release(&space, status);
 }
