@@ -54,6 +54,8 @@ nav:
           - docs/dataframes.md
           - docs/missing-values.md
           - docs/tensors.md
+          - docs/fields.md
+          - docs/groups.md
       - Read files and large data:
           - docs/tables.md
           - docs/files.md
@@ -67,6 +69,7 @@ nav:
           - docs/migration.md
           - docs/single-cell.md
           - docs/embeddings.md
+          - docs/refits.md
           - docs/deployment.md
           - docs/command-line.md
           - docs/gpu.md

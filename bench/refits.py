@@ -8,7 +8,7 @@ import numpy as np
 import gpupca
 from bench import inputs
 
-K = 128
+K = 256
 OLD_ROWS = 20_000
 QUERIES = 1000
 NEIGHBOURS = 10
@@ -16,10 +16,11 @@ NEIGHBOURS = 10
 HEAD = f"""\
 # Recall after a refit
 
-By `python -m bench.refits`, on DistilGPT2's 50,257 x 768 token embeddings, from Hugging Face. A model of
-{K} components is fitted to the first {OLD_ROWS:,} tokens, and their scores are the index. The rarer tokens are then
-added to its `Moments`, and it is fitted again. The queries are {QUERIES:,} of those. Recall is the share of each one's
-{NEIGHBOURS} nearest indexed tokens, by Euclidean distance in all 768 columns, that the index finds.
+By `python -m bench.refits`, on DistilGPT2's 50,257 x 768 token embeddings, from Hugging Face.
+A model of {K} components is fitted to the first {OLD_ROWS:,} tokens, whose scores are the index.
+The rarer tokens are then added to its `Moments`, and it is fitted again. The queries are
+{QUERIES:,} of those. Recall is the share of each one's {NEIGHBOURS} nearest indexed tokens, by
+Euclidean distance in all 768 columns, that the index finds.
 
 | Queries scored by | Recall |
 |---|---|"""

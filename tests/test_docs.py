@@ -41,7 +41,7 @@ def no_display():
 def test_examples(page, tmp_path, monkeypatch, capsys):
     program = "\n".join(blocks(page, "python"))
     if "import xarray" in program:
-        pytest.importorskip("xarray")  # no extra installs it
+        pytest.importorskip("xarray")  # "all" does not install it
     monkeypatch.chdir(tmp_path)
     exec(compile(program, f"<{page}>", "exec"), {})
     printed = capsys.readouterr().out

@@ -16,7 +16,13 @@ from gpupca._backends import FLOAT64, HOST, Array, Backend, Element, HostArray
 from gpupca._core import pca
 from gpupca._core.arrays import TINY
 from gpupca._core.moments import LEAST_WEIGHT
-from gpupca._solve.small import LARGEST_VARIANCE, SMALLEST_SCALE, SMALLEST_VARIANCE, crude_drift
+from gpupca._solve.small import (
+    LARGEST_VARIANCE,
+    SAFETY,
+    SMALLEST_SCALE,
+    SMALLEST_VARIANCE,
+    crude_drift,
+)
 
 # Measured: beyond these, a fit of its own is faster. On a card it always costs more launches.
 MOST_HOST_COLUMNS = 100
@@ -146,11 +152,16 @@ def by_svd(problem: Problem, rows: Rows, element: Element) -> Solved:
         moved = np.sqrt(squares + rows.total_weights * offsets[:, 0, :] ** 2) / units
         error += EPS["float64"] * moved.max(axis=1, keepdims=True)
     of_divisors = 2 * drift * deviations**2 if problem.scale is True else 0.0
-    errors = Errors(
-        eigenvalue=error * (2 * deviations + error) + of_divisors,
-        residual=error * (largest + deviations) + of_divisors,
-    )
-    return _finished(problem, rows, element, columns, deviations**2, components, errors)
+    variances = deviations**2
+
+    # LAPACK's vectors are now and then worse than its values, so their errors are measured.
+    scores = pca.scores(analysed, components)
+    captured = np.einsum("gij,gij->gj", scores, scores)
+    residuals = np.linalg.norm(scores.mT @ analysed - variances[:, :, None] * components, axis=2)
+    of_values = np.maximum(error * (2 * deviations + error), SAFETY * np.abs(captured - variances))
+    of_vectors = np.maximum(error * (largest + deviations), SAFETY * residuals)
+    errors = Errors(of_values + of_divisors, of_vectors + of_divisors)
+    return _finished(problem, rows, element, columns, variances, components, errors)
 
 
 def _by_matrix(figures: HostArray) -> HostArray:

@@ -280,6 +280,6 @@ def test_a_gradient_is_not_silently_dropped():
         gpupca.fit_each(X, 2).transform(torch.tensor(X, requires_grad=True))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(13), 182, 840])
 def test_random_stacks(seed):
     assert campaign_each.faults(seed) == []

@@ -378,7 +378,8 @@ def _equivalent_rows(X, options):
     X *= np.sqrt(weights / divisor)[:, None]
     if options.get("scale"):
         spread = np.sqrt((X**2).sum(axis=0))
-        X /= np.where(spread > rounding, spread, np.inf)  # mere rounding counts as constant
+        varies = spread * np.sqrt(divisor / weights.sum()) > rounding  # with divisor N
+        X /= np.where(varies, spread, np.inf)  # mere rounding counts as constant
     # With their negatives, the rows have a mean of zero.
     return np.vstack([X, -X]) * np.sqrt(np.longdouble(2 * len(X) - 1) / 2)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from itertools import starmap
 from typing import Any, TypeVar
 
@@ -154,7 +154,10 @@ class CompiledKernels(NumpyKernels):
     def small_eigh(self, matrix: Array) -> tuple[HostArray, Array]:
         sizes = SMALL_EIGH_SIZES if matrix.ndim == 2 else STACKED_EIGH_SIZES
         variant = native.faster_at("eigen") if matrix.shape[-1] in sizes else None
-        return super().small_eigh(matrix) if variant is None else variant.small_eigh(matrix)
+        if variant is not None:
+            with suppress(FloatingPointError):  # if it does not converge, LAPACK may
+                return variant.small_eigh(matrix)
+        return super().small_eigh(matrix)
 
     def _variant_for(self, kernel: native.Kernel, rows: ShiftedRows) -> native.Variant | None:
         """One that has this kernel for these rows, and is faster at it than NumPy."""

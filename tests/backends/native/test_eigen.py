@@ -75,6 +75,25 @@ def test_small_matrices_are_solved_within_the_textbook_bound(variant):
         assert np.abs(vectors @ vectors.T - np.eye(size)).max() <= bound
 
 
+def test_equal_eigenvalues_above_the_largest_entry_converge(variant):
+    rng = np.random.default_rng(0)
+    bases = np.linalg.qr(rng.standard_normal((3000, 30, 6)) * rng.random((3000, 30, 1)) ** 3).Q
+    values, _ = variant.small_eigh(bases @ bases.mT)
+    assert np.abs(values - (np.arange(30) < 6)).max() < 1e-14
+
+
+def test_each_matrix_of_a_stack_has_its_own_scatter(variant):
+    rng = np.random.default_rng(0)
+    for shape in [(5, 7, 3), (3, 300, 29), (1, 1, 1)]:
+        stack = rng.standard_normal(shape, np.float32)
+        shifts = rng.standard_normal(shape[::2])
+        factors = rng.random(shape[:2])
+        B = (stack - shifts[:, None]) * factors[:, :, None]
+        sums, products = variant.scatter_each(stack, shifts, factors)
+        assert np.abs(sums - (factors[:, None] @ B)[:, 0]).max() < 1e-11
+        assert np.abs(products - B.mT @ B).max() < 1e-11
+
+
 def test_too_many_eigenvalues_are_refused(variant):
     with pytest.raises(ValueError, match="that many"):
         variant.eigenpairs(np.eye(3), 4)

@@ -112,12 +112,19 @@ static void sweep(const SmallReduction *work, ptrdiff_t first, ptrdiff_t last) {
     }
 }
 
+/* Whether the entry before this row's diagonal is lost in rounding. Between equal eigenvalues above
+   1, no sweep could make it smaller. */
+INLINE int is_decoupled(const SmallReduction *work, ptrdiff_t row) {
+    const double neighbours = fabs(work->diagonal[row - 1]) + fabs(work->diagonal[row]);
+    return fabs(work->beside[row]) <= DECOUPLED * (neighbours > 1 ? neighbours : 1);
+}
+
 static Status diagonalize(const SmallReduction *work) {
     for (ptrdiff_t last = work->size - 1; last > 0; last--) {
-        for (int sweeps = 0; !(fabs(work->beside[last]) <= DECOUPLED); sweeps++) {
+        for (int sweeps = 0; !is_decoupled(work, last); sweeps++) {
             if (sweeps == MOST_SWEEPS) return NOT_CONVERGED;
             ptrdiff_t first = last - 1;
-            while (first > 0 && fabs(work->beside[first]) > DECOUPLED) first--;
+            while (first > 0 && !is_decoupled(work, first)) first--;
             work->beside[first] = 0;
             sweep(work, first, last);
         }
