@@ -48,7 +48,6 @@ CASES = [
     Case(100_000, 1024, 128, {}),
     Case(200_000, 4096, 64, {}),
     Case(100_000, 2000, 50, {}, data="sparse log counts"),
-    Case(250_000, 2000, 50, {}, data="sparse log counts"),
     Case(100_000, 512, 512, FULL),
     Case(1_000_000, 1024, 64, FULL),
     Case(200_000, 4096, 64, KRYLOV),
@@ -146,6 +145,8 @@ def counted(work):
 def counted_fit(X, k, **options):
     """The model, and the counts of its whole fit."""
     model, calls, counts = counted(lambda: gpupca.fit(X, k, **options))
+    if hasattr(X, "nnz"):  # the emulator cannot see how much of its arrays a kernel reads
+        return model, counts | {"bytes": None}
     moved = counts["bytes"]
     for call in calls:
         if call.name == "cupy_take":  # the emulator charges a sample of rows for the whole array
@@ -186,7 +187,7 @@ def _row(case):
         *(counts[name] for name in ("launches", "transfers", "waits")),
         counts["widest"] or "",
         first["compiled"] + counts["compiled"],
-        f"{counts['bytes']:.1f}",
+        "" if counts["bytes"] is None else f"{counts['bytes']:.1f}",
         f"{scoring['launches']} and {scoring['waits']}",
     ]
     return f"| {' | '.join(map(str, cells))} |"

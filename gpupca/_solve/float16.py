@@ -20,7 +20,7 @@ from gpupca._backends import CHAIN, HOST, Backend, HostArray, Precision, Shifted
 from gpupca._core import moments
 from gpupca._core.arrays import TINY
 from gpupca._core.kernels import FLOAT16_SMALLEST, FLOAT16_STEP, Float16Figures
-from gpupca._core.moments import Columns, Form, Grid, Summary, median
+from gpupca._core.moments import Columns, Form, Grid, Summary
 from gpupca._rows.scan import Scan
 from gpupca._rows.source import Batch, Source
 from gpupca._solve.arithmetic import Arithmetic, Guess, Totals, drift_over, rounding_seed, summarise
@@ -35,6 +35,7 @@ MEAN_STEP = 0.74
 # half of that has been given back; and how many columns show the worst of it.
 DRIFT_FACTOR = 0.75
 TELLING_COLUMNS = 4
+TRIMMED_PARTS = 10  # chosen: one such part of a sample is left out at each end, with any outliers
 TYPICAL_DRIFT = 2e-5  # measured, on the emulator's cards
 FLOAT16_NOISE = MEAN_STEP * FLOAT16_STEP * math.sqrt(5) / 2  # derived: for normal values
 # Chosen: beside the largest eigenvalue, float32's rounding takes all of a smaller one's allowance.
@@ -52,7 +53,7 @@ class Frame(NamedTuple):
     def of_sample(cls, batch: Batch) -> Frame:
         """Float16 spans nine orders of magnitude, so a few of the rows are usually enough."""
         sample = batch.sample()
-        shift = median(sample)
+        shift = _trimmed_mean(sample).astype(batch.precision).astype(np.float64)
         reach = np.abs(sample - shift).max(axis=0)
         varies = reach > 0
         reach[~varies] = np.median(reach[varies]) if varies.any() else 1.0
@@ -65,6 +66,13 @@ class Frame(NamedTuple):
         """At a mean square under 1, no value can exceed the root of the number of rows."""
         deviations = exact.norms() / math.sqrt(exact.n_rows)
         return cls(rounded_mean(exact, precision), _powers_of_two_above(deviations))
+
+
+def _trimmed_mean(sample: HostArray) -> HostArray:
+    """The median of counts is often far from their mean, and would make the values larger."""
+    cut = len(sample) // TRIMMED_PARTS
+    middle = np.sort(sample, axis=0)[cut : len(sample) - cut]
+    return middle[0] + (middle - middle[0]).mean(axis=0)  # which is exact for a constant
 
 
 def _powers_of_two_above(sizes: HostArray) -> HostArray:

@@ -164,12 +164,22 @@ def cost(work: Workload, arithmetic: Arithmetic, by_rows: bool) -> Cost:
     seconds += work.square_seconds(work.p, work.n, precision, in_integers=in_integers)
     if arithmetic.is_rounded:
         seconds += ESTIMATING_SECONDS
+    elif _is_sure_to_measure_drift(work, arithmetic):
+        seconds += work.reread_seconds
     if arithmetic.is_rough:
         seconds += work.reread_seconds + polish.seconds(work, precision, by_rows)
     total = work.square_cost(work.p, work.n, seconds, least_rows)
     if not arithmetic.is_rounded and _is_left_to_blas(work, total):
         return total._replace(most_workers=1)
     return total
+
+
+def _is_sure_to_measure_drift(work: Workload, arithmetic: Arithmetic) -> bool:
+    """Whether a card's sums are so long that their worst case takes most of the tolerance."""
+    if not work.backend.is_gpu or arithmetic.precision == "float64":
+        return False
+    drift = arithmetic.drift(work.backend, work.p, work.n).products
+    return drift > work.problem.contract.eigenvalue / 2
 
 
 def _cost_in_float16(work: Workload, arithmetic: Float16) -> Cost:

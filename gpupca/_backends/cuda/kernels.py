@@ -169,7 +169,9 @@ class TunedKernels(SparseKernels):
     def float16_scatter(self, rows: ShiftedRows, units: HostArray, seed: int) -> Sums:
         p = rows.values.shape[1]
         tuning = self.backend.tuning
-        most_rows = CHAIN if tuning.has_short_sums else count("float16_rows")
+        # Polishing sparse rows is slow, and shorter sums leave less need of it.
+        is_short = tuning.has_short_sums or is_sparse(rows.values)
+        most_rows = CHAIN if is_short else count("float16_rows")
         runs = self._runs(rows, 2 * products.aligned(p), most_rows)
         n_figures = len(Float16Figures._fields)
         sums = ColumnSums(runs.block_rows, p, n_figures, in_pairs=tuning.has_slow_float64)
