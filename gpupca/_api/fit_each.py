@@ -107,6 +107,7 @@ class _Fits:
 
         self._source = source
         self._groups = groups
+        self._may_lose_digits = small.may_lose_digits(source)
         self._problem = problem._replace(wanted=Wanted(k))
         self._has_constant_column = np.zeros(count, bool)
         self._stack = FittedStack(
@@ -128,8 +129,7 @@ class _Fits:
         if not self._groups.sizes.all():
             name = self._stack.name_of(int(self._groups.sizes.argmin()))
             raise InputError(f"Every row of {name} has weight zero. Leave the group out.")
-        if not small.may_lose_digits(source):
-            map_stacks(self._solve_together, self._groups, source, source.n_features)
+        map_stacks(self._solve_together, self._groups, source, source.n_features)
 
         stack = self._stack
         left = np.flatnonzero(stack.report_numbers == UNSOLVED).tolist()
@@ -145,6 +145,8 @@ class _Fits:
     def _solve_together(self, stack: Stack) -> None:
         source = self._source
         shape = (stack.length, source.n_features)
+        if self._may_lose_digits and stack.length > 1:
+            return
         if each.suits_covariance(source.backend, *shape):
             solved = each.by_covariance(self._problem, self._rows_of(stack), source.element)
             stack = self._keep(stack, solved, BY_COVARIANCE)

@@ -70,6 +70,8 @@ class Models:
         if isinstance(index, str):
             raise InputError(f"An index counts positions. For a label, use of_group({index!r}).")
         numbers = self._numbers[index]
+        if not numbers.size:
+            raise InputError("That index selects no model. Check it against `shape`.")
         if numbers.ndim:
             return Models(self._stack.only(numbers), self._result_backend)
         return Model(self._stack.fitted(int(numbers)), self._result_backend)

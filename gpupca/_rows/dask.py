@@ -135,6 +135,10 @@ class DaskChunks(NamedTuple):
     weights: HostArray | None = None
     steps: tuple[Callable[[Batch], Batch], ...] = ()
 
+    @property
+    def n_chunks(self) -> int:
+        return int(self.array.numblocks[0])
+
     def then(self, step: Callable[[Batch], Batch]) -> DaskChunks:
         return self._replace(steps=(*self.steps, step))
 

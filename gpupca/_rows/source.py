@@ -145,6 +145,9 @@ class Reading(NamedTuple):
 class Chunks(Protocol):
     """Rows that are worked on where they lie, as a Dask array's are."""
 
+    @property
+    def n_chunks(self) -> int: ...
+
     def then(self, step: Callable[[Batch], Batch]) -> Chunks:
         """These rows, with a step applied to each batch."""
 

@@ -30,6 +30,7 @@ SPARSE_COPIES = 3  # derived: of a sparse batch, as it is cast, shifted and weig
 
 # Time, all measured.
 SQUARE_TRAFFIC_BYTES = 100  # moved for each entry of a square matrix, to merge and scale it
+CHUNK_TRAFFIC_BYTES = 400  # and for each Dask chunk, whose own matrix is made, copied and merged
 DENSIFYING_BYTES = 16  # moved for each entry of a sparse matrix that is made dense
 PRODUCT_OVERHEAD_COLUMNS = 64  # a narrow square product takes as long as one this much wider
 FULL_START_BYTES = 1e7  # a pass over less data is cheaper to start
@@ -238,6 +239,8 @@ class Workload:
     ) -> float:
         """Forming a size x size matrix of products over that many rows, and solving it."""
         traffic = SQUARE_TRAFFIC_BYTES * size**2
+        if self.source.chunks is not None:
+            traffic += CHUNK_TRAFFIC_BYTES * size**2 * self.source.chunks.n_chunks
         if self.is_sparse:
             traffic += DENSIFYING_BYTES * size * length
         if in_integers:

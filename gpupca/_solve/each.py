@@ -146,7 +146,7 @@ def by_svd(problem: Problem, rows: Rows, element: Element) -> Solved:
         analysed = np.pad(analysed, ((0, 0), (0, missing_rows), (0, 0)))
     deviations, components = pca.svd(analysed)
     largest = deviations[:, :1]
-    drift = worst_drift(max(n, p), "float64")
+    drift = worst_drift(n, "float64")
     error = (drift + eigh_error(min(n, p))) * largest
     if problem.center:  # each value was rounded as it was shifted
         moved = np.sqrt(squares + rows.total_weights * offsets[:, 0, :] ** 2) / units

@@ -15,6 +15,7 @@ from gpupca._model.noise import rounding_floor
 from gpupca._model.projector import BatchFunction, Projector
 from gpupca._rows import labels
 from gpupca._rows.dask import flattened, is_dask
+from gpupca._rows.dimensions import is_data_array
 from gpupca._rows.mapping import Output, RowFunction
 from gpupca._rows.source import Batch
 from gpupca._stats.distances import T_SQUARED, Q, blame, distances
@@ -79,6 +80,8 @@ class JudgedRows:
         """The result of each function for these ascending row numbers."""
         data = self.data
         function = self._row_function(distances)
+        if is_data_array(data) and data.chunks is not None and self.projector.fitted.sample_dims:
+            data = function.expected.aligned(data).data
         if is_dask(data):
             data = flattened(data, function.expected.feature_axes_of(data))[0][rows].compute()
             rows = np.arange(len(rows))

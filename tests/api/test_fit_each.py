@@ -153,6 +153,7 @@ def test_padding_of_weight_zero_may_hold_anything():
 
 def test_integers_keep_their_digits():
     values = 2**60 + np.random.default_rng(0).integers(0, 99, (2, 30, 3))
+    assert not gpupca.fit_each(values[:, :1]).explained_variance.any()
     assert_allclose(
         gpupca.fit_each(values).explained_variance,
         gpupca.fit_each(values - 2**60).explained_variance,

@@ -151,9 +151,16 @@ def test_a_dask_array_is_never_loaded_whole():
         scores = model.transform(lazy)
         rebuilt = model.inverse_transform(scores), model.reconstruct(lazy)
     assert not lengths
+    assert_allclose(model.outliers(lazy.T).blame([3]), FLAT.outliers(ROWS).blame([3]), 1e-6)
     assert_allclose(scores, FLAT.transform(ROWS), 0, 1e-8)
     for each in rebuilt:
         assert_allclose(at_sea(each), FLAT.reconstruct(ROWS))
+
+
+def test_a_wide_dask_field_is_not_squared_in_every_chunk():
+    pytest.importorskip("dask")
+    field = xr.DataArray(decaying(200, 3000, np.float32).reshape(200, 50, 60), dims=FULL.dims)
+    assert gpupca.fit(field.chunk(time=10), 2, sample_dims="time").report.solver == "krylov"
 
 
 def test_a_netcdf_file(tmp_path, model):
