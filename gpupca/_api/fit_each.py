@@ -18,7 +18,7 @@ from gpupca._model.fitted import SIGN_TIES, build
 from gpupca._model.report import Report
 from gpupca._model.stack import FittedStack, figures_of, unfilled_figures
 from gpupca._options import FitOptions, is_count
-from gpupca._rows.groups import Groups, Stack, take_rows
+from gpupca._rows.groups import Groups, Stack, numbered, take_rows
 from gpupca._rows.scan import PassLog
 from gpupca._rows.source import Source
 from gpupca._solve import each, plan, small
@@ -96,7 +96,7 @@ class _Fits:
         if row_labels is None:
             shape, groups = equal_groups(source)
         else:
-            labels, numbers = np.unique(row_labels, return_inverse=True)
+            labels, numbers = numbered(row_labels)
             shape, groups = labels.shape, Groups.of(numbers, len(labels))
         if source.weights is not None:
             groups = groups.without_weightless(source.weights)

@@ -28,7 +28,7 @@ from gpupca._errors import InputError, NonFiniteError
 from gpupca._model.projector import refuse_overflow
 from gpupca._model.results import copy_for_user, pickled, restore_backend
 from gpupca._model.stack import FittedStack, entries_of
-from gpupca._rows.groups import Groups, Stack, in_row_order
+from gpupca._rows.groups import Groups, Stack, in_row_order, numbered
 from gpupca._rows.layout import Expected, Layout
 from gpupca._rows.mapping import Output, in_kind
 from gpupca._rows.matrix import reshaped
@@ -288,7 +288,7 @@ class Models:
                 "These models are of an array, and have no labels. Take one by its index, or "
                 "give rows with the same leading axes."
             )
-        present, places = np.unique(labels, return_inverse=True)
+        present, places = numbered(labels)
         numbers = [self._number_by_label.get(label) for label in present]
         if None in numbers:
             label = present[numbers.index(None)].item()

@@ -29,6 +29,7 @@ MOST_HOST_COLUMNS = 100
 MOST_CARD_COLUMNS = 1024
 MOST_PRODUCT = 5e8
 MOST_SVD_PRODUCT = 2e6
+SHORT_AXIS = 8  # measured
 CENTERING_ERRORS = 3  # derived: the products drift, and so does each factor of the mean's square
 
 
@@ -165,8 +166,8 @@ def by_svd(problem: Problem, rows: Rows, element: Element) -> Solved:
 
 
 def _by_matrix(figures: HostArray) -> HostArray:
-    """With the longer of the first and last axes together in memory. NumPy is slow on the other."""
-    return np.asfortranarray(figures) if len(figures) > figures.shape[-1] ** 2 else figures
+    """With the first axis together in memory, if the last is so short that NumPy is slow on it."""
+    return np.asfortranarray(figures) if figures.shape[-1] <= SHORT_AXIS else figures
 
 
 def _describe(

@@ -92,6 +92,14 @@ def test_a_series_of_groups_is_matched_by_its_index():
     assert_same_model(models.of_group("c"), gpupca.fit(TABLE[LABELS == "c"], 1))
 
 
+@pytest.mark.parametrize("values", [(7, 0, 3), (7, -1, 3), (10**12, 0, 3), (12, 0, 3)])
+def test_integer_labels_are_sorted_whatever_their_range(values):
+    labels = np.tile(values, 4)
+    models = gpupca.fit_each(TABLE[:12], 1, groups=labels)
+    assert_array_equal(models.groups, sorted(values))
+    assert_allclose(models.mean, [TABLE[:12][labels == each].mean(0) for each in sorted(values)])
+
+
 def test_only_the_groups_that_miss_escalate():
     values = stack(3, 30, 4)
     values[1] = decaying(30, 4, power=16)
