@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from gpupca._accuracy.contract import (
     Eigen,
     Errors,
     Problem,
+    TooSlow,
     Wanted,
     diagonal_variance,
     whole_spectrum,
@@ -148,6 +148,7 @@ class Shortcut(NamedTuple):
     seconds: float
     solve: Callable[[MatrixTask, float], Eigen]
     """It also takes a time limit."""
+    is_iteration: bool
 
 
 class Plan(NamedTuple):
@@ -160,14 +161,12 @@ class Plan(NamedTuple):
 
 def plan(backend: Backend, size: int, problem: Problem) -> Plan:
     solving = backend.tuning.eigh_seconds(size)
-    # The two iterations are slow on the same spectra, so only the faster is tried.
-    iteration = min(
-        Shortcut(_iteration_seconds(backend, size, problem), _by_lanczos),
-        Shortcut(_filtering_seconds(backend, size, problem), _by_filtering),
-        key=lambda shortcut: shortcut.seconds,
-    )
-    refining = Shortcut(_refining_seconds(backend, size, problem), refined.solve)
-    shortcuts = [each for each in (refining, iteration) if each.seconds < solving]
+    candidates = [
+        Shortcut(_refining_seconds(backend, size, problem), refined.solve, is_iteration=False),
+        Shortcut(_iteration_seconds(backend, size, problem), _by_lanczos, is_iteration=True),
+        Shortcut(_filtering_seconds(backend, size, problem), _by_filtering, is_iteration=True),
+    ]
+    shortcuts = [each for each in candidates if each.seconds < solving]
     shortcuts.sort(key=lambda shortcut: shortcut.seconds)
     return Plan(shortcuts, shortcuts[0].seconds if shortcuts else solving)
 
@@ -180,9 +179,15 @@ def leading(
     left = plan(backend, task.size, problem).shortcuts
     while left:
         shortcut = left.pop(0)
-        time_limit = left[0].seconds if left else backend.tuning.eigh_seconds(task.size)
-        with suppress(RouteFailed, np.linalg.LinAlgError):
+        # The two iterations are slow on the same spectra, though only Lanczos solves steep ones.
+        unlike = [each for each in left if not (each.is_iteration and shortcut.is_iteration)]
+        time_limit = unlike[0].seconds if unlike else backend.tuning.eigh_seconds(task.size)
+        try:
             return shortcut.solve(task, time_limit)
+        except TooSlow:
+            left = unlike
+        except (RouteFailed, np.linalg.LinAlgError):
+            continue
     return solve_whole(backend, matrix, shares, rank, problem)
 
 

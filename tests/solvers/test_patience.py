@@ -1,11 +1,12 @@
-"""When Lanczos is given up for another route."""
+"""When an iteration is given up for another method."""
 
 import numpy as np
 import pytest
 
+import gpupca
 from gpupca._accuracy.contract import Contract, TooSlow, Wanted
 from gpupca._backends import HOST
-from gpupca._eigen import deflation, lanczos
+from gpupca._eigen import deflation, dense, lanczos
 from gpupca._eigen.basis import Task
 
 SIZE = 600
@@ -45,3 +46,12 @@ def test_an_iteration_near_its_end_is_allowed_to_finish(monkeypatch):
 def test_an_iteration_far_from_its_end_is_given_up():
     with pytest.raises(TooSlow):
         steps_to_converge(steps_to_converge(np.inf) / 6)
+
+
+def test_a_spectrum_too_steep_for_filters_needs_no_full_eigensolve(monkeypatch):
+    monkeypatch.setattr(dense, "solve_whole", lambda *_: pytest.fail("the whole was solved"))
+    variances = np.maximum(0.88 ** np.arange(1200), 1e-8)
+    half = np.diag(np.sqrt(variances))
+    X = np.vstack([half, -half])
+    model = gpupca.fit(X, 100, solver="covariance", precision="full", device="cpu")
+    np.testing.assert_allclose(model.explained_variance, variances[:100] * 2 / 2399, rtol=1e-9)
