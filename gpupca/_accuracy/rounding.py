@@ -108,7 +108,8 @@ def correlation_powers(backend: Backend, matrix: Array, diagonal: HostArray) -> 
     block_rows = SAMPLED_COLUMNS if backend.is_gpu else max(1, CACHED_ENTRIES // size)
     total = None
     for span in spans(sampled.shape[0], block_rows):
-        powers = sampled[span, :] ** 2 * inverse
+        block = sampled[span, :]
+        powers = block * block * inverse
         powers *= sampled_inverse[span][:, None]
         powers *= powers
         powers *= powers

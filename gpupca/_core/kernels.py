@@ -135,7 +135,8 @@ class Kernels:
         put = self.backend.put
         rows = pca.center(put(stack, "float64"), shifts[:, None, :])
         if factors is None:
-            roots = self.backend.zeros((1, 1, stack.shape[1])) + 1
+            # One for each matrix: a card may broadcast only by building tables of pointers.
+            roots = self.backend.zeros((stack.shape[0], 1, stack.shape[1])) + 1
         else:
             roots = put(factors)[:, None, :]
             rows = rows * roots.mT
