@@ -114,7 +114,8 @@ def test_fitting_and_transforming_in_memory_load_no_optional_library_and_no_read
 
 
 TRACE = """
-import json, sys, numpy as np, gpupca
+import json, sys, numpy as np, threadpoolctl, gpupca
+threadpoolctl.threadpool_limits(1)  # the profile sees no other thread
 X = np.random.default_rng(0).standard_normal((100_000, 64), np.float32)
 gpupca.fit(X, 8)
 calls = []
