@@ -42,7 +42,7 @@ LEVEL_BYTES = 72  # derived: per entry, the matrix, the vectors twice, the proje
 
 # When `refined.solve` is tried.
 LEAST_SIZE = 96  # measured: LAPACK solves a smaller matrix whole in about the same time
-LEAST_RESIDUAL = 1e-6  # chosen: float32 and a few power steps seldom meet a stricter contract
+LEAST_RESIDUAL = 1e-6  # chosen: float32 and a short filter seldom meet a stricter contract
 LEAST_EIGENVALUE_ERROR = 1e-9  # chosen, for that reason too
 MOST_GAP_SHARE = 0.8  # chosen: of that gap, which the error may take
 ROUGH_RESIDUAL = 1e-4  # chosen: float32 alone usually meets a contract that allows this
@@ -184,6 +184,8 @@ def leading(
         time_limit = unlike[0].seconds if unlike else backend.tuning.eigh_seconds(task.size)
         try:
             return shortcut.solve(task, time_limit)
+        except refined.MostOfSpectrum:
+            break
         except TooSlow:
             left = unlike
         except (RouteFailed, np.linalg.LinAlgError):

@@ -50,6 +50,7 @@ MOST_KEPT_ENTRIES = 1 << 20  # chosen: drawing takes as long as a fit on a card,
 
 # The cost, all measured.
 ROUND_PRODUCTS = 14  # of the block with itself, or their equal, in one round
+ORTHONORMALIZING_PRODUCTS = 7
 TYPICAL_ROUNDS = 2
 # Derived: the matrix, and eight sets of vectors.
 MATRIX_BYTES = 8
@@ -216,6 +217,12 @@ def round_seconds(backend: Backend, size: int, width: int) -> float:
     return product_seconds(backend, size, width) + thin_products + small_eigensolve + speeds.step
 
 
+def _orthonormalizing_seconds(backend: Backend, size: int, width: int) -> float:
+    speeds = backend.tuning.speeds
+    each_product = size * width**2 / speeds.float64 + speeds.step / ROUND_PRODUCTS
+    return ORTHONORMALIZING_PRODUCTS * each_product
+
+
 def seconds(backend: Backend, size: int, k: int, width: int, contract: Contract) -> float:
     """A forecast for `solve`, for eigenvalues that fall as 1 / i."""
     reduction = math.log(AIM * size / min(contract.residual, math.sqrt(contract.eigenvalue)))
@@ -282,10 +289,11 @@ def converge(
         rates = _log_gain(values, cutoff) + TINY
         degree = _degree_needed(rates[:kept], errors, allowed)
         spent += round_seconds(backend, task.size, block.width)
+        safe_degree = max(1, _safe_degree(ritz, rates))
         step = product_seconds(backend, task.size, block.width)
+        step += _orthonormalizing_seconds(backend, task.size, block.width) / safe_degree
         if not spent + degree * step <= time_limit:
             raise TooSlow("the spectrum is too flat for it to converge in good time")
-        safe_degree = max(1, _safe_degree(ritz, rates))
         degree = min(math.ceil(degree), MOST_FILTERS * safe_degree, MOST_DEGREE)
         spent += degree * step
         n_filters = math.ceil(degree / safe_degree)

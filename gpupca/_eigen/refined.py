@@ -17,6 +17,14 @@ from gpupca._eigen.filtered import MatrixTask
 from gpupca._errors import RouteFailed
 
 MOST_SHARE = 0.5  # measured: LAPACK is as fast for more vectors than this share of the size
+# Measured. Rounding errors lie mostly along the small eigenvectors, so a short filter with a low
+# cutoff removes most of them. The cutoff is this share of the first eigenvalue that is not kept.
+FIRST_CUTOFF = 0.5
+FIRST_DEGREE = 2
+
+
+class MostOfSpectrum(RouteFailed):
+    """So many pairs are wanted that no method for the leading ones will pay."""
 
 
 def most_vectors(wanted: Wanted, size: int) -> int:
@@ -33,7 +41,7 @@ def solve(task: MatrixTask, time_limit: float) -> Eigen:
     most = min(most_vectors(wanted, task.size), task.rank)
     rough_values, rough_vectors = HOST.kernels.rough_eigh(matrix, most, wanted.share, SPARE_VECTORS)
     if not len(rough_values):
-        raise RouteFailed("the share takes too many components")
+        raise MostOfSpectrum("the share takes too many components")
     if not np.isfinite(rough_vectors).all():
         raise RouteFailed("the inverse iteration broke down")
 
@@ -50,5 +58,12 @@ def solve(task: MatrixTask, time_limit: float) -> Eigen:
     def errors_of(ritz: filtered.RitzPairs) -> HostArray:
         return ritz_value_errors(ritz.values, ritz.residuals, rough_values, float(backward))
 
+    allowed = task.problem.contract.eigenvalue * ritz.values
+    at_best = errors_of(ritz._replace(values=rough_values, residuals=np.zeros(len(rough_values))))
+    if (at_best > allowed)[:kept].any():
+        raise RouteFailed("float32 does not tell its eigenvalues apart")
+    if (errors_of(ritz) > filtered.SHARE_OF_ALLOWANCE * allowed)[:kept].any():
+        block.filter(FIRST_CUTOFF * ritz.values[kept], FIRST_DEGREE)
+        ritz = block.ritz_pairs()
     _, eigen = filtered.converge(task, block, ritz, errors_of, time_limit)
     return eigen
