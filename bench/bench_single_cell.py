@@ -131,12 +131,15 @@ def measure(job, path, n_cells):
 
 
 def main():
+    from bench.report import machine  # not at the top, where it would add to each job's memory
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--compared", type=int, default=100_000, help="cells, beside scanpy")
     parser.add_argument("--large", type=int, default=1_000_000, help="cells, for gpupca alone")
     parser.add_argument("--folder", help="for the temporary file: 1.2 GB at a million cells")
     options = parser.parse_args()
 
+    print(machine(), end="\n\n")
     print("| Cells | Job | Seconds | Peak MB | How |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         path = str(Path(folder).resolve() / "cells.h5ad")
