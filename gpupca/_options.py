@@ -50,6 +50,9 @@ class Selects(Protocol):
     @property
     def input_width(self) -> int | None: ...
 
+    @property
+    def input_positions(self) -> HostArray | None: ...
+
     def positions(self, width: int | None) -> HostArray | None: ...
 
 
@@ -158,7 +161,7 @@ class FitOptions(NamedTuple):
 def _scale_of_cells(given: Any, source: Source, preparation: Selects | None) -> Any:
     """Without the masked cells, for which it may hold anything."""
     values = fields.for_each_cell(given, source.provenance, "scale")
-    positions = None if preparation is None else preparation.positions(preparation.input_width)
+    positions = None if preparation is None else preparation.input_positions
     is_of_grid = shape_of(values) == (math.prod(source.provenance.feature_shape),)
     return to_host(as_array(values))[positions] if is_of_grid and positions is not None else values
 

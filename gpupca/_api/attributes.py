@@ -153,8 +153,7 @@ class ModelAttributes:
     @property
     def columns(self) -> tuple[int, ...] | None:
         """Where the features are in a full-width row. None if that is the features alone."""
-        preparation = self._fitted.preparation
-        positions = preparation.positions(preparation.input_width)
+        positions = self._fitted.preparation.input_positions
         return None if positions is None else tuple(positions.tolist())
 
     @property

@@ -232,8 +232,7 @@ def _warn_of_surprises(fitted: Fitted, rows: Prepared, is_constant: HostArray) -
 
 def _identify(fitted: Fitted, features: HostArray) -> Sequence[int | str]:
     """These features' names, or else their places in the input."""
-    preparation = fitted.preparation
-    positions = preparation.positions(preparation.input_width)
+    positions = fitted.preparation.input_positions
     places = features if positions is None else positions[features]
     return names_at(fitted.feature_names, features) or places.tolist()
 

@@ -77,7 +77,7 @@ def terms_of(fitted: Fitted) -> dict[str, HostArray]:
     in_range = np.clip(fitted.mean, -FLOAT32_LARGEST, FLOAT32_LARGEST)
     shift = np.where(in_range == fitted.mean, in_range.astype(np.float32), fitted.mean)
     terms = {"weight": weight, "shift": shift, "bias": weight @ (shift - fitted.mean)}
-    positions = preparation.positions(preparation.input_width)
+    positions = preparation.input_positions
     if positions is not None:
         terms["positions"] = positions
     for step in preparation.steps:

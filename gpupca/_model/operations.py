@@ -26,7 +26,7 @@ def rows_output(fitted: Fitted) -> Output:
     output = Output(shape=fitted.mean.shape, names=lambda: fitted.column_names, is_rows=True)
     if not fitted.sample_dims:
         return output
-    positions = fitted.preparation.positions(fitted.preparation.input_width)
+    positions = fitted.preparation.input_positions
     return output._replace(feature_shape=fitted.feature_shape, positions=positions)
 
 

@@ -112,7 +112,7 @@ class Projector:
                 batch_item=fitted.batch_item,
                 dimensions=fitted.dimensions,
             ),
-            positions=preparation.positions(preparation.input_width),
+            positions=preparation.input_positions,
             mean=fitted.mean if takes_origin else None,
         )
 

@@ -137,6 +137,11 @@ class Preparation(NamedTuple):
         first = self.find(Selecting)
         return None if first is None else first.selection.width
 
+    @property
+    def input_positions(self) -> HostArray | None:
+        """Where the features are in a full-width row. None if no columns are selected."""
+        return self.positions(self.input_width)
+
     def positions(self, width: int | None) -> HostArray | None:
         """The columns to take from rows this wide. None if that is no width to select from."""
         taken = None

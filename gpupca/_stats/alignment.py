@@ -137,14 +137,11 @@ def _on_same_columns(reference: Fitted, fitted: Fitted) -> Fitted:
     shapes = {each.feature_shape for each in (fitted, reference) if len(each.feature_shape) > 1}
     if len(shapes) > 1 or conflict(fitted.dimensions, reference.dimensions):
         raise _other_features("their axes or coordinates differ")
-    own, other = (_positions(each) for each in (fitted, reference))
+    own = fitted.preparation.input_positions
+    other = reference.preparation.input_positions
     if own is not None and other is not None and not np.array_equal(own, other):
         raise _other_features("they take different columns of the data")
     return reference
-
-
-def _positions(fitted: Fitted) -> HostArray | None:
-    return fitted.preparation.positions(fitted.preparation.input_width)
 
 
 def _other_features(reason: str) -> InputError:
