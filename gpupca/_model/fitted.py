@@ -142,9 +142,7 @@ class Fitted(NamedTuple):
         )
 
     def subspace(self, whiten: bool) -> Subspace:
-        gains = np.ones(len(self.resolved))
-        if whiten:
-            gains = self.resolved / np.sqrt(np.where(self.resolved, self.explained_variance, 1.0))
+        gains = score_gains(self.explained_variance, self.resolved, whiten)
         spread = math.sqrt(self.total_variance / len(self.mean))
         return Subspace(self.mean, self.scale, self.components, gains, spread)
 
@@ -163,6 +161,13 @@ class Fitted(NamedTuple):
             resolved=self.resolved[:k],
             residual_moments=self.residual_moments + np.array([(cut**n).sum() for n in (1, 2, 3)]),
         )
+
+
+def score_gains(variances: HostArray, resolved: HostArray, whiten: bool) -> HostArray:
+    """What each score is multiplied by, for one model or a stack."""
+    if not whiten:
+        return np.ones(resolved.shape)
+    return resolved / np.sqrt(np.where(resolved, variances, 1.0))
 
 
 def build(outcome: Outcome, job: Job, preparation: Preparation | None = None) -> Fitted:

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpupca._backends import HostArray, Precision
 from gpupca._model.archive import Archive
-from gpupca._model.fitted import Fitted
+from gpupca._model.fitted import Fitted, score_gains
 from gpupca._model.report import Report, report_from, report_text
 from gpupca._solve.each import Figures
 
@@ -70,11 +70,7 @@ class FittedStack(NamedTuple):
         return f"group {[int(index) for index in np.unravel_index(group, self.shape)]}"
 
     def gains(self) -> HostArray:
-        """What each score is multiplied by."""
-        resolved = self.figures.resolved
-        if not self.whiten:
-            return np.ones(resolved.shape)
-        return resolved / np.sqrt(np.where(resolved, self.figures.explained_variance, 1.0))
+        return score_gains(self.figures.explained_variance, self.figures.resolved, self.whiten)
 
 
 def figures_of(fitted: Fitted) -> Figures:
