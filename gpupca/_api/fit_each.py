@@ -107,7 +107,7 @@ class _Fits:
 
         self._source = source
         self._groups = groups
-        self._may_lose_digits = small.may_lose_digits(source)
+        self._may_lose_digits = small.may_lose_digits(source, source.resident)
         self._problem = problem._replace(wanted=Wanted(k))
         self._has_constant_column = np.zeros(count, bool)
         self._stack = FittedStack(

@@ -33,13 +33,13 @@ def crude_drift(n: int, p: int) -> float:
     return (n + p + OTHER_ROUNDINGS) * EPS["float64"]
 
 
-def may_lose_digits(source: Source) -> bool:
-    """Whether float64 would round some of the values of a matrix in memory."""
+def may_lose_digits(source: Source, values: Array) -> bool:
+    """Whether float64 rounds some of the source's values, which may already have been cast."""
     if not source.element.exceeds_float64:
         return False
     backend = source.backend.float64_backend
     with backend.active():
-        sizes = backend.xp.abs(backend.put(source.resident, "float64"))
+        sizes = backend.xp.abs(backend.put(values, "float64"))
         return source.element.size > 8 or bool(backend.xp.max(sizes) >= EXACT_INTEGERS)
 
 
@@ -51,7 +51,7 @@ def solve(problem: Problem, source: Source, log: PassLog) -> Outcome | None:
     n, p = X.shape
     weights = None if source.weights is None else backend.put(source.weights, "float64")
     weight = float(n if source.weights is None else source.weights.sum())
-    if may_lose_digits(source):
+    if may_lose_digits(source, X):
         return None
 
     drift = crude_drift(n, p)
