@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import array_api_compat as compat
 import numpy as np
@@ -37,9 +37,15 @@ def fitted_array(name: str, doc: str) -> Any:
 
 class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     _solution: DeferredFit
+    _fit: Callable[..., Any]
 
     components_ = fitted_array("components", "(k, p): one unit direction per row.")
     singular_values_ = fitted_array("singular_values", "(k,): of the centered, scaled data.")
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit to the rows of `X`, forgetting any seen before. `y` is ignored."""
+        self._fit(X)
+        return self
 
     def transform(self, X: Any) -> Any:
         """The scores of the rows of `X`, of shape (N, k)."""

@@ -101,11 +101,6 @@ class PCA(Estimator):
         self.scale = scale
         self.device = device
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit to the rows of `X`, forgetting any seen before. `y` is ignored."""
-        self._fit(X)
-        return self
-
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit to the rows of `X` and return their scores. `y` is ignored."""
         refuse_recorded(X)
@@ -168,7 +163,7 @@ class PCA(Estimator):
     @property
     def n_components_(self) -> int:
         """The number of components that were kept."""
-        return self._solved.normal.k
+        return self._n_features_out
 
     @property
     def n_samples_(self) -> int:

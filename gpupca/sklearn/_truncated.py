@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from sklearn import decomposition
@@ -68,11 +68,6 @@ class TruncatedSVD(Estimator):
         self.random_state = random_state
         self.tol = tol
         self.device = device
-
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit to the rows of `X`. `y` is ignored."""
-        self._fit(X)
-        return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit to the rows of `X` and return their scores. `y` is ignored."""
