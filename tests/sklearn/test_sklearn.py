@@ -199,7 +199,8 @@ def test_bad_parameters_are_refused_at_once(method, bad):
 def test_a_gap_is_located_and_changes_nothing(method, gap):
     pca, X = PCA(2).partial_fit(data()), np.ma.array(data(seed=1))
     X[7, 3] = gap
-    with pytest.raises(InputError, match=r"row 7, column 3\. .* no NaN.*SimpleImputer"):
+    words = r"row 7, column 3\. This estimator takes no NaN.*SimpleImputer"
+    with pytest.raises(InputError, match=words):
         getattr(pca, method)(X)
     assert_same_fit(pca, PCA(2).fit(data()))
 
