@@ -1,7 +1,8 @@
 """The manual's examples run and print what it shows, and its links lead somewhere.
 
-A page's Python blocks are one program, but for those after `<!-- not run -->`. A text block shows
-part of what that prints. The commands of a shell block after `<!-- run -->` are then run too.
+A page's Python blocks are one program, but for those after a comment such as `<!-- not run -->`.
+A text block shows part of what that prints. The commands of a shell block after `<!-- run -->` are
+then run too.
 `make docs` checks the anchors of links.
 """
 
@@ -66,3 +67,14 @@ def test_the_reference_has_each_public_name_once():
     ]
     listed = re.findall(r"^::: (\S+)", "\n".join(PAGES.values()), re.MULTILINE)
     assert sorted(listed) == sorted(public)
+
+
+def test_the_onnx_example():
+    pytest.importorskip("skl2onnx")
+    onnxruntime = pytest.importorskip("onnxruntime")
+    page = "docs/migration.md"
+    names = {}
+    exec("\n".join(blocks(page, "python") + blocks(page, "python", mark="onnx")), names)
+    session = onnxruntime.InferenceSession(names["graph"].SerializeToString())
+    labels = session.run(None, {"X": names["X"].astype("float32")})[0]
+    assert labels.tolist() == names["pipeline"].predict(names["X"]).tolist()
